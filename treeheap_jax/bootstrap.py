@@ -1,0 +1,83 @@
+"""The paired percentile bootstrap of means, by event or by group of events."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from .sharding import chunk_rows, map_rows
+
+
+class Interval(NamedTuple):
+    mean: Float[Array, "*statistics"]
+    low: Float[Array, "*statistics"]
+    high: Float[Array, "*statistics"]
+
+
+class Units(NamedTuple):
+    """What is resampled. Sums are taken from `origin`, so constant data has exactly no spread."""
+
+    origin: Float[Array, " statistics"]
+    sums: Float[Array, "units statistics"]
+    sizes: Float[Array, " units"]
+
+
+@partial(jax.jit, static_argnames="size")
+def make_units(
+    values: Float[Array, "events statistics"], groups: Int[Array, " events"] | None = None, size: int | None = None
+) -> Units:
+    """Single events or, given each event's group in 0..size-1, whole groups. None may be empty."""
+    centred, ones = values - values[:1], jnp.ones(len(values), values.dtype)
+    if groups is None:
+        return Units(values[0], centred, ones)
+    return Units(values[0], jax.ops.segment_sum(centred, groups, size), jax.ops.segment_sum(ones, groups, size))
+
+
+@jax.jit
+def resampled_mean(units: Units, indices: Int[Array, " drawn"]) -> Float[Array, " statistics"]:
+    """The mean over all events of the drawn units. Every statistic sees the same draw."""
+    times = jnp.zeros(len(units.sizes), jnp.int32).at[indices].add(1).astype(units.sums.dtype)
+    total = jnp.matmul(times, units.sums, precision="highest")
+    return units.origin + total / jnp.matmul(times, units.sizes, precision="highest")
+
+
+def _resample(units: Units, key: PRNGKeyArray) -> Float[Array, " statistics"]:
+    size = len(units.sizes)
+    return resampled_mean(units, jax.random.randint(key, (size,), 0, size, jnp.int32))
+
+
+def _interval(units: Units, means: Array | np.ndarray, level: float) -> Interval:
+    tails = jnp.array([(1 - level) / 2, (1 + level) / 2], units.sums.dtype)
+    low, high = units.origin[None] + jnp.quantile(means - units.origin[None], tails, axis=0)
+    return Interval(units.origin + units.sums.sum(0) / units.sizes.sum(), low, high)
+
+
+@partial(jax.jit, static_argnames=("resamples", "level"))
+def bootstrap(key: PRNGKeyArray, units: Units, resamples: int = 1000, level: float = 0.95) -> Interval:
+    """Percentile intervals of all statistics, in one sweep that is vmapped over chunks of resample keys."""
+    keys = jax.random.split(key, resamples)
+    return _interval(units, jax.lax.map(partial(_resample, units), keys, batch_size=_chunk(units)), level)
+
+
+def sharded_bootstrap(
+    key: PRNGKeyArray,
+    values: Float[np.ndarray, "events statistics"],
+    groups: Int[np.ndarray, " events"] | None = None,
+    resamples: int = 1000,
+    level: float = 0.95,
+) -> Interval:
+    """`bootstrap` with its resamples spread over the devices. Groups may have any labels."""
+    if groups is None:
+        units = make_units(values)
+    else:
+        labels, groups = np.unique(groups, return_inverse=True)
+        units = make_units(values, groups, len(labels))
+    means = map_rows(_resample, units, jax.random.split(key, resamples), _chunk(units))
+    return _interval(units, means, level)
+
+
+def _chunk(units: Units) -> int:
+    return max(8, chunk_rows(len(units.sizes)))

@@ -1,0 +1,59 @@
+"""What every arm offers, and the loss that all share."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ..errors import InputError
+from .data import Frame
+
+_COARSE_WEIGHT = 0.25
+
+
+@jax.jit
+def pair_nll(logits: Float[Array, "targets contexts"], counts: Float[Array, "targets contexts"]) -> Float[Array, ""]:
+    """−Σ n·log softmax(logits) / Σ n: the NLL per pair."""
+    return -(counts * jax.nn.log_softmax(logits)).sum() / jnp.maximum(counts.sum(), 1e-30)
+
+
+class Codec(nn.Module):
+    """An arm defines `fold` and `read_levels`. READ gets the roots and the shared frame, and nothing else.
+
+    The number of contexts must be a power of two, and at least four.
+    """
+
+    dim: int
+    multiscale: bool = False
+
+    def fold(self, p: Float[Array, "targets contexts"], frame: Frame) -> Float[Array, "targets dim"]:
+        """Each target's root, from its context distribution p(c | t)."""
+        raise NotImplementedError
+
+    def read_levels(self, roots: Float[Array, "targets dim"], frame: Frame) -> list[Array]:
+        """The [targets, contexts] logits when READ stops after 0, 1, … levels. Level 0 is branchless."""
+        raise NotImplementedError
+
+    def read(self, roots: Float[Array, "targets dim"], frame: Frame) -> Float[Array, "targets contexts"]:
+        """The logits after all levels."""
+        return self.read_levels(roots, frame)[-1]
+
+    def __call__(self, p: Float[Array, "targets contexts"], frame: Frame) -> Float[Array, "targets contexts"]:
+        check_contexts(p.shape[1])
+        return self.read(self.fold(p, frame), frame)
+
+    def loss(self, logits: list[Array], counts: Float[Array, "targets contexts"]) -> Float[Array, ""]:
+        """The final NLL. A multiscale arm adds a quarter of the mean NLL at the even depths before it."""
+        coarse = [pair_nll(level, counts) for level in logits[2:-1:2] if self.multiscale]
+        return pair_nll(logits[-1], counts) + _COARSE_WEIGHT * sum(coarse) / max(len(coarse), 1)
+
+    def objective(
+        self, p: Float[Array, "targets contexts"], frame: Frame, counts: Float[Array, "targets contexts"]
+    ) -> Float[Array, ""]:
+        """The training loss of folding `p` and scoring `counts`."""
+        return self.loss(self.read_levels(self.fold(p, frame), frame), counts)
+
+
+def check_contexts(contexts: int) -> None:
+    if contexts < 4 or contexts & (contexts - 1):
+        raise InputError(f"The codec needs a power of two of contexts, at least 4, not {contexts}. Set --context_vocab.")

@@ -1,0 +1,70 @@
+"""What a codec sees: fit, dev and test counts, smoothed distributions, and leaf features."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ..posterior import ALPHA
+
+SPLIT_SEED = 20260924
+_FIT_SHARE = 0.8
+_FLOOR = 1e-30
+
+
+class CodecData(NamedTuple):
+    fit: Float[np.ndarray, "targets contexts"]
+    dev: Float[np.ndarray, "targets contexts"]
+    test: Float[np.ndarray, "targets contexts"]
+
+
+class Frame(NamedTuple):
+    """All that the targets share: the background, and the scale of the four leaf features."""
+
+    background: Float[Array, " contexts"]
+    mean: Float[Array, "4"]
+    deviation: Float[Array, "4"]
+
+
+def split_counts(
+    training: Int[np.ndarray, "targets contexts"], heldout: Int[np.ndarray, "targets contexts"], seed: int = SPLIT_SEED
+) -> CodecData:
+    """Thins the training counts binomially into 80% fit and 20% dev. The held-out counts are the test."""
+    fit = np.random.default_rng(seed).binomial(training, _FIT_SHARE)
+    return CodecData(*(counts.astype(np.float32) for counts in (fit, training - fit, heldout)))
+
+
+@jax.jit
+def smooth(counts: Float[Array, "*targets contexts"]) -> Float[Array, "*targets contexts"]:
+    """p(c | t), with α = 0.05 added to every count."""
+    return (counts + ALPHA) / (counts + ALPHA).sum(-1, keepdims=True)
+
+
+def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """√x, with value and gradient 0 at x = 0."""
+    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
+
+
+def safe_log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """log x, held at log 10⁻³⁰ below that."""
+    return jnp.log(jnp.maximum(x, _FLOOR))
+
+
+@jax.jit
+def raw_features(
+    p: Float[Array, "targets contexts"], background: Float[Array, " contexts"]
+) -> Float[Array, "4 targets contexts"]:
+    """√p and log p, then the residuals log p − log p_global and sign(Δ)·√|Δ| with Δ = p − p_global."""
+    delta = p - background[None]
+    residual = safe_log(p) - safe_log(background)[None]
+    return jnp.stack([safe_sqrt(p), safe_log(p), residual, jnp.sign(delta) * safe_sqrt(jnp.abs(delta))])
+
+
+@jax.jit
+def make_frame(fit: Float[Array, "targets contexts"]) -> Frame:
+    """The background p_global of the fit counts, and each feature's mean and spread over the whole table."""
+    background = smooth(fit.sum(0))
+    features = raw_features(smooth(fit), background)
+    return Frame(background, features.mean((1, 2)), jnp.maximum(features.std((1, 2)), 1e-6))

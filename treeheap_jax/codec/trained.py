@@ -1,0 +1,80 @@
+"""A codec with its weights, for use on contexts in their usual order, and as stored."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import traverse_util
+from jaxtyping import Array, Float, Int
+
+from .. import checkpoints
+from ..errors import InputError
+from .arms import make_codec
+from .base import Codec
+from .data import Frame
+
+_ROWS = 64  # Every call has this many, so there is one compiled program and memory is bounded.
+
+
+class TrainedCodec(NamedTuple):
+    """`order` is the context at each leaf. `frame` is in leaf order; inputs and outputs are not."""
+
+    module: Codec
+    params: Any
+    frame: Frame
+    order: Int[np.ndarray, " contexts"]
+
+    def fold(self, p: Float[Array | np.ndarray, "targets contexts"]) -> Float[np.ndarray, "targets dim"]:
+        """The roots of context distributions."""
+        if p.shape[1] != len(self.order):
+            raise InputError(f"This codec folds {len(self.order)} contexts, not {p.shape[1]}.")
+        return _by_rows(partial(self._call, "fold"), np.asarray(p)[:, self.order])
+
+    def read(self, roots: Float[Array | np.ndarray, "targets dim"]) -> Float[np.ndarray, "targets contexts"]:
+        """Logits over the contexts."""
+        logits = _by_rows(lambda rows: self._call("read_levels", rows)[-1], np.asarray(roots))
+        return logits[:, np.argsort(self.order)]
+
+    def read_levels(
+        self, roots: Float[Array | np.ndarray, "targets dim"]
+    ) -> Float[np.ndarray, "levels targets contexts"]:
+        """The logits when READ stops after 0, 1, … levels."""
+        logits = _by_rows(lambda rows: np.stack(self._call("read_levels", rows), 1), np.asarray(roots))
+        return logits.swapaxes(0, 1)[..., np.argsort(self.order)]
+
+    @property
+    def parameters(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.params))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        weights = checkpoints.flatten(self.params, "weights")
+        return weights | checkpoints.flatten(self.frame, "frame") | {"order": self.order}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray], arm: str, dim: int) -> "TrainedCodec":
+        nested = traverse_util.unflatten_dict(arrays, sep=".")
+        return cls(make_codec(arm, dim), nested["weights"], Frame(**nested["frame"]), arrays["order"])
+
+    def _call(self, method: str, rows: np.ndarray) -> Any:
+        return _apply(self.module, method, self.params, rows, self.frame)
+
+
+def load_codec(path: str | Path) -> TrainedCodec:
+    """One of the checkpoints of a `codec` workdir."""
+    arrays, about, _ = checkpoints.load(path)
+    if about.get("kind") != "codec":
+        raise InputError(f"{path} is not a codec's checkpoint.")
+    return TrainedCodec.from_arrays(arrays, about["arm"], about["dim"])
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _apply(module: Codec, method: str, params: Any, rows: Array, frame: Frame) -> Any:
+    return module.apply(params, rows, frame, method=method)
+
+
+def _by_rows(function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.ndarray:
+    padded = np.pad(rows.astype(np.float32), ((0, -len(rows) % _ROWS), (0, 0)), mode="edge")
+    return np.concatenate([function(block) for block in np.split(padded, len(padded) // _ROWS)])[: len(rows)]

@@ -1,0 +1,75 @@
+"""How good a posterior is: per event, and over a set of events."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+ECE_BINS = 15
+
+
+class Scores(NamedTuple):
+    """One value per event in each field."""
+
+    nll: Float[Array, "*events"]
+    entropy: Float[Array, "*events"]
+    confidence: Float[Array, "*events"]  # The probability of the top candidate.
+    rank: Int[Array, "*events"]  # Of the gold target, from 1.
+
+
+class Summary(NamedTuple):
+    nll: Float[Array, ""]
+    entropy: Float[Array, ""]
+    top1: Float[Array, ""]
+    top5: Float[Array, ""]
+    mrr: Float[Array, ""]
+    ece: Float[Array, ""]
+
+
+@jax.jit
+def score(logits: Float[Array, " targets"], gold: Int[Array, "*golds"]) -> Scores:
+    """Scores one posterior, given up to a constant, against one gold target or several.
+
+    The rank counts the candidates that score higher, and the tied ones earlier in the vocabulary.
+    """
+    top = jax.lax.stop_gradient(logits.max())
+    shifted = jnp.maximum(logits - top, -1e30)  # So that an impossible candidate adds 0·x, not 0·∞.
+    weights = jnp.exp(shifted)
+    total = weights.sum()
+    entropy = jnp.log(total) - (weights * shifted).sum() / total
+
+    def rank(index: Array) -> Array:
+        earlier = jnp.arange(len(logits), dtype=index.dtype) < index
+        ahead = jnp.where(earlier, logits >= logits[index], logits > logits[index])
+        return 1 + ahead.astype(jnp.float32).sum().astype(jnp.int32)
+
+    nll = jnp.log(total) - (logits[gold] - top)
+    ranks = jax.vmap(rank)(gold.reshape(-1)).reshape(gold.shape)
+    return Scores(nll, jnp.full_like(nll, entropy), jnp.full_like(nll, 1 / total), ranks)
+
+
+@partial(jax.jit, static_argnames="bins")
+def reliability(scores: Scores, bins: int = ECE_BINS) -> Float[Array, "3 {bins}"]:
+    """Per equal-width confidence bin (low, high]: the events, their summed confidence, and their hits."""
+    confidence = scores.confidence
+    index = jnp.clip(jnp.ceil(confidence * bins).astype(jnp.int32) - 1, 0, bins - 1)
+    member = jax.nn.one_hot(index, bins, dtype=confidence.dtype, axis=0)
+    values = jnp.stack([jnp.ones_like(confidence), confidence, (scores.rank == 1).astype(confidence.dtype)])
+    return (values[:, None] * member[None]).sum(-1)
+
+
+@jax.jit
+def summarize(scores: Scores) -> Summary:
+    """Means over events, and the expected calibration error of the top candidate."""
+    dtype = scores.nll.dtype
+    events, confidence, hits = reliability(scores)
+    return Summary(
+        nll=scores.nll.mean(),
+        entropy=scores.entropy.mean(),
+        top1=(scores.rank == 1).mean(dtype=dtype),
+        top5=(scores.rank <= 5).mean(dtype=dtype),
+        mrr=(1 / scores.rank.astype(dtype)).mean(),
+        ece=jnp.abs(confidence - hits).sum() / events.sum(),
+    )

@@ -1,0 +1,55 @@
+"""Runs a function over many rows in bounded chunks, spread over this host's devices."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "rows"
+
+
+def local_mesh(rows: int | None = None) -> Mesh:
+    """This host's devices, or as many of them as divide `rows` evenly."""
+    devices = jax.local_devices()
+    used = max(n for n in range(1, len(devices) + 1) if rows is None or rows % n == 0)
+    return Mesh(np.array(devices[:used]), (AXIS,))
+
+
+def chunk_rows(row_size: int) -> int:
+    """How many rows of `row_size` numbers to work on at once: within a CPU's cache, or enough to fill a GPU."""
+    budget = 1 << 18 if jax.default_backend() == "cpu" else 1 << 26
+    return max(1, budget // row_size)
+
+
+def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int) -> Any:
+    """`function(shared, row)` for each row of a pytree, vmapped over `chunk` rows at a time.
+
+    Each device takes an equal share of the rows. The result is a pytree of NumPy arrays.
+    """
+    mesh = local_mesh()
+    size = len(jax.tree.leaves(rows)[0])
+    chunk = min(chunk, size)
+    # Every call has one shape, whatever `size` is, and so one compiled program.
+    call = mesh.size * chunk * (16 if size > chunk else 1)
+    shared = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))
+    parts = []
+    for start in range(0, size, call):
+        index = np.arange(start, start + call).clip(max=size - 1)
+        block = jax.tree.map(lambda field: field[index], rows)  # noqa: B023
+        block = jax.device_put(block, NamedSharding(mesh, PartitionSpec(AXIS)))
+        parts.append(_compiled(function, mesh, chunk)(shared, block))
+    return jax.tree.map(lambda *fields: np.concatenate(fields)[:size], *parts)
+
+
+@cache
+def _compiled(function: Callable[..., Any], mesh: Mesh, chunk: int) -> Callable[..., Any]:
+    def on_device(shared: Any, rows: Any) -> Any:
+        return jax.lax.map(lambda row: function(shared, row), rows, batch_size=chunk)
+
+    split = PartitionSpec(AXIS)
+    return jax.jit(
+        jax.shard_map(on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False)
+    )

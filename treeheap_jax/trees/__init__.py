@@ -1,0 +1,18 @@
+"""Binary trees over contexts: learned, read from a file, or dealt at random as controls."""
+
+from .files import read_tree, write_tree
+from .information import deepen, information_tree, neighbour_features
+from .spectral import spectral_tree
+from .tree import Tree, permute_leaves, random_tree
+
+__all__ = [
+    "Tree",
+    "deepen",
+    "information_tree",
+    "neighbour_features",
+    "permute_leaves",
+    "random_tree",
+    "read_tree",
+    "spectral_tree",
+    "write_tree",
+]

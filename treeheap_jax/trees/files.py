@@ -1,0 +1,88 @@
+"""Tree files: bit path, token and frequency on each line, as in Brown-cluster `paths` files."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int
+
+from ..corpus import Vocabulary
+from ..counts import pool_counts
+from ..errors import InputError
+from ..posterior import ALPHA
+from ..text.lines import read_lines
+from ..text.tokenizer import Tokenizer
+from .tree import Tree
+
+_WORD_START = "\u2581"
+_ROW = re.compile(r"([01]+)[\t ]+([^\t ]+)(?:[\t ]+([0-9]{1,18}))?")
+
+
+def write_tree(path: Path, tree: Tree, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
+    rows = (
+        f"{tree.leaves[rank]:0{tree.depth}b}\t{tokenizer.pieces[vocabulary.ids[rank]]}\t"
+        f"{vocabulary.frequencies[rank]}\n"
+        for rank in np.argsort(tree.leaves, kind="stable")
+    )
+    path.write_text("".join(rows), encoding="utf-8", newline="\n")
+
+
+def read_tree(
+    path: Path,
+    depth: int,
+    vocabulary: Vocabulary,
+    tokenizer: Tokenizer,
+    counts: Int[np.ndarray, "targets contexts"],
+) -> tuple[Tree, int]:
+    """The file's tree over the vocabulary's contexts, and how many of them it lacked.
+
+    Paths are cut or zero-padded to `depth`. A lacking context joins the leaf that fits its counts best.
+    """
+    rows = parse_tree(path)
+    contexts = [tokenizer.pieces[i] for i in vocabulary.ids[: vocabulary.contexts]]
+    paths = _paths_by_piece(rows, contexts, tokenizer)
+    leaves = np.array([int(paths[c].ljust(depth, "0")[:depth], 2) if c in paths else -1 for c in contexts], np.int32)
+    lacking = leaves < 0
+    if lacking.all():
+        raise InputError(f"{path} names none of this corpus's contexts. Check --tree and --tokenizer.")
+    if lacking.any():
+        used, members = np.unique(leaves[~lacking], return_inverse=True)
+        pooled = pool_counts(counts[:, ~lacking], members, len(used)) + ALPHA
+        leaves[lacking] = used[(counts[:, lacking].T @ np.log(pooled / pooled.sum(0))).argmax(1)]
+    return Tree(leaves, depth), int(lacking.sum())
+
+
+def parse_tree(path: Path) -> dict[str, tuple[str, int]]:
+    """Each token's bit path and frequency."""
+    rows: dict[str, tuple[str, int]] = {}
+    for number, line in enumerate(read_lines(path, "utf-8", "Save the tree as UTF-8."), 1):
+        if not line.strip():
+            continue
+        match = _ROW.fullmatch(line.strip(" \t\r\n"))
+        if match is None:
+            raise InputError(
+                f"{path}, line {number}: expected a path of 0s and 1s, a token and a frequency, with tabs "
+                f"between them, but found {line.strip()[:60]!r}. Correct or remove the line."
+            )
+        bits, token, frequency = match.groups("0")
+        if rows.setdefault(token, (bits, int(frequency)))[0] != bits:
+            raise InputError(f"{path}, line {number}: {token!r} already has another path. Keep one.")
+    if not rows:
+        raise InputError(f"{path} is empty. Give a tree file, or --tree=spectral.")
+    return rows
+
+
+def _paths_by_piece(
+    rows: dict[str, tuple[str, int]], contexts: Sequence[str], tokenizer: Tokenizer
+) -> dict[str, str]:
+    if rows.keys() == set(contexts) or any(token.startswith(_WORD_START) for token in rows):
+        return {token: bits for token, (bits, _) in rows.items()}
+    # A file of words. Each stands for its first piece: a whole word wins it, or else the most frequent.
+    claims = []
+    for word, (bits, frequency) in rows.items():
+        pieces = [tokenizer.pieces[i] for i in tokenizer.encode(word)]
+        pieces = pieces[1:] if pieces[:1] == [_WORD_START] else pieces
+        if pieces:
+            claims.append((len(pieces) == 1, frequency, word, pieces[0], bits))
+    return {piece: bits for *_, piece, bits in sorted(claims)}

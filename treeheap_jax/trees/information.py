@@ -1,0 +1,166 @@
+"""The information tree: splits that keep the most mutual information between bins and features.
+
+A context is a row of sparse counts over features, such as (target, offset). With φ(x) = x·log x, the
+information that bins k keep about features f is Σ φ(n_kf) − Σ φ(n_k), up to a constant and a scale.
+Everything runs on the host in float64 with fixed seeds, so every device gets the same tree.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import sparse
+
+from ..corpus import UNSEALED, Corpus, Vocabulary
+from ..counts import count_offsets
+from ..progress import track
+from .tree import Tree
+
+_STARTS = 6
+_ASSIGNMENT_ROUNDS = 8
+_EXCHANGE_ROUNDS = 12
+_MOVE_ROUNDS = 30
+_PSEUDO_COUNT = 0.1
+
+
+def neighbour_features(corpus: Corpus, vocabulary: Vocabulary) -> sparse.csr_array:
+    """Each context's counts over the target just after it and the target just before it."""
+    shape = vocabulary.contexts, vocabulary.targets
+    return sparse.hstack(count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, (-1, 1)), format="csr")
+
+
+def information_tree(features: sparse.csr_array, depth: int, refine_at: Sequence[int] = (4,)) -> Tree:
+    """A tree over the rows of `features`. If `depth` has room for it, no two rows share a leaf.
+
+    At the depths in `refine_at`, and at the last if it comes earlier, rows may move to any other node.
+    With as many leaves as rows, every split is balanced.
+    """
+    root = Tree(np.zeros(features.shape[0], np.int32), 0)
+    return deepen(features, root, depth, {min(at, depth) for at in refine_at})
+
+
+def deepen(features: sparse.csr_array, tree: Tree, depth: int, refine_at: set[int] | None = None) -> Tree:
+    """Goes on splitting the leaves of any tree, down to `depth`."""
+    features = sparse.csr_array(features, dtype=np.float64)
+    leaves = tree.leaves.astype(np.int32)
+    to_single_rows = np.bincount(leaves).max() <= 1 << (depth - tree.depth)
+    for level in track(range(tree.depth + 1, depth + 1), "information tree"):
+        capacity = 1 << (depth - level) if to_single_rows else len(leaves)
+        rng = np.random.default_rng(level)
+        shared = np.bincount(leaves)[leaves] > 1
+        right = np.zeros(len(leaves), bool)
+        if shared.any():
+            right[shared] = _Level(features[shared], leaves[shared], capacity).split(rng)
+        leaves = 2 * leaves + right
+        if level in (refine_at or ()):
+            leaves = _move_rows(rng, features, leaves, capacity)
+    return Tree(leaves, depth)
+
+
+def _phi(x: np.ndarray) -> np.ndarray:
+    return x * np.log(np.maximum(x, 1e-300))
+
+
+def _transfer(source: np.ndarray, destination: np.ndarray, amount: np.ndarray) -> np.ndarray:
+    """The change in φ(source) + φ(destination) when `amount` passes from one to the other."""
+    return _phi(source - amount) - _phi(source) + _phi(destination + amount) - _phi(destination)
+
+
+class _Level:
+    """Splits all nodes of one level at once. A column is a feature within one node."""
+
+    def __init__(self, features: sparse.csr_array, nodes: Int[np.ndarray, " rows"], capacity: int) -> None:
+        _, self.node, self.sizes = np.unique(nodes, return_inverse=True, return_counts=True)
+        self.row = np.repeat(np.arange(len(nodes)), np.diff(features.indptr))
+        keys, column = np.unique(self.node[self.row] * features.shape[1] + features.indices, return_inverse=True)
+        self.table = sparse.csr_array((features.data, column, features.indptr), (len(nodes), len(keys)))
+        self.column_node = keys // features.shape[1]
+        self.column_mass, self.row_mass = self.table.sum(0), self.table.sum(1)
+        self.node_mass = self._by_node(self.node, self.row_mass)
+        self.most = np.minimum(self.sizes - 1, capacity)  # Members on one side.
+
+    def split(self, rng: np.random.Generator) -> Bool[np.ndarray, " rows"]:
+        """Alternating assignment from several starts, then exact exchanges from each node's best."""
+        rows = len(self.node)
+        right, kept = np.zeros(rows, bool), np.full(len(self.sizes), -np.inf)
+        for attempt in range(_STARTS + _EXCHANGE_ROUNDS):
+            if attempt < _STARTS:
+                trial = self._sides(rng.normal(size=rows))
+                for _ in range(_ASSIGNMENT_ROUNDS):
+                    trial = self._sides(self._log_odds(trial))
+            else:  # Only some rows are free to move, since each one's gain supposes that the others stay.
+                free = rng.random(rows) < (0.7, 0.4, 0.15)[attempt % 3]
+                trial = self._sides(np.where(free, self._exchange_gain(right), np.where(right, np.inf, -np.inf)))
+            value = self._information(trial)
+            right, kept = np.where((value > kept)[self.node], trial, right), np.maximum(value, kept)
+        # The heavier half goes left, so that a side means the same at every node.
+        return right ^ (2 * self._right_masses(right)[1] > self.node_mass)[self.node]
+
+    def _by_node(self, nodes: np.ndarray, values: np.ndarray) -> Float[np.ndarray, " nodes"]:
+        return np.bincount(nodes, values, len(self.sizes)).astype(np.float64)
+
+    def _right_masses(self, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.table.T @ right.astype(np.float64), self._by_node(self.node, self.row_mass * right)
+
+    def _sides(self, preference: Float[np.ndarray, " rows"]) -> Bool[np.ndarray, " rows"]:
+        """Rows that prefer the right side get it, as far as neither side is empty or over capacity."""
+        lefts = self._by_node(self.node, preference <= 0).clip(self.sizes - self.most, self.most)
+        place = np.empty(len(preference), np.int64)
+        place[np.lexsort((preference, self.node))] = np.arange(len(preference))
+        return place - (np.cumsum(self.sizes) - self.sizes)[self.node] >= lefts[self.node]
+
+    def _information(self, right: np.ndarray) -> Float[np.ndarray, " nodes"]:
+        columns, nodes = self._right_masses(right)
+        joint = self._by_node(self.column_node, _phi(columns) + _phi(self.column_mass - columns))
+        return joint - _phi(nodes) - _phi(self.node_mass - nodes)
+
+    def _log_odds(self, right: np.ndarray) -> Float[np.ndarray, " rows"]:
+        """How much likelier each row's counts are under the right half's smoothed distribution."""
+        columns, nodes = self._right_masses(right)
+        share = (nodes + 1) / (self.node_mass + 2)
+        prior = share[self.column_node]
+        odds = np.log((columns + prior) / (self.column_mass - columns + 1 - prior))
+        return self.table @ odds - self.row_mass * np.log(share / (1 - share))[self.node]
+
+    def _exchange_gain(self, right: np.ndarray) -> Float[np.ndarray, " rows"]:
+        """The information with a row on the right minus that with it on the left."""
+        columns, nodes = self._right_masses(right)
+        total, node_total = self.column_mass[self.table.indices], self.node_mass[self.node]
+        own = np.where(right[self.row], columns[self.table.indices], total - columns[self.table.indices])
+        node_own = np.where(right, nodes[self.node], node_total - nodes[self.node])
+        gain = np.bincount(self.row, _transfer(own, total - own, self.table.data), len(right))
+        gain = gain - _transfer(node_own, node_total - node_own, self.row_mass)
+        return np.where(right, -gain, gain)
+
+
+def _move_rows(
+    rng: np.random.Generator, features: sparse.csr_array, leaves: Int[np.ndarray, " rows"], capacity: int
+) -> Int[np.ndarray, " rows"]:
+    """Offers rows the other leaf that fits them best. A round is kept only if it adds information."""
+    labels, bins = np.unique(leaves, return_inverse=True)
+    rows, size = len(bins), len(labels)
+    row_mass, background = features.sum(1), features.sum(0)
+
+    def pooled(bins: np.ndarray) -> tuple[np.ndarray, float]:
+        joint = features.T @ sparse.csr_array((np.ones(rows), (np.arange(rows), bins)), (rows, size))
+        return joint.toarray(), _phi(joint.data).sum() - _phi(np.bincount(bins, row_mass)).sum()
+
+    if size < 2 or size * capacity <= rows:
+        return leaves
+    joint, value = pooled(bins)
+    for attempt in range(_MOVE_ROUNDS):
+        some = np.flatnonzero(rng.random(rows) < (0.6, 0.3, 0.15)[attempt % 3])
+        table, masses, here = features[some], joint.sum(0), bins[some]
+        smoothed = joint + _PSEUDO_COUNT * size * np.outer(background > 0, (masses + 1) / (masses.sum() + size))
+        fit = table @ np.log(np.maximum(smoothed / np.maximum(smoothed.sum(0), 1e-300), 1e-300))
+        fit[np.arange(len(some)), here] = -np.inf
+        there, row = fit.argmax(1), np.repeat(np.arange(len(some)), np.diff(table.indptr))
+        changes = _transfer(joint[table.indices, here[row]], joint[table.indices, there[row]], table.data)
+        gain = np.bincount(row, changes, len(some)) - _transfer(masses[here], masses[there], row_mass[some])
+        trial = bins.copy()
+        trial[some[gain > 0]] = there[gain > 0]
+        members = np.bincount(trial, minlength=size)
+        trial_joint, trial_value = pooled(trial)
+        if trial_value > value and members.max() <= capacity:
+            bins, joint, value = trial, trial_joint, trial_value
+    return labels[bins]
