@@ -17,7 +17,15 @@ MAX_POSTERIOR_CELLS = 1 << 28
 BUILT_TREES = ("spectral", "information")
 
 # These say where and how a run happens. They change none of its results.
-_INCIDENTAL = ("workdir", "overwrite", "cache_dir", "checkpoint_seconds", "coordinator", "processes", "process_id")
+_INCIDENTAL = (
+    "workdir",
+    "overwrite",
+    "cache_dir",
+    "checkpoint_seconds",
+    "coordinator",
+    "processes",
+    "process_id",
+)
 
 
 class _ListParser(flags.ArgumentParser):
@@ -51,7 +59,9 @@ def define_list(
     flags.DEFINE(parser, name, list(default), meaning, values, flags.ListSerializer(","))
 
 
-def define_count(values: Config, name: str, default: int | None, meaning: str, low: int, high: int | None) -> None:
+def define_count(
+    values: Config, name: str, default: int | None, meaning: str, low: int, high: int | None
+) -> None:
     flags.DEFINE_integer(name, default, meaning, low, high, flag_values=values)
 
 
@@ -71,14 +81,18 @@ def define_run(values: Config, command: str) -> None:
     define_count(values, "seed", 0, "Seeds the control trees, shuffles and bootstrap.", 0, MAX_SEED)
     define_cache(values)
     flags.DEFINE_list("corpus", [], "Files or folders. The State of the Union addresses if absent.", values)
-    flags.DEFINE_string("column", None, "The text's column: a number from 1, or a header or key name.", values)
+    flags.DEFINE_string(
+        "column", None, "The text's column: a number from 1, or a header or key name.", values
+    )
     flags.DEFINE_string("encoding", "utf-8", "The corpus's text encoding.", values)
     define_count(values, "max_lines", None, "Read only this many lines.", 1, 2**31 - 1)
     define_switch(values, "split_sentences", "Cut each record into sentences.")
     define_switch(values, "dedupe", "Drop lines that stood earlier in the corpus.")
     define_switch(values, "skip_bad_rows", "Skip and count malformed rows.")
     flags.DEFINE_string("tokenizer", None, "A SentencePiece model. One is trained if absent.", values)
-    define_count(values, "pieces", 16_000, "The most pieces of a tokenizer that is trained.", 8, MAX_VOCABULARY)
+    define_count(
+        values, "pieces", 16_000, "The most pieces of a tokenizer that is trained.", 8, MAX_VOCABULARY
+    )
 
 
 def define_hosts(values: Config) -> None:
@@ -88,13 +102,19 @@ def define_hosts(values: Config) -> None:
 
 
 def define_vocabulary(values: Config, targets: int, contexts: int) -> None:
-    define_count(values, "target_vocab", targets, "How many of the top tokens are targets.", 2, MAX_VOCABULARY)
+    define_count(
+        values, "target_vocab", targets, "How many of the top tokens are targets.", 2, MAX_VOCABULARY
+    )
     define_count(values, "context_vocab", contexts, "How many of them are contexts.", 2, MAX_VOCABULARY)
 
 
 def define_events(values: Config, events: int) -> None:
     define_count(values, "events", events, "The most held-out events to score.", 1, 5_000_000)
     define_count(values, "resamples", 1000, "Bootstrap resamples.", 1, 1_000_000)
+
+
+def define_open_sealed(values: Config) -> None:
+    define_switch(values, "open_sealed", "Also score the sealed lines. The workdir records each opening.")
 
 
 def define_posterior(values: Config, command: str, events: int = 50_000) -> None:
@@ -134,7 +154,9 @@ def recorded(config: Config) -> dict[str, Any]:
 
 def flagfile(config: Config) -> str:
     """Lines for `--flagfile` that repeat the run, wherever it is started."""
-    return "".join(f"{config[name].serialize()}\n" for name, value in recorded(config).items() if value is not None)
+    return "".join(
+        f"{config[name].serialize()}\n" for name, value in recorded(config).items() if value is not None
+    )
 
 
 def _absolute(path: str) -> str:

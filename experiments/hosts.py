@@ -80,11 +80,15 @@ def add_up(config: Config, tables: Sequence[np.ndarray], inputs: Any) -> None:
                     block = flat[start : start + _BLOCK_CELLS]
                     block[:] = _gather(block).sum(0)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        raise IntegrityError(f"Lost contact with another process ({error}). Start all of them again.") from None
+        raise IntegrityError(
+            f"Lost contact with another process ({error}). Start all of them again."
+        ) from None
     jax.distributed.shutdown()
     jax.extend.backend.clear_backends()
     if not agreed:
-        raise InputError("The processes differ in their corpus, tokenizer or flags. Give all of them the same.")
+        raise InputError(
+            "The processes differ in their corpus, tokenizer or flags. Give all of them the same."
+        )
     if not writes(config):
         raise _ShareDone
 

@@ -75,8 +75,9 @@ def _intervals(run: Run, margins: dict[tuple[int, int], np.ndarray], lines: np.n
     values, rows = np.stack(list(margins.values()), 1), []
     for unit, groups in (("event", None), ("line", lines)):
         interval = sharded_bootstrap(jax.random.key(run.config.seed), values, groups, run.config.resamples)
-        for (bins, m), (mean, low, high) in zip(margins, np.array(interval).T, strict=True):
-            rows.append({"bins": bins, "contexts": m, "unit": unit, "mean": mean, "low": low, "high": high})
+        rows += [
+            {"bins": k, "contexts": m, "unit": unit} | interval.at(i) for i, (k, m) in enumerate(margins)
+        ]
     return rows
 
 
@@ -100,11 +101,21 @@ def _claims(run: Run, scores: list[Row], margins: list[Row]) -> None:
             statement = f"At K = {bins}, m = 4 the learned tree beats random ones by {least}"
             holds = row["mean"] >= least and (bins == 4 or row["low"] > 0)
             figures = {key: row[key] for key in ("mean", "low", "high")}
-            run.claim(f"margin_at_{bins}", statement + ", with a line interval above zero" * (bins == 16), holds, **figures)
+            run.claim(
+                f"margin_at_{bins}",
+                statement + ", with a line interval above zero" * (bins == 16),
+                holds,
+                **figures,
+            )
     if rows := select(scores, arm="learned", bins=16):
         for measure, label in (("entropy", "entropy"), ("nll", "NLL")):
             fall = rows[0][measure] - rows[-1][measure]
-            run.claim(f"{measure}_falls", f"At K = 16, {label} falls by 0.05 from m = 1 to 4", fall >= 0.05, fall=fall)
+            run.claim(
+                f"{measure}_falls",
+                f"At K = 16, {label} falls by 0.05 from m = 1 to 4",
+                fall >= 0.05,
+                fall=fall,
+            )
 
 
 def figures(tables: Tables) -> dict[str, Figure]:
@@ -115,7 +126,9 @@ def figures(tables: Tables) -> dict[str, Figure]:
         for colour, m in zip(plots.COLOURS, CONTEXT_COUNTS, strict=False):
             for arm, dashes in (("learned", "-"), ("random", ":")):
                 rows = select(scores, arm=arm, contexts=m)
-                plots.curve(axes, rows, "bins", measure, color=colour, linestyle=dashes, label=f"{arm}, m = {m}")
+                plots.curve(
+                    axes, rows, "bins", measure, color=colour, linestyle=dashes, label=f"{arm}, m = {m}"
+                )
         plots.doubling_axis(axes, sizes)
     panels[0].legend(fontsize=8)
     margin, (axes,) = plots.panels(["Margin over random trees, with 95% intervals by line"], "bins K", "nats")

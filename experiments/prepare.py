@@ -73,7 +73,9 @@ def _report(facts: dict) -> None:
         _log.warning("Skipped %d malformed row(s).", facts["bad_rows"])
 
 
-def count(run: Run, corpus: Corpus, vocabulary: Vocabulary, splits: Sequence[Sequence[int]]) -> list[np.ndarray]:
+def count(
+    run: Run, corpus: Corpus, vocabulary: Vocabulary, splits: Sequence[Sequence[int]]
+) -> list[np.ndarray]:
     """The pair counts of each split. A run calls it once: other hosts leave when it is done."""
     with run.stage("counts"):
         share = hosts.share(run.config)
@@ -81,7 +83,9 @@ def count(run: Run, corpus: Corpus, vocabulary: Vocabulary, splits: Sequence[Seq
         inputs = [run.data["corpus_sha256"], run.data["tokenizer_sha256"], vocabulary[2:], splits]
         hosts.add_up(run.config, tables, inputs)
     if not tables[0].any():
-        raise InputError("No two known tokens stand in one line. The corpus needs sentences, not single words.")
+        raise InputError(
+            "No two known tokens stand in one line. The corpus needs sentences, not single words."
+        )
     return tables
 
 
@@ -119,4 +123,6 @@ def with_controls(tree: Tree, seed: int, permutations: bool = False) -> list[tup
     """(arm, replicate, tree) for the learned tree, three random trees, and maybe three leaf permutations."""
     rng = np.random.default_rng(seed)
     arms = [("learned", 0, tree), *(("random", i, trees.random_tree(rng, tree)) for i in range(CONTROLS))]
-    return arms + [("permutation", i, trees.permute_leaves(rng, tree)) for i in range(CONTROLS * permutations)]
+    return arms + [
+        ("permutation", i, trees.permute_leaves(rng, tree)) for i in range(CONTROLS * permutations)
+    ]

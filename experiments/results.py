@@ -20,11 +20,23 @@ Row = dict[str, Any]
 Tables = Mapping[str, list[Row]]
 
 _SECTIONS = ("flags", "environment", "data", "tables", "checks", "claims", "seconds", "checkpoints")
-_PACKAGES = ("treeheap-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy", "sentencepiece")
+_PACKAGES = (
+    "treeheap-jax",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "scipy",
+    "sentencepiece",
+)
 
 
 def new_results(experiment: str, flags: Mapping[str, Any]) -> Results:
-    return {"format": FORMAT, "experiment": experiment} | {key: {} for key in _SECTIONS} | {"flags": dict(flags)}
+    return (
+        {"format": FORMAT, "experiment": experiment} | {key: {} for key in _SECTIONS} | {"flags": dict(flags)}
+    )
 
 
 def environment() -> dict[str, Any]:

@@ -71,7 +71,9 @@ class Run:
         """Records an opening before anything sealed is scored. No later run erases the record."""
         with (self.workdir.root / OPENINGS).open("a", encoding="utf-8", errors="backslashreplace") as log:
             when = datetime.now(UTC).isoformat(timespec="seconds")
-            log.write(f"{when}\t{self.results['experiment']}\t{' '.join(flagfile(self.config).splitlines())}\n")
+            log.write(
+                f"{when}\t{self.results['experiment']}\t{' '.join(flagfile(self.config).splitlines())}\n"
+            )
 
     def finish(self, figures: Callable[[Tables], dict[str, Figure]]) -> None:
         root, out, tables = self.workdir.root, self.workdir.out, self.results["tables"]
@@ -99,7 +101,9 @@ def run_experiment(
     temporary = Path(tempfile.mkdtemp(prefix="treeheap-"))
     cache_dir = Path(config.cache_dir).expanduser() if config.cache_dir else temporary
     try:
-        with open_workdir(config.workdir if hosts.writes(config) else str(temporary), config.overwrite) as workdir:
+        with open_workdir(
+            config.workdir if hosts.writes(config) else str(temporary), config.overwrite
+        ) as workdir:
             run = Run(name, config, workdir, cache_dir)
             workdir.admit(run.results)
             with hosts.joined(config):

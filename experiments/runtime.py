@@ -52,7 +52,9 @@ def configure(config: flags.FlagValues) -> None:
 
 class _Printable(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + terminal.printable(record.getMessage())
+        return ("warning: " if record.levelno >= logging.WARNING else "") + terminal.printable(
+            record.getMessage()
+        )
 
 
 def _bar(items: Iterable[Any], label: str) -> Iterable[Any]:

@@ -34,7 +34,9 @@ def print_table(title: str, rows: Sequence[Mapping[str, Any]], columns: Sequence
 
 
 def claim_figures(claim: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key} {cell(value)}" for key, value in claim.items() if key not in ("holds", "statement"))
+    return ", ".join(
+        f"{key} {cell(value)}" for key, value in claim.items() if key not in ("holds", "statement")
+    )
 
 
 def print_claims(claims: Mapping[str, Mapping[str, Any]]) -> None:

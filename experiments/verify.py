@@ -64,5 +64,7 @@ def _verify(path: Path, digest: str, bitwise: bool) -> str:
         return "bitwise"
     error = np.abs(computed - stored).max()
     if bitwise or not error <= _TOLERANCE:
-        raise IntegrityError(f"Checkpoint {path} computes other outputs than it did: they differ by {error:.1e}.")
+        raise IntegrityError(
+            f"Checkpoint {path} computes other outputs than it did: they differ by {error:.1e}."
+        )
     return f"within {error:.0e}"

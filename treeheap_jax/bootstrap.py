@@ -16,6 +16,10 @@ class Interval(NamedTuple):
     low: Float[Array, "*statistics"]
     high: Float[Array, "*statistics"]
 
+    def at(self, statistic: int) -> dict[str, float]:
+        """One statistic's mean and bounds, by name."""
+        return {name: float(np.asarray(field)[statistic]) for name, field in self._asdict().items()}
+
 
 class Units(NamedTuple):
     """What is resampled. Sums are taken from `origin`, so constant data has exactly no spread."""
@@ -27,13 +31,17 @@ class Units(NamedTuple):
 
 @partial(jax.jit, static_argnames="size")
 def make_units(
-    values: Float[Array, "events statistics"], groups: Int[Array, " events"] | None = None, size: int | None = None
+    values: Float[Array, "events statistics"],
+    groups: Int[Array, " events"] | None = None,
+    size: int | None = None,
 ) -> Units:
     """Single events or, given each event's group in 0..size-1, whole groups. None may be empty."""
     centred, ones = values - values[:1], jnp.ones(len(values), values.dtype)
     if groups is None:
         return Units(values[0], centred, ones)
-    return Units(values[0], jax.ops.segment_sum(centred, groups, size), jax.ops.segment_sum(ones, groups, size))
+    return Units(
+        values[0], jax.ops.segment_sum(centred, groups, size), jax.ops.segment_sum(ones, groups, size)
+    )
 
 
 @jax.jit

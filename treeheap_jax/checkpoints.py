@@ -59,7 +59,14 @@ def load(path: str | Path) -> Checkpoint:
         require_format(manifest["format"], FORMAT, f"Checkpoint {path}")
         altered = [name for name, digest in manifest["files"].items() if file_sha256(path / name) != digest]
         about, digest = manifest["about"], manifest["sha256"]
-    except (FileNotFoundError, json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError) as error:
+    except (
+        FileNotFoundError,
+        json.JSONDecodeError,
+        UnicodeError,
+        KeyError,
+        TypeError,
+        AttributeError,
+    ) as error:
         raise IntegrityError(f"Checkpoint {path} is incomplete or damaged ({error}).") from None
     if altered:
         raise IntegrityError(f"Checkpoint {path} is truncated or altered: {altered[0]} has another SHA-256.")

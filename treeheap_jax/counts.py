@@ -40,7 +40,10 @@ def _blocks(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pieces of one fixed length that overlap by the window, padded with a rank past the table's end."""
     padding = -len(ranks) % _BLOCK_TOKENS + WINDOW
-    padded_ranks, padded_lines = np.pad(ranks, (0, padding), constant_values=outside), np.pad(lines, (0, padding))
+    padded_ranks, padded_lines = (
+        np.pad(ranks, (0, padding), constant_values=outside),
+        np.pad(lines, (0, padding)),
+    )
     for start in range(0, len(ranks), _BLOCK_TOKENS):
         block = slice(start, start + _BLOCK_TOKENS + WINDOW)
         yield padded_ranks[block], padded_lines[block]
@@ -81,6 +84,8 @@ def pool_counts(
     counts: Int[np.ndarray, "targets contexts"], bins: Int[np.ndarray, " contexts"], size: int
 ) -> Int[np.ndarray, "targets {size}"]:
     """n_K(t, b): adds up each bin's contexts exactly."""
-    membership = sparse.csr_array((np.ones(len(bins), np.int64), (bins, np.arange(len(bins)))), (size, len(bins)))
+    membership = sparse.csr_array(
+        (np.ones(len(bins), np.int64), (bins, np.arange(len(bins)))), (size, len(bins))
+    )
     blocks = np.array_split(counts, -(-len(counts) // 64))  # Each is transposed, so it should fit the cache.
     return np.concatenate([(membership @ block.T).T for block in blocks])

@@ -1,6 +1,6 @@
 """Masked-token events: a hidden target and its four nearest contexts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,19 +44,33 @@ def events_at(chunk: Chunk, positions: Int[np.ndarray, " events"], vocabulary: V
 def collect_events(
     corpus: Corpus, vocabulary: Vocabulary, limit: int = 50_000, split: Sequence[int] = HELDOUT
 ) -> tuple[Events, int]:
-    """Up to `limit` events spread evenly over a split, and the number that were eligible."""
-
-    def eligible(chunk: Chunk) -> Events:
-        found = events_at(chunk, np.flatnonzero(vocabulary.ranks[chunk.tokens] < vocabulary.targets), vocabulary)
-        return found.take(found.contexts[:, -1] != OUTSIDE)
-
-    ends = np.cumsum([0] + [len(eligible(chunk).gold) for chunk in corpus.chunks(split)])
-    total = int(ends[-1])
-    if not total:
+    """Up to `limit` events with four contexts, spread evenly over a split, and the number that had four."""
+    events, eligible = sample_events(corpus, vocabulary, limit, split, lambda e: e.contexts[:, -1] != OUTSIDE)
+    if not eligible:
         raise InputError(
             "No held-out token has four known neighbours. Add text with longer lines, or raise --context_vocab."
         )
-    kept = np.arange(min(limit, total)) * total // min(limit, total)
+    return events, eligible
+
+
+def sample_events(
+    corpus: Corpus,
+    vocabulary: Vocabulary,
+    limit: int,
+    split: Sequence[int],
+    wanted: Callable[[Events], np.ndarray],
+) -> tuple[Events, int]:
+    """Of the N target positions that `wanted` marks, the n = min(limit, N) at ⌊i·N/n⌋. Also N."""
+
+    def eligible(chunk: Chunk) -> Events:
+        found = events_at(
+            chunk, np.flatnonzero(vocabulary.ranks[chunk.tokens] < vocabulary.targets), vocabulary
+        )
+        return found.take(wanted(found))
+
+    ends = np.cumsum([0] + [len(eligible(chunk).gold) for chunk in corpus.chunks(split)])
+    total = int(ends[-1])
+    kept = np.arange(min(limit, total)) * total // max(min(limit, total), 1)
     parts = [
         eligible(chunk).take(kept[(start <= kept) & (kept < end)] - start)
         for chunk, start, end in zip(corpus.chunks(split), ends, ends[1:], strict=False)

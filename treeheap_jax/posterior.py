@@ -57,7 +57,9 @@ def log_conditionals(
 
 @jax.jit
 def log_joint(
-    log_prior: Float[Array, " targets"], log_conditionals: Float[Array, "bins targets"], bins: Int[Array, " seen"]
+    log_prior: Float[Array, " targets"],
+    log_conditionals: Float[Array, "bins targets"],
+    bins: Int[Array, " seen"],
 ) -> Float[Array, " targets"]:
     """log π(t) + Σ_r log p(b_r | t) for one event. A bin outside the table gives NaN."""
     size = len(log_conditionals)
@@ -69,7 +71,9 @@ def log_joint(
 
 @jax.jit
 def log_posterior(
-    log_prior: Float[Array, " targets"], log_conditionals: Float[Array, "bins targets"], bins: Int[Array, " seen"]
+    log_prior: Float[Array, " targets"],
+    log_conditionals: Float[Array, "bins targets"],
+    bins: Int[Array, " seen"],
 ) -> Float[Array, " targets"]:
     """log q(t | b_1..m) for one event whose contexts fell in `bins`. Map it over events with `vmap`.
 

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
-display: ContextVar[Callable[[Iterable[Any], str], Iterable[Any]] | None] = ContextVar("display", default=None)
+display: ContextVar[Callable[[Iterable[Any], str], Iterable[Any]] | None] = ContextVar(
+    "display", default=None
+)
 
 
 def track(items: Iterable[Item], label: str) -> Iterable[Item]:

@@ -51,5 +51,7 @@ def _compiled(function: Callable[..., Any], mesh: Mesh, chunk: int) -> Callable[
 
     split = PartitionSpec(AXIS)
     return jax.jit(
-        jax.shard_map(on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False)
+        jax.shard_map(
+            on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
+        )
     )

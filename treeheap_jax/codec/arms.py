@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from ..errors import InputError
-from .base import Codec
+from .addressed import AddressedCodec
+from .base import Codec, check_contexts
+from .compact import CompactCodec
 from .published import PublishedCodec
 from .training import Recipe
 
@@ -13,20 +15,27 @@ ARMS: dict[str, Callable[..., Codec]] = {
     "residual_a19": partial(PublishedCodec, evidence=False),
     "evidence_fold": PublishedCodec,
     "evidence_multiscale": partial(PublishedCodec, multiscale=True),
+    "compact": CompactCodec,
+    "addressed": AddressedCodec,
 }
 PUBLISHED_ARMS = ("a19", "residual_a19", "evidence_fold", "evidence_multiscale")
 RECIPES = ("published", "tuned")
 
 
-def make_codec(arm: str = "evidence_fold", dim: int = 16) -> Codec:
-    """The Flax module of an arm, with a root of `dim` numbers."""
+def make_codec(arm: str = "evidence_fold", dim: int = 16, contexts: int = 1024) -> Codec:
+    """The Flax module of an arm that folds `contexts` coordinates into a root of `dim` numbers."""
     if arm not in ARMS:
         raise InputError(f"There is no arm {arm!r}. Choose from {', '.join(ARMS)}.")
-    return ARMS[arm](dim=dim)
+    check_contexts(contexts)
+    return ARMS[arm](dim=dim, contexts=contexts)
 
 
 def make_recipe(name: str = "published", arm: str = "evidence_fold") -> Recipe:
     """The published recipe, or the one that did best on dev for this kind of arm."""
     if name not in RECIPES:
         raise InputError(f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}.")
-    return Recipe() if name == "published" else Recipe(0.02, 100, cosine=True)
+    if name == "published":
+        return Recipe()
+    if arm in PUBLISHED_ARMS:
+        return Recipe(0.02, 100, cosine=True, beta2=0.95, batch=32)
+    return Recipe(0.02, 200, cosine=True, beta2=0.95)

@@ -12,7 +12,9 @@ _COARSE_WEIGHT = 0.25
 
 
 @jax.jit
-def pair_nll(logits: Float[Array, "targets contexts"], counts: Float[Array, "targets contexts"]) -> Float[Array, ""]:
+def pair_nll(
+    logits: Float[Array, "targets contexts"], counts: Float[Array, "targets contexts"]
+) -> Float[Array, ""]:
     """−Σ n·log softmax(logits) / Σ n: the NLL per pair."""
     return -(counts * jax.nn.log_softmax(logits)).sum() / jnp.maximum(counts.sum(), 1e-30)
 
@@ -24,6 +26,7 @@ class Codec(nn.Module):
     """
 
     dim: int
+    contexts: int
     multiscale: bool = False
 
     def fold(self, p: Float[Array, "targets contexts"], frame: Frame) -> Float[Array, "targets dim"]:
@@ -39,7 +42,8 @@ class Codec(nn.Module):
         return self.read_levels(roots, frame)[-1]
 
     def __call__(self, p: Float[Array, "targets contexts"], frame: Frame) -> Float[Array, "targets contexts"]:
-        check_contexts(p.shape[1])
+        if p.shape[1] != self.contexts:
+            raise InputError(f"This codec folds {self.contexts} contexts, not {p.shape[1]}.")
         return self.read(self.fold(p, frame), frame)
 
     def loss(self, logits: list[Array], counts: Float[Array, "targets contexts"]) -> Float[Array, ""]:
@@ -56,4 +60,6 @@ class Codec(nn.Module):
 
 def check_contexts(contexts: int) -> None:
     if contexts < 4 or contexts & (contexts - 1):
-        raise InputError(f"The codec needs a power of two of contexts, at least 4, not {contexts}. Set --context_vocab.")
+        raise InputError(
+            f"The codec needs a power of two of contexts, at least 4, not {contexts}. Set --context_vocab."
+        )

@@ -22,7 +22,9 @@ class Affine(nn.Module):
     zero: bool = False
 
     @nn.compact
-    def __call__(self, *parts: Float[Array, "_ lanes"], contrast: bool = False) -> Float[Array, "outputs lanes"]:
+    def __call__(
+        self, *parts: Float[Array, "_ lanes"], contrast: bool = False
+    ) -> Float[Array, "outputs lanes"]:
         """x is the `parts` end to end. They are never joined, because XLA's CPU concatenation is slow.
 
         With `contrast`, gives the first half of the outputs minus the second, at half the cost.
@@ -54,7 +56,11 @@ class Norm(nn.Module):
             x = x - x.mean(0, keepdims=True)
         x = x * jax.lax.rsqrt((x * x).mean(0, keepdims=True) + NORM_EPSILON)
         x = x * self.param("scale", nn.initializers.ones, (len(x),), jnp.float32)[:, None]
-        return x + self.param("bias", nn.initializers.zeros, (len(x),), jnp.float32)[:, None] if self.centred else x
+        return (
+            x + self.param("bias", nn.initializers.zeros, (len(x),), jnp.float32)[:, None]
+            if self.centred
+            else x
+        )
 
 
 class MeanFold(nn.Module):
@@ -62,10 +68,15 @@ class MeanFold(nn.Module):
 
     @nn.compact
     def __call__(
-        self, left: Float[Array, "dim lanes"], right: Float[Array, "dim lanes"], shares: Float[Array, "2 lanes"]
+        self,
+        left: Float[Array, "dim lanes"],
+        right: Float[Array, "dim lanes"],
+        shares: Float[Array, "2 lanes"],
     ) -> Float[Array, "dim lanes"]:
         x = left, right, left - right, left * right
-        update = nn.sigmoid(Affine(len(left), name="gate")(*x)) * nn.tanh(Affine(len(left), name="candidate")(*x))
+        update = nn.sigmoid(Affine(len(left), name="gate")(*x)) * nn.tanh(
+            Affine(len(left), name="candidate")(*x)
+        )
         return Norm(centred=True, name="norm")((left + right) / 2 + update)
 
 
@@ -81,7 +92,10 @@ class EvidenceFold(nn.Module):
 
     @nn.compact
     def __call__(
-        self, left: Float[Array, "dim lanes"], right: Float[Array, "dim lanes"], shares: Float[Array, "2 lanes"]
+        self,
+        left: Float[Array, "dim lanes"],
+        right: Float[Array, "dim lanes"],
+        shares: Float[Array, "2 lanes"],
     ) -> Float[Array, "dim lanes"]:
         dim = len(left)
         common, detail = common_and_detail(left, right, shares)
@@ -98,7 +112,9 @@ class Read(nn.Module):
     @nn.compact
     def __call__(self, parent: Float[Array, "dim lanes"]) -> tuple[Array, Array]:
         both = 2 * len(parent)
-        update = nn.sigmoid(Affine(both, name="gate")(parent)) * nn.tanh(Affine(both, name="candidate")(parent))
+        update = nn.sigmoid(Affine(both, name="gate")(parent)) * nn.tanh(
+            Affine(both, name="candidate")(parent)
+        )
         norm = Norm(self.centred, name="norm")
         left, right = jnp.split(update, 2)
         return norm(parent + left), norm(parent + right)

@@ -29,7 +29,9 @@ class Frame(NamedTuple):
 
 
 def split_counts(
-    training: Int[np.ndarray, "targets contexts"], heldout: Int[np.ndarray, "targets contexts"], seed: int = SPLIT_SEED
+    training: Int[np.ndarray, "targets contexts"],
+    heldout: Int[np.ndarray, "targets contexts"],
+    seed: int = SPLIT_SEED,
 ) -> CodecData:
     """Thins the training counts binomially into 80% fit and 20% dev. The held-out counts are the test."""
     fit = np.random.default_rng(seed).binomial(training, _FIT_SHARE)

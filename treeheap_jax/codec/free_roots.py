@@ -27,4 +27,4 @@ class FreeRoots(Codec):
 
 
 def free_roots(codec: Codec) -> FreeRoots:
-    return FreeRoots(codec.dim, codec.multiscale, codec)
+    return FreeRoots(codec.dim, codec.contexts, codec.multiscale, codec)

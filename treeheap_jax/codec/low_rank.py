@@ -34,7 +34,9 @@ def fit_low_rank(
         return offset + jnp.matmul(*factors, precision="highest")
 
     def loss(factors: tuple[Array, Array]) -> Array:
-        return pair_nll(logits(factors), fit) + penalty / 2 * optax.tree.norm(factors, squared=True) / fit.sum()
+        return (
+            pair_nll(logits(factors), fit) + penalty / 2 * optax.tree.norm(factors, squared=True) / fit.sum()
+        )
 
     def step(_: Array, carry: tuple) -> tuple:
         updates, moments = optimizer.update(jax.grad(loss)(carry[0]), carry[1])
@@ -45,7 +47,9 @@ def fit_low_rank(
     return logits(jax.lax.fori_loop(0, _STEPS, step, (start, optimizer.init(start)))[0])
 
 
-def choose_low_rank(fit: Float[Array, "targets contexts"], dev: Float[Array, "targets contexts"], dim: int) -> LowRank:
+def choose_low_rank(
+    fit: Float[Array, "targets contexts"], dev: Float[Array, "targets contexts"], dim: int
+) -> LowRank:
     """The fit whose penalty is best on the dev counts."""
     fits = (LowRank(fit_low_rank(fit, dim, penalty), penalty, dim * sum(fit.shape)) for penalty in PENALTIES)
     return min(fits, key=lambda fitted: float(pair_nll(fitted.logits, dev)))

@@ -41,7 +41,9 @@ def baselines(
 
 
 def codec_nll(
-    codec: TrainedCodec, fit: Float[np.ndarray, "targets contexts"], counts: Float[np.ndarray, "targets contexts"]
+    codec: TrainedCodec,
+    fit: Float[np.ndarray, "targets contexts"],
+    counts: Float[np.ndarray, "targets contexts"],
 ) -> float:
     """The NLL of `counts` after the smoothed `fit` counts went through the root."""
     return float(pair_nll(codec.read(codec.fold(smooth(fit))), counts))

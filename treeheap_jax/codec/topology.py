@@ -10,7 +10,9 @@ from ..trees import information_tree
 TOPOLOGIES = ("frequency", "random", "learned")
 
 
-def leaf_order(topology: str, fit: Float[np.ndarray, "targets contexts"], seed: int) -> Int[np.ndarray, " contexts"]:
+def leaf_order(
+    topology: str, fit: Float[np.ndarray, "targets contexts"], seed: int
+) -> Int[np.ndarray, " contexts"]:
     """The context at each leaf: by rank, shuffled, or as in a balanced information tree of the fit counts."""
     contexts = fit.shape[1]
     if topology == "frequency":

@@ -31,7 +31,11 @@ class TrainedCodec(NamedTuple):
         """The roots of context distributions."""
         if p.shape[1] != len(self.order):
             raise InputError(f"This codec folds {len(self.order)} contexts, not {p.shape[1]}.")
-        return _by_rows(partial(self._call, "fold"), np.asarray(p)[:, self.order])
+        return self.fold_leaves(np.asarray(p)[:, self.order])
+
+    def fold_leaves(self, inputs: Float[np.ndarray, "targets inputs"]) -> Float[np.ndarray, "targets dim"]:
+        """As `fold`, for inputs that stand as the module takes them."""
+        return _by_rows(partial(self._call, "fold"), inputs)
 
     def read(self, roots: Float[Array | np.ndarray, "targets dim"]) -> Float[np.ndarray, "targets contexts"]:
         """Logits over the contexts."""
@@ -56,7 +60,12 @@ class TrainedCodec(NamedTuple):
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], arm: str, dim: int) -> "TrainedCodec":
         nested = traverse_util.unflatten_dict(arrays, sep=".")
-        return cls(make_codec(arm, dim), nested["weights"], Frame(**nested["frame"]), arrays["order"])
+        return cls(
+            make_codec(arm, dim, len(arrays["order"])),
+            nested["weights"],
+            Frame(**nested["frame"]),
+            arrays["order"],
+        )
 
     def _call(self, method: str, rows: np.ndarray) -> Any:
         return _apply(self.module, method, self.params, rows, self.frame)

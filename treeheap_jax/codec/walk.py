@@ -21,7 +21,10 @@ DownCell = Callable[[Any, Array], tuple[Array, Array, Array]]
 
 
 def up_by_level(
-    cell: UpCell, params: Any, leaves: Float[Array, "leaves dim lanes"], shares: Float[Array, "leaves 2 lanes"]
+    cell: UpCell,
+    params: Any,
+    leaves: Float[Array, "leaves dim lanes"],
+    shares: Float[Array, "leaves 2 lanes"],
 ) -> Float[Array, "dim lanes"]:
     """The root's state. `shares` holds each inner node's extra input, in heap order."""
     states = leaves
@@ -30,7 +33,9 @@ def up_by_level(
     return states[0]
 
 
-def down_by_level(cell: DownCell, size: int, params: Any, root: Float[Array, "dim lanes"]) -> tuple[Array, Array]:
+def down_by_level(
+    cell: DownCell, size: int, params: Any, root: Float[Array, "dim lanes"]
+) -> tuple[Array, Array]:
     """The states of `size` leaves, and for each inner node in heap order its children's outputs."""
     states, outputs = root[None], [jnp.zeros((1, 2, root.shape[1]), root.dtype)]
     while len(states) < size:

@@ -123,7 +123,9 @@ def _table_records(path: Path, rows: Iterator[Row | BadRow], column: str | None)
     if not head:
         return
     width, _ = _usual_width(head)
-    columns = _show(next((row[1] for row in head if not isinstance(row, BadRow) and len(row[1]) == width), []))
+    columns = _show(
+        next((row[1] for row in head if not isinstance(row, BadRow) and len(row[1]) == width), [])
+    )
     if column is None:
         if width > 1:
             raise InputError(f"{path} has {width} columns ({columns}). Choose one with --column.")

@@ -48,7 +48,9 @@ def read_lines(path: Path, encoding: str, fix: str) -> Generator[str, None, None
                 yield line
                 line, number = following, number + 1
     except UnicodeError as error:
-        raise InputError(f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). {fix}") from None
+        raise InputError(
+            f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). {fix}"
+        ) from None
     except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
         if getattr(error, "errno", None):
             raise

@@ -42,7 +42,9 @@ def read_tree(
     rows = parse_tree(path)
     contexts = [tokenizer.pieces[i] for i in vocabulary.ids[: vocabulary.contexts]]
     paths = _paths_by_piece(rows, contexts, tokenizer)
-    leaves = np.array([int(paths[c].ljust(depth, "0")[:depth], 2) if c in paths else -1 for c in contexts], np.int32)
+    leaves = np.array(
+        [int(paths[c].ljust(depth, "0")[:depth], 2) if c in paths else -1 for c in contexts], np.int32
+    )
     lacking = leaves < 0
     if lacking.all():
         raise InputError(f"{path} names none of this corpus's contexts. Check --tree and --tokenizer.")

@@ -26,7 +26,9 @@ _PSEUDO_COUNT = 0.1
 def neighbour_features(corpus: Corpus, vocabulary: Vocabulary) -> sparse.csr_array:
     """Each context's counts over the target just after it and the target just before it."""
     shape = vocabulary.contexts, vocabulary.targets
-    return sparse.hstack(count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, (-1, 1)), format="csr")
+    return sparse.hstack(
+        count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, (-1, 1)), format="csr"
+    )
 
 
 def information_tree(features: sparse.csr_array, depth: int, refine_at: Sequence[int] = (4,)) -> Tree:
@@ -72,7 +74,9 @@ class _Level:
     def __init__(self, features: sparse.csr_array, nodes: Int[np.ndarray, " rows"], capacity: int) -> None:
         _, self.node, self.sizes = np.unique(nodes, return_inverse=True, return_counts=True)
         self.row = np.repeat(np.arange(len(nodes)), np.diff(features.indptr))
-        keys, column = np.unique(self.node[self.row] * features.shape[1] + features.indices, return_inverse=True)
+        keys, column = np.unique(
+            self.node[self.row] * features.shape[1] + features.indices, return_inverse=True
+        )
         self.table = sparse.csr_array((features.data, column, features.indptr), (len(nodes), len(keys)))
         self.column_node = keys // features.shape[1]
         self.column_mass, self.row_mass = self.table.sum(0), self.table.sum(1)
@@ -90,7 +94,9 @@ class _Level:
                     trial = self._sides(self._log_odds(trial))
             else:  # Only some rows are free to move, since each one's gain supposes that the others stay.
                 free = rng.random(rows) < (0.7, 0.4, 0.15)[attempt % 3]
-                trial = self._sides(np.where(free, self._exchange_gain(right), np.where(right, np.inf, -np.inf)))
+                trial = self._sides(
+                    np.where(free, self._exchange_gain(right), np.where(right, np.inf, -np.inf))
+                )
             value = self._information(trial)
             right, kept = np.where((value > kept)[self.node], trial, right), np.maximum(value, kept)
         # The heavier half goes left, so that a side means the same at every node.
@@ -151,7 +157,9 @@ def _move_rows(
     for attempt in range(_MOVE_ROUNDS):
         some = np.flatnonzero(rng.random(rows) < (0.6, 0.3, 0.15)[attempt % 3])
         table, masses, here = features[some], joint.sum(0), bins[some]
-        smoothed = joint + _PSEUDO_COUNT * size * np.outer(background > 0, (masses + 1) / (masses.sum() + size))
+        smoothed = joint + _PSEUDO_COUNT * size * np.outer(
+            background > 0, (masses + 1) / (masses.sum() + size)
+        )
         fit = table @ np.log(np.maximum(smoothed / np.maximum(smoothed.sum(0), 1e-300), 1e-300))
         fit[np.arange(len(some)), here] = -np.inf
         there, row = fit.argmax(1), np.repeat(np.arange(len(some)), np.diff(table.indptr))
