@@ -62,8 +62,7 @@ def _score(run: Run, data: Prepared) -> tuple[list[Row], dict[tuple[int, int], n
     found = []
     for arm, replicate, tree in track(with_controls(data.tree, run.config.seed), "trees"):
         leaf_counts = pool_counts(data.counts, tree.leaves, 2**depth).astype(np.float32)
-        for d in range(depth + 1):
-            table = posterior.log_conditionals(leaf_counts, 2**d, smoothing=run.config.smoothing)
+        for d, table in enumerate(posterior.all_scales(leaf_counts, run.config.smoothing)):
             found += nlls(arm, replicate, table, tree.bins(d)[events.contexts])
     nlls("uncompressed", 0, posterior.log_conditionals(data.counts.astype(np.float32)), events.contexts)
     by_tree = np.reshape(found, (1 + CONTROLS, -1, len(events.gold)))

@@ -8,9 +8,15 @@ import numpy as np
 
 from treeheap_jax import posterior
 from treeheap_jax.errors import InputError
+from treeheap_jax.events import Events
+from treeheap_jax.readers import stored
 
 INPUT, OUTPUT = "probe.input", "probe.output"
 ROWS = 8
+
+
+def event_inputs(events: Events) -> dict[str, np.ndarray]:
+    return {f"{INPUT}.{field}": values for field, values in events._asdict().items()}
 
 
 def compute(arrays: dict[str, np.ndarray], about: Mapping[str, Any]) -> np.ndarray:
@@ -22,4 +28,7 @@ def compute(arrays: dict[str, np.ndarray], about: Mapping[str, Any]) -> np.ndarr
 
         codec = TrainedCodec.from_arrays(arrays, about["arm"], about["dim"])
         return codec.read(codec.fold(arrays[INPUT]))
+    if about["kind"] == "reader":
+        events = Events(*(arrays[f"{INPUT}.{field}"] for field in Events._fields))
+        return stored.from_arrays(about["reader"], arrays).log_posteriors(events)
     raise InputError(f"This version knows no checkpoint of the kind {about['kind']!r}. Upgrade treeheap_jax.")

@@ -20,7 +20,7 @@ def cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:.1e}" if 0 < abs(value) < 1e-4 else f"{value:.4f}"
+        return f"{value:.1e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
     return printable(str(value))
 
 

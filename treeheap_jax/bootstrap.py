@@ -1,5 +1,6 @@
 """The paired percentile bootstrap of means, by event or by group of events."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .sharding import chunk_rows, map_rows
+
+Combine = Callable[[Array], Array]
 
 
 class Interval(NamedTuple):
@@ -57,10 +60,13 @@ def _resample(units: Units, key: PRNGKeyArray) -> Float[Array, " statistics"]:
     return resampled_mean(units, jax.random.randint(key, (size,), 0, size, jnp.int32))
 
 
-def _interval(units: Units, means: Array | np.ndarray, level: float) -> Interval:
-    tails = jnp.array([(1 - level) / 2, (1 + level) / 2], units.sums.dtype)
-    low, high = units.origin[None] + jnp.quantile(means - units.origin[None], tails, axis=0)
-    return Interval(units.origin + units.sums.sum(0) / units.sizes.sum(), low, high)
+@partial(jax.jit, static_argnames=("level", "combine"))
+def _interval(units: Units, means: Array, level: float, combine: Combine | None = None) -> Interval:
+    mean = units.origin + units.sums.sum(0) / units.sizes.sum()
+    if combine is not None:
+        mean, means = combine(mean), jax.vmap(combine)(means)
+    tails = jnp.array([(1 - level) / 2, (1 + level) / 2], mean.dtype)
+    return Interval(mean, *(mean[None] + jnp.quantile(means - mean[None], tails, axis=0)))
 
 
 @partial(jax.jit, static_argnames=("resamples", "level"))
@@ -76,15 +82,19 @@ def sharded_bootstrap(
     groups: Int[np.ndarray, " events"] | None = None,
     resamples: int = 1000,
     level: float = 0.95,
+    combine: Combine | None = None,
 ) -> Interval:
-    """`bootstrap` with its resamples spread over the devices. Groups may have any labels."""
+    """`bootstrap` with its resamples spread over the devices. Groups may have any labels.
+
+    `combine` maps one resample's means to the statistics wanted, if these are not the means themselves.
+    """
     if groups is None:
         units = make_units(values)
     else:
         labels, groups = np.unique(groups, return_inverse=True)
         units = make_units(values, groups, len(labels))
     means = map_rows(_resample, units, jax.random.split(key, resamples), _chunk(units))
-    return _interval(units, means, level)
+    return _interval(units, means, level, combine)
 
 
 def _chunk(units: Units) -> int:

@@ -18,13 +18,17 @@ OUTSIDE = -1  # In a window: beyond the line's ends.
 
 class Events(NamedTuple):
     gold: Int[np.ndarray, " events"]  # The hidden target.
-    contexts: Int[np.ndarray, "events 4"]  # Nearest first.
-    slots: Int[np.ndarray, "events 4"]  # Where each context stands, as an index into OFFSETS.
+    contexts: Int[np.ndarray, "events seen"]  # Nearest first.
+    slots: Int[np.ndarray, "events seen"]  # Where each context stands, as an index into OFFSETS.
     window: Int[np.ndarray, "events 9"]  # The ranks of all tokens at -4..4. The centre is blanked to 0.
     line: Int[np.ndarray, " events"]
 
     def take(self, rows: np.ndarray) -> "Events":
         return Events(*(field[rows] for field in self))
+
+    def nearest(self, m: int) -> "Events":
+        """The same events with only their first m contexts. The window stays whole."""
+        return self._replace(contexts=self.contexts[:, :m], slots=self.slots[:, :m])
 
 
 def events_at(chunk: Chunk, positions: Int[np.ndarray, " events"], vocabulary: Vocabulary) -> Events:

@@ -51,11 +51,15 @@ def score(logits: Float[Array, " targets"], gold: Int[Array, "*golds"]) -> Score
 
 
 @partial(jax.jit, static_argnames="bins")
+def confidence_bin(confidence: Float[Array, "*events"], bins: int = ECE_BINS) -> Int[Array, "*events"]:
+    return jnp.clip(jnp.ceil(confidence * bins).astype(jnp.int32) - 1, 0, bins - 1)
+
+
+@partial(jax.jit, static_argnames="bins")
 def reliability(scores: Scores, bins: int = ECE_BINS) -> Float[Array, "3 {bins}"]:
     """Per equal-width confidence bin (low, high]: the events, their summed confidence, and their hits."""
     confidence = scores.confidence
-    index = jnp.clip(jnp.ceil(confidence * bins).astype(jnp.int32) - 1, 0, bins - 1)
-    member = jax.nn.one_hot(index, bins, dtype=confidence.dtype, axis=0)
+    member = jax.nn.one_hot(confidence_bin(confidence, bins), bins, dtype=confidence.dtype, axis=0)
     values = jnp.stack([jnp.ones_like(confidence), confidence, (scores.rank == 1).astype(confidence.dtype)])
     return (values[:, None] * member[None]).sum(-1)
 

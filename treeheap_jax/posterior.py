@@ -4,6 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .errors import InputError
@@ -53,6 +54,16 @@ def log_conditionals(
     size = size or leaves
     smoothed = coarsen(leaf_counts, size) + alpha * (leaves / size if smoothing == "leaf" else 1)
     return jnp.log(smoothed / smoothed.sum(-1, keepdims=True)).T
+
+
+def all_scales(
+    leaf_counts: Float[Array | np.ndarray, "targets leaves"], smoothing: str = "leaf"
+) -> list[Array]:
+    """`log_conditionals` at K = 1, 2, 4, … up to the leaves."""
+    return [
+        log_conditionals(leaf_counts, 2**d, smoothing=smoothing)
+        for d in range(leaf_counts.shape[1].bit_length())
+    ]
 
 
 @jax.jit

@@ -1,12 +1,16 @@
-"""Scores many events under one table of conditionals, sharing the work between equal events."""
+"""Runs the per-event functions over many events, in bounded memory and on all devices."""
+
+from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .errors import InputError
 from .measures import Scores, score
 from .posterior import log_joint
+from .recursion import Steps, trace
 from .sharding import chunk_rows, map_rows
 
 _GOLDS_PER_GROUP = 8
@@ -46,3 +50,34 @@ def score_events(
 def _score_group(tables: tuple[Array, Array], group: tuple[Array, Array]) -> Scores:
     bins, golds = group
     return score(log_joint(*tables, bins), golds)
+
+
+def trace_events(
+    log_prior: Float[Array | np.ndarray, " targets"],
+    tables: Sequence[Array | np.ndarray],
+    leaves: Int[np.ndarray, "events seen"],
+    gold: Int[np.ndarray, " events"],
+) -> Steps:
+    """`recursion.trace` of each event, in bounded memory."""
+    return map_rows(_trace, (log_prior, tables), (leaves, gold), 4 * chunk_rows(len(log_prior)), loops=1)
+
+
+def _trace(tables: tuple[Array, Sequence[Array]], event: tuple[Array, Array]) -> Steps:
+    return trace(*tables, *event)
+
+
+def retrieve(
+    log_prior: Float[Array | np.ndarray, " targets"],
+    log_conditionals: Float[Array | np.ndarray, "bins targets"],
+    heldout: Int[np.ndarray, "targets bins"],
+) -> Scores:
+    """For each target with held-out counts, how well log π(t) + Σ_b n(b)·log p(b | t) singles it out."""
+    gold = np.flatnonzero(heldout.any(1))
+    # A constant per bin changes no posterior. Without it, large counts would swamp float32.
+    table = np.asarray(log_conditionals) - (log_conditionals * np.exp(log_prior)[None]).sum(1, keepdims=True)
+    rows = heldout[gold].astype(table.dtype), gold
+    return map_rows(_retrieve, (log_prior, table), rows, 4 * chunk_rows(len(log_prior)), loops=1)
+
+
+def _retrieve(tables: tuple[Array, Array], target: tuple[Array, Array]) -> Scores:
+    return score(tables[0] + jnp.matmul(target[0], tables[1], precision="highest"), target[1])

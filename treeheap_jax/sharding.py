@@ -24,16 +24,17 @@ def chunk_rows(row_size: int) -> int:
     return max(1, budget // row_size)
 
 
-def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int) -> Any:
+def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int, loops: int = 16) -> Any:
     """`function(shared, row)` for each row of a pytree, vmapped over `chunk` rows at a time.
 
-    Each device takes an equal share of the rows. The result is a pytree of NumPy arrays.
+    Each device takes an equal share of the rows, `loops` chunks in a call. Give 1 for wide rows: slicing
+    them inside the program costs XLA's CPU code its vector instructions. The result holds NumPy arrays.
     """
     mesh = local_mesh()
     size = len(jax.tree.leaves(rows)[0])
     chunk = min(chunk, size)
     # Every call has one shape, whatever `size` is, and so one compiled program.
-    call = mesh.size * chunk * (16 if size > chunk else 1)
+    call = mesh.size * chunk * (loops if size > chunk else 1)
     shared = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))
     parts = []
     for start in range(0, size, call):
@@ -41,6 +42,9 @@ def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int) -
         block = jax.tree.map(lambda field: field[index], rows)  # noqa: B023
         block = jax.device_put(block, NamedSharding(mesh, PartitionSpec(AXIS)))
         parts.append(_compiled(function, mesh, chunk)(shared, block))
+        jax.block_until_ready(
+            parts[-2:-1]
+        )  # The host makes the next block meanwhile, and gets no further ahead.
     return jax.tree.map(lambda *fields: np.concatenate(fields)[:size], *parts)
 
 

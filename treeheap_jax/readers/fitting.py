@@ -1,0 +1,65 @@
+"""Fits a reader's parameters to events by stochastic scoring (Berndt, Hall, Hall and Hausman, 1974).
+
+The mean outer product of the events' gradients stands in for the Hessian, so one schedule suits every
+reader and no learning rate has to be tuned.
+"""
+
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from scipy import linalg, optimize
+
+from ..errors import IntegrityError
+from ..events import Events
+from ..progress import track
+from .base import Reader
+
+AnyReader = TypeVar("AnyReader", bound=Reader)
+
+_BATCH = 512
+_FULL_STEPS = 12
+_AVERAGED_STEPS = 28  # These shrink as 1/k, which averages over their batches.
+_LONGEST_STEP = 0.3
+_RIDGE = 1e-3
+
+
+def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
+    """The reader with the parameters, within their bounds, that minimise the NLL of `events`."""
+    free = reader.free_params
+    if not free:
+        return reader
+    tables, inputs = prepared or reader.prepare(events)
+    ends = np.cumsum([value.size for value in free.values()])
+    low, high = np.repeat([reader.bounds(name) for name in free], np.diff(ends, prepend=0), axis=0).T
+    values = np.concatenate([value.ravel() for value in free.values()]).astype(np.float64)
+    order = np.resize(
+        np.random.default_rng(0).permutation(len(events.gold)), (_FULL_STEPS + _AVERAGED_STEPS, _BATCH)
+    )
+    curvature = np.zeros((len(values), len(values)))
+    for step, rows in enumerate(track(order, f"fitting {reader.name}")):
+        batch = tables, jax.tree.map(lambda x: x[rows] if isinstance(x, np.ndarray) else x.take(rows), inputs)  # noqa: B023
+        by_name = reader.map(_nll, batch, events.gold[rows], gradient=True)
+        gradients = np.hstack([by_name[name].reshape(_BATCH, -1) for name in free]).astype(np.float64)
+        if not np.isfinite(gradients).all():
+            raise IntegrityError(f"A gradient of {reader.name} is not finite at step {step + 1} of its fit.")
+        rate = 1 / max(step - _FULL_STEPS + 2, 1)
+        curvature += max(rate / 2, 1 / (step + 1)) * (gradients.T @ gradients / _BATCH - curvature)
+        limits = np.maximum(low - values, -_LONGEST_STEP), np.minimum(high - values, _LONGEST_STEP)
+        values = (values + _bounded_step(curvature, rate * gradients.mean(0), limits)).clip(low, high)
+        parts = zip(free.items(), np.split(values, ends[:-1]), strict=True)
+        reader = reader.with_params(**{name: part.reshape(old.shape) for (name, old), part in parts})
+    return reader
+
+
+def _nll(logits: Array, gold: Array) -> Array:
+    return jax.nn.logsumexp(logits) - logits[gold]
+
+
+def _bounded_step(
+    curvature: np.ndarray, gradient: np.ndarray, limits: tuple[np.ndarray, np.ndarray]
+) -> np.ndarray:
+    """The x within `limits` that minimises g·x + xᵀHx/2."""
+    root = linalg.cholesky(curvature + _RIDGE * np.eye(len(gradient)))
+    return optimize.lsq_linear(root, -linalg.solve_triangular(root, gradient, trans="T"), limits, "bvls").x

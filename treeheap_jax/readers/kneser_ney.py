@@ -1,0 +1,146 @@
+"""`kneser_ney`: the product of the interpolated n-grams that cover the gap, with modified discounts.
+
+Factor j predicts the token j places after the gap. Its step a adds a history that reaches a tokens
+before the gap: p ← own + backoff·p.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import sparse
+
+from ..counts import WINDOW
+from ..events import OUTSIDE, Events
+from .base import Arrays, Reader, nest, under
+from .lookup import Lookup
+from .ngrams import Trie
+
+ORDERS = (3, 5)
+
+
+class Gap(NamedTuple):
+    """What the factors need of one event. Rows follow `steps`, and a backoff of 0 marks an unseen history."""
+
+    own: Any  # [steps, width]: the discounted count's share of its history.
+    backoff: Any  # [steps that are some later step's history, width]
+    first_backoff: Any  # [order]: for factor 0, whose histories lack the gap.
+    start: Any  # [order]: each factor's probability from the histories that lack the gap.
+    present: Any  # [order]: whether the factor's token exists.
+
+
+def steps(order: int) -> list[tuple[int, int]]:
+    """Every (factor, reach). The n-gram of a step has factor + reach + 1 symbols."""
+    return [(j, a) for j in range(order) for a in range(order - j)]
+
+
+class KneserNey(Reader):
+    """At its starting parameters it is the textbook model.
+
+    The fit gives each factor a temperature, each step a gain on its own counts, and the prior a weight.
+    """
+
+    reads_window = True
+
+    def prepare(self, events: Events) -> tuple[Any, Any]:
+        trie, log_prior = Trie.from_arrays(under("words", self.arrays)), self.arrays["log_prior"]
+        return log_prior, cover(trie, with_line_ends(events.window, trie.symbols - 1), len(log_prior))
+
+    @staticmethod
+    def logits(params: Any, tables: Any, inputs: Any) -> Float[Array, " targets"]:
+        return multiply(params, tables, inputs, interpolate(inputs, jnp.exp(params["gain"])))
+
+
+def kneser_ney(trie: Trie, log_prior: Float[np.ndarray, " targets"]) -> KneserNey:
+    """The reader of the trie's order."""
+    order = len(trie.levels) - 1
+    params: Arrays = {
+        "temperature": np.ones(order, np.float32),
+        "gain": np.zeros(len(steps(order)), np.float32),
+        "prior": np.zeros((), np.float32),
+    }
+    return KneserNey("kneser_ney", nest("words", trie.arrays()) | {"log_prior": log_prior}, params)
+
+
+def interpolate(
+    gap: Gap, gains: Array | None = None, lower: Callable[[int, Array], Array] = lambda step, p: p
+) -> list[Array]:
+    """One event's probabilities after each step. `lower` may replace the estimate that a step backs off to."""
+    order = len(gap.start)
+    found: list[Array] = []
+    for step, (j, a) in enumerate(steps(order)):
+        backoff = gap.backoff[steps(order - 1).index((j - 1, a))] if j else gap.first_backoff[a]
+        own = gap.own[step] if gains is None else gains[step] * gap.own[step]
+        found.append(own + jnp.where(backoff > 0, backoff, 1) * lower(step, found[-1] if a else gap.start[j]))
+    return found
+
+
+def log_factors(gap: Gap, probabilities: list[Array]) -> list[Array]:
+    """The log of each factor after its last step, or 0 past the line's end."""
+    order = len(gap.start)
+    last = [probabilities[steps(order).index((j, order - 1 - j))] for j in range(order)]
+    return [gap.present[j] * jnp.log(jnp.maximum(p, 1e-30)) for j, p in enumerate(last)]
+
+
+def multiply(params: Any, log_prior: Array, gap: Gap, probabilities: list[Array]) -> Array:
+    factors = zip(params["temperature"], log_factors(gap, probabilities), strict=True)
+    return sum((temperature * factor for temperature, factor in factors), params["prior"] * log_prior)
+
+
+def with_line_ends(window: Int[np.ndarray, "events 9"], mark: int) -> Int[np.ndarray, "events 9"]:
+    """Puts `mark` at the first place outside the line on each side."""
+    inward = np.concatenate(
+        [window[:, 1 : WINDOW + 1], window[:, WINDOW : WINDOW + 1], window[:, WINDOW:-1]], 1
+    )
+    return np.where((window == OUTSIDE) & (inward != OUTSIDE), mark, window)
+
+
+def discounts(counts: Int[np.ndarray, " grams"]) -> Float[np.ndarray, "4"]:
+    """Chen and Goodman's D_k = k − (k + 1)·Y·n_{k+1}/n_k for counts of 0, 1, 2, and 3 or more.
+
+    Where too few n-grams are rare for D_k to lie between 0 and k, it is k/2.
+    """
+    n, k = np.bincount(np.minimum(counts, 5), minlength=6), np.arange(1, 4)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        estimate = k - (k + 1) * n[1] / (n[1] + 2 * n[2]) * n[k + 1] / n[k]
+    return np.append(0.0, np.where((estimate > 0) & (estimate < k), estimate, k / 2))
+
+
+def _weights(trie: Trie) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """By order, each n-gram's own share and its backoff as a history. Index −1 gives 0, for unseen ones."""
+    owns, backoffs = [np.zeros(0)], []
+    for n, level in enumerate(trie.levels[1:], 1):
+        counts = level.times
+        if n + 1 < len(trie.levels):  # Distinct predecessors. An n-gram that starts a line has none.
+            predecessors = np.bincount(trie.levels[n + 1].suffix, minlength=len(counts))
+            counts = np.where(predecessors > 0, predecessors, counts)
+        taken, histories = discounts(counts)[np.minimum(counts, 3)], len(trie.levels[n - 1].last) + 1
+        totals = np.maximum(np.bincount(level.prefix, counts, histories), 1)
+        owns.append(np.append((counts - taken) / totals[level.prefix], 0).astype(np.float32))
+        backoffs.append((np.bincount(level.prefix, taken, histories) / totals).astype(np.float32))
+    return owns, backoffs
+
+
+def cover(trie: Trie, window: Int[np.ndarray, "events 9"], width: int) -> Gap:
+    """Looks up all n-grams that cover the windows' centres, for the candidates below `width`."""
+    order, (owns, backoffs) = len(trie.levels) - 1, _weights(trie)
+    own, backoff = [], []
+    for j, a in steps(order):
+        rows, row, gap, nodes = trie.fill(
+            window[:, WINDOW - a : WINDOW], window[:, WINDOW + 1 : WINDOW + 1 + j], width
+        )
+        shape, places = (rows.max() + 1, width), (row.astype(np.int32), gap)
+        own.append((sparse.csr_array((owns[j + a + 1][nodes], places), shape), rows))
+        if j + a + 1 < order:
+            backoff.append((sparse.csr_array((backoffs[j + a + 1][nodes], places), shape), rows))
+    first = [backoffs[a][trie.find(window[:, WINDOW - a : WINDOW])] for a in range(order)]
+    start = np.full((len(window), order), 1 / trie.symbols, np.float32)
+    for j in range(order):
+        for n in range(1, j + 1):
+            gram = window[:, WINDOW + j + 1 - n : WINDOW + j + 1]
+            weight = backoffs[n - 1][trie.find(gram[:, :-1])]
+            start[:, j] = owns[n][trie.find(gram)] + np.where(weight > 0, weight, 1) * start[:, j]
+    present = (window[:, WINDOW : WINDOW + order] >= 0).astype(np.float32)
+    return Gap(Lookup.stack(own), Lookup.stack(backoff), np.stack(first, 1), start, present)

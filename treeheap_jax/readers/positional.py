@@ -1,0 +1,114 @@
+"""`positional` and `backoff`: a context is a path down the tree, and each offset has its own counts."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import sparse
+
+from ..corpus import UNSEALED, Corpus, Vocabulary
+from ..counts import count_offsets
+from ..events import OFFSETS, Events
+from ..trees import Tree
+from .base import Arrays, Reader, nest, under
+from .lookup import Lookup, pack, unpack
+
+BETA = 1.0
+
+
+class Positional(Reader):
+    """The depths fall into bands that end at `cuts`. Each band has a weight at each offset."""
+
+    def prepare(self, events: Events) -> tuple[Any, Any]:
+        evidence = path_evidence(self.arrays, self.arrays["cuts"], events.slots, events.contexts)
+        return self.arrays["log_prior"], (events.slots, evidence)
+
+    @staticmethod
+    def logits(params: Any, tables: Any, inputs: Any) -> Float[Array, " targets"]:
+        slots, evidence = inputs
+        return add_weighted(params["prior"] * tables, params["weight"][:, slots], evidence)
+
+    def scales(self, events: Events) -> dict[str, np.ndarray]:
+        depths = np.arange(1, self.arrays["cuts"][-1] + 1)
+        evidence = path_evidence(self.arrays, depths, events.slots, events.contexts)
+        prepared = self.arrays["log_prior"], (events.slots, evidence)
+        weights = self.params["weight"][np.searchsorted(self.arrays["cuts"], depths)]
+        coarse = {d: self.params | {"weight": weights * (depths <= d)[:, None]} for d in depths[:-1]}
+        return {
+            f"{2**d} bins": Positional(self.name, self.arrays, params).log_posteriors(events, prepared)
+            for d, params in coarse.items()
+        }
+
+
+def add_weighted(total: Any, weights: Array, rows: Array | Sequence[Array]) -> Array:
+    """total + Σ weight·row, written out so that it compiles to one pass over the targets."""
+    for weight, row in zip(weights.ravel(), rows, strict=True):
+        total += weight * row
+    return total
+
+
+def offset_counts(corpus: Corpus, vocabulary: Vocabulary) -> Arrays:
+    """The [offsets · contexts, targets] counts of the lines that readers may train on, and the targets' prior."""
+    shape = vocabulary.contexts, vocabulary.targets
+    counts = sparse.vstack(
+        count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, OFFSETS), format="csr"
+    )
+    totals = np.maximum(counts.sum(0), 1)
+    return nest("counts", pack(counts)) | {"log_prior": np.log(totals / totals.sum()).astype(np.float32)}
+
+
+def positional(name: str, counts: Arrays, tree: Tree, cuts: Sequence[int] = ()) -> Positional:
+    """A reader of `offset_counts` down to the tree's leaves. `cuts` are the depths where a new band starts."""
+    ends = np.array([cut for cut in cuts if cut < tree.depth] + [tree.depth])
+    params = {"prior": np.ones((), np.float32), "weight": np.full((len(ends), len(OFFSETS)), 0.5, np.float32)}
+    return Positional(name, counts | {"leaves": tree.leaves, "cuts": ends}, params)
+
+
+def path_evidence(
+    arrays: Arrays,
+    cuts: Int[np.ndarray, " bands"],
+    slots: Int[np.ndarray, "events seen"],
+    contexts: Int[np.ndarray, "events seen"],
+) -> Lookup:
+    """[events, bands · seen, targets]: Σ log p(child | node, t, offset) / p(child | node, offset) over a band.
+
+    Each split is (n_child + β·p(child | node, offset)) / (n_node + β). A target that never met the node
+    therefore gets 0, which keeps the rows sparse. So does a negative context.
+    """
+    counts, tree = unpack(under("counts", arrays)), Tree(arrays["leaves"], int(cuts[-1]))
+    size = len(tree.leaves)
+    tables = [sparse.csr_array((1, counts.shape[1]), dtype=np.float32)]
+    index, start = np.zeros((len(slots), len(cuts), slots.shape[1]), np.int64), 1
+    for slot in np.unique(slots[contexts >= 0]):
+        here = (slots == slot) & (contexts >= 0)
+        own = counts[slot * size : (slot + 1) * size].astype(np.float32)
+        for band, (top, bottom) in enumerate(pairwise([0, *cuts])):
+            nodes, rows = np.unique(tree.bins(bottom)[contexts[here]], return_inverse=True)
+            tables.append(_band(own, tree, nodes, top, bottom))
+            index[:, band][here], start = start + rows, start + len(nodes)
+    return Lookup(sparse.vstack(tables, format="csr"), index.reshape(len(slots), -1))
+
+
+def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bottom: int) -> sparse.csr_array:
+    """The summed evidence of the splits between two depths, on the way to each of the nodes `ends`."""
+    masses = counts.sum(1) + 0.5
+
+    def pooled(depth: int) -> tuple[np.ndarray, sparse.csr_array, np.ndarray]:
+        nodes, bins = np.unique(ends >> (bottom - depth)), tree.bins(depth)
+        members = np.flatnonzero(np.isin(bins, nodes))
+        entries = np.ones(len(members), np.float32), (np.searchsorted(nodes, bins[members]), members)
+        membership = sparse.csr_array(entries, (len(nodes), len(bins)))
+        return nodes, (membership @ counts).sorted_indices(), membership @ masses
+
+    above, above_counts, above_mass = pooled(top)
+    total = sparse.csr_array(above_counts.shape, dtype=np.float32)
+    for depth in range(top + 1, bottom + 1):
+        nodes, own, mass = pooled(depth)
+        parent = np.searchsorted(above, nodes >> 1)
+        odds = own.copy()
+        odds.data *= np.repeat(above_mass[parent] / mass, np.diff(own.indptr))
+        total = (total - (above_counts / BETA).log1p())[parent] + (odds / BETA).log1p()
+        above, above_counts, above_mass = nodes, own, mass
+    return total.astype(np.float32)
