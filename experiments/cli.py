@@ -23,6 +23,7 @@ COMMANDS = {
     "occurrence": "roots of tokens in their sentences",
     "verify": "checks a workdir's checkpoints",
     "report": "draws workdirs as one HTML page",
+    "gpu_check": "checks numerics, checkpoints and speed on a CUDA GPU",
 }
 
 

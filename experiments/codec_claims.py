@@ -49,7 +49,7 @@ def _rivals(case: Case, dims: list[int]) -> Iterator[tuple[str, Case]]:
 
 
 def judge(run: Run, comparisons: list[Row], runs: list[Row], baselines: list[Row]) -> None:
-    """A claim holds if each of its comparisons has an interval above zero or, with one seed, a mean above zero."""
+    """A claim holds if all its comparisons have intervals above zero or, with one seed, means above zero."""
 
     def claim(name: str, statement: str, rows: list[Row], also: bool = True) -> None:
         if rows:

@@ -113,6 +113,10 @@ def define_events(values: Config, events: int) -> None:
     define_count(values, "resamples", 1000, "Bootstrap resamples.", 1, 1_000_000)
 
 
+def define_epochs(values: Config) -> None:
+    define_count(values, "epochs", None, "Epochs, in place of the recipe's own number.", 1, 1_000_000)
+
+
 def define_open_sealed(values: Config) -> None:
     define_switch(values, "open_sealed", "Also score the sealed lines. The workdir records each opening.")
 
@@ -144,11 +148,11 @@ def check_cells(config: Config, most: int) -> None:
 
 def recorded(config: Config) -> dict[str, Any]:
     """The flags that decide a run's results, with absolute paths. It also sets those paths in `config`."""
-    config.corpus = [_absolute(path) for path in config.corpus if path]
+    config["corpus"].value = [_absolute(path) for path in config.corpus if path]
     if config.tokenizer is not None:
-        config.tokenizer = _absolute(config.tokenizer)
+        config["tokenizer"].value = _absolute(config.tokenizer)
     if "tree" in config and config.tree not in BUILT_TREES:
-        config.tree = _absolute(config.tree)
+        config["tree"].value = _absolute(config.tree)
     return {name: config[name].value for name in sorted(config) if name not in _INCIDENTAL}
 
 

@@ -92,8 +92,10 @@ def posterior_cases(data: Prepared, seed: int) -> Iterator[Case]:
         yield Case(name, fast, partial(_fields, fields, slow.scores), [log_q, events.gold], roundings)
     yield Case(
         "score_events",
-        lambda *inputs: scoring.score_events(*inputs, bins, events.gold)[:3],
-        lambda *inputs: list(slow.scores(slow.log_posterior(*inputs, bins), events.gold).values())[:3],
+        lambda prior, table: scoring.score_events(prior, table, bins, events.gold)[:3],
+        lambda prior, table: list(slow.scores(slow.log_posterior(prior, table, bins), events.gold).values())[
+            :3
+        ],
         [prior, fine],
         _sum_of(targets),
     )
@@ -166,7 +168,7 @@ def codec_cases(data: Prepared, arm: str, seed: int) -> Iterator[Case]:
     start = jax.jit(module.init)(jax.random.key(seed), p, frame)["params"]
     weights = jax.tree.map(lambda x: np.asarray(x) + rng.normal(0, 0.05, x.shape), start)
     units, structure = jax.tree.flatten(jax.tree.map(lambda x: rng.normal(0, x.size**-0.5, x.shape), weights))
-    directions = [structure.unflatten([unit * (unit is own) for unit in units]) for own in units]
+    directions = [jax.tree.unflatten(structure, [unit * (unit is own) for unit in units]) for own in units]
 
     @jax.jit
     def fast(weights: Any, p: jax.Array, frame: codecs.Frame, counts: jax.Array) -> tuple[Any, Any]:

@@ -33,9 +33,8 @@ def panels(titles: Sequence[str], x: str = "", y: str = "", **options: Any) -> t
 def curve(axes: Axes, rows: Sequence[Row], x: str, y: str, **style: Any) -> None:
     """A line through the mean of `y` at each value of `x`."""
     xs = distinct(rows, x)
-    axes.plot(
-        xs, [mean_of(rows, y, **{x: value}) for value in xs], **{"marker": "o", "markersize": 4} | style
-    )
+    style = {"marker": "o", "markersize": 4} | style
+    axes.plot(xs, [mean_of(rows, y, **{x: value}) for value in xs], **style)
 
 
 def doubling_axis(axes: Axes, values: Sequence[int]) -> None:

@@ -52,7 +52,7 @@ def _score(run: Run, data: Prepared) -> tuple[list[Row], dict[tuple[int, int], n
     log_prior = posterior.log_prior(data.counts.sum(1, keepdims=True).astype(np.float32))
     rows: list[Row] = []
 
-    def nlls(arm: str, replicate: int, table: jax.Array, bins: np.ndarray) -> list[np.ndarray]:
+    def nlls(arm: str, replicate: int, table: jax.Array, bins: np.ndarray) -> list[jax.Array]:
         scores = [score_events(log_prior, table, bins[:, :m], events.gold) for m in CONTEXT_COUNTS]
         for m, scored in zip(CONTEXT_COUNTS, scores, strict=True):
             labels = {"arm": arm, "replicate": replicate, "bins": len(table), "contexts": m}

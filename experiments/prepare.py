@@ -46,7 +46,7 @@ def read_corpus(run: Run) -> Tokenized:
         parse_tree(Path(config.tree))
         run.data["tree_file_sha256"] = file_sha256(Path(config.tree))
     options = ("column", "encoding", "max_lines", "split_sentences", "dedupe", "skip_bad_rows")
-    source = Source(tuple(config.corpus), **{name: config[name].value for name in options})
+    source = Source(tuple(config.corpus), **{name: getattr(config, name) for name in options})
     with run.stage("tokens"):
         text = load_corpus(source, run.cache_dir, config.tokenizer, config.pieces)
     run.data.update(text.facts)

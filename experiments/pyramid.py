@@ -36,7 +36,8 @@ def main(config: Config) -> None:
 
 
 def _body(run: Run) -> None:
-    data, tables = prepare(run, count_heldout=True), defaultdict(list)
+    data = prepare(run, count_heldout=True)
+    tables: dict[str, list[Row]] = defaultdict(list)
     with run.stage("measures"):
         for arm, replicate, tree in track(
             with_controls(data.tree, run.config.seed, permutations=True), "trees"

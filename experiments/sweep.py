@@ -83,7 +83,7 @@ def define_flags(values: Config, command: str, arms: Sequence[str], dims: Sequen
     flags.define_count(
         values, "seed_group", None, "Seeds under one vmap. By default 1, or 8 on a GPU.", 1, 256
     )
-    flags.define_count(values, "epochs", None, "Epochs, in place of the recipe's own number.", 1, 1_000_000)
+    flags.define_epochs(values)
     flags.define_count(
         values, "split_seed", SPLIT_SEED, "Seeds the thinning into fit and dev.", 0, flags.MAX_SEED
     )

@@ -1,7 +1,7 @@
 """A workdir's life: one run at a time, and earlier results stay until later ones are whole.
 
 A run writes into `.partial/out`. When it has finished, one rename to `.complete` commits it, and the
-files then move into place, results.json last. Whoever next opens the workdir completes a move that was cut short.
+files then move into place, results.json last. Whoever next opens the workdir completes a broken move.
 """
 
 import json
@@ -87,11 +87,16 @@ class Workdir:
                 _log.warning("%s was not written by a run. It is now %s.", self.root / name, kept.name)
 
 
-@contextmanager
-def open_workdir(path: str, overwrite: bool) -> Iterator[Workdir]:
+def workdir_path(path: str) -> Path:
     root = Path(path).expanduser().resolve()
     if not path or (root.exists() and not root.is_dir()):
         raise InputError(f"--workdir={path} is not a folder. Name a new or existing folder.")
+    return root
+
+
+@contextmanager
+def open_workdir(path: str, overwrite: bool) -> Iterator[Workdir]:
+    root = workdir_path(path)
     root.mkdir(parents=True, exist_ok=True)
     with _locked(root):
         _move_in(root)

@@ -52,7 +52,7 @@ def collect_events(
     events, eligible = sample_events(corpus, vocabulary, limit, split, lambda e: e.contexts[:, -1] != OUTSIDE)
     if not eligible:
         raise InputError(
-            "No held-out token has four known neighbours. Add text with longer lines, or raise --context_vocab."
+            "No held-out token has four known neighbours. Add longer lines, or raise --context_vocab."
         )
     return events, eligible
 

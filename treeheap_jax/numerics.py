@@ -29,7 +29,7 @@ def compare(
     floor: float = 0.0,
     name: str | None = None,
 ) -> Comparison:
-    """Runs `fast` in `dtype` and `reference` in float64, on floating arrays that were rounded to `dtype` first.
+    """Runs `fast` in `dtype` and `reference` in float64, on floating arrays first rounded to `dtype`.
 
     The tolerance is roundings · ε(dtype) · max(1, the largest reference value) + floor. `roundings` is how
     many rounding errors the operation may pile up, and `floor` is the reference's own error. Both

@@ -98,7 +98,7 @@ def cross_entropy_by_depth(
 
 @partial(jax.jit, static_argnames="k")
 def top_k_field(leaves: Float[Array, "*batch leaves"], k: int) -> Float[Array, "*batch leaves"]:
-    """The field that keeps the k splits of largest m·|2a − 1| and has ½ elsewhere. Ties go to the earlier node."""
+    """Keeps the k splits of largest m·|2a − 1| and sets the rest to ½. Ties go to the earlier node."""
     left, right = child_masses(leaves)
     places = jnp.argsort(jnp.argsort(-jnp.abs(left - right), axis=-1, stable=True), axis=-1)
     return from_splits(jnp.where(places < k, to_splits(leaves), 0.5)) * leaves.sum(-1, keepdims=True)

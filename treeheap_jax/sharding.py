@@ -19,7 +19,7 @@ def local_mesh(rows: int | None = None) -> Mesh:
 
 
 def chunk_rows(row_size: int) -> int:
-    """How many rows of `row_size` numbers to work on at once: within a CPU's cache, or enough to fill a GPU."""
+    """How many rows of `row_size` numbers to take at once: within a CPU's cache, or enough to fill a GPU."""
     budget = 1 << 18 if jax.default_backend() == "cpu" else 1 << 26
     return max(1, budget // row_size)
 
@@ -42,9 +42,8 @@ def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int, l
         block = jax.tree.map(lambda field: field[index], rows)  # noqa: B023
         block = jax.device_put(block, NamedSharding(mesh, PartitionSpec(AXIS)))
         parts.append(_compiled(function, mesh, chunk)(shared, block))
-        jax.block_until_ready(
-            parts[-2:-1]
-        )  # The host makes the next block meanwhile, and gets no further ahead.
+        # The host makes the next block meanwhile, and gets no further ahead.
+        jax.block_until_ready(parts[-2:-1])
     return jax.tree.map(lambda *fields: np.concatenate(fields)[:size], *parts)
 
 

@@ -56,11 +56,9 @@ class Norm(nn.Module):
             x = x - x.mean(0, keepdims=True)
         x = x * jax.lax.rsqrt((x * x).mean(0, keepdims=True) + NORM_EPSILON)
         x = x * self.param("scale", nn.initializers.ones, (len(x),), jnp.float32)[:, None]
-        return (
-            x + self.param("bias", nn.initializers.zeros, (len(x),), jnp.float32)[:, None]
-            if self.centred
-            else x
-        )
+        if self.centred:
+            x += self.param("bias", nn.initializers.zeros, (len(x),), jnp.float32)[:, None]
+        return x
 
 
 class MeanFold(nn.Module):
@@ -83,7 +81,7 @@ class MeanFold(nn.Module):
 def common_and_detail(
     left: Float[Array, "dim lanes"], right: Float[Array, "dim lanes"], shares: Float[Array, "2 lanes"]
 ) -> tuple[Array, Array]:
-    """a_l·h_l + a_r·h_r and √(a_l·a_r)·(h_l − h_r), where the shares a are the children's parts of the mass."""
+    """a_l·h_l + a_r·h_r and √(a_l·a_r)·(h_l − h_r), where a is each child's share of the mass."""
     return shares[:1] * left + shares[1:] * right, safe_sqrt(shares[:1] * shares[1:]) * (left - right)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -48,7 +49,7 @@ def fit_low_rank(
 
 
 def choose_low_rank(
-    fit: Float[Array, "targets contexts"], dev: Float[Array, "targets contexts"], dim: int
+    fit: Float[np.ndarray, "targets contexts"], dev: Float[np.ndarray, "targets contexts"], dim: int
 ) -> LowRank:
     """The fit whose penalty is best on the dev counts."""
     fits = (LowRank(fit_low_rank(fit, dim, penalty), penalty, dim * sum(fit.shape)) for penalty in PENALTIES)

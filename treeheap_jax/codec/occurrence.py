@@ -28,7 +28,7 @@ class Occurrences(NamedTuple):
 def collect_occurrences(
     corpus: Corpus, vocabulary: Vocabulary, limit: int, split: Sequence[int]
 ) -> Occurrences:
-    """Up to `limit` targets with a context on each side, spread evenly. Each token among them occurs twice or more."""
+    """Up to `limit` targets with a context on each side, spread evenly. No token occurs only once."""
 
     def sides(events: Events) -> tuple[np.ndarray, np.ndarray]:
         window = np.where(events.window < vocabulary.contexts, events.window, OUTSIDE)

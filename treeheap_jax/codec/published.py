@@ -57,9 +57,8 @@ class PublishedCodec(Codec):
             return table.reshape(targets, subtrees, -1).T.reshape(-1, subtrees * targets)
 
         used = slice(2, 4) if self.residual else slice(0, 2)
-        features = (raw_features(p, frame.background) - frame.mean[:, None, None]) / frame.deviation[
-            :, None, None
-        ]
+        centred = raw_features(p, frame.background) - frame.mean[:, None, None]
+        features = centred / frame.deviation[:, None, None]
         rows = jax.vmap(as_lanes, out_axes=1)(features[used])
         leaves = jax.lax.map(jax.checkpoint(leaf), rows) if by_node else jax.vmap(leaf)(rows)
         shares, masses = _shares(as_lanes(p))

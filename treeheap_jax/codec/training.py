@@ -115,7 +115,7 @@ def _epoch_function(codec: Codec, recipe: Recipe, mesh: Mesh, parts: int) -> Cal
         order = jax.random.permutation(jax.random.fold_in(jax.random.key(state.seed), state.epoch), targets)
         order = jnp.pad(order, (0, steps * recipe.batch - targets), constant_values=targets)
 
-        def weighted_loss(params: Any, rows: Array) -> Array:
+        def weighted_loss(params: Any, rows: Array) -> Any:
             # A short last batch is filled up with rows that have no counts.
             seen = counts.at[rows].get(mode="fill", fill_value=0)
             return seen.sum() * codec.apply(params, inputs[rows % targets], frame, seen, method="objective")
@@ -131,7 +131,7 @@ def _epoch_function(codec: Codec, recipe: Recipe, mesh: Mesh, parts: int) -> Cal
             return (optax.apply_updates(params, updates), moments), (loss, optax.tree.norm(gradient))
 
         carry, traces = jax.lax.scan(step, (state.params, state.optimizer), order.reshape(steps, -1))
-        return TrainState(*carry, state.seed, state.epoch + 1), traces
+        return TrainState(carry[0], carry[1], state.seed, state.epoch + 1), traces
 
     def on_device(state: TrainState, *shared: Any) -> Any:
         if len(state.seed) > 1:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ MOST_ROWS = 128
 
 Arrays = dict[str, np.ndarray]
 Logits = Callable[[Any, Any, Any], Array]
+AnyReader = TypeVar("AnyReader", bound="Reader")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ class Reader:
     def free_params(self) -> Arrays:
         return {name: value for name, value in self.params.items() if len(set(self.bounds(name))) > 1}
 
-    def with_params(self, **params: Any) -> Self:
+    def with_params(self: AnyReader, **params: Any) -> AnyReader:
         """A copy with some parameters set. One number fills a whole array."""
         filled = {name: np.full(self.params[name].shape, value, np.float32) for name, value in params.items()}
         return dataclasses.replace(self, params=self.params | filled)
@@ -81,7 +82,7 @@ def _on_event(logits: Logits, measure: Callable[..., Any], gradient: bool) -> Ca
     def value(params: Any, tables: Any, row: Any) -> Any:
         return measure(logits(params, tables, row[0]), row[1])
 
-    return lambda shared, row: (jax.grad(value) if gradient else value)(*shared, row)
+    return lambda shared, row: (jax.grad(value) if gradient else value)(shared[0], shared[1], row)
 
 
 def nest(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:

@@ -87,7 +87,7 @@ class Chain(Reader):
 
 
 def _mixed(order: int) -> list[int]:
-    """The steps that back off to the bins too: the bigrams. In longer n-grams the bins get almost no weight."""
+    """The steps that back off to the bins too: the bigrams. Longer n-grams give them almost no weight."""
     return [step for step, (j, a) in enumerate(steps(order)) if j + a == 1]
 
 

@@ -46,7 +46,7 @@ def neighbours(reader: Reader, event: Events, most: int) -> list[int]:
 
 
 def by_neighbour(reader: Reader, event: Events, offsets: list[int]) -> np.ndarray:
-    """The [neighbours, targets] log posteriors given the first 1, 2, … of the offsets. The last is the answer."""
+    """The [neighbours, targets] log posteriors given the first 1, 2, … offsets. The last is the answer."""
     if not reader.reads_window:
         return np.concatenate([reader.log_posteriors(event.nearest(m + 1)) for m in range(len(offsets))])
     stages = event.take(np.zeros(len(offsets), int))

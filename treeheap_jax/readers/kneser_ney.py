@@ -67,7 +67,7 @@ def kneser_ney(trie: Trie, log_prior: Float[np.ndarray, " targets"]) -> KneserNe
 def interpolate(
     gap: Gap, gains: Array | None = None, lower: Callable[[int, Array], Array] = lambda step, p: p
 ) -> list[Array]:
-    """One event's probabilities after each step. `lower` may replace the estimate that a step backs off to."""
+    """One event's probabilities after each step. `lower` may replace what a step backs off to."""
     order = len(gap.start)
     found: list[Array] = []
     for step, (j, a) in enumerate(steps(order)):

@@ -23,7 +23,7 @@ def unpack(arrays: Mapping[str, np.ndarray]) -> sparse.csr_array:
 
 
 class Lookup:
-    """Stands for the dense [events, features, width] array `table[index]`, and builds only the events asked for."""
+    """The dense [events, features, width] array `table[index]`, built only for the events asked for."""
 
     def __init__(self, table: sparse.csr_array, index: Int[np.ndarray, "events features"]) -> None:
         self.table, self.index = table, index

@@ -50,7 +50,7 @@ def add_weighted(total: Any, weights: Array, rows: Array | Sequence[Array]) -> A
 
 
 def offset_counts(corpus: Corpus, vocabulary: Vocabulary) -> Arrays:
-    """The [offsets · contexts, targets] counts of the lines that readers may train on, and the targets' prior."""
+    """The [offsets · contexts, targets] counts outside dev and sealed, and the targets' prior."""
     shape = vocabulary.contexts, vocabulary.targets
     counts = sparse.vstack(
         count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, OFFSETS), format="csr"
@@ -60,7 +60,7 @@ def offset_counts(corpus: Corpus, vocabulary: Vocabulary) -> Arrays:
 
 
 def positional(name: str, counts: Arrays, tree: Tree, cuts: Sequence[int] = ()) -> Positional:
-    """A reader of `offset_counts` down to the tree's leaves. `cuts` are the depths where a new band starts."""
+    """A reader of `offset_counts` down to the tree's leaves. A new band starts at each of `cuts`."""
     ends = np.array([cut for cut in cuts if cut < tree.depth] + [tree.depth])
     params = {"prior": np.ones((), np.float32), "weight": np.full((len(ends), len(OFFSETS)), 0.5, np.float32)}
     return Positional(name, counts | {"leaves": tree.leaves, "cuts": ends}, params)
@@ -72,7 +72,7 @@ def path_evidence(
     slots: Int[np.ndarray, "events seen"],
     contexts: Int[np.ndarray, "events seen"],
 ) -> Lookup:
-    """[events, bands · seen, targets]: Σ log p(child | node, t, offset) / p(child | node, offset) over a band.
+    """[events, bands · seen, targets]: a band's Σ log p(child | node, t, offset) / p(child | node, offset).
 
     Each split is (n_child + β·p(child | node, offset)) / (n_node + β). A target that never met the node
     therefore gets 0, which keeps the rows sparse. So does a negative context.

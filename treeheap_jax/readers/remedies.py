@@ -115,9 +115,8 @@ def explained_variance(
     rows = (rows - (rows * prior).sum(1, keepdims=True)) * np.sqrt(prior)
     left = (rows @ rows.T)[index[..., :, None], index[..., None, :]].astype(np.float64)
     variance, explained = np.einsum("...ii->...i", left).copy(), np.zeros(nodes.shape)
-    for r in range(
-        nodes.shape[-1]
-    ):  # Gaussian elimination leaves each row's residual variance on the diagonal.
+    # Gaussian elimination leaves each row's residual variance on the diagonal.
+    for r in range(nodes.shape[-1]):
         pivot, column = left[..., r, r], left[..., r]
         explained[..., r] = (variance[..., r] - pivot) / np.maximum(variance[..., r], 1e-30)
         scale = (pivot > _SPENT * variance[..., r]) / np.maximum(pivot, 1e-30)

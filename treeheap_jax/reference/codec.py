@@ -1,4 +1,4 @@
-"""Every arm's forward pass and loss, from the weights of its Flax module. States are [targets, nodes, dim]."""
+"""Every arm's forward pass and loss, from its Flax weights. States are [targets, nodes, dim]."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ def read_levels(
     mean: Float[np.ndarray, "4"],
     deviation: Float[np.ndarray, "4"],
 ) -> Float[np.ndarray, "levels targets contexts"]:
-    """Folds p(c | t), and gives the logits after 0, 1, … READ levels. The last three arguments are the frame."""
+    """Folds p(c | t), and gives the logits after 0, 1, … READ levels. The frame's fields come last."""
     if arm in ("compact", "addressed"):
         levels = _projecting(arm, weights, p, background)
     else:
@@ -33,7 +33,7 @@ def loss(
     levels: Float[np.ndarray, "levels targets contexts"],
     counts: Float[np.ndarray, "targets contexts"],
 ) -> float:
-    """−Σ n·log softmax / Σ n at the last level. `evidence_multiscale` adds ¼ of its mean at levels 2, 4, …."""
+    """The last level's −Σ n·log softmax / Σ n. `evidence_multiscale` adds ¼ of its mean at levels 2, 4, …."""
     nll = -(counts * log_softmax(levels)).sum((1, 2)) / counts.sum()
     coarse = [nll[depth] for depth in range(2, len(nll) - 1, 2)]
     return nll[-1] + (0.25 * np.mean(coarse) if arm == "evidence_multiscale" and coarse else 0)

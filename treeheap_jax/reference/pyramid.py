@@ -73,7 +73,7 @@ def jensen_shannon(
     p: Float[np.ndarray, "*batch leaves"], q: Float[np.ndarray, "*batch leaves"]
 ) -> Float[np.ndarray | np.floating, "*batch"]:
     middle = (p + q) / 2
-    return sum((_x_log_y(x, x) - _x_log_y(x, middle)).sum(-1) for x in (p, q)) / 2
+    return (_x_log_y(p, p) + _x_log_y(q, q) - _x_log_y(p + q, middle)).sum(-1) / 2
 
 
 def edge_r2(

@@ -57,9 +57,8 @@ def _project(
         return np.zeros(members)
     if min(members, targets) <= _DENSE_MEMBERS:
         vectors = seen.toarray() + floor[:, None]
-        axis = np.linalg.svd(np.sqrt(weights)[:, None] * (vectors - weights @ vectors), full_matrices=False)[
-            2
-        ][0]
+        deviations = np.sqrt(weights)[:, None] * (vectors - weights @ vectors)
+        axis = np.linalg.svd(deviations, full_matrices=False).Vh[0]
     else:
         operator = LinearOperator((targets, targets), covariance_times, dtype=np.float64)
         axis = eigsh(operator, k=1, v0=start)[1][:, 0]

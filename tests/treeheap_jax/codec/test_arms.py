@@ -1,0 +1,103 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from treeheap_jax import codec as codecs
+from treeheap_jax.codec import cells, data
+from treeheap_jax.errors import InputError
+from treeheap_jax.reference import codec as slow
+
+COUNTS = np.random.default_rng(0).negative_binomial(0.5, 0.1, (5, 16)).astype(np.float32)
+
+
+def noisy_weights(module, p, frame):
+    """The head starts at zero, which would hide every other layer."""
+    rng, shapes = np.random.default_rng(1), jax.eval_shape(module.init, jax.random.key(0), p, frame)
+    return jax.tree.map(lambda x: rng.normal(0.1, 0.3, x.shape).astype(np.float32), shapes)
+
+
+def size(arm, dim):
+    p = jnp.ones((1, 1024))
+    shapes = jax.eval_shape(codecs.make_codec(arm, dim).init, jax.random.key(0), p, codecs.make_frame(p))
+    return sum(leaf.size for leaf in jax.tree.leaves(shapes))
+
+
+@pytest.mark.parametrize(("dim", "published"), [(4, 249), (8, 881), (16, 3297)])
+def test_parameter_budgets(dim, published):
+    assert [size(arm, dim) for arm in codecs.PUBLISHED_ARMS] == [published] * 4
+    assert size("compact", dim) <= published
+    assert size("addressed", dim) <= dim * (512 + 1024)
+
+
+def test_worked_example_of_the_residual_features():
+    features = data.raw_features(jnp.array([[0.20, 0.10, 0.35, 0.35]]), jnp.array([0.40, 0.30, 0.15, 0.15]))
+    np.testing.assert_allclose(features[2, 0], [-0.693, -1.099, 0.847, 0.847], atol=5e-4)
+    np.testing.assert_allclose(features[3, 0], np.sqrt(0.2) * np.array([-1, -1, 1, 1]), atol=1e-6)
+
+
+def test_worked_example_of_the_detail():
+    common, detail = cells.common_and_detail(
+        jnp.ones((1, 2)), jnp.zeros((1, 2)), jnp.array([[0.8, 1], [0.2, 0]])
+    )
+    np.testing.assert_allclose([common[0], detail[0]], [[0.8, 1], [0.4, 0]], atol=1e-6)
+
+
+@pytest.mark.parametrize("arm", codecs.ARMS)
+def test_arm_against_the_reference_and_its_promises(arm):
+    module, p, frame = codecs.make_codec(arm, 8, 16), codecs.smooth(COUNTS), codecs.make_frame(COUNTS)
+    weights = noisy_weights(module, p, frame)
+
+    @jax.jit
+    def forward(p):
+        bound = module.bind(weights)
+        roots = bound.fold(p, frame)
+        return bound(p, frame), jnp.stack(bound.read_levels(roots, frame)), bound.read(roots[::-1], frame)
+
+    whole, levels, swapped = forward(p)
+    expected = slow.read_levels(arm, weights["params"], *(np.asarray(x, float) for x in (p, *frame)))
+    np.testing.assert_allclose(levels, expected, atol=2e-4)
+    # Nothing bypasses the root: a target that is handed another's root gets the other's output.
+    np.testing.assert_allclose(swapped, whole[::-1], atol=1e-5)
+    assert np.abs(swapped - whole).max() > 1e-3
+    flat = np.full(16, 1 / 16) if arm == "a19" else frame.background
+    np.testing.assert_allclose(jax.nn.log_softmax(levels[0]), np.tile(np.log(flat), (5, 1)), atol=1e-5)
+
+
+@pytest.mark.parametrize("arm", ["a19", "evidence_fold", "compact", "addressed"])
+def test_gradients_are_finite_at_zero_mass(arm):
+    module, frame = codecs.make_codec(arm, 4, 16), codecs.make_frame(COUNTS)
+    p = jnp.stack([jnp.eye(16)[3], jnp.zeros(16), frame.background])
+
+    def loss(weights, p):
+        return module.apply(weights, p, frame, jnp.asarray(COUNTS[:3]), method="objective")
+
+    value, gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))(noisy_weights(module, p, frame), p)
+    assert np.isfinite(value) and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
+    assert any(leaf.any() for leaf in jax.tree.leaves(gradients[0]))
+
+
+def test_the_hand_written_backward_pass_agrees_with_the_automatic_one(rng):
+    counts = jnp.asarray(rng.poisson(2, (3, 128)), jnp.float32)
+    module, p, frame = (
+        codecs.make_codec("evidence_multiscale", 4, 128),
+        codecs.smooth(counts),
+        codecs.make_frame(counts),
+    )
+    weights = noisy_weights(module, p, frame)
+
+    def gradients(schedule):
+        def loss(weights, p):
+            return module.clone(schedule=schedule).apply(weights, p, frame, counts, method="objective")
+
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(loss, (0, 1)))(weights, p))
+
+    for by_node, by_level in zip(gradients("node"), gradients("level"), strict=True):
+        np.testing.assert_allclose(by_node, by_level, rtol=2e-3, atol=1e-5)
+
+
+def test_impossible_codecs_are_named():
+    with pytest.raises(InputError, match="power of two"):
+        codecs.make_codec(contexts=100)
+    with pytest.raises(InputError, match="no arm 'a21'"):
+        codecs.make_codec("a21")

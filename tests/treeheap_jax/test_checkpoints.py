@@ -1,0 +1,62 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from treeheap_jax import checkpoints
+from treeheap_jax.errors import InputError, IntegrityError
+
+ARRAYS = {
+    "big": np.array([2**40 + 1]),
+    "odd.values": np.array([np.nan, -0.0, 1e-310]),
+    "half": np.ones((2, 3), np.float16),
+    "scalar": np.array(True),
+    "empty": np.zeros((0, 3), np.int32),
+}
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    checkpoints.save("relative", ARRAYS, {"kind": "test"})
+    return tmp_path / "relative"
+
+
+def test_dtypes_shapes_and_bytes_come_back(saved):
+    arrays, about, _ = checkpoints.load(saved)
+    assert about == {"kind": "test"}
+    assert {k: (v.dtype, v.shape, v.tobytes()) for k, v in arrays.items()} == {
+        k: (v.dtype, v.shape, v.tobytes()) for k, v in ARRAYS.items()
+    }
+
+
+def test_damage_to_any_file_is_found(saved):
+    files = [file for file in saved.rglob("*") if file.is_file() and file.stat().st_size]
+    assert len(files) > 3
+    for file in files:
+        whole = file.read_bytes()
+        for damaged in (whole[: len(whole) // 2], bytes([whole[0] ^ 1]) + whole[1:], None):
+            file.unlink() if damaged is None else file.write_bytes(damaged)
+            with pytest.raises(IntegrityError, match="relative"):
+                checkpoints.load(saved)
+        file.write_bytes(whole)
+
+
+def test_a_newer_format_is_refused_by_name(saved):
+    manifest = saved / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    with pytest.raises(InputError, match="relative has format 2"):
+        checkpoints.load(saved)
+
+
+def test_a_checkpoint_is_never_replaced(saved):
+    with pytest.raises(FileExistsError):
+        checkpoints.save(saved, {"other": np.ones(1)})
+    assert "big" in checkpoints.load(saved).arrays
+
+
+def test_pytrees_survive_flattening():
+    tree = {"a": (np.ones(2), {"b": np.zeros(1)})}
+    back = checkpoints.unflatten(checkpoints.flatten(tree, "state"), "state", tree)
+    assert jax.tree.all(jax.tree.map(np.array_equal, back, tree))
