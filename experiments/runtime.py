@@ -21,6 +21,11 @@ _WIDE_VECTORS = "--xla_cpu_prefer_vector_width"
 
 
 def configure(config: flags.FlagValues) -> None:
+    configure_jax(config.cache_dir if "cache_dir" in config else None)
+    _configure_terminal()
+
+
+def configure_jax(cache_dir: str | None) -> None:
     """Call it before JAX computes anything. What the user set in the environment wins."""
     import jax
 
@@ -32,14 +37,16 @@ def configure(config: flags.FlagValues) -> None:
         # The programs here are many small operations, which XLA does not spread over cores by itself.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         jax.config.update("jax_num_cpu_devices", min(cores, _MOST_CPU_DEVICES))
-    if "cache_dir" in config and config.cache_dir and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    if cache_dir and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         # Compiled code suits one machine, and a home folder may serve many.
-        folder = Path(config.cache_dir).expanduser() / "compiled" / platform.node()
+        folder = Path(cache_dir).expanduser() / "compiled" / platform.node()
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
         # JAX compiles again when an entry is damaged or cannot be written.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
+
+def _configure_terminal() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     handler = logging.StreamHandler()

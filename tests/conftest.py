@@ -4,17 +4,22 @@ import jax
 import numpy as np
 import pytest
 
+from treeheap_experiments import runtime
 from treeheap_jax.corpus import Corpus, rank_tokens
 from treeheap_jax.text import Source, load_corpus, read_texts
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+runtime.configure_jax(cache_dir=None)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="session", autouse=True)
 def cache_dir(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    """Shared with the commands' own processes, which then need not compile again."""
+    folder = tmp_path_factory.mktemp("cache")
+    runtime.configure_jax(str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session")

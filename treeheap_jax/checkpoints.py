@@ -35,7 +35,7 @@ def save(path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any] |
     draft.mkdir(parents=True)
     try:
         with _checkpointer() as checkpointer:
-            checkpointer.save(draft / "arrays", host)
+            checkpointer.save(draft / "arrays", {name: array for name, array in host.items() if array.size})
     except ValueError as error:  # How TensorStore reports a failed write.
         raise OSError(f"{path} could not be written: {str(error).partition(' [')[0]}") from error
     files = sorted(file for file in draft.rglob("*") if file.is_file())
@@ -43,6 +43,8 @@ def save(path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any] |
         "format": FORMAT,
         "sha256": arrays_sha256(host),
         "about": dict(about or {}),
+        # Orbax refuses arrays without elements.
+        "empty": {name: [array.shape, array.dtype.name] for name, array in host.items() if not array.size},
         "files": {file.relative_to(draft).as_posix(): file_sha256(file) for file in files},
     }
     (draft / "manifest.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -59,6 +61,7 @@ def load(path: str | Path) -> Checkpoint:
         require_format(manifest["format"], FORMAT, f"Checkpoint {path}")
         altered = [name for name, digest in manifest["files"].items() if file_sha256(path / name) != digest]
         about, digest = manifest["about"], manifest["sha256"]
+        arrays = {name: np.zeros(*layout) for name, layout in manifest.get("empty", {}).items()}
     except (
         FileNotFoundError,
         json.JSONDecodeError,
@@ -71,7 +74,7 @@ def load(path: str | Path) -> Checkpoint:
     if altered:
         raise IntegrityError(f"Checkpoint {path} is truncated or altered: {altered[0]} has another SHA-256.")
     with _checkpointer() as checkpointer:
-        arrays = {name: np.asarray(array) for name, array in checkpointer.restore(path / "arrays").items()}
+        arrays |= {name: np.asarray(array) for name, array in checkpointer.restore(path / "arrays").items()}
     if arrays_sha256(arrays) != digest:
         raise IntegrityError(f"Checkpoint {path} holds other arrays than its SHA-256 records.")
     return Checkpoint(arrays, about, digest)

@@ -25,7 +25,7 @@ def compare(
     reference: Callable[..., Any],
     arguments: Sequence[Any],
     dtype: str = "float32",
-    roundings: float = 8,
+    roundings: int | float = 8,
     floor: float = 0.0,
     name: str | None = None,
 ) -> Comparison:
@@ -65,7 +65,7 @@ def directional_derivative(
 ) -> float:
     """The five-point finite difference of a function of a pytree. Its error is near step⁴ + ε/step."""
 
-    def at(distance: float) -> float:
+    def at(distance: int) -> float:
         return function(jax.tree.map(lambda x, d: x + distance * step * d, point, direction))
 
     return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)

@@ -11,7 +11,7 @@ from .errors import InputError
 from .measures import Scores, score
 from .posterior import log_joint
 from .recursion import Steps, trace
-from .sharding import chunk_rows, map_rows
+from .sharding import chunk_rows, map_rows, wide_chunk_rows
 
 _GOLDS_PER_GROUP = 8
 
@@ -59,7 +59,7 @@ def trace_events(
     gold: Int[np.ndarray, " events"],
 ) -> Steps:
     """`recursion.trace` of each event, in bounded memory."""
-    return map_rows(_trace, (log_prior, tables), (leaves, gold), 4 * chunk_rows(len(log_prior)), loops=1)
+    return map_rows(_trace, (log_prior, tables), (leaves, gold), wide_chunk_rows(len(log_prior)), loops=1)
 
 
 def _trace(tables: tuple[Array, Sequence[Array]], event: tuple[Array, Array]) -> Steps:
@@ -76,7 +76,7 @@ def retrieve(
     # A constant per bin changes no posterior. Without it, large counts would swamp float32.
     table = np.asarray(log_conditionals) - (log_conditionals * np.exp(log_prior)[None]).sum(1, keepdims=True)
     rows = heldout[gold].astype(table.dtype), gold
-    return map_rows(_retrieve, (log_prior, table), rows, 4 * chunk_rows(len(log_prior)), loops=1)
+    return map_rows(_retrieve, (log_prior, table), rows, wide_chunk_rows(len(log_prior)), loops=1)
 
 
 def _retrieve(tables: tuple[Array, Array], target: tuple[Array, Array]) -> Scores:

@@ -24,6 +24,11 @@ def chunk_rows(row_size: int) -> int:
     return max(1, budget // row_size)
 
 
+def wide_chunk_rows(row_size: int) -> int:
+    """As `chunk_rows`, for `map_rows` with one loop: on a CPU a call must be worth its dispatch."""
+    return chunk_rows(row_size) * (4 if jax.default_backend() == "cpu" else 1)
+
+
 def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int, loops: int = 16) -> Any:
     """`function(shared, row)` for each row of a pytree, vmapped over `chunk` rows at a time.
 

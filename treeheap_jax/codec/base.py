@@ -52,7 +52,7 @@ class Codec(nn.Module):
         return pair_nll(logits[-1], counts) + _COARSE_WEIGHT * sum(coarse) / max(len(coarse), 1)
 
     def objective(
-        self, p: Float[Array, "targets contexts"], frame: Frame, counts: Float[Array, "targets contexts"]
+        self, p: Float[Array, "targets inputs"], frame: Frame, counts: Float[Array, "targets contexts"]
     ) -> Float[Array, ""]:
         """The training loss of folding `p` and scoring `counts`."""
         return self.loss(self.read_levels(self.fold(p, frame), frame), counts)

@@ -57,4 +57,4 @@ class ProjectingCodec(Codec):
 
 def normal(module: nn.Module, name: str, deviation: float, *shape: int) -> Array:
     """A float32 parameter that starts normal around zero."""
-    return module.param(name, nn.initializers.normal(deviation), shape, jnp.float32)
+    return jnp.asarray(module.param(name, nn.initializers.normal(deviation), shape, jnp.float32))

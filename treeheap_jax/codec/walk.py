@@ -77,7 +77,7 @@ def _scan_nodes(
         return (carry, fetch(carry, jnp.clip(node + stride, 1, size - 1))), output
 
     nodes = jnp.arange(1, size, dtype=jnp.int32)
-    (carry, _), outputs = jax.lax.scan(body, (carry, fetch(carry, first)), nodes, reverse=upward)
+    (carry, _), outputs = jax.lax.scan(body, (carry, fetch(carry, jnp.int32(first))), nodes, reverse=upward)
     return carry, jax.tree.map(lambda rows: jnp.concatenate([jnp.zeros_like(rows[:1]), rows]), outputs)
 
 

@@ -17,7 +17,7 @@ MOST_ROWS = 128
 
 Arrays = dict[str, np.ndarray]
 Logits = Callable[[Any, Any, Any], Array]
-AnyReader = TypeVar("AnyReader", bound="Reader")
+_Same = TypeVar("_Same", bound="Reader")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Reader:
     def free_params(self) -> Arrays:
         return {name: value for name, value in self.params.items() if len(set(self.bounds(name))) > 1}
 
-    def with_params(self: AnyReader, **params: Any) -> AnyReader:
+    def with_params(self: _Same, **params: Any) -> _Same:
         """A copy with some parameters set. One number fills a whole array."""
         filled = {name: np.full(self.params[name].shape, value, np.float32) for name, value in params.items()}
         return dataclasses.replace(self, params=self.params | filled)

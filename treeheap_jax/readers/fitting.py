@@ -4,7 +4,7 @@ The mean outer product of the events' gradients stands in for the Hessian, so on
 reader and no learning rate has to be tuned.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -14,7 +14,9 @@ from scipy import linalg, optimize
 from ..errors import IntegrityError
 from ..events import Events
 from ..progress import track
-from .base import AnyReader
+from .base import Reader
+
+AnyReader = TypeVar("AnyReader", bound=Reader)
 
 _BATCH = 512
 _FULL_STEPS = 12

@@ -28,6 +28,8 @@ def gap_event(text: str, tokenizer: Tokenizer, vocabulary: Vocabulary) -> Events
     left = tokenizer.encode(sides[0])
     # Encoded alone, "." would start a word, which it does not do after a gap.
     right = tokenizer.encode(_STAND_IN + sides[1])[len(tokenizer.encode(_STAND_IN)) :]
+    if not tokenizer.processor.decode(left + right).strip():  # Unknown words leave only their spaces.
+        left, right = [], []
     tokens = np.array([*left, vocabulary.ids[0], *right], np.int32)
     return events_at(Chunk(tokens, np.zeros_like(tokens)), np.array([len(left)]), vocabulary)
 

@@ -84,7 +84,7 @@ def path_evidence(
     for slot in np.unique(slots[contexts >= 0]):
         here = (slots == slot) & (contexts >= 0)
         own = counts[slot * size : (slot + 1) * size].astype(np.float32)
-        for band, (top, bottom) in enumerate(pairwise([0, *cuts])):
+        for band, (top, bottom) in enumerate(pairwise([0, *cuts.tolist()])):
             nodes, rows = np.unique(tree.bins(bottom)[contexts[here]], return_inverse=True)
             tables.append(_band(own, tree, nodes, top, bottom))
             index[:, band][here], start = start + rows, start + len(nodes)

@@ -34,10 +34,10 @@ def test_steps_are_plain_adamw_on_the_pair_weighted_loss():
     moments, losses = optimizer.init(weights), []
     for _ in range(3):
         weights, moments, loss = step(weights, moments)
-        losses.append(loss)
+        losses.append(float(loss))
     np.testing.assert_allclose([loss[0] for _, loss in epochs], losses, atol=1e-6)
     background = np.log(np.tile(frame.background, (10, 1)))
-    assert losses[0] == pytest.approx(codecs.pair_nll(background, COUNTS), abs=1e-6)
+    assert losses[0] == pytest.approx(float(codecs.pair_nll(background, COUNTS)), abs=1e-6)
     assert losses[2] < losses[0] - 1e-5
 
 

@@ -1,0 +1,147 @@
+"""The stages that are timed: this project's call, and each peer as a competent user would write it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import sparse, stats
+
+from treeheap_jax import codec as codecs
+from treeheap_jax import measures, posterior, trees
+from treeheap_jax.bootstrap import sharded_bootstrap
+from treeheap_jax.corpus import TRAINING, Chunk, Corpus, Vocabulary, rank_tokens
+from treeheap_jax.counts import count_pairs, pool_counts
+from treeheap_jax.events import collect_events
+from treeheap_jax.scoring import score_events
+
+_STEPS = 8
+
+
+class Stage(NamedTuple):
+    name: str
+    ours: Callable[[], np.ndarray]
+    peers: dict[str, Callable[[], Any]]
+    tolerance: float
+    repeats: int = 1  # How many times one call does the stage.
+
+
+class Data(NamedTuple):
+    chunks: list[Chunk]
+    vocabulary: Vocabulary
+    counts: np.ndarray
+    leaf_counts: np.ndarray
+    bins: np.ndarray
+    gold: np.ndarray
+
+
+def prepare(corpus: Corpus, targets: int, contexts: int) -> Data:
+    vocabulary, chunks = rank_tokens(corpus, targets, contexts), list(corpus.chunks(TRAINING))
+    counts, (events, _) = count_pairs(chunks, vocabulary), collect_events(corpus, vocabulary)
+    leaves = trees.spectral_tree(counts).leaves
+    leaf_counts = pool_counts(counts, leaves, 16).astype(np.float32)
+    jax.clear_caches()
+    return Data(chunks, vocabulary, counts, leaf_counts, leaves[events.contexts], events.gold)
+
+
+def counting(data: Data) -> Stage:
+    targets, contexts = shape = data.counts.shape
+    tokens, lines = map(np.concatenate, zip(*data.chunks, strict=True))
+
+    def pairs() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        ranks = data.vocabulary.ranks[tokens]
+        for offset in range(1, 5):
+            early, late, same = ranks[:-offset], ranks[offset:], lines[:-offset] == lines[offset:]
+            for target, context in ((early, late), (late, early)):
+                kept = same & (target < targets) & (context < contexts)
+                yield target[kept], context[kept]
+
+    def with_scipy() -> sparse.csr_array:
+        rows, columns = map(np.concatenate, zip(*pairs(), strict=True))
+        return sparse.csr_array((np.ones(len(rows), np.int64), (rows, columns)), shape)
+
+    def with_numpy() -> np.ndarray:
+        cells = np.concatenate([target * contexts + context for target, context in pairs()])
+        return np.bincount(cells, minlength=targets * contexts).reshape(shape)
+
+    peers = {"SciPy sparse": with_scipy, "NumPy bincount": with_numpy}
+    return Stage(f"{data.counts.sum():,} pairs", lambda: count_pairs(data.chunks, data.vocabulary), peers, 0)
+
+
+def posteriors(data: Data) -> Stage:
+    import torch_peers
+    from sklearn.naive_bayes import MultinomialNB
+
+    def ours() -> np.ndarray:
+        tables = posterior.log_prior(data.leaf_counts), posterior.log_conditionals(data.leaf_counts)
+        return np.array(measures.summarize(score_events(*tables, data.bins, data.gold)))
+
+    candidates, totals = np.arange(len(data.leaf_counts)), np.maximum(data.leaf_counts.sum(1), 1)
+    bayes = MultinomialNB(alpha=0.05, class_prior=totals / totals.sum()).fit(data.leaf_counts, candidates)
+
+    def with_scikit_learn() -> np.ndarray:
+        parts = []
+        for start in range(0, len(data.gold), 128):
+            bins, gold = data.bins[start : start + 128], data.gold[start : start + 128, None]
+            log_q = bayes.predict_log_proba(np.eye(16, dtype=np.float32)[bins].sum(1))
+            q, own = np.exp(log_q), np.take_along_axis(log_q, gold, 1)
+            rank = 1 + ((log_q > own) | ((log_q == own) & (candidates < gold))).sum(1)
+            parts.append([-own[:, 0], -(q * log_q).sum(1), q.max(1), rank])
+        return _summary(*np.concatenate(parts, 1))
+
+    def with_torch() -> np.ndarray:
+        return _summary(*torch_peers.scores(data.leaf_counts, data.bins, data.gold))
+
+    peers = {"scikit-learn": with_scikit_learn, "eager PyTorch": with_torch}
+    return Stage(f"{len(data.gold):,} posteriors", ours, peers, 1e-3)
+
+
+def _summary(nll: np.ndarray, entropy: np.ndarray, confidence: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    gaps = np.bincount(np.ceil(15 * confidence).astype(int), confidence - (rank == 1))
+    means = [values.mean() for values in (nll, entropy, rank == 1, rank <= 5, 1 / rank)]
+    return np.array([*means, np.abs(gaps).sum() / len(rank)])
+
+
+def bootstrap(data: Data) -> Stage:
+    """The sides draw different resamples, so their bounds agree only to half a standard error."""
+    log_prior, scales = posterior.log_prior(data.leaf_counts), posterior.all_scales(data.leaf_counts)
+    nlls = [
+        score_events(log_prior, table, data.bins[:, :m] * len(table) // 16, data.gold).nll
+        for table in scales
+        for m in (1, 2, 4)
+    ]
+    by_statistic = np.stack(nlls)
+    by_event, error = np.stack(nlls, 1), stats.sem(by_statistic, axis=1)
+    jax.clear_caches()
+
+    def with_scipy() -> np.ndarray:
+        options = {"n_resamples": 1000, "batch": 20, "axis": -1, "method": "percentile", "vectorized": True}
+        found = stats.bootstrap((by_statistic,), np.mean, rng=np.random.default_rng(0), **options)
+        return np.array(found.confidence_interval) / error
+
+    def ours() -> np.ndarray:
+        return np.array(sharded_bootstrap(jax.random.key(0), by_event)[1:]) / error
+
+    return Stage(f"1,000 resamples of {len(nlls)} means", ours, {"scipy.stats.bootstrap": with_scipy}, 0.5)
+
+
+def codec_step(data: Data) -> Stage:
+    """All sides start from the same weights, and their losses must stay together while they train."""
+    import torch_peers
+
+    counts = data.counts[:64, :1024].astype(np.float32)
+    module, recipe = codecs.make_codec("evidence_fold", 16, counts.shape[1]), codecs.Recipe(epochs=10**6)
+    p, frame = codecs.smooth(counts), codecs.make_frame(counts)
+    state = codecs.init_state(module, recipe, [1], p, frame)
+    steps = codecs.train(module, recipe, state, p, frame, counts)
+    weights = jax.tree.map(lambda x: x[0], state.params["params"])
+    peers = {
+        name: torch_peers.trainer(weights, *map(np.array, (p, counts, *frame)), _STEPS, compiled)
+        for name, compiled in (("eager PyTorch", False), ("torch.compile", True))
+    }
+    return Stage(
+        "codec step", lambda: np.array([next(steps)[1][0] for _ in range(_STEPS)]), peers, 2e-4, _STEPS
+    )
+
+
+STAGES = {"counting": counting, "posteriors": posteriors, "bootstrap": bootstrap, "codec": codec_step}

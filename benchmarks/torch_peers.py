@@ -1,0 +1,85 @@
+"""The posterior and the `evidence_fold` codec in PyTorch, on a GPU if it has one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def scores(leaf_counts: np.ndarray, bins: np.ndarray, gold: np.ndarray) -> np.ndarray:
+    """[4, events]: NLL, entropy, confidence and rank."""
+    counts, all_bins, all_gold = (torch.as_tensor(x, device=DEVICE) for x in (leaf_counts, bins, gold))
+    log_prior = counts.sum(1).clamp(min=1).log()
+    table = nn.functional.normalize(counts + 0.05, p=1).log().T.contiguous()
+    candidates, size, parts = torch.arange(len(counts), device=DEVICE), 64 if DEVICE == "cpu" else 8192, []
+    for seen, hidden in zip(all_bins.split(size), all_gold.long()[:, None].split(size), strict=True):
+        log_q = (log_prior + nn.functional.embedding_bag(seen, table, mode="sum")).log_softmax(1)
+        q, own = log_q.exp(), log_q.gather(1, hidden)
+        rank = 1 + ((log_q > own) | ((log_q == own) & (candidates < hidden))).sum(1)
+        parts.append(torch.stack([-own[:, 0], -(q * log_q).sum(1), q.amax(1), rank]))
+    return torch.cat(parts, 1).cpu().numpy()
+
+
+def _linear(weights: Any) -> nn.Linear:
+    layer = nn.Linear(*weights["kernel"].shape[::-1])
+    layer.load_state_dict({"weight": torch.tensor(weights["kernel"]), "bias": torch.tensor(weights["bias"])})
+    return layer
+
+
+class EvidenceCodec(nn.Module):
+    def __init__(self, weights: Any) -> None:
+        super().__init__()
+        self.leaf, self.head = _linear(weights["leaf"]), _linear(weights["head"])
+        self.mix, self.common, self.detail = (
+            _linear(weights["fold"][k]) for k in ("gate", "common", "detail")
+        )
+        self.gate, self.candidate = (_linear(weights["read"][k]) for k in ("gate", "candidate"))
+        self.fold_norm, self.read_norm = (nn.RMSNorm(self.leaf.out_features, 1e-5) for _ in range(2))
+
+    def forward(self, features: Tensor, p: Tensor, log_background: Tensor, counts: Tensor) -> Tensor:
+        h, mass = self.leaf(features).tanh(), p[..., None]
+        while h.shape[1] > 1:
+            (left, right), (m_left, m_right) = (x.unflatten(1, (-1, 2)).unbind(2) for x in (h, mass))
+            mass = m_left + m_right
+            a, b = m_left / mass, m_right / mass
+            common, detail = a * left + b * right, (a * b).sqrt() * (left - right)
+            for_common, for_detail = self.mix(torch.cat([common, detail, common * detail], 2)).chunk(2, 2)
+            gate = (for_common - for_detail).sigmoid()
+            h = self.fold_norm(gate * self.common(common) + (1 - gate) * self.detail(detail))
+        while h.shape[1] < p.shape[1]:
+            update = (self.gate(h).sigmoid() * self.candidate(h).tanh()).unflatten(2, (2, -1))
+            h = self.read_norm(h[:, :, None] + update).flatten(1, 2)
+        return -(counts * (self.head(h)[..., 0] + log_background).log_softmax(1)).sum() / counts.sum()
+
+
+def trainer(
+    weights: Any,
+    p: np.ndarray,
+    counts: np.ndarray,
+    background: np.ndarray,
+    mean: np.ndarray,
+    deviation: np.ndarray,
+    steps: int,
+    compiled: bool,
+) -> Callable[[], np.ndarray]:
+    """A function that takes `steps` more steps of the published recipe, and returns their losses."""
+    features = np.stack([np.log(p / background), np.sign(p - background) * abs(p - background) ** 0.5], -1)
+    inputs = (features - mean[2:]) / deviation[2:], p, np.log(background), counts
+    batch = [torch.as_tensor(x, device=DEVICE) for x in inputs]
+    model = EvidenceCodec(weights).to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters(), 0.002, weight_decay=1e-5, fused=True)
+    forward = torch.compile(model) if compiled else model
+
+    def step() -> Tensor:
+        optimizer.zero_grad()
+        loss = forward(*batch)
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 5.0)
+        optimizer.step()
+        return loss.detach()
+
+    return lambda: torch.stack([step() for _ in range(steps)]).cpu().numpy()

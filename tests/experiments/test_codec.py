@@ -1,0 +1,107 @@
+import signal
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from treeheap_experiments.results import mean_of, select
+from treeheap_jax import codec as codecs
+
+SWEEP = (
+    "--arms=evidence_fold,addressed",
+    "--seeds=1,2,3,4",
+    "--seed_group=2",
+    "--topology=learned",
+    "--recipe=tuned",
+    "--epochs=30",
+)
+
+
+def test_a_sweep_learns_and_gives_intervals_over_seeds(treeheap):
+    results = treeheap.read(workdir := treeheap.finished("codec", *SWEEP))
+    runs, baselines = results["tables"]["runs"], results["tables"]["baselines"]
+    prior, direct = (mean_of(baselines, "test_nll", name=name) for name in ("prior", "direct"))
+    assert len({row["state_sha256"] for row in runs}) == len(results["tables"]["unseen"]) == 8
+    assert results["data"]["seed_group"] == 2
+    for row in runs:
+        assert row["share"] == pytest.approx((prior - row["test_nll"]) / (prior - direct))
+        assert row["branchless_nll"] == pytest.approx(prior, abs=1e-5)
+        assert row["gain"] > 0 and row["shuffle_damage"] > 0 and row["reload_exact"]
+    (found,) = select(results["tables"]["comparisons"], arm="evidence_fold", against="prior")
+    expected = stats.ttest_1samp([row["gain"] for row in select(runs, arm="evidence_fold")], 0)
+    assert (found["low"], found["high"]) == pytest.approx(expected.confidence_interval())
+    assert len(list(workdir.glob("tensorboard/*/events.out.tfevents.*"))) == 8
+
+
+def test_one_seed_gives_no_interval(treeheap):
+    (row,) = treeheap.read(treeheap.finished("codec"))["tables"]["comparisons"]
+    assert (row["seeds"], row["low"], row["high"]) == (1, None, None)
+
+
+def test_a_stored_codec_takes_contexts_in_their_usual_order(treeheap):
+    codec = codecs.load_codec(
+        treeheap.finished("codec", *SWEEP) / "checkpoints/addressed-d4-learned-tuned-seed1"
+    )
+    assert codec.order.tolist() != list(range(16))
+    background = codec.frame.background[np.argsort(codec.order)]
+    assert background.argmax() < 2
+    np.testing.assert_allclose(codec.fold(background[None]), 0, atol=0.5)
+
+
+def test_a_changed_heldout_line_changes_no_weight(treeheap, tmp_path, with_lines_changed):
+    (before,) = treeheap.read(treeheap.finished("codec"))["tables"]["runs"]
+    (after,) = treeheap.results("codec", tmp_path, with_lines_changed(0))["tables"]["runs"]
+    assert after["state_sha256"] == before["state_sha256"] and after["test_nll"] != before["test_nll"]
+
+
+def test_a_checkpoint_from_two_devices_reloads_bitwise_on_one(treeheap):
+    outcome = treeheap.fresh("verify", treeheap.finished("codec", *SWEEP), "--bitwise", devices=1)
+    assert (outcome.status, outcome.out.count("bitwise")) == (0, 8)
+
+
+KILL = """
+import os, signal
+from treeheap_jax import checkpoints
+original = checkpoints.file_sha256
+def dying(path):
+    if {where!r} in str(path):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return original(path)
+checkpoints.file_sha256 = dying
+"""
+
+
+def test_a_run_killed_during_saves_resumes_to_the_same_weights(treeheap, tmp_path):
+    flags = "--seeds=1,2", "--checkpoint_seconds=0"
+    assert treeheap.fresh("codec", tmp_path / "unbroken", *flags).status == 0
+    for where in ("seed-1/.epoch-0000003.draft", "seed-2/.epoch-0000002.draft"):
+        killed = treeheap.fresh("codec", tmp_path / "broken", *flags, prelude=KILL.format(where=where))
+        assert killed.status == -signal.SIGKILL and not (tmp_path / "broken/results.json").exists()
+    assert "seed-1: resuming after epoch 2" in killed.err
+    assert "unfinished training" in treeheap("codec", tmp_path / "broken", "--epochs=5").err
+    last = treeheap.fresh("codec", tmp_path / "broken", *flags)
+    assert "seed-1: resuming after epoch 4" in last.err and "seed-2: resuming after epoch 1" in last.err
+    assert treeheap.read(tmp_path / "broken")["tables"] == treeheap.read(tmp_path / "unbroken")["tables"]
+
+
+def test_distortions_parts_add_up(treeheap):
+    (parts,) = treeheap.read(treeheap.finished("distortion"))["tables"]["parts"]
+    tables = treeheap.read(treeheap.finished("codec"))["tables"]
+    low_rank, direct = (
+        mean_of(tables["baselines"], "test_nll", name=name) for name in ("low_rank", "direct")
+    )
+    assert parts["total"] == pytest.approx(tables["runs"][0]["test_nll"] - direct, abs=1e-6)
+    assert parts["capacity"] == pytest.approx(low_rank - direct, abs=1e-6)
+    assert parts["fold"] + parts["read"] + parts["capacity"] == pytest.approx(parts["total"], abs=1e-9)
+
+
+def test_occurrence_chooses_on_dev_alone(treeheap, tmp_path, with_lines_changed):
+    before = treeheap.read(treeheap.finished("occurrence"))
+    after = treeheap.results("occurrence", tmp_path, with_lines_changed(5), "--open_sealed")
+    arms = before["tables"]["arms"]
+    assert [row["arm"] for row in arms] == ["type", "occurrence", "swapped"]
+    assert arms[1]["nll"] == min(row["nll"] for row in select(before["tables"]["weights"], arm="occurrence"))
+    assert (
+        select(after["tables"]["arms"], split="dev") == arms and after["checkpoints"] == before["checkpoints"]
+    )
+    assert len(select(after["tables"]["arms"], split="sealed")) == 3 and after["data"]["sealed_openings"] == 1

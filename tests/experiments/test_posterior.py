@@ -1,0 +1,89 @@
+import csv
+
+import numpy as np
+import pytest
+
+from treeheap_experiments.results import mean_of, select
+from treeheap_jax import checkpoints
+from treeheap_jax.events import collect_events
+from treeheap_jax.reference import posterior as slow
+
+
+def test_scores_are_those_of_the_reference_on_real_text(treeheap, text, vocabulary):
+    workdir = treeheap.finished("posterior")
+    results, leaves = (
+        treeheap.read(workdir),
+        checkpoints.load(workdir / "checkpoints/posterior").arrays["leaves"],
+    )
+    lines = np.split(vocabulary.ranks[text.corpus.tokens], np.cumsum(text.corpus.lengths, dtype=int)[:-1])
+    counts = slow.count_pairs([line.tolist() for number, line in enumerate(lines) if number % 10], 96, 64)
+    events, eligible = collect_events(text.corpus, vocabulary, 300)
+    assert (results["data"]["train_pairs"], results["data"]["eligible_events"]) == (counts.sum(), eligible)
+    rows = [row for row in results["tables"]["scores"] if row["arm"] != "random"]
+    assert len(rows) == 6 * 3
+    for row in rows:
+        table, bins = counts, events.contexts[:, : row["contexts"]]
+        if row["arm"] == "learned":
+            table, bins = slow.bin_counts(counts, leaves, 16), leaves[bins] * row["bins"] // 16
+        log_q = slow.log_posterior(slow.log_prior(counts), slow.log_conditionals(table, row["bins"]), bins)
+        expected = slow.summary(slow.scores(log_q, events.gold))
+        assert {key: row[key] for key in expected} == pytest.approx(expected, abs=1e-4)
+
+
+def test_margins_and_claims_follow_from_the_scores(treeheap):
+    results = treeheap.read(treeheap.finished("posterior"))
+    scores, margins = results["tables"]["scores"], results["tables"]["margins"]
+    assert len(margins) == 5 * 3 * 2
+    for row in margins:
+        same = select(scores, bins=row["bins"], contexts=row["contexts"])
+        gap = mean_of(same, "nll", arm="random") - mean_of(same, "nll", arm="learned")
+        assert row["mean"] == pytest.approx(gap, abs=1e-5)
+        assert row["low"] < row["mean"] < row["high"] if row["bins"] > 1 else row["low"] == row["high"] == 0
+    (row,) = select(margins, bins=16, contexts=4, unit="line")
+    assert results["claims"]["margin_at_16"]["holds"] == (row["mean"] >= 0.02 and row["low"] > 0)
+
+
+def test_csv_files_hold_the_tables(treeheap):
+    workdir = treeheap.finished("posterior")
+    for name, rows in treeheap.read(workdir)["tables"].items():
+        with (workdir / f"{name}.csv").open(newline="") as stream:
+            assert list(csv.DictReader(stream)) == [{k: str(v) for k, v in row.items()} for row in rows]
+
+
+def test_a_changed_heldout_line_changes_nothing_trained(treeheap, tmp_path, with_lines_changed):
+    workdir = treeheap.finished("posterior")
+    before, after = treeheap.read(workdir), treeheap.results("posterior", tmp_path, with_lines_changed(0))
+    assert after["tables"]["scores"] != before["tables"]["scores"]
+    assert after["checkpoints"] == before["checkpoints"]
+    for name in ("tree.tsv", "tokenizer.model"):
+        assert (tmp_path / name).read_bytes() == (workdir / name).read_bytes()
+
+
+def test_a_runs_tree_and_tokenizer_can_be_given_to_another(treeheap, tmp_path):
+    first = treeheap.finished("posterior")
+    given = f"--tree={first / 'tree.tsv'}", f"--tokenizer={first / 'tokenizer.model'}"
+    assert treeheap.results("posterior", tmp_path, *given)["tables"] == treeheap.read(first)["tables"]
+
+
+def test_flags_txt_repeats_a_run_from_another_directory(treeheap, tmp_path, monkeypatch, sentences):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "my, text.tsv").write_text(
+        "".join(f"x\t{line}\n" for line in ["The Text", *sentences]), "utf-8"
+    )
+    monkeypatch.chdir(tmp_path)
+    flags = '--corpus="my, text.tsv"', "--column=the text", "--dedupe", "--seed=5", "--tree=information"
+    first = treeheap.results("posterior", tmp_path / "first", *flags)
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert treeheap.exactly("posterior", "--flagfile=../first/flags.txt", "--cache_dir=").status == 0
+    second = treeheap.read(tmp_path / "elsewhere/runs/posterior")
+    assert [second[key] for key in ("flags", "data", "tables")] == [
+        first[key] for key in ("flags", "data", "tables")
+    ]
+
+
+def test_lost_text_and_repeats_are_warned_of(treeheap, tmp_path, sentences, caplog):
+    (tmp_path / "long.txt").write_text(
+        "\n".join([" ".join(sentences[i : i + 6]) for i in range(33)] * 3), "utf-8"
+    )
+    treeheap.results("posterior", tmp_path, f"--corpus={tmp_path / 'long.txt'}")
+    assert "--split_sentences" in caplog.text and "--dedupe" in caplog.text
