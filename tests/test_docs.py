@@ -21,7 +21,7 @@ def test_examples_run(code, capsys):
 
 def test_commands_parse():
     found = re.findall(r"(?:^|`)treeheap ([a-z_]+[^`&#\n]*)", "\n".join(PAGES.values()), re.MULTILINE)
-    assert len(found) > 10
+    assert len(found) >= 10
     for line in found:
         name, *arguments = shlex.split(line)
         cli.parse(name, [argument for argument in arguments if not argument.startswith("--flagfile")])

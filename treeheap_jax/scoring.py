@@ -22,11 +22,20 @@ def score_events(
     bins: Int[np.ndarray, "events seen"],
     gold: Int[np.ndarray, " events"],
 ) -> Scores:
-    """`measures.score` of each event's posterior, in bounded memory.
-
-    Events with the same multiset of bins share a posterior, and with the same gold also a rank.
-    """
+    """`measures.score` of each event's posterior, in bounded memory."""
     size, targets = log_conditionals.shape
+    rows, place = _group(bins, gold, size, targets)
+    scores = map_rows(_score_group, (log_prior, log_conditionals), rows, chunk_rows(targets))
+    return jax.tree.map(lambda field: field[place], scores)
+
+
+def _group(
+    bins: Int[np.ndarray, "events seen"], gold: Int[np.ndarray, " events"], size: int, targets: int
+) -> tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """Events with the same multiset of bins share a posterior, and with the same gold also a rank.
+
+    Gives the (bins, golds) of each group that shares a posterior, and each event's (group, slot).
+    """
     if bins.min() < 0 or bins.max() >= size or gold.min() < 0 or gold.max() >= targets:
         raise InputError(f"Bins must lie in 0..{size - 1} and gold targets in 0..{targets - 1}.")
     bins = np.sort(bins, axis=1)
@@ -42,9 +51,7 @@ def score_events(
     group, slot = np.cumsum(place % width == 0) - 1, place % width
     golds = np.zeros((group[-1] + 1, width), np.int32)
     golds[group, slot] = gold[example]
-    rows = (bins[example[slot == 0]].astype(np.int32), golds)
-    scores = map_rows(_score_group, (log_prior, log_conditionals), rows, chunk_rows(targets))
-    return jax.tree.map(lambda field: field[group, slot][case_of_event], scores)
+    return (bins[example[slot == 0]].astype(np.int32), golds), (group[case_of_event], slot[case_of_event])
 
 
 def _score_group(tables: tuple[Array, Array], group: tuple[Array, Array]) -> Scores:
@@ -59,11 +66,13 @@ def trace_events(
     gold: Int[np.ndarray, " events"],
 ) -> Steps:
     """`recursion.trace` of each event, in bounded memory."""
-    return map_rows(_trace, (log_prior, tables), (leaves, gold), wide_chunk_rows(len(log_prior)), loops=1)
+    rows, place = _group(leaves, gold, *tables[-1].shape)
+    steps = map_rows(_trace_group, (log_prior, tables), rows, wide_chunk_rows(len(log_prior)), loops=1)
+    return jax.tree.map(lambda field: field[place], steps)
 
 
-def _trace(tables: tuple[Array, Sequence[Array]], event: tuple[Array, Array]) -> Steps:
-    return trace(*tables, *event)
+def _trace_group(tables: tuple[Array, Sequence[Array]], group: tuple[Array, Array]) -> Steps:
+    return jax.vmap(trace, (None, None, None, 0))(*tables, *group)
 
 
 def retrieve(

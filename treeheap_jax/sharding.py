@@ -20,7 +20,7 @@ def local_mesh(rows: int | None = None) -> Mesh:
 
 def chunk_rows(row_size: int) -> int:
     """How many rows of `row_size` numbers to take at once: within a CPU's cache, or enough to fill a GPU."""
-    budget = 1 << 18 if jax.default_backend() == "cpu" else 1 << 26
+    budget = 1 << 18 if jax.default_backend() == "cpu" else 1 << 24
     return max(1, budget // row_size)
 
 

@@ -36,7 +36,7 @@ def test_scoring():
 
     rows = sharding.chunk_rows(TARGETS)
     arguments = floats(TARGETS), floats(4096, TARGETS), integers(rows, 4), integers(rows, 8)
-    assert 1e8 < memory(jax.vmap(scores, (None, None, 0, 0)), *arguments) < MOST_BYTES
+    assert 1e7 < memory(jax.vmap(scores, (None, None, 0, 0)), *arguments) < MOST_BYTES
 
 
 def test_recursion():
