@@ -152,7 +152,11 @@ def figures(tables: Tables) -> dict[str, Figure]:
             plots.curve(over_depth, select(tables["depths"], dim=dim, **case), "depth", "test_nll", **style)
     plots.curve(ladder, select(baselines, name="low_rank"), "dim", "share", color="grey", label="low_rank")
     plots.doubling_axis(ladder, dims)
-    for panels, key in ((left, "dev_nll"), (right, "test_nll")):
+    for panels, table, key in ((left, "training", "dev_nll"), (right, "depths", "test_nll")):
+        # a19 starts from equal odds, far above the rest, and may leave the panel.
+        if others := [row[key] for row in tables[table] if row["arm"] != "a19" and row[key] is not None]:
+            low, high = min(prior[key], *others), max(prior[key], *others)
+            panels[0].set_ylim(low - 0.05 * (high - low) - 1e-6, high + 0.6 * (high - low) + 1e-6)
         for axes in panels:
             axes.axhline(prior[key], color="grey", linestyle=":", label="prior")
     for axes in (left[0], right[0], ladder):

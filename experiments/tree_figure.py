@@ -29,12 +29,12 @@ def draw(rows: list[Row]) -> Figure:
             low, high = middle - span / 4, middle + span / 4
             axes.plot([level + 1, level, level, level + 1], [low, low, high, high], color="grey", linewidth=1)
     for i, row in enumerate(rows):
-        words = terminal.printable(row["tokens"].replace(" \u2581", "   ").removeprefix("\u2581"))[:115]
+        words = terminal.printable(row["tokens"].replace(" ", "   "))[:125]
         axes.text(depth + 0.2, i, f"{row['path']}  ({row['contexts']})   {words}", va="center", fontsize=9)
     axes.set(
         xlim=(-0.2, 7 * depth),
         ylim=(len(rows) - 0.5, -0.5),
-        title="The tree: path, (contexts), most frequent tokens",
+        title="The tree: path, (contexts), most frequent tokens. \u2581 starts a word",
     )
     axes.axis("off")
     return figure

@@ -13,9 +13,12 @@ from ..counts import count_offsets
 from ..events import OFFSETS, Events
 from ..trees import Tree
 from .base import Arrays, Reader, nest, under
-from .lookup import Lookup, pack, unpack
+from .lookup import Lookup, join, narrow, pack, unpack
 
 BETA = 1.0
+
+# The evidence above these depths is dense and shared by many contexts, so it is stored apart and once.
+_SHARED_DEPTHS = (9, 12)
 
 
 class Positional(Reader):
@@ -80,15 +83,17 @@ def path_evidence(
     counts, tree = unpack(under("counts", arrays)), Tree(arrays["leaves"], int(cuts[-1]))
     size = len(tree.leaves)
     tables = [sparse.csr_array((1, counts.shape[1]), dtype=np.float32)]
-    index, start = np.zeros((len(slots), len(cuts), slots.shape[1]), np.int64), 1
+    index, start = np.zeros((len(slots), len(cuts), slots.shape[1], 1 + len(_SHARED_DEPTHS)), np.int32), 1
     for slot in np.unique(slots[contexts >= 0]):
         here = (slots == slot) & (contexts >= 0)
-        own = counts[slot * size : (slot + 1) * size].astype(np.float32)
-        for band, (top, bottom) in enumerate(pairwise([0, *cuts.tolist()])):
-            nodes, rows = np.unique(tree.bins(bottom)[contexts[here]], return_inverse=True)
-            tables.append(_band(own, tree, nodes, top, bottom))
-            index[:, band][here], start = start + rows, start + len(nodes)
-    return Lookup(sparse.vstack(tables, format="csr"), index.reshape(len(slots), -1))
+        own = narrow(counts[slot * size : (slot + 1) * size])
+        for band, (first, last) in enumerate(pairwise([0, *cuts.tolist()])):
+            edges = [first, *(depth for depth in _SHARED_DEPTHS if first < depth < last), last]
+            for part, (top, bottom) in enumerate(pairwise(edges)):
+                nodes, rows = np.unique(tree.bins(bottom)[contexts[here]], return_inverse=True)
+                tables.append(narrow(_band(own, tree, nodes, top, bottom)))
+                index[:, band, :, part][here], start = start + rows, start + len(nodes)
+    return Lookup(join(tables), index.reshape(len(slots), -1, index.shape[-1]))
 
 
 def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bottom: int) -> sparse.csr_array:
@@ -99,7 +104,7 @@ def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bott
         nodes, bins = np.unique(ends >> (bottom - depth)), tree.bins(depth)
         members = np.flatnonzero(np.isin(bins, nodes))
         entries = np.ones(len(members), np.float32), (np.searchsorted(nodes, bins[members]), members)
-        membership = sparse.csr_array(entries, (len(nodes), len(bins)))
+        membership = narrow(sparse.csr_array(entries, (len(nodes), len(bins))))
         return nodes, (membership @ counts).sorted_indices(), membership @ masses
 
     above, above_counts, above_mass = pooled(top)
@@ -111,4 +116,4 @@ def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bott
         odds.data *= np.repeat(above_mass[parent] / mass, np.diff(own.indptr))
         total = (total - (above_counts / BETA).log1p())[parent] + (odds / BETA).log1p()
         above, above_counts, above_mass = nodes, own, mass
-    return total.astype(np.float32)
+    return total

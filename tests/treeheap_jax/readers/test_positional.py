@@ -1,3 +1,4 @@
+import sys
 from collections import Counter
 
 import numpy as np
@@ -11,7 +12,8 @@ from treeheap_jax.trees import Tree
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, seed):
+def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, monkeypatch, seed):
+    monkeypatch.setattr(sys.modules["treeheap_jax.readers.positional"], "_SHARED_DEPTHS", (2 + seed,))
     rng, (lines, corpus) = np.random.default_rng(seed), random_lines(seed)
     vocabulary, tree = rank_tokens(corpus, 12, 10), Tree(rng.integers(16, size=10), 4)
     n = Counter()
