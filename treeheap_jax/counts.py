@@ -1,7 +1,9 @@
 """Exact co-occurrence counts: bounded int32 tables on the device, int64 totals on the host."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 
 import jax
 import jax.numpy as jnp
@@ -13,26 +15,47 @@ from .corpus import Chunk, Vocabulary
 
 WINDOW = 4
 
-_BLOCK_TOKENS = 1 << 17
+_BLOCK_TOKENS = 1 << 16
+_MIRROR_ROWS = 256
 _DEVICE_LIMIT = 2**31 - 1
 
 
 def count_pairs(chunks: Iterable[Chunk], vocabulary: Vocabulary) -> Int[np.ndarray, "targets contexts"]:
     """n(t, c): how often context c stands within four positions of target t, in one line."""
     narrow, wide = sorted((vocabulary.targets, vocabulary.contexts))
-    ranks = vocabulary.ranks
-    total = np.zeros((wide, narrow), np.int64)
-    table, pending = jnp.zeros((wide, narrow), jnp.int32), 0
-    for chunk in chunks:
-        for block in _blocks(ranks[chunk.tokens], chunk.lines, wide):
-            if pending + WINDOW * _BLOCK_TOKENS > _DEVICE_LIMIT:
-                total += np.asarray(table)
-                table, pending = jnp.zeros_like(table), 0
-            table, pending = _add_block(table, *block), pending + WINDOW * _BLOCK_TOKENS
-    total += np.asarray(table)
-    # Each pair was counted once, under (later rank, earlier rank). The mirror image is the other half.
-    total[:narrow] += total[:narrow].T.copy()
-    return total if vocabulary.targets == wide else np.ascontiguousarray(total.T)
+    ranks, total = vocabulary.ranks, None
+    blocks = (block for chunk in chunks for block in _blocks(ranks[chunk.tokens], chunk.lines, wide))
+    while True:
+        table, filled, room = _empty_table(wide, narrow), 0, _DEVICE_LIMIT // (WINDOW * _BLOCK_TOKENS)
+        for block in islice(blocks, room):
+            table, filled = _add_block(table, *block), filled + 1
+        if total is None:  # The device is still busy, so the host gets its memory for free.
+            total = np.full((wide, narrow), 0, np.int64)
+        _add_mirrored(total, np.asarray(table))
+        if filled < room:
+            return total if vocabulary.targets == wide else np.ascontiguousarray(total.T)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _empty_table(wide: int, narrow: int) -> Int[Array, "{wide} {narrow}"]:
+    return jnp.zeros((wide, narrow), jnp.int32)
+
+
+def _add_mirrored(total: Int[np.ndarray, "wide narrow"], table: Int[np.ndarray, "wide narrow"]) -> None:
+    """Each pair was counted once, under (later rank, earlier rank). Its mirror image is the other half."""
+    wide, narrow = table.shape
+
+    def add_rows(start: int) -> None:
+        # Few cells are set, and a dense transpose would miss the cache on all of them.
+        part = table[start : start + _MIRROR_ROWS, : start + _MIRROR_ROWS]
+        rows, columns = np.divmod(np.flatnonzero(part != 0), part.shape[1])
+        values, rows = part[rows, columns], rows + start
+        total.reshape(-1)[rows * narrow + columns] += values
+        square = slice(np.searchsorted(rows, narrow))
+        total.reshape(-1)[columns[square] * narrow + rows[square]] += values[square]
+
+    with ThreadPoolExecutor(4) as pool:  # No two calls write one cell.
+        list(pool.map(add_rows, range(0, wide, _MIRROR_ROWS)))
 
 
 def _blocks(

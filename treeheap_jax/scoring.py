@@ -25,7 +25,7 @@ def score_events(
     """`measures.score` of each event's posterior, in bounded memory."""
     size, targets = log_conditionals.shape
     rows, place = _group(bins, gold, size, targets)
-    scores = map_rows(_score_group, (log_prior, log_conditionals), rows, chunk_rows(targets))
+    scores = map_rows(_score_group, (log_prior, log_conditionals), rows, chunk_rows(2 * targets))
     return jax.tree.map(lambda field: field[place], scores)
 
 
