@@ -9,6 +9,8 @@ from jaxtyping import Array, Float, Int
 
 ECE_BINS = 15
 
+_BYTE_SUM = 64  # Comparisons are first added up in single bytes, which saves memory traffic.
+
 
 class Scores(NamedTuple):
     """One value per event in each field."""
@@ -40,10 +42,12 @@ def score(logits: Float[Array, " targets"], gold: Int[Array, "*golds"]) -> Score
     total = weights.sum()
     entropy = jnp.log(total) - (weights * shifted).sum() / total
 
+    padded = jnp.pad(logits, (0, -len(logits) % _BYTE_SUM), constant_values=-jnp.inf)
+
     def rank(index: Array) -> Array:
-        earlier = jnp.arange(len(logits), dtype=index.dtype) < index
-        ahead = jnp.where(earlier, logits >= logits[index], logits > logits[index])
-        return 1 + ahead.astype(jnp.float32).sum().astype(jnp.int32)
+        earlier = jnp.arange(len(padded), dtype=index.dtype) < index
+        ahead = jnp.where(earlier, padded >= logits[index], padded > logits[index])
+        return 1 + ahead.reshape(_BYTE_SUM, -1).astype(jnp.int8).sum(0, dtype=jnp.int8).sum(dtype=jnp.int32)
 
     nll = jnp.log(total) - (logits[gold] - top)
     ranks = jax.vmap(rank)(gold.reshape(-1)).reshape(gold.shape)

@@ -13,7 +13,7 @@ from .posterior import log_joint
 from .recursion import Steps, trace
 from .sharding import chunk_rows, map_rows, wide_chunk_rows
 
-_GOLDS_PER_GROUP = 8
+_GOLDS_PER_GROUP = 16
 
 
 def score_events(
@@ -46,7 +46,7 @@ def _group(
 
     # Distinct cases are now sorted by multiset. Each group takes up to `width` of one multiset's golds.
     cases = np.bincount(multiset[example])
-    width = _GOLDS_PER_GROUP if cases.mean() >= 2 else 1
+    width = _GOLDS_PER_GROUP if cases.mean() >= 3 else 1
     place = np.arange(len(example)) - np.repeat(np.cumsum(cases) - cases, cases)
     group, slot = np.cumsum(place % width == 0) - 1, place % width
     golds = np.zeros((group[-1] + 1, width), np.int32)

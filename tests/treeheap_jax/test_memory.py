@@ -35,7 +35,7 @@ def test_scoring():
         return measures.score(posterior.log_joint(log_prior, table, bins), golds)
 
     rows = sharding.chunk_rows(TARGETS)
-    arguments = floats(TARGETS), floats(4096, TARGETS), integers(rows, 4), integers(rows, 8)
+    arguments = floats(TARGETS), floats(4096, TARGETS), integers(rows, 4), integers(rows, 16)
     assert 1e7 < memory(jax.vmap(scores, (None, None, 0, 0)), *arguments) < MOST_BYTES
 
 
