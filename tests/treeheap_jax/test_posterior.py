@@ -53,7 +53,7 @@ def test_gradient_by_the_counts_is_finite_at_zero_and_matches_a_difference():
     counts, step = jnp.array([[4.0, 2.0], [0.0, 0.0], [1.0, 5.0]]), jnp.zeros((3, 2)).at[0, 1].set(0.01)
     gradient = jax.grad(nll)(counts)
     assert np.isfinite(gradient).all()
-    assert gradient[0, 1] == pytest.approx((nll(counts + step) - nll(counts - step)) / 0.02, rel=1e-2)
+    np.testing.assert_allclose(gradient[0, 1], (nll(counts + step) - nll(counts - step)) / 0.02, rtol=1e-2)
 
 
 @pytest.mark.parametrize("bin", [-1, 4])
