@@ -50,14 +50,28 @@ def make_units(
 @jax.jit
 def resampled_mean(units: Units, indices: Int[Array, " drawn"]) -> Float[Array, " statistics"]:
     """The mean over all events of the drawn units. Every statistic sees the same draw."""
-    times = jnp.zeros(len(units.sizes), jnp.int32).at[indices].add(1).astype(units.sums.dtype)
+    return _weighted_mean(units, _tally(indices, len(units.sizes)))
+
+
+def _tally(indices: Int[Array, " drawn"], size: int) -> Int[Array, " units"]:
+    return jnp.zeros(size, jnp.int32).at[indices].add(1)
+
+
+def _weighted_mean(units: Units, tally: Int[Array, " units"]) -> Float[Array, " statistics"]:
+    times = tally.astype(units.sums.dtype)
     total = jnp.matmul(times, units.sums, precision="highest")
     return units.origin + total / jnp.matmul(times, units.sizes, precision="highest")
 
 
 def _resample(units: Units, key: PRNGKeyArray) -> Float[Array, " statistics"]:
     size = len(units.sizes)
-    return resampled_mean(units, jax.random.randint(key, (size,), 0, size, jnp.int32))
+
+    def draw(key: PRNGKeyArray) -> Int[Array, " units"]:
+        return _tally(jax.random.randint(key, (size,), 0, size, jnp.int32), size)
+
+    # One draw at a time stays in a CPU's cache. The product with the sums is still batched.
+    in_turn = jax.default_backend() == "cpu"
+    return _weighted_mean(units, (jax.custom_batching.sequential_vmap(draw) if in_turn else draw)(key))
 
 
 @partial(jax.jit, static_argnames=("level", "combine"))
@@ -98,4 +112,4 @@ def sharded_bootstrap(
 
 
 def _chunk(units: Units) -> int:
-    return max(8, chunk_rows(len(units.sizes)))
+    return max(16, chunk_rows(len(units.sizes)))
