@@ -126,22 +126,24 @@ def bootstrap(data: Data) -> Stage:
 
 
 def codec_step(data: Data) -> Stage:
-    """All sides start from the same weights, and their losses must stay together while they train."""
+    """Each call trains from the same weights. The head is not zero, so the losses depend on every layer."""
     import torch_peers
 
     counts = data.counts[:64, :1024].astype(np.float32)
-    module, recipe = codecs.make_codec("evidence_fold", 16, counts.shape[1]), codecs.Recipe(epochs=10**6)
+    module, recipe = codecs.make_codec("evidence_fold", 16, counts.shape[1]), codecs.Recipe(epochs=_STEPS)
     p, frame = codecs.smooth(counts), codecs.make_frame(counts)
     state = codecs.init_state(module, recipe, [1], p, frame)
-    steps = codecs.train(module, recipe, state, p, frame, counts)
+    state.params["params"]["head"]["kernel"] += np.linspace(-0.3, 0.3, 16, dtype=np.float32)
     weights = jax.tree.map(lambda x: x[0], state.params["params"])
     peers = {
         name: torch_peers.trainer(weights, *map(np.array, (p, counts, *frame)), _STEPS, compiled)
         for name, compiled in (("eager PyTorch", False), ("torch.compile", True))
     }
-    return Stage(
-        "codec step", lambda: np.array([next(steps)[1][0] for _ in range(_STEPS)]), peers, 2e-4, _STEPS
-    )
+
+    def ours() -> np.ndarray:
+        return np.array([losses[0] for _, losses in codecs.train(module, recipe, state, p, frame, counts)])
+
+    return Stage("codec step", ours, peers, 1e-4, _STEPS)
 
 
 STAGES = {"counting": counting, "posteriors": posteriors, "bootstrap": bootstrap, "codec": codec_step}

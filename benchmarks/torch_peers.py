@@ -66,11 +66,11 @@ def trainer(
     steps: int,
     compiled: bool,
 ) -> Callable[[], np.ndarray]:
-    """A function that takes `steps` more steps of the published recipe, and returns their losses."""
+    """A function that trains `steps` steps from `weights` by the published recipe, and gives the losses."""
     features = np.stack([np.log(p / background), np.sign(p - background) * abs(p - background) ** 0.5], -1)
     inputs = (features - mean[2:]) / deviation[2:], p, np.log(background), counts
     batch = [torch.as_tensor(x, device=DEVICE) for x in inputs]
-    model = EvidenceCodec(weights).to(DEVICE)
+    model, start = EvidenceCodec(weights).to(DEVICE), EvidenceCodec(weights).state_dict()
     optimizer = torch.optim.AdamW(model.parameters(), 0.002, weight_decay=1e-5, fused=True)
     forward = torch.compile(model) if compiled else model
 
@@ -82,4 +82,9 @@ def trainer(
         optimizer.step()
         return loss.detach()
 
-    return lambda: torch.stack([step() for _ in range(steps)]).cpu().numpy()
+    def train() -> np.ndarray:
+        model.load_state_dict(start)
+        optimizer.state.clear()
+        return torch.stack([step() for _ in range(steps)]).cpu().numpy()
+
+    return train
