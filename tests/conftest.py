@@ -10,16 +10,21 @@ from treeheap_jax.text import Source, load_corpus, read_texts
 
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 jax.config.update("jax_num_cpu_devices", 2)
+# Compiling is most of the tests' time. The test of `numerics` turns the optimiser back on.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 runtime.configure_jax(cache_dir=None)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def cache_dir(tmp_path_factory):
-    """Shared with the commands' own processes, which then need not compile again."""
-    folder = tmp_path_factory.mktemp("cache")
-    runtime.configure_jax(str(folder))
-    return folder
+def cache_dir(tmp_path_factory, worker_id):
+    """All workers, and the commands' own processes, share one cache of compiled programs."""
+    base = tmp_path_factory.getbasetemp()
+    runtime.configure_jax(str(base if worker_id == "master" else base.parent))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = jax.config.jax_compilation_cache_dir
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    return tmp_path_factory.mktemp("cache")
 
 
 @pytest.fixture(scope="session")

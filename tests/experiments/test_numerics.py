@@ -10,8 +10,11 @@ def failed(results):
     return {(row["function"], row["dtype"]) for row in results["tables"]["errors"] if not row["passed"]}
 
 
-def test_every_function_agrees_in_both_dtypes(treeheap):
-    results = treeheap.read(treeheap.finished("numerics", "--arms=compact,evidence_fold"))
+def test_every_function_agrees_in_both_dtypes(treeheap, tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    outcome = treeheap.fresh("numerics", tmp_path, "--arms=compact,evidence_fold")
+    assert outcome.status == 0, outcome.err
+    results = treeheap.read(tmp_path)
     rows = {(row["function"], row["dtype"]): row for row in results["tables"]["errors"]}
     assert all(row["max_abs_error"] <= row["tolerance"] for row in rows.values())
     assert rows["closure", "float64"]["tolerance"] == 1e-10
