@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from .digests import arrays_sha256, file_sha256
-from .errors import IntegrityError, require_format
+from .errors import InputError, IntegrityError, require_format
 
 FORMAT = 1
 
@@ -56,6 +56,8 @@ def save(path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any] |
 def load(path: str | Path) -> Checkpoint:
     """Restores a checkpoint as NumPy arrays with their stored dtypes, whatever device wrote it."""
     path = Path(path).resolve()
+    if (path / "checkpoints").is_dir():
+        raise InputError(f"{path} is a workdir. Name one of the folders in its checkpoints/.")
     try:
         manifest = json.loads((path / "manifest.json").read_bytes())
         require_format(manifest["format"], FORMAT, f"Checkpoint {path}")

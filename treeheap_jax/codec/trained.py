@@ -29,9 +29,12 @@ class TrainedCodec(NamedTuple):
 
     def fold(self, p: Float[Array | np.ndarray, "targets contexts"]) -> Float[np.ndarray, "targets dim"]:
         """The roots of context distributions."""
-        if p.shape[1] != len(self.order):
-            raise InputError(f"This codec folds {len(self.order)} contexts, not {p.shape[1]}.")
-        return self.fold_leaves(np.asarray(p)[:, self.order])
+        p = _matrix(p, len(self.order))
+        if not (p.min() >= 0 and np.allclose(p.sum(1), 1, atol=1e-3)):
+            raise InputError(
+                "Each row must be probabilities that sum to 1. `codec.smooth` makes them of counts."
+            )
+        return self.fold_leaves(p[:, self.order])
 
     def fold_leaves(self, inputs: Float[np.ndarray, "targets inputs"]) -> Float[np.ndarray, "targets dim"]:
         """As `fold`, for inputs that stand as the module takes them."""
@@ -39,14 +42,15 @@ class TrainedCodec(NamedTuple):
 
     def read(self, roots: Float[Array | np.ndarray, "targets dim"]) -> Float[np.ndarray, "targets contexts"]:
         """Logits over the contexts."""
-        logits = _by_rows(lambda rows: self._call("read_levels", rows)[-1], np.asarray(roots))
+        logits = _by_rows(lambda rows: self._call("read_levels", rows)[-1], _matrix(roots, self.module.dim))
         return logits[:, np.argsort(self.order)]
 
     def read_levels(
         self, roots: Float[Array | np.ndarray, "targets dim"]
     ) -> Float[np.ndarray, "levels targets contexts"]:
         """The logits when READ stops after 0, 1, … levels."""
-        logits = _by_rows(lambda rows: np.stack(self._call("read_levels", rows), 1), np.asarray(roots))
+        roots = _matrix(roots, self.module.dim)
+        logits = _by_rows(lambda rows: np.stack(self._call("read_levels", rows), 1), roots)
         return logits.swapaxes(0, 1)[..., np.argsort(self.order)]
 
     @property
@@ -82,6 +86,12 @@ def load_codec(path: str | Path) -> TrainedCodec:
 @partial(jax.jit, static_argnums=(0, 1))
 def _apply(module: Codec, method: str, params: Any, rows: Array, frame: Frame) -> Any:
     return module.apply(params, rows, frame, method=method)
+
+
+def _matrix(rows: Array | np.ndarray, width: int) -> np.ndarray:
+    if np.shape(rows)[1:] != (width,) or not len(rows):
+        raise InputError(f"Give one or more rows of {width} numbers, not an array of shape {np.shape(rows)}.")
+    return np.asarray(rows)
 
 
 def _by_rows(function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.ndarray:

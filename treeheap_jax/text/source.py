@@ -5,7 +5,7 @@ import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -23,8 +23,8 @@ _SPACES = re.compile("[\r\n\t\0\u2028\u2029\ufeff]")
 class Source:
     """Where a corpus is and how to read it. With no `paths`, it is the State of the Union addresses."""
 
-    paths: tuple[str | Path, ...] = ()
-    column: str | None = None
+    paths: Sequence[str | Path] | str | Path = ()
+    column: str | int | None = None
     encoding: str = "utf-8"
     max_lines: int | None = None
     split_sentences: bool = False
@@ -40,10 +40,14 @@ class Source:
             raise InputError("--column needs --corpus: the bundled corpus has no columns.")
 
 
+def _named(source: Source) -> list[Path]:
+    return [Path(source.paths)] if isinstance(source.paths, str | Path) else list(map(Path, source.paths))
+
+
 def list_files(source: Source, warn: bool = False) -> list[Path]:
     """The files in reading order. A folder gives its corpus files at any depth, sorted by path."""
     files = []
-    for path in map(Path, source.paths):
+    for path in _named(source):
         if not path.is_dir():
             require_file(path)
             files.append(path)
@@ -89,16 +93,17 @@ def _addresses() -> Iterator[str]:
 
 
 def _records(source: Source, dropped: Counter[str]) -> Iterator[str]:
+    column = None if source.column is None else str(source.column)
     for path in list_files(source):
         empty = True
-        for record in read_records(path, source.column, source.encoding):
+        for record in read_records(path, column, source.encoding):
             if isinstance(record, str):
                 empty = empty and not record.strip()
                 yield record
             else:
                 _reject(path, record, source.skip_bad_rows)
                 dropped["bad_rows"] += 1
-        if empty and path in map(Path, source.paths):
+        if empty and path in _named(source):
             raise InputError(f"{path} holds no text. Check the file and --column, or leave it out.")
 
 

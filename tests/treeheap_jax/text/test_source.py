@@ -178,3 +178,12 @@ def test_files_keep_their_order_and_a_folder_is_sorted(tmp_path):
 
 def test_the_default_corpus_starts_with_washington(sentences):
     assert "Fellow-Citizens of the Senate" in sentences[0]
+
+
+def test_one_path_and_a_columns_number_need_no_wrapping(tmp_path):
+    (path := tmp_path / "pairs.tsv").write_text("1\tone\n2\ttwo\n")
+    for paths in (path, str(path), [path]):
+        assert list(read_texts(Source(paths, column=2))) == ["one", "two"]
+    path.write_text("\n")
+    with pytest.raises(InputError, match="holds no text"):
+        list(read_texts(Source(str(path))))
