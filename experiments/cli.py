@@ -42,7 +42,8 @@ def parse(name: str, arguments: Sequence[str]) -> flags.FlagValues:
     try:
         stray = config([name, *arguments])[1:]
     except (flags.Error, UnicodeError) as error:
-        raise InputError(f"{str(error).rstrip('.')}. See `treeheap {name} --help`.") from None
+        cause = str(error).removeprefix("ERROR:: ").rstrip(".")
+        raise InputError(f"{cause}. See `treeheap {name} --help`.") from None
     if stray:
         raise InputError(f"Unexpected argument {stray[0]!r}. Write --name=value, with commas in lists.")
     return config

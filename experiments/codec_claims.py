@@ -60,8 +60,8 @@ def judge(run: Run, comparisons: list[Row], runs: list[Row], baselines: list[Row
                 name, statement + ", at its weakest" * (len(rows) > 1), holds, **{k: worst[k] for k in keys}
             )
 
-    def against(rival: str, **wanted: Any) -> list[Row]:
-        return select(comparisons, against=rival, **wanted)
+    def against(rival: str, arm: str = "evidence_fold", **wanted: Any) -> list[Row]:
+        return select(comparisons, arm=arm, against=rival, **wanted)
 
     largest = max(distinct(runs, "dim"))
     claim("beats_prior", f"At d = {largest} evidence_fold beats the prior", against("prior", dim=largest))
@@ -75,11 +75,12 @@ def judge(run: Run, comparisons: list[Row], runs: list[Row], baselines: list[Row
         )
         statement = "The depth curve of evidence_multiscale rises less than that of evidence_fold"
         run.claim("multiscale_smooths", statement, smooth < plain, multiscale=smooth, fold=plain)
-    learned = against("topology=frequency", topology="learned")
+    learned = select(comparisons, against="topology=frequency", topology="learned")
     claim("learned_topology", "The learned topology beats frequency order", learned)
-    claim("compact", "compact beats evidence_fold within its parameters", against("evidence_fold"))
+    claim("compact", "compact beats evidence_fold within its parameters", against("evidence_fold", "compact"))
     within = all(
         row["parameters"] <= mean_of(baselines, "parameters", dim=row["dim"])
         for row in select(runs, arm="addressed")
     )
-    claim("addressed", "addressed beats low_rank within its parameters", against("low_rank"), within)
+    statement = "addressed beats low_rank within its parameters"
+    claim("addressed", statement, against("low_rank", "addressed"), within)

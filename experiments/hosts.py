@@ -34,8 +34,12 @@ def writes(config: Config) -> bool:
     """Whether this process writes the workdir."""
     if "processes" in config:
         host, _, port = (config.coordinator or "").rpartition(":")
-        if config.process_id >= config.processes or _several(config) != bool(config.coordinator):
-            raise InputError("Give --coordinator, --processes above 1, and a lower --process_id together.")
+        if _several(config) != bool(config.coordinator):
+            raise InputError("Several hosts need both --coordinator=HOST:PORT and --processes=2 or more.")
+        if config.process_id >= config.processes:
+            raise InputError(
+                f"--process_id counts from 0, so it must be below --processes={config.processes}."
+            )
         if config.coordinator and not (host and port.isdecimal() and 0 < int(port) < 65536):
             raise InputError(f"--coordinator={config.coordinator} is not of the form HOST:PORT.")
     return not _several(config) or config.process_id == 0

@@ -58,10 +58,12 @@ def main(config: Config) -> None:
 
 
 def _choose(config: Config) -> tuple[Path, Results, str]:
-    runs = [item for item in finished_runs(config.workdir).items() if item[1]["experiment"] == "calibration"]
+    found = finished_runs(config.workdir)
+    runs = [item for item in found.items() if item[1]["experiment"] == "calibration"]
     if len(runs) != 1:
+        held = ", ".join(results["experiment"] for results in found.values())
         raise InputError(
-            f"--workdir must name one run of `treeheap calibration`, and {config.workdir} holds {len(runs)}."
+            f"--workdir must name one run of `treeheap calibration`, and {config.workdir} holds: {held}."
         )
     folder, results = runs[0]
     saved = results["checkpoints"]

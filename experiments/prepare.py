@@ -52,18 +52,19 @@ def read_corpus(run: Run) -> Tokenized:
     run.data.update(text.facts)
     run.workdir.begin(run.results)
     (run.workdir.out / "tokenizer.model").write_bytes(text.tokenizer.model)
-    _report(text.facts)
+    _report(text.facts, source)
     return text
 
 
-def _report(facts: dict) -> None:
+def _report(facts: dict, source: Source) -> None:
     _log.info(
         "%s lines, %s tokens; %.1f%% of the held-out lines also stand in training",
         *(f"{facts['lines']:,}", f"{facts['tokens']:,}", 100 * facts["heldout_in_training"]),
     )
     whole = facts["tokens"] + facts["cut_tokens"] + facts["unknown_tokens"]
+    shorten = "Break up the longest lines" if source.split_sentences else "Try --split_sentences"
     for share, message in (
-        (facts["cut_tokens"] / whole, "of the tokens lie past a line's first 96. Try --split_sentences."),
+        (facts["cut_tokens"] / whole, f"of the tokens lie past a line's first 96. {shorten}."),
         (facts["unknown_tokens"] / whole, "of the tokens are unknown to the tokenizer. Check --tokenizer."),
         (facts["heldout_in_training"], "of the held-out lines repeat training lines. Try --dedupe."),
     ):

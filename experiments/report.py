@@ -57,7 +57,9 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
             if _MARK not in stream.read(1024):
                 raise InputError(f"{output} exists and is not a report. Name another file with --output.")
     shared = os.path.commonpath([folder.parent for folder in runs])
-    sections = [_section(folder, str(folder.relative_to(shared)), run) for folder, run in runs.items()]
+    sections = [
+        _section(folder, str(folder.relative_to(shared)), run, output) for folder, run in runs.items()
+    ]
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -79,7 +81,7 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     _log.info("The report is %s", output)
 
 
-def _section(folder: Path, name: str, run: Results) -> dict[str, Any]:
+def _section(folder: Path, name: str, run: Results, page: Path) -> dict[str, Any]:
     try:
         drawn = cli.command_module(run["experiment"]).figures(run["tables"])
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -89,7 +91,8 @@ def _section(folder: Path, name: str, run: Results) -> dict[str, Any]:
     if (folder / "tree.tsv").exists():
         rows = sorted(parse_tree(folder / "tree.tsv").items(), key=lambda row: -row[1][1])
         tree = _node([(bits, token) for token, (bits, _) in rows])
-    repeat = f"treeheap {run['experiment']} {shlex.quote(f'--flagfile={name}/flags.txt')}"
+    flagfile = os.path.relpath(folder / "flags.txt", page.parent)
+    repeat = shlex.join(["treeheap", run["experiment"], f"--flagfile={flagfile}"])
     return run | {"name": name, "images": images, "tree": tree, "repeat": repeat}
 
 

@@ -41,6 +41,6 @@ def claim_figures(claim: Mapping[str, Any]) -> str:
 
 def print_claims(claims: Mapping[str, Mapping[str, Any]]) -> None:
     if claims:
-        print("\nclaims")
+        print("\nclaims (one that fails is a finding, not an error)")
     for claim in claims.values():
         print(f"  {'holds' if claim['holds'] else 'FAILS'}  {claim['statement']} ({claim_figures(claim)})")

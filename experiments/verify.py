@@ -15,6 +15,7 @@ from .results import Results
 from .workdir import finished_runs
 
 _TOLERANCE = 1e-3  # In nats. Another device, or another JAX, may round differently.
+_NO_CHECKPOINTS = "The tokenizer is intact. This kind of run saves no checkpoints."
 
 
 def define_flags(values: Config) -> None:
@@ -39,7 +40,7 @@ def main(config: Config) -> None:
     terminal.print_table("checkpoints", rows)
     if failures:
         raise IntegrityError(" ".join(failures))
-    print(f"\n{len(rows)} checkpoint(s) and the tokenizer are intact.")
+    print(f"\n{len(rows)} checkpoint(s) and the tokenizer are intact." if rows else _NO_CHECKPOINTS)
 
 
 def load_recorded(path: Path, digest: str) -> checkpoints.Checkpoint:

@@ -137,7 +137,8 @@ def _difference(other: Mapping[str, Any], run: Mapping[str, Any]) -> str | None:
         before = other["flags"].get(name, value)  # A flag that is newer than that run cannot tell them apart.
         # Opening the sealed split only adds to a run.
         if before != value and (name, before) != ("open_sealed", False):
-            return f"its --{name} was {before!r}"
+            shown = ",".join(map(str, before)) if isinstance(before, list) else before
+            return f"its --{name} was {'not given' if shown in (None, '') else shown}"
     for name, value in run["data"].items():
         if name.endswith("_sha256") and other["data"].get(name, value) != value:
             return f"its {name.removesuffix('_sha256').replace('_', ' ')} had other contents"

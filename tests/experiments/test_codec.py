@@ -1,11 +1,14 @@
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from treeheap_experiments import codec_claims
 from treeheap_experiments.results import mean_of, select
 from treeheap_jax import codec as codecs
+from treeheap_jax.errors import InputError
 
 SWEEP = (
     "--arms=evidence_fold,addressed",
@@ -46,6 +49,34 @@ def test_a_stored_codec_takes_contexts_in_their_usual_order(treeheap):
     background = codec.frame.background[np.argsort(codec.order)]
     assert background.argmax() < 2
     np.testing.assert_allclose(codec.fold(background[None]), 0, atol=0.5)
+
+
+def test_a_stored_codec_refuses_counts_other_shapes_and_a_workdir(treeheap):
+    workdir = treeheap.finished("codec", *SWEEP)
+    codec = codecs.load_codec(workdir / "checkpoints/addressed-d4-learned-tuned-seed1")
+    for call, argument, message in (
+        (codec.fold, np.ones((2, 16)), "sum to 1"),
+        (codec.fold, np.full((2, 8), 1 / 8), "rows of 16"),
+        (codec.read, np.ones((2, 5)), "rows of 4"),
+        (codecs.load_codec, workdir, "is a workdir"),
+    ):
+        with pytest.raises(InputError, match=message):
+            call(argument)
+
+
+@pytest.mark.parametrize("rival", ["prior", "residual_a19", "evidence_fold", "low_rank"])
+def test_a_new_arm_is_not_judged_under_anothers_name(rival):
+    row = {
+        "arm": "new",
+        "against": rival,
+        "dim": 4,
+        "topology": "frequency",
+        "seeds": 1,
+        "mean": 1,
+        "low": None,
+    }
+    codec_claims.judge(run := mock.Mock(), [row], [row], [])
+    run.claim.assert_not_called()
 
 
 def test_a_changed_heldout_line_changes_no_weight(treeheap, tmp_path, with_lines_changed):

@@ -1,5 +1,6 @@
 import csv
 import os
+import shlex
 import shutil
 
 import pytest
@@ -58,6 +59,9 @@ def test_the_page_works_in_a_browser_and_tokens_stay_text(treeheap, hostile, bro
     differences = browser.find_element(By.ID, "differences").text
     assert "<b>one" in differences and "<i>text.txt" in differences and "--seed 0 7" in differences
     assert "--depth" not in differences
+    repeats = [code.text for code in browser.find_elements(By.CSS_SELECTOR, "p.note code")]
+    flagfiles = [shlex.split(line)[-1].partition("=")[2] for line in repeats if "--flagfile" in line]
+    assert len(flagfiles) == 2 and all((tmp_path / name).is_file() for name in flagfiles)
 
     rows = [line.split("\t") for line in (hostile / "<b>one/tree.tsv").read_text("utf-8").splitlines()]
     for token in HOSTILE:

@@ -38,6 +38,7 @@ def test_a_rerun_needs_no_flag_and_another_run_needs_overwrite(treeheap, tmp_pat
     ("command", "flags", "message"),
     [
         ("posterior", ["--seed=1"], "--seed was 0"),
+        ("posterior", ["--max_lines=1400"], "--max_lines was not given"),
         ("pyramid", [], "it was `posterior`"),
         ("posterior", ["--overwrite", "--target_vocab=9999"], "Too little text"),
     ],
