@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from treeheap_jax import bootstrap, measures, posterior, recursion, sharding
+from treeheap_jax import bootstrap, scoring, sharding
 from treeheap_jax import codec as codecs
 
 TARGETS, MOST_BYTES = 8192, 8e9
@@ -20,6 +20,10 @@ def integers(*shape):
     return jax.ShapeDtypeStruct(shape, jnp.int32)
 
 
+def groups(rows):
+    return integers(rows, 4), integers(rows, scoring._GOLDS_PER_GROUP)
+
+
 def memory(function, *arguments):
     sizes = jax.jit(function).lower(*arguments).compile().memory_analysis()
     return sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
@@ -31,18 +35,14 @@ def as_on_a_gpu(monkeypatch):
 
 
 def test_scoring():
-    def scores(log_prior, table, bins, golds):
-        return measures.score(posterior.log_joint(log_prior, table, bins), golds)
-
-    rows = sharding.chunk_rows(TARGETS)
-    arguments = floats(TARGETS), floats(4096, TARGETS), integers(rows, 4), integers(rows, 16)
-    assert 1e7 < memory(jax.vmap(scores, (None, None, 0, 0)), *arguments) < MOST_BYTES
+    arguments = (floats(TARGETS), floats(4096, TARGETS)), groups(sharding.chunk_rows(TARGETS))
+    assert 1e8 < memory(jax.vmap(scoring._score_group, (None, 0)), *arguments) < MOST_BYTES
 
 
 def test_recursion():
     rows, tables = sharding.wide_chunk_rows(TARGETS), [floats(2**d, TARGETS) for d in range(5)]
-    arguments = floats(TARGETS), tables, integers(rows, 4), integers(rows)
-    assert 1e8 < memory(jax.vmap(recursion.trace, (None, None, 0, 0)), *arguments) < MOST_BYTES
+    arguments = (floats(TARGETS), tables), groups(rows)
+    assert 1e8 < memory(jax.vmap(scoring._trace_group, (None, 0)), *arguments) < MOST_BYTES
 
 
 def test_bootstrap_memory_does_not_grow_with_the_resamples():
