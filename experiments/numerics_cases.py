@@ -195,10 +195,8 @@ def codec_cases(data: Prepared, arm: str, seed: int) -> Iterator[Case]:
         return [directional_derivative(lambda w: slow_loss(w, *inputs), weights, way) for way in directions]
 
     # Each pass of a projecting FOLD runs READ once more, and feeds its errors back.
-    arguments, roundings = (
-        [weights, p, frame, counts],
-        _PER_LEVEL * levels * (1 + getattr(module, "passes", 0)),
-    )
+    roundings = _PER_LEVEL * levels * (1 + getattr(module, "passes", 0))
+    arguments = [weights, p, frame, counts]
     yield Case(
         f"{arm}: logits", lambda *inputs: np.stack(fast(*inputs)[0][1]), slow_logits, arguments, roundings
     )

@@ -33,8 +33,7 @@ def panels(titles: Sequence[str], x: str = "", y: str = "", **options: Any) -> t
 def curve(axes: Axes, rows: Sequence[Row], x: str, y: str, **style: Any) -> None:
     """A line through the mean of `y` at each value of `x`."""
     xs = distinct(rows, x)
-    style.update(marker="o", markersize=4)
-    axes.plot(xs, [mean_of(rows, y, **{x: value}) for value in xs], **style)
+    axes.plot(xs, [mean_of(rows, y, **{x: value}) for value in xs], marker="o", markersize=4, **style)
 
 
 def doubling_axis(axes: Axes, values: Sequence[int]) -> None:

@@ -25,8 +25,9 @@ def count_pairs(chunks: Iterable[Chunk], vocabulary: Vocabulary) -> Int[np.ndarr
     narrow, wide = sorted((vocabulary.targets, vocabulary.contexts))
     ranks, total = vocabulary.ranks, None
     blocks = (block for chunk in chunks for block in _blocks(ranks[chunk.tokens], chunk.lines, wide))
+    room = _DEVICE_LIMIT // (WINDOW * _BLOCK_TOKENS)  # The blocks that one table takes without overflow.
     while True:
-        table, filled, room = _empty_table(wide, narrow), 0, _DEVICE_LIMIT // (WINDOW * _BLOCK_TOKENS)
+        table, filled = _empty_table(wide, narrow), 0
         for block in islice(blocks, room):
             table, filled = _add_block(table, *block), filled + 1
         if total is None:  # The device is still busy, so the host gets its memory for free.
