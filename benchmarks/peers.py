@@ -14,7 +14,8 @@ import jax
 import numpy as np
 import stages
 
-from treeheap_experiments import runtime, terminal
+from treeheap_experiments.output import terminal
+from treeheap_experiments.process import runtime
 from treeheap_jax.text import Source, load_corpus
 
 _REST_SECONDS = 0.2  # Lets the threads of the side that ran last go to sleep.

@@ -15,7 +15,7 @@ from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
-from treeheap_experiments import terminal
+from treeheap_experiments.output import terminal
 from treeheap_jax.text import Source, read_texts
 
 

@@ -8,12 +8,14 @@ import numpy as np
 from scipy import sparse, stats
 
 from treeheap_jax import codec as codecs
-from treeheap_jax import measures, posterior, trees
-from treeheap_jax.bootstrap import sharded_bootstrap
-from treeheap_jax.corpus import TRAINING, Chunk, Corpus, Vocabulary, rank_tokens
-from treeheap_jax.counts import count_pairs, pool_counts
-from treeheap_jax.events import collect_events
-from treeheap_jax.scoring import score_events
+from treeheap_jax import trees
+from treeheap_jax.data.corpus import TRAINING, Chunk, Corpus, Vocabulary, rank_tokens
+from treeheap_jax.data.counts import count_pairs, pool_counts
+from treeheap_jax.data.events import collect_events
+from treeheap_jax.evaluation import measures
+from treeheap_jax.evaluation.bootstrap import sharded_bootstrap
+from treeheap_jax.probability import posterior
+from treeheap_jax.probability.scoring import score_events
 
 _STEPS = 8
 

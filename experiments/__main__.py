@@ -1,5 +1,14 @@
-"""`python -m treeheap_experiments` is the same as `treeheap`."""
+"""Where `treeheap` and `python -m treeheap_experiments` start."""
 
-from .cli import main
+from .process import signals
 
-main()
+
+def main() -> None:
+    signals.watch()  # Before anything that is slow to import, so that Ctrl-C works from the start.
+    from . import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

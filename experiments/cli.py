@@ -1,15 +1,19 @@
-"""The entry point: finds the command, parses its flags, and turns failures into exit statuses."""
+"""Finds the command, parses its flags, and turns failures into exit statuses."""
 
 import importlib
 import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from absl import flags
+from absl import flags as absl_flags
 
 from treeheap_jax.errors import InputError, IntegrityError
+from treeheap_jax.stopping import Stopped
 
-from . import runtime, terminal
+from . import flags
+from .output import terminal
+from .process import signals
+from .process.plugins import Plugins
 
 COMMANDS = {
     "demo": "posterior, then one evidence_fold codec, and a report",
@@ -21,77 +25,121 @@ COMMANDS = {
     "codec": "trains and measures the FOLD and READ codecs",
     "distortion": "where a codec loses information",
     "occurrence": "roots of tokens in their sentences",
-    "verify": "checks a workdir's checkpoints",
+    "verify": "checks all that a run wrote",
     "report": "draws workdirs as one HTML page",
     "gpu_check": "checks numerics, checkpoints and speed on a CUDA GPU",
 }
 
+_HELP = ("-h", "--help")
+
 
 def command_module(name: str) -> ModuleType:
-    """Each has `define_flags(values)` and `main(config)`. An experiment also has `figures(tables)`."""
     if name not in COMMANDS:
         raise InputError(f"There is no command {name!r}. Choose from {', '.join(COMMANDS)}.")
-    return importlib.import_module(f".{name}", __package__)
+    return importlib.import_module(f".commands.{name}", __package__)
 
 
-def parse(name: str, arguments: Sequence[str]) -> flags.FlagValues:
+def parse(name: str, arguments: Sequence[str]) -> flags.Values:
     """A command's own flag set, filled from `--flag=value` arguments."""
-    config = flags.FlagValues()
-    config.set_gnu_getopt()
-    command_module(name).define_flags(config)
-    try:
-        stray = config([name, *arguments])[1:]
-    except (flags.Error, UnicodeError) as error:
-        cause = str(error).removeprefix("ERROR:: ").rstrip(".")
-        raise InputError(f"{cause}. See `treeheap {name} --help`.") from None
-    if stray:
+    values = _flag_set(name, arguments)
+    plugins = values.plugins
+    if stray := _fill(values, name, arguments):
         raise InputError(f"Unexpected argument {stray[0]!r}. Write --name=value, with commas in lists.")
-    return config
+    values.plugins = plugins
+    return values
 
 
-def run(arguments: Sequence[str], own_process: bool = False) -> int:
-    """Runs a command line and returns its exit status. `own_process` also sets up JAX and logging."""
-    try:
-        if not arguments or {"-h", "--help"} & set(arguments) or arguments[0] == "help":
-            print(_help(next((word for word in arguments if word in COMMANDS), None)))
-            return 0 if arguments else 2
-        config = parse(arguments[0], arguments[1:])
-        if own_process:
-            runtime.configure(config)
-        command_module(arguments[0]).main(config)
-    except IntegrityError as error:
-        return _fail(1, str(error))
-    except InputError as error:
-        return _fail(2, str(error))
-    except BrokenPipeError:
-        return 141
-    except OSError as error:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        return _fail(2, f"{cause}. Check the space and permissions of --workdir and --cache_dir, then rerun.")
-    except MemoryError:
-        return _fail(2, "Out of memory. Lower --target_vocab, --context_vocab or --max_lines.")
-    except KeyboardInterrupt:
-        return _fail(130, "Interrupted. Earlier results are intact. Run the same command to go on.")
-    return 0
+def run(arguments: Sequence[str]) -> int:
+    """Runs a command line within this process, whose settings stay as they are. Returns its exit status."""
+    return _report(*_outcome(arguments, own_process=False))
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:], own_process=True))
+    signals.watch()
+    try:
+        outcome = _outcome(sys.argv[1:], own_process=True)
+    finally:
+        signals.stop_watching()
+    sys.exit(_report(*outcome))
 
 
-def _fail(status: int, message: str) -> int:
-    print(f"treeheap: {terminal.printable(message)}", file=sys.stderr)
+def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
+    """The exit status, and the message if there is one."""
+    names = {"plugins"}
+
+    def reword(message: str) -> str:
+        return terminal.printable(flags.with_flags(message, names))
+
+    try:
+        if not arguments or set(_HELP) & set(arguments) or arguments[0] == "help":
+            print(_help(arguments))
+            return 0 if arguments else 2, ""
+        if own_process:
+            from .process import (  # They import JAX, which the list of commands can spare.
+                compile_cache,
+                runtime,
+            )
+
+            runtime.configure_devices()  # Before a plugin can compute anything.
+            runtime.configure_terminal(reword)
+        values = parse(arguments[0], arguments[1:])
+        names.update(values)
+        if own_process:
+            compile_cache.repair_damaged_entries()
+            if "cache_dir" in values and values.cache_dir:
+                compile_cache.use(values.cache_dir)
+        command_module(arguments[0]).main(values)
+    except IntegrityError as error:
+        return 1, reword(str(error))
+    except InputError as error:
+        return 2, reword(str(error))
+    except BrokenPipeError:
+        return 141, ""
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return 2, reword(
+            f"{cause}. Check the space and permissions of --workdir and --cache_dir, then rerun."
+        )
+    except MemoryError:
+        return 2, "Out of memory. Lower --target_vocab, --context_vocab or --max_lines."
+    except (Stopped, KeyboardInterrupt) as stop:
+        return signals.outcome(saved=isinstance(stop, Stopped))
+    return 0, ""
+
+
+def _report(status: int, message: str) -> int:
+    if message:
+        print(f"treeheap: {message}", file=sys.stderr)
     return status
 
 
-def _help(name: str | None) -> str:
+def _flag_set(name: str, arguments: Sequence[str]) -> flags.Values:
+    """The command's flags. Plugins are imported first, since what they register is among the choices."""
+    module, values = command_module(name), flags.Values()
+    values.set_gnu_getopt()
+    flags.define(values, Plugins)
+    _fill(values, name, arguments, known_only=True)
+    values["plugins"].value = Plugins(plugins=values.plugins or None).load()
+    module.define_flags(values)
+    return values
+
+
+def _fill(values: flags.Values, name: str, arguments: Sequence[str], known_only: bool = False) -> list[str]:
+    try:
+        return values([name, *arguments], known_only)[1:]
+    except (absl_flags.Error, UnicodeError) as error:
+        cause = str(error).removeprefix("ERROR:: ").rstrip(".")
+        raise InputError(f"{cause}. See `treeheap {name} --help`.") from None
+
+
+def _help(arguments: Sequence[str]) -> str:
+    name = next((word for word in arguments if word in COMMANDS), None)
     if name is None:
         lines = [f"  {command:12} {purpose}" for command, purpose in COMMANDS.items()]
         return "\n".join(["Usage: treeheap COMMAND [--flag=value ...] [--help]", "", *lines])
-    config = flags.FlagValues()
-    command_module(name).define_flags(config)
+    values = _flag_set(name, [word for word in arguments if word not in _HELP])
     lines = [f"treeheap {name}: {COMMANDS[name]}", ""]
-    for flag in (config[key] for key in config):
-        default = f" (default: {flag.default_as_str})" if flag.default not in (None, [], False) else ""
-        lines.append(f"  --{flag.name:18} {flag.help}{default}")
+    for flag in sorted((values[key] for key in values), key=lambda flag: flag.name == "plugins"):
+        unset = flag.default is None or flag.default is False or flag.default == []
+        lines.append(f"  --{flag.name:18} {flag.help}{'' if unset else f' (default: {flag.default_as_str})'}")
     return "\n".join([*lines, f"  --{'flagfile':18} Read flags from a file, such as a run's flags.txt."])

@@ -1,10 +1,21 @@
+import contextlib
+import io
+import json
 import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+from typing import NamedTuple
 
 import jax
+import jaxtyping
 import numpy as np
 import pytest
 
-from treeheap_experiments import runtime
+from treeheap_experiments import cli, runtime
+from treeheap_jax import codec, readers
 from treeheap_jax.corpus import Corpus, rank_tokens
 from treeheap_jax.text import Source, load_corpus, read_texts
 
@@ -15,6 +26,17 @@ os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 runtime.configure_jax(cache_dir=None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Run the tests that are marked slow too.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("slow"):
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip(reason="It is slow. Pass --slow."))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -66,3 +88,151 @@ def random_lines():
         return lines, Corpus.from_lines(lines, pieces)
 
     return make
+
+
+_TREE = ("--events=300", "--resamples=50")
+_CODEC = ("--target_vocab=32", "--context_vocab=16", "--arms=evidence_fold", "--dims=4", "--epochs=4")
+_SMALL = {
+    "posterior": _TREE,
+    "pyramid": _TREE,
+    "demo": (*_TREE, "--epochs=2", "--target_vocab=32", "--context_vocab=24"),
+    "numerics": (*_TREE, "--context_vocab=8", "--depth=2", "--arms=compact"),
+    "calibration": (*_TREE, "--depth=2"),
+    "codec": _CODEC,
+    "distortion": _CODEC,
+    "occurrence": (*_CODEC, *_TREE),
+}
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+class Commands:
+    """Runs commands at a small size on real text. Later flags override the small ones."""
+
+    def __init__(self, corpus_file, cache_dir, folders):
+        self.shared = [f"--corpus={corpus_file}", f"--cache_dir={cache_dir}", "--pieces=600"]
+        self.shared += ["--target_vocab=96", "--context_vocab=64"]
+        self._folders, self._finished = folders, {}
+
+    def arguments(self, command, workdir, *flags):
+        small = [*self.shared, *_SMALL[command]] if command in _SMALL else []
+        return [command, *small, f"--workdir={workdir}", *flags]
+
+    def exactly(self, *arguments):
+        with (
+            contextlib.redirect_stdout(io.StringIO()) as out,
+            contextlib.redirect_stderr(io.StringIO()) as err,
+        ):
+            return Outcome(cli.run(arguments), out.getvalue(), err.getvalue())
+
+    def __call__(self, *arguments):
+        return self.exactly(*self.arguments(*arguments))
+
+    def results(self, command, workdir, *flags):
+        outcome = self(command, workdir, *flags)
+        assert outcome.status == 0, outcome.err
+        return self.read(workdir)
+
+    def finished(self, command, *flags):
+        """A workdir that tests share, and so must not change."""
+        if (command, flags) not in self._finished:
+            workdir = self._folders.mktemp(command)
+            self.results(command, workdir, *flags)
+            self._finished[command, flags] = workdir
+        return self._finished[command, flags]
+
+    def start(self, *arguments, prelude="", devices=2):
+        """The command in a process of its own, after the Python statements in `prelude`."""
+        code = f"{prelude}\nimport runpy\nrunpy.run_module('treeheap_experiments', run_name='__main__')"
+        return subprocess.Popen(
+            [sys.executable, "-P", "-c", code, *self.arguments(*arguments)],
+            env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+        )
+
+    def wait(self, process):
+        with process:
+            try:
+                streams = process.communicate(timeout=400)
+            finally:
+                process.kill()
+        return Outcome(process.returncode, *streams)
+
+    def fresh(self, *arguments, **options):
+        return self.wait(self.start(*arguments, **options))
+
+    @staticmethod
+    def read(workdir):
+        return json.loads((workdir / "results.json").read_text(), parse_constant=pytest.fail)
+
+
+@pytest.fixture(scope="session")
+def treeheap(corpus_file, cache_dir, tmp_path_factory):
+    return Commands(corpus_file, cache_dir, tmp_path_factory)
+
+
+@pytest.fixture
+def with_lines_changed(tmp_path, sentences):
+    """A --corpus flag for the same text, but with other lines at one residue mod 10."""
+
+    def flag(residue):
+        lines = [f"Zebra {sentences[-i]}" if i % 10 == residue else line for i, line in enumerate(sentences)]
+        (tmp_path / "changed.txt").write_text("\n".join(lines), encoding="utf-8")
+        return f"--corpus={tmp_path / 'changed.txt'}"
+
+    return flag
+
+
+@pytest.fixture
+def unchecked():
+    """Calls as users make them, without the tests' checks of types and shapes."""
+    jaxtyping.config.update("jaxtyping_disable", True)
+    yield
+    jaxtyping.config.update("jaxtyping_disable", False)
+
+
+@pytest.fixture
+def own_registries(monkeypatch):
+    """What the test registers or imports from a plugin's folder is forgotten afterwards."""
+    for registry in (codec.ARMS, readers.READERS):
+        monkeypatch.setattr(registry, "_entries", dict(registry._entries))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("mine", None)
+
+
+@pytest.fixture
+def contents():
+    """The bytes of each file below a folder, hidden ones too, and None for each folder."""
+    return lambda folder: {
+        path.relative_to(folder).as_posix(): path.read_bytes() if path.is_file() else None
+        for path in folder.rglob("*")
+    }
+
+
+class Release:
+    """The fixtures of a release. `copy` gives a workdir that the test may change."""
+
+    def __init__(self, commit, folders):
+        self._source, self._folders = Path(__file__).parent / "release" / commit, folders
+        self.interface = json.loads((self._source / "interface.json").read_text("utf-8"))
+        self.workdirs = folders.mktemp("released")
+        with tarfile.open(self._source / "workdirs.tar.xz") as archive:
+            archive.extractall(self.workdirs, filter="data")
+
+    def copy(self, name):
+        return shutil.copytree(self.workdirs / name, self._folders.mktemp("copy") / name)
+
+    def arguments(self, name, workdir, cache_dir):
+        return [*self.interface["runs"][name], f"--workdir={workdir}", f"--cache_dir={cache_dir}"]
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    return Release("5b2336a", tmp_path_factory)

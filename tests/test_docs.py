@@ -1,4 +1,5 @@
-import importlib
+import ast
+import importlib.util
 import re
 import shlex
 from pathlib import Path
@@ -9,11 +10,19 @@ from treeheap_experiments import cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-EXAMPLES = [code for text in PAGES.values() for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL)]
+# test_plugins.py runs the examples of extending.md.
+EXAMPLES = [
+    code
+    for page, text in PAGES.items()
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    if page.name != "extending.md"
+]
 
 
 @pytest.mark.parametrize("code", EXAMPLES, ids=range(len(EXAMPLES)))
-def test_examples_run(code, capsys):
+def test_examples_run(code, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     exec(code, {})
     printed = capsys.readouterr().out
     assert printed and "nan" not in printed and "False" not in printed
@@ -24,7 +33,9 @@ def test_commands_parse():
     assert len(found) >= 10
     for line in found:
         name, *arguments = shlex.split(line)
-        cli.parse(name, [argument for argument in arguments if not argument.startswith("--flagfile")])
+        cli.parse(
+            name, [argument for argument in arguments if not argument.startswith(("--flagfile", "--plugins"))]
+        )
 
 
 def test_links_lead_somewhere():
@@ -33,7 +44,37 @@ def test_links_lead_somewhere():
 
 
 def test_the_public_names_exist():
-    rows = re.findall(r"^\| `(\w+)` \| (.*?) \|", PAGES[ROOT / "docs/api.md"], re.MULTILINE)
+    rows = re.findall(r"^\| `([\w.]+)` \| (.*?) \|", PAGES[ROOT / "docs/api.md"], re.MULTILINE)
     assert len(rows) > 15
     for module, names in rows:
         assert set(re.findall(r"\w+", names)) <= set(dir(importlib.import_module(f"treeheap_jax.{module}")))
+
+
+def test_each_folder_imports_only_what_the_map_allows():
+    library = ROOT / "treeheap_jax"
+    folders = {path.parent.name for path in library.glob("*/__init__.py")}
+    rows = dict(re.findall(r"^\| `(\w+)/` \| .*? \|(.*)\|$", PAGES[ROOT / "docs/code.md"], re.MULTILINE))
+    assert set(rows) == folders
+    for file in library.rglob("*.py"):
+        package, imported = ".".join(file.relative_to(ROOT).parts[:-1]), set()
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                imported |= {f"{source}.{alias.name}" for alias in node.names}
+            elif isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+        assert not [name for name in imported if name.startswith(("absl", "treeheap_experiments"))], file
+        own, row = file.parent.name, rows.get(file.parent.name, "")
+        allowed = folders if "all of the above" in row else {own, *re.findall(r"`(\w+)`", row)}
+        used = {name.split(".")[1] for name in imported if name.startswith("treeheap_jax.")}
+        assert used & folders <= allowed, file
+
+
+def test_the_library_names_no_flag_and_asks_for_the_device_in_one_place():
+    sources = {
+        file.name + " in " + file.parent.name: file.read_text("utf-8")
+        for file in ROOT.glob("treeheap_jax/**/*.py")
+    }
+    assert [name for name, text in sources.items() if "default_backend" in text] == ["choices.py in devices"]
+    flags = {flag for command in cli.COMMANDS for flag in cli.parse(command, [])}
+    assert [(name, flag) for name, text in sources.items() for flag in flags if f"--{flag}" in text] == []

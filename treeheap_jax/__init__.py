@@ -1,5 +1,29 @@
 """TreeHeap in JAX: multiscale probability trees over a corpus's word contexts.
 
-Import the modules that you need, as in `from treeheap_jax import posterior`. The package itself
-imports nothing, so that its NumPy-only parts load without JAX. docs/api.md lists what is public.
+Import the modules that you need, as in `from treeheap_jax import experiments`. The package itself loads
+none of them, so that its NumPy-only parts work without JAX. docs/api.md lists what is public.
 """
+
+from .moved import keep_old_paths
+
+keep_old_paths(
+    __name__,
+    {
+        "bootstrap": ".evaluation.bootstrap",
+        "checkpoints": ".storage.checkpoints",
+        "codec.cells": ".cells",
+        "codec.walk": ".cells.walk",
+        "comparison": ".evaluation.comparison",
+        "corpus": ".data.corpus",
+        "counts": ".data.counts",
+        "digests": ".storage.digests",
+        "events": ".data.events",
+        "measures": ".evaluation.measures",
+        "numerics": ".evaluation.numerics",
+        "posterior": ".probability.posterior",
+        "pyramid": ".probability.pyramid",
+        "recursion": ".probability.recursion",
+        "scoring": ".probability.scoring",
+        "sharding": ".devices.sharding",
+    },
+)

@@ -2,7 +2,10 @@
 
 
 class InputError(ValueError):
-    """A file or setting cannot be used. The message names the cause and the fix."""
+    """A file or setting cannot be used. The message names the cause and the fix.
+
+    A setting stands in backticks, as in `depth` or `depth=7`, so that a command can show it as its flag.
+    """
 
 
 class IntegrityError(RuntimeError):

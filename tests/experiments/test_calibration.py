@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from treeheap_experiments.results import mean_of, select
+from treeheap_experiments.output.rows import mean_of, select
 from treeheap_jax import readers
-from treeheap_jax.events import collect_events
+from treeheap_jax.data.events import collect_events
 
 
 @pytest.fixture

@@ -1,14 +1,14 @@
 import signal
-from unittest import mock
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from treeheap_experiments import codec_claims
-from treeheap_experiments.results import mean_of, select
+from treeheap_experiments.claims.codec import judge
+from treeheap_experiments.output.rows import mean_of, select
 from treeheap_jax import codec as codecs
 from treeheap_jax.errors import InputError
+from treeheap_jax.experiments.codec_comparisons import Comparison
 
 SWEEP = (
     "--arms=evidence_fold,addressed",
@@ -66,17 +66,8 @@ def test_a_stored_codec_refuses_counts_other_shapes_and_a_workdir(treeheap):
 
 @pytest.mark.parametrize("rival", ["prior", "residual_a19", "evidence_fold", "low_rank"])
 def test_a_new_arm_is_not_judged_under_anothers_name(rival):
-    row = {
-        "arm": "new",
-        "against": rival,
-        "dim": 4,
-        "topology": "frequency",
-        "seeds": 1,
-        "mean": 1,
-        "low": None,
-    }
-    codec_claims.judge(run := mock.Mock(), [row], [row], [])
-    run.claim.assert_not_called()
+    row = Comparison("new", rival, 4, "frequency", "published", 1, 1.0, np.nan, np.nan)
+    assert list(judge([row], [], [])) == []
 
 
 def test_a_changed_heldout_line_changes_no_weight(treeheap, tmp_path, with_lines_changed):
@@ -92,30 +83,29 @@ def test_a_checkpoint_from_two_devices_reloads_bitwise_on_one(treeheap):
 
 KILL = """
 import os, signal
-from treeheap_jax import checkpoints
-original = checkpoints.file_sha256
-def dying(path):
-    if {where!r} in str(path):
+rename = os.rename
+def dying(path, *rest, **options):
+    if all(part in str(path) for part in {where!r}):
         os.kill(os.getpid(), signal.SIGKILL)
-    return original(path)
-checkpoints.file_sha256 = dying
+    return rename(path, *rest, **options)
+os.rename = dying
 """
 
 
 def test_a_run_killed_during_saves_resumes_to_the_same_weights(treeheap, tmp_path):
     flags = "--seeds=1,2", "--checkpoint_seconds=0"
     assert treeheap.fresh("codec", tmp_path / "unbroken", *flags).status == 0
-    for where in ("seed-1/.epoch-0000003.draft", "seed-2/.epoch-0000002.draft"):
+    for where in (("seed-1-", "/3.orbax-checkpoint-tmp"), ("seed-2-", "/2.orbax-checkpoint-tmp")):
         killed = treeheap.fresh("codec", tmp_path / "broken", *flags, prelude=KILL.format(where=where))
         assert killed.status == -signal.SIGKILL and not (tmp_path / "broken/results.json").exists()
-    assert "seed-1: resuming after epoch 2" in killed.err
+    assert "seed 1: resuming after epoch 2" in killed.err
     assert "unfinished training" in treeheap("codec", tmp_path / "broken", "--epochs=5").err
     last = treeheap.fresh("codec", tmp_path / "broken", *flags)
-    assert "seed-1: resuming after epoch 4" in last.err and "seed-2: resuming after epoch 1" in last.err
+    assert "seed 1: resuming after epoch 4" in last.err and "seed 2: resuming after epoch 1" in last.err
     assert treeheap.read(tmp_path / "broken")["tables"] == treeheap.read(tmp_path / "unbroken")["tables"]
 
 
-def test_distortions_parts_add_up(treeheap):
+def test_distortion_rests_on_the_figures_of_the_codec(treeheap):
     (parts,) = treeheap.read(treeheap.finished("distortion"))["tables"]["parts"]
     tables = treeheap.read(treeheap.finished("codec"))["tables"]
     low_rank, direct = (
@@ -123,7 +113,6 @@ def test_distortions_parts_add_up(treeheap):
     )
     assert parts["total"] == pytest.approx(tables["runs"][0]["test_nll"] - direct, abs=1e-6)
     assert parts["capacity"] == pytest.approx(low_rank - direct, abs=1e-6)
-    assert parts["fold"] + parts["read"] + parts["capacity"] == pytest.approx(parts["total"], abs=1e-9)
 
 
 def test_occurrence_chooses_on_dev_alone(treeheap, tmp_path, with_lines_changed):

@@ -1,6 +1,6 @@
 import pytest
 
-from treeheap_experiments import gpu_check
+from treeheap_experiments.commands import gpu_check
 
 
 def test_without_a_gpu_it_fails(treeheap, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="Two processes would share one card.")
 
 SHORT_WAITS = (
-    "from treeheap_experiments import hosts; hosts._JOIN_SECONDS, hosts._HEARTBEAT_SECONDS = 120, 10\n"
+    "from treeheap_jax.devices import hosts; hosts._JOIN_SECONDS, hosts._HEARTBEAT_SECONDS = 120, 10\n"
 )
 
 
@@ -48,7 +48,9 @@ def test_processes_with_different_corpora_are_refused(pair):
 
 @pytest.mark.parametrize("dead", [0, 1])
 def test_a_dead_peer_ends_the_other_with_a_message(pair, tmp_path, dead):
-    die = "import os, treeheap_experiments.prepare as p; p.count_pairs = lambda *_: os.kill(os.getpid(), 9)"
+    die = (
+        "import os, treeheap_jax.experiments.prepare as p; p.count_pairs = lambda *_: os.kill(os.getpid(), 9)"
+    )
     survivor = pair(preludes=[die * (i == dead) for i in range(2)])[1 - dead]
     assert survivor.status != 0 and re.search("Lost contact|another task died", survivor.err), survivor.err
     assert not (tmp_path / "0/results.json").exists()

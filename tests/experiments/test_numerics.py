@@ -2,8 +2,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from treeheap_experiments import numerics_cases
-from treeheap_jax import posterior
+from treeheap_jax.experiments import numerics_cases
+from treeheap_jax.probability import posterior
 
 
 def failed(results):

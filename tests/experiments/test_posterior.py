@@ -3,10 +3,10 @@ import csv
 import numpy as np
 import pytest
 
-from treeheap_experiments.results import mean_of, select
-from treeheap_jax import checkpoints
-from treeheap_jax.events import collect_events
+from treeheap_experiments.output.rows import mean_of, select
+from treeheap_jax.data.events import collect_events
 from treeheap_jax.reference import posterior as slow
+from treeheap_jax.storage import checkpoints
 
 
 def test_scores_are_those_of_the_reference_on_real_text(treeheap, text, vocabulary):
@@ -86,11 +86,11 @@ def test_lost_text_and_repeats_are_warned_of(treeheap, tmp_path, sentences, capl
         "\n".join([" ".join(sentences[i : i + 6]) for i in range(33)] * 3), "utf-8"
     )
     treeheap.results("posterior", tmp_path, f"--corpus={tmp_path / 'long.txt'}")
-    assert "--split_sentences" in caplog.text and "--dedupe" in caplog.text
+    assert "`split_sentences`" in caplog.text and "`dedupe`" in caplog.text
 
 
 def test_a_warning_does_not_advise_a_flag_that_is_set(treeheap, tmp_path, sentences, caplog):
     lines = [" ".join(sentences[i : i + 6]).lower().translate(dict.fromkeys(b".?!")) for i in range(99)]
     (tmp_path / "long.txt").write_text("\n".join(lines), "utf-8")
     treeheap.results("posterior", tmp_path, f"--corpus={tmp_path / 'long.txt'}", "--split_sentences")
-    assert "past a line's first 96" in caplog.text and "--split_sentences" not in caplog.text
+    assert "past a line's first 96" in caplog.text and "split_sentences" not in caplog.text

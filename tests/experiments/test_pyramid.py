@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from treeheap_experiments.results import mean_of, select
+from treeheap_experiments.output.rows import mean_of, select
 
 
 def test_the_recursion_gains_what_the_direct_posterior_gains(treeheap):
@@ -12,7 +12,9 @@ def test_the_recursion_gains_what_the_direct_posterior_gains(treeheap):
         same = {"arm": row["arm"], "replicate": row["replicate"]}
         gains = -np.diff([score["nll"] for score in select(scores, contexts=4, **same)])
         assert [step["gain"] for step in select(tables["depths"], **same)] == pytest.approx(gains, abs=1e-5)
-        assert row["front_loading"] == pytest.approx(gains[:2].sum() / gains.sum(), abs=1e-3)
+        defined = gains.sum() > np.abs(gains).sum() / 3
+        share = pytest.approx(gains[:2].sum() / gains.sum(), abs=1e-3) if defined else None
+        assert row["front_loading"] == share and (defined or row["arm"] != "learned")
         assert 0 < row["closure_error"] <= 2e-5
     assert set(results["claims"]) == {"front_loading", "top4_reconstruction", "parent_predicts_child"}
 

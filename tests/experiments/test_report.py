@@ -8,7 +8,7 @@ import sentencepiece
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
-from treeheap_experiments import results as stored
+from treeheap_jax.storage.results import csv_bytes
 
 HOSTILE = ["<script>document.title='run'</script>", "<script>", "=1+1", "$\\frac$"]
 
@@ -79,9 +79,8 @@ def test_the_page_works_in_a_browser_and_tokens_stay_text(treeheap, hostile, bro
 
 
 def test_csv_cells_do_not_become_formulas(tmp_path):
-    stored.write_csv(
-        tmp_path / "a.csv", [{"token": token, "gain": -1.5} for token in ("=1+1", "@a", "-b", "c")]
-    )
+    rows = [{"token": token, "gain": -1.5} for token in ("=1+1", "@a", "-b", "c")]
+    (tmp_path / "a.csv").write_bytes(csv_bytes(["token", "gain"], rows))
     with (tmp_path / "a.csv").open(newline="") as stream:
         assert list(csv.reader(stream))[1:] == [[token, "-1.5"] for token in ("'=1+1", "'@a", "'-b", "c")]
 

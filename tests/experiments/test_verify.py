@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from treeheap_experiments import probes
-from treeheap_jax import checkpoints
+from treeheap_jax.models import StoredModel
+from treeheap_jax.storage import checkpoints
 
 
 @pytest.fixture
@@ -35,8 +35,8 @@ def test_a_whole_checkpoint_with_other_values_fails(treeheap, workdir):
     ("shift", "flags", "status"), [(1e-5, [], 0), (1e-5, ["--bitwise"], 1), (0.1, [], 1)]
 )
 def test_outputs_that_drift(treeheap, workdir, monkeypatch, shift, flags, status):
-    compute = probes.compute
-    monkeypatch.setattr(probes, "compute", lambda *inputs: compute(*inputs) + shift)
+    compute = StoredModel.probe_output
+    monkeypatch.setattr(StoredModel, "probe_output", lambda model: compute(model) + shift)
     assert treeheap("verify", workdir, *flags).status == status
 
 

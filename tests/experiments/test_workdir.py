@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from treeheap_experiments import results as stored
-from treeheap_experiments.workdir import finished_runs, open_workdir
+from treeheap_jax.storage import results as stored
+from treeheap_jax.storage.runs import read_run
+from treeheap_jax.storage.workdir import open_workdir
 
 
 def contents(folder):
@@ -78,7 +79,7 @@ def test_ctrl_c_says_how_to_go_on(treeheap, earlier):
 
 @pytest.mark.parametrize(
     ("module", "owner", "function"),
-    [("treeheap_jax.text", "cache", "fingerprint"), ("treeheap_experiments", "results", "write_results")],
+    [("treeheap_jax.text", "cache", "fingerprint"), ("treeheap_jax.storage", "results", "write_results")],
 )
 def test_a_kill_leaves_nothing_that_passes_for_whole(treeheap, earlier, tmp_path, module, owner, function):
     prelude = SIGNAL.format(module=module, owner=owner, function=function, name="SIGKILL")
@@ -112,7 +113,10 @@ def test_a_kill_at_every_step_of_publishing_leaves_one_whole_run(tmp_path, monke
                 seen.add("unbroken")
             except SystemExit:
                 seen.add("killed")
-        seen.add(label := finished_runs(str(root))[root]["experiment"])
+        seen.add(label := (run := read_run(root)).results["experiment"])
+        assert {run.path(name).read_text() for name in ("a.csv", f"{label}.csv", "z.csv")} == {label}
+        with open_workdir(str(root), overwrite=False):  # The next run to come completes the move.
+            assert stored.read_results(root)["experiment"] == label
         assert {f.name: f.read_text() for f in root.glob("*.csv")} == dict.fromkeys(
             ("a.csv", f"{label}.csv", "z.csv"), label
         )

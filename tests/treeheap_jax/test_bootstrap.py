@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from treeheap_jax import bootstrap, comparison, measures
+from treeheap_jax.evaluation import bootstrap, comparison, measures
 
 
 def test_interval_agrees_with_scipy(rng):

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from treeheap_jax import checkpoints
 from treeheap_jax.errors import InputError, IntegrityError
+from treeheap_jax.storage import checkpoints
 
 ARRAYS = {
     "big": np.array([2**40 + 1]),

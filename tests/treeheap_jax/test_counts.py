@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from treeheap_jax import corpus as corpora
-from treeheap_jax import counts
-from treeheap_jax.corpus import TRAINING, Corpus, rank_tokens
+from treeheap_jax.data import corpus as corpora
+from treeheap_jax.data import counts
+from treeheap_jax.data.corpus import TRAINING, Corpus, rank_tokens
 from treeheap_jax.errors import InputError
 from treeheap_jax.reference import posterior as slow
 
@@ -52,5 +52,5 @@ def test_pooling_is_exact_past_float64():
 def test_ranking_ignores_dev_and_sealed_and_breaks_ties_by_id():
     corpus = Corpus.from_lines([[0] * 9, [3, 2], [1, 1, 1], [], [], [0] * 9], 4)
     assert rank_tokens(corpus, 3, 2).ids.tolist() == [1, 2, 3, 0]
-    with pytest.raises(InputError, match="3 distinct tokens.*--target_vocab"):
+    with pytest.raises(InputError, match="3 distinct tokens.*`target_vocab`"):
         rank_tokens(corpus, 4, 2)

@@ -1,8 +1,8 @@
 import pytest
 
-from treeheap_jax import corpus as corpora
+from treeheap_jax.data import corpus as corpora
+from treeheap_jax.data.events import OFFSETS, collect_events
 from treeheap_jax.errors import InputError
-from treeheap_jax.events import OFFSETS, collect_events
 
 
 @pytest.mark.parametrize(("seed", "limit"), [(0, 10_000), (1, 17), (2, 1)])

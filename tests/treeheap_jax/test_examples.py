@@ -2,7 +2,8 @@ import doctest
 
 import pytest
 
-from treeheap_jax import numerics, posterior, pyramid
+from treeheap_jax.evaluation import numerics
+from treeheap_jax.probability import posterior, pyramid
 
 
 @pytest.mark.parametrize(

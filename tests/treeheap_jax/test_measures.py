@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 from sklearn import metrics
 
-from treeheap_jax import measures
+from treeheap_jax.evaluation import measures
 
 
 def test_measures_match_scipy_and_scikit_learn(rng):

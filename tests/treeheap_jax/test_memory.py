@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from treeheap_jax import bootstrap, scoring, sharding
 from treeheap_jax import codec as codecs
+from treeheap_jax.devices import choices
+from treeheap_jax.evaluation import bootstrap
+from treeheap_jax.probability import scoring
 
 TARGETS, MOST_BYTES = 8192, 8e9
 
@@ -35,12 +37,12 @@ def as_on_a_gpu(monkeypatch):
 
 
 def test_scoring():
-    arguments = (floats(TARGETS), floats(4096, TARGETS)), groups(sharding.chunk_rows(TARGETS))
+    arguments = (floats(TARGETS), floats(4096, TARGETS)), groups(choices.chunk_rows(TARGETS))
     assert 1e8 < memory(jax.vmap(scoring._score_group, (None, 0)), *arguments) < MOST_BYTES
 
 
 def test_recursion():
-    rows, tables = sharding.wide_chunk_rows(TARGETS), [floats(2**d, TARGETS) for d in range(5)]
+    rows, tables = choices.wide_chunk_rows(TARGETS), [floats(2**d, TARGETS) for d in range(5)]
     arguments = (floats(TARGETS), tables), groups(rows)
     assert 1e8 < memory(jax.vmap(scoring._trace_group, (None, 0)), *arguments) < MOST_BYTES
 

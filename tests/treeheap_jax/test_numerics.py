@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from treeheap_jax.errors import InputError
-from treeheap_jax.numerics import compare, directional_derivative
+from treeheap_jax.evaluation.numerics import compare, directional_derivative
 
 X = np.linspace(0.1, 3, 50)
 

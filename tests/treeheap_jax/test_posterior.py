@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.naive_bayes import MultinomialNB
 
-from treeheap_jax import posterior
 from treeheap_jax.errors import InputError
+from treeheap_jax.probability import posterior
 
 over_events = jax.vmap(posterior.log_posterior, (None, None, 0))
 

@@ -7,8 +7,8 @@ from scipy.spatial import distance
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures
 
-from treeheap_jax import posterior, pyramid
 from treeheap_jax.errors import InputError
+from treeheap_jax.probability import posterior, pyramid
 
 EXAMPLE = np.array([0.50, 0.30, 0.15, 0.05])
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from treeheap_jax import posterior, recursion, scoring, trees
-from treeheap_jax.counts import pool_counts
+from treeheap_jax import trees
+from treeheap_jax.data.counts import pool_counts
+from treeheap_jax.probability import posterior, recursion, scoring
 from treeheap_jax.reference import posterior as slow
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from treeheap_jax import scoring
 from treeheap_jax.errors import InputError
+from treeheap_jax.probability import scoring
 from treeheap_jax.reference import posterior as slow
 
 

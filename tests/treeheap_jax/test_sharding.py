@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from treeheap_jax import sharding
+from treeheap_jax.devices import sharding
 
 
 @pytest.mark.parametrize("size", [1, 5, 97])

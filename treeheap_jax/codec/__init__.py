@@ -1,17 +1,21 @@
 """The recursive codec: FOLD a context distribution into one root, and READ it back."""
 
-from .arms import ARMS, PUBLISHED_ARMS, make_codec, make_recipe
+from ..training import Recipe
+from .arms import ARMS, PUBLISHED_ARMS, Arm, make_codec, make_recipe, register_arm
 from .base import Codec, pair_nll
 from .data import CodecData, Frame, make_frame, smooth, split_counts
+from .projection import ProjectingCodec
 from .trained import TrainedCodec, load_codec
-from .training import Recipe, TrainState, init_state, train
+from .training import TrainState, init_state, train
 
 __all__ = [
     "ARMS",
     "PUBLISHED_ARMS",
+    "Arm",
     "Codec",
     "CodecData",
     "Frame",
+    "ProjectingCodec",
     "Recipe",
     "TrainState",
     "TrainedCodec",
@@ -21,6 +25,7 @@ __all__ = [
     "make_frame",
     "make_recipe",
     "pair_nll",
+    "register_arm",
     "smooth",
     "split_counts",
     "train",

@@ -1,41 +1,81 @@
-"""The arms by name."""
+"""The one definition of each arm, and the table to which users add their own."""
 
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from ..errors import InputError
+from ..reference.codec import ARCHITECTURES, Architecture
+from ..registry import Registry
+from ..training import Recipe
 from .addressed import AddressedCodec
 from .base import Codec, check_contexts
 from .compact import CompactCodec
 from .published import PublishedCodec
-from .training import Recipe
 
-ARMS: dict[str, Callable[..., Codec]] = {
-    "a19": partial(PublishedCodec, residual=False, evidence=False),
-    "residual_a19": partial(PublishedCodec, evidence=False),
-    "evidence_fold": PublishedCodec,
-    "evidence_multiscale": partial(PublishedCodec, multiscale=True),
-    "compact": CompactCodec,
-    "addressed": AddressedCodec,
-}
-PUBLISHED_ARMS = ("a19", "residual_a19", "evidence_fold", "evidence_multiscale")
 RECIPES = ("published", "tuned")
+BASELINES = ("uniform", "prior", "direct", "smoothed", "low_rank")
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A design of the codec, with all that the experiments need to know about it."""
+
+    name: str
+    module: Callable[..., Codec]  # Takes the keywords `dim` and `contexts`.
+    rivals: tuple[str, ...] = ("prior",)  # The arms and `BASELINES` that it is compared with.
+    tuned_recipe: Recipe = Recipe(0.02, 200, cosine=True, beta2=0.95)
+    adds_background: bool = True  # READ without branches gives the background, or else equal odds.
+    reference: Architecture | None = None  # Its forward pass in float64, for `numerics`.
+    published: bool = False
+
+    def __call__(self, dim: int, contexts: int) -> Codec:
+        check_contexts(contexts)
+        return self.module(dim=dim, contexts=contexts)
+
+
+ARMS: Registry[Arm] = Registry("arm")
+
+
+def register_arm(arm: Arm) -> None:
+    """Makes an arm known to the experiments and to the loaders. Call it when your module is imported."""
+    if arm.name in BASELINES:
+        raise InputError(f"{arm.name!r} is the name of a baseline. Choose another name.")
+    ARMS.add(arm.name, arm, module=sys._getframe(1).f_globals.get("__name__", "__main__"))
+
+
+def _published(name: str, rivals: tuple[str, ...] = (), residual: bool = True, **parts: Any) -> Arm:
+    return Arm(
+        name,
+        partial(PublishedCodec, residual=residual, **parts),
+        rivals,
+        tuned_recipe=Recipe(0.02, 100, cosine=True, beta2=0.95, batch=32),
+        adds_background=residual,
+        reference=ARCHITECTURES[name],
+        published=True,
+    )
+
+
+register_arm(_published("a19", residual=False, evidence=False))
+register_arm(_published("residual_a19", rivals=("a19",), evidence=False))
+register_arm(_published("evidence_fold", rivals=("prior", "residual_a19", "evidence_multiscale")))
+register_arm(_published("evidence_multiscale", multiscale=True))
+register_arm(Arm("compact", CompactCodec, rivals=("evidence_fold",), reference=ARCHITECTURES["compact"]))
+register_arm(Arm("addressed", AddressedCodec, rivals=("low_rank",), reference=ARCHITECTURES["addressed"]))
+
+PUBLISHED_ARMS = tuple(name for name, arm in ARMS.items() if arm.published)
 
 
 def make_codec(arm: str = "evidence_fold", dim: int = 16, contexts: int = 1024) -> Codec:
     """The Flax module of an arm that folds `contexts` coordinates into a root of `dim` numbers."""
-    if arm not in ARMS:
-        raise InputError(f"There is no arm {arm!r}. Choose from {', '.join(ARMS)}.")
-    check_contexts(contexts)
-    return ARMS[arm](dim=dim, contexts=contexts)
+    return ARMS.require(arm)(dim, contexts)
 
 
 def make_recipe(name: str = "published", arm: str = "evidence_fold") -> Recipe:
-    """The published recipe, or the one that did best on dev for this kind of arm."""
+    """The published recipe, or the one that did best on dev for this arm."""
     if name not in RECIPES:
         raise InputError(f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}.")
-    if name == "published":
-        return Recipe()
-    if arm in PUBLISHED_ARMS:
-        return Recipe(0.02, 100, cosine=True, beta2=0.95, batch=32)
-    return Recipe(0.02, 200, cosine=True, beta2=0.95)
+    definition = ARMS.require(arm)
+    return Recipe() if name == "published" else definition.tuned_recipe

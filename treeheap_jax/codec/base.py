@@ -5,17 +5,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..arithmetic import takes_integers
 from ..errors import InputError
 from .data import Frame
 
 _COARSE_WEIGHT = 0.25
 
 
+@takes_integers("counts")
 @jax.jit
 def pair_nll(
     logits: Float[Array, "targets contexts"], counts: Float[Array, "targets contexts"]
 ) -> Float[Array, ""]:
     """−Σ n·log softmax(logits) / Σ n: the NLL per pair."""
+    if logits.shape != counts.shape:
+        raise InputError(f"The logits have the shape {logits.shape}, and the counts {counts.shape}.")
     return -(counts * jax.nn.log_softmax(logits)).sum() / jnp.maximum(counts.sum(), 1e-30)
 
 
@@ -61,5 +65,5 @@ class Codec(nn.Module):
 def check_contexts(contexts: int) -> None:
     if contexts < 4 or contexts & (contexts - 1):
         raise InputError(
-            f"The codec needs a power of two of contexts, at least 4, not {contexts}. Set --context_vocab."
+            f"The codec needs a power of two of contexts, at least 4, not {contexts}. Set `context_vocab`."
         )

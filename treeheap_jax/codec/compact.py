@@ -5,15 +5,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .cells import NORM_EPSILON
-from .data import Frame, safe_log
-from .projection import ProjectingCodec, dot, normal
+from ..arithmetic import dot, safe_log
+from ..cells import NORM_EPSILON, normal_param
+from .data import Frame
+from .projection import ProjectingCodec
 
 _FEATURES = 4
 
 
 class CompactCodec(ProjectingCodec):
-    """It has at most the published 12d² + 14d + 1 parameters, and none belongs to a node or a level.
+    """One small cell computes every node's direction, within the published 12d² + 14d + 1 parameters.
 
     Each node has an address. The cell maps it, with the children's background masses and the level, to
     the children's addresses. A child's direction is its parent's plus a linear map of its address.
@@ -22,15 +23,16 @@ class CompactCodec(ProjectingCodec):
     def setup(self) -> None:
         super().setup()
         dim, address = self.dim, self.dim * 5 // 4
-        spare = 12 * dim**2 + 14 * dim + 1 - address * (dim + 4) - self.passes - 3
-        hidden = spare // (3 * address + _FEATURES + 1)
-        self.start = normal(self, "start", 1.0, 1, address)
-        self.inward = normal(self, "inward", (address + _FEATURES) ** -0.5, address + _FEATURES, hidden)
-        self.phase = normal(self, "phase", 0.3, 1, hidden)
-        self.outward = normal(self, "outward", hidden**-0.5, hidden, 2 * address)
-        self.shift = normal(self, "shift", 0.1, 1, 2 * address)
-        self.detail = normal(self, "detail", 0.03, address, dim + 1)
-        self.link = normal(self, "link", 0.0, 3)
+        budget = 12 * dim**2 + 14 * dim + 1
+        outside_hidden_layer = address * (dim + 4) + self.passes + 3
+        hidden = (budget - outside_hidden_layer) // (3 * address + _FEATURES + 1)
+        self.start = normal_param(self, "start", 1.0, 1, address)
+        self.inward = normal_param(self, "inward", (address + _FEATURES) ** -0.5, address + _FEATURES, hidden)
+        self.phase = normal_param(self, "phase", 0.3, 1, hidden)
+        self.outward = normal_param(self, "outward", hidden**-0.5, hidden, 2 * address)
+        self.shift = normal_param(self, "shift", 0.1, 1, 2 * address)
+        self.detail = normal_param(self, "detail", 0.03, address, dim + 1)
+        self.link = normal_param(self, "link", 0.0, 3)
 
     def directions(self, frame: Frame) -> list[Array]:
         depth = len(frame.background).bit_length() - 1
@@ -46,5 +48,6 @@ class CompactCodec(ProjectingCodec):
         return tables
 
     def emit(self, roots: Float[Array, "targets dim"], directions: Float[Array, "nodes dim"]) -> Array:
-        linear, (bend, knee, slope) = dot(roots, directions.T), self.link
-        return linear + bend * nn.softplus(linear * (1 + slope) + knee)
+        """The dot product of the root and the direction, plus a learned softplus of it."""
+        linear, (softplus_weight, softplus_shift, extra_scale) = dot(roots, directions.T), self.link
+        return linear + softplus_weight * nn.softplus(linear * (1 + extra_scale) + softplus_shift)

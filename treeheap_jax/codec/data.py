@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..posterior import ALPHA
+from ..arithmetic import safe_log, safe_sqrt, takes_integers
+from ..probability.posterior import ALPHA
 
 SPLIT_SEED = 20260924
 _FIT_SHARE = 0.8
-_FLOOR = 1e-30
 
 
 class CodecData(NamedTuple):
@@ -38,20 +38,11 @@ def split_counts(
     return CodecData(*(counts.astype(np.float32) for counts in (fit, training - fit, heldout)))
 
 
+@takes_integers("counts")
 @jax.jit
 def smooth(counts: Float[Array, "*targets contexts"]) -> Float[Array, "*targets contexts"]:
     """p(c | t), with α = 0.05 added to every count."""
     return (counts + ALPHA) / (counts + ALPHA).sum(-1, keepdims=True)
-
-
-def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """√x, with value and gradient 0 at x = 0."""
-    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
-
-
-def safe_log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """log x, held at log 10⁻³⁰ below that."""
-    return jnp.log(jnp.maximum(x, _FLOOR))
 
 
 @jax.jit
@@ -64,6 +55,7 @@ def raw_features(
     return jnp.stack([safe_sqrt(p), safe_log(p), residual, jnp.sign(delta) * safe_sqrt(jnp.abs(delta))])
 
 
+@takes_integers("fit")
 @jax.jit
 def make_frame(fit: Float[Array, "targets contexts"]) -> Frame:
     """The background p_global of the fit counts, and each feature's mean and spread over the whole table."""

@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..arithmetic import dot
 from .base import Codec
 from .data import Frame
 
@@ -16,7 +17,7 @@ class FreeRoots(Codec):
     @nn.compact
     def fold(self, p: Float[Array, "rows targets"], frame: Frame) -> Float[Array, "rows dim"]:
         roots = self.param("roots", nn.initializers.normal(0.1), (p.shape[1], self.dim), jnp.float32)
-        return jnp.matmul(p, roots, precision="highest")
+        return dot(p, roots)
 
     def read_levels(self, roots: Float[Array, "targets dim"], frame: Frame) -> list[Array]:
         assert self.inner is not None

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from ..arithmetic import dot, takes_integers
 from .base import pair_nll
 from .data import smooth
 
@@ -23,6 +24,7 @@ class LowRank(NamedTuple):
     parameters: int
 
 
+@takes_integers("fit")
 @partial(jax.jit, static_argnames="dim")
 def fit_low_rank(
     fit: Float[Array, "targets contexts"], dim: int, penalty: float | Float[Array, ""]
@@ -32,7 +34,7 @@ def fit_low_rank(
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, _STEPS), b2=0.99, eps=1e-12)
 
     def logits(factors: tuple[Array, Array]) -> Array:
-        return offset + jnp.matmul(*factors, precision="highest")
+        return offset + dot(*factors)
 
     def loss(factors: tuple[Array, Array]) -> Array:
         return (

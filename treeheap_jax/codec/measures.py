@@ -13,6 +13,8 @@ from .trained import TrainedCodec
 
 SHUFFLES = 8
 
+_LEAST_GAIN = 1e-5  # Below this, two NLLs differ only by rounding.
+
 
 class Baselines(NamedTuple):
     """NLLs without a codec: of equal odds, of the background, and of p(c | t) itself."""
@@ -22,8 +24,12 @@ class Baselines(NamedTuple):
     direct: float
 
     def share(self, nll: float) -> float:
-        """The part of the way from `prior` to `direct`. It is NaN where `direct` is no better."""
-        return (self.prior - nll) / (self.prior - self.direct) if self.direct < self.prior else float("nan")
+        return share(nll, self.prior, self.direct)
+
+
+def share(nll: float, prior: float, ceiling: float) -> float:
+    """How much of the way from `prior` to `ceiling` an NLL goes. It is NaN if the ceiling is no better."""
+    return (prior - nll) / (prior - ceiling) if prior - ceiling > _LEAST_GAIN else float("nan")
 
 
 class Geometry(NamedTuple):

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..corpus import Corpus, Vocabulary
-from ..counts import WINDOW
+from ..data.corpus import Corpus, Vocabulary
+from ..data.counts import WINDOW
+from ..data.events import OUTSIDE, Events, sample_events
 from ..errors import InputError
-from ..events import OUTSIDE, Events, sample_events
 from .trained import TrainedCodec
 
 _BLOCK = 512
@@ -40,7 +40,7 @@ def collect_occurrences(
     events, _ = sample_events(corpus, vocabulary, limit, split, two_sided)
     events = events.take(np.bincount(events.gold)[events.gold] > 1)
     if not len(events.gold):
-        raise InputError("No token occurs twice with neighbours on both sides. Add text, or raise --events.")
+        raise InputError("No token occurs twice with neighbours on both sides. Add text, or raise `events`.")
     return Occurrences(events.gold, *sides(events), events.line)
 
 

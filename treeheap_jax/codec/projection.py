@@ -4,14 +4,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..arithmetic import dot, safe_log, safe_sqrt
 from .base import Codec
-from .data import Frame, safe_log, safe_sqrt
+from .data import Frame
 
 RIDGE = 1e-3
-
-
-def dot(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision="highest")
 
 
 class ProjectingCodec(Codec):
@@ -53,8 +50,3 @@ class ProjectingCodec(Codec):
 
     def read_levels(self, roots: Float[Array, "targets dim"], frame: Frame) -> list[Array]:
         return [self._logits(roots, table, frame) for table in self.directions(frame)]
-
-
-def normal(module: nn.Module, name: str, deviation: float, *shape: int) -> Array:
-    """A float32 parameter that starts normal around zero."""
-    return jnp.asarray(module.param(name, nn.initializers.normal(deviation), shape, jnp.float32))

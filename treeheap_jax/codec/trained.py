@@ -1,6 +1,6 @@
 """A codec with its weights, for use on contexts in their usual order, and as stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +10,10 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import Array, Float, Int
 
-from .. import checkpoints
 from ..errors import InputError
-from .arms import make_codec
+from ..storage import checkpoints
+from ..storage.architecture import with_architecture
+from .arms import ARMS, make_codec
 from .base import Codec
 from .data import Frame
 
@@ -71,6 +72,12 @@ class TrainedCodec(NamedTuple):
             arrays["order"],
         )
 
+    @classmethod
+    def from_checkpoint(cls, arrays: dict[str, np.ndarray], about: Mapping[str, Any]) -> "TrainedCodec":
+        ARMS.require_stored(about["arm"], about.get("module"))
+        codec = cls.from_arrays(arrays, about["arm"], about["dim"])
+        return codec._replace(module=with_architecture(codec.module, about.get("architecture", {})))
+
     def _call(self, method: str, rows: np.ndarray) -> Any:
         return _apply(self.module, method, self.params, rows, self.frame)
 
@@ -80,7 +87,7 @@ def load_codec(path: str | Path) -> TrainedCodec:
     arrays, about, _ = checkpoints.load(path)
     if about.get("kind") != "codec":
         raise InputError(f"{path} is not a codec's checkpoint.")
-    return TrainedCodec.from_arrays(arrays, about["arm"], about["dim"])
+    return TrainedCodec.from_checkpoint(arrays, about)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -1,17 +1,23 @@
 """Readers: posteriors of a masked token that do not count its neighbours as independent."""
 
+from . import catalogue  # noqa: F401 (It registers the readers.)
 from .base import Reader
 from .chain import chain
+from .definitions import READERS, ReaderDefinition, Variant, register_reader
 from .fitting import fit
 from .kneser_ney import kneser_ney
 from .ngrams import count_ngrams
 from .positional import offset_counts, positional
 from .remedies import remedy
-from .stored import READERS, load_reader
+from .stored import load_reader
+from .training_data import TrainingData
 
 __all__ = [
     "READERS",
     "Reader",
+    "ReaderDefinition",
+    "TrainingData",
+    "Variant",
     "chain",
     "count_ngrams",
     "fit",
@@ -19,5 +25,6 @@ __all__ = [
     "load_reader",
     "offset_counts",
     "positional",
+    "register_reader",
     "remedy",
 ]

@@ -1,7 +1,7 @@
 """What every reader offers: a posterior over the targets for each event."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, ClassVar, TypeVar
 
@@ -9,9 +9,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..events import Events
-from ..measures import Scores, score
-from ..sharding import chunk_rows, map_rows
+from ..data.events import Events
+from ..devices.choices import chunk_rows
+from ..devices.sharding import map_rows
+from ..errors import InputError
+from ..evaluation.measures import Scores, score
 
 MOST_ROWS = 128
 
@@ -22,13 +24,22 @@ _Same = TypeVar("_Same", bound="Reader")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Reader:
-    """`arrays` come from the training lines. `params` are the few numbers that are fitted on dev."""
+    """A posterior over the targets for each event. A subclass gives `prepare` and `logits`."""
 
     name: str
-    arrays: Arrays
-    params: Arrays
+    arrays: Arrays  # What is counted on the training lines. It includes the targets' `log_prior`.
+    params: Arrays  # The few numbers that are fitted on dev.
+    max_contexts: int | None = dataclasses.field(default=None, kw_only=True)  # The m that it was fitted at.
 
-    reads_window: ClassVar[bool] = False  # Or else an event's contexts.
+    reads_window: ClassVar[bool] = False  # It reads an event's whole window, and not its contexts.
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(value, np.ndarray) for value in self.params.values()):
+            object.__setattr__(self, "params", {k: np.asarray(v, np.float32) for k, v in self.params.items()})
+
+    def inputs(self, events: Events) -> tuple[Any, Any]:
+        """`prepare`, with no more contexts than this reader was fitted with."""
+        return self.prepare(events if self.max_contexts is None else events.nearest(self.max_contexts))
 
     def prepare(self, events: Events) -> tuple[Any, Any]:
         """On the host: the tables that all events share, and a pytree with one row for each event."""
@@ -57,20 +68,30 @@ class Reader:
         return dataclasses.replace(self, params=self.params | filled)
 
     def log_posteriors(self, events: Events, prepared: Any = None) -> Float[np.ndarray, "events targets"]:
-        return self.map(_log_posterior, prepared or self.prepare(events), events.gold)
+        return self.map(_log_posterior, prepared or self.inputs(events), events.gold)
 
     def score(self, events: Events, prepared: Any = None) -> Scores:
-        return self.map(score, prepared or self.prepare(events), events.gold)
+        return self.map(score, prepared or self.inputs(events), events.gold)
 
     def map(
         self, measure: Callable[..., Any], prepared: Any, gold: np.ndarray, gradient: bool = False
     ) -> Any:
         """`measure(logits, gold)` for each event, or its gradient by the parameters."""
         tables, inputs = prepared
-        numbers = sum(leaf[:1].size for leaf in jax.tree.leaves(inputs)) + 4 * len(self.arrays["log_prior"])
+        if "log_prior" not in self.arrays:
+            raise InputError(f"The arrays of the reader {self.name!r} must include the targets' log_prior.")
+        per_event = sum(leaf[:1].size for leaf in jax.tree.leaves(inputs)) + 4 * len(self.arrays["log_prior"])
+        most = min(16 * chunk_rows(per_event), MOST_ROWS)
+        chunk = 1 << (most.bit_length() - 1)  # A power of two, so that few shapes are compiled.
         function = _on_event(type(self).logits, measure, gradient)
-        chunk = 1 << (min(16 * chunk_rows(numbers), MOST_ROWS).bit_length() - 1)
         return map_rows(function, (self.params, tables), (inputs, gold), chunk, loops=1)
+
+
+def add_weighted(total: Any, weights: Array, rows: Array | Sequence[Any]) -> Array:
+    """total + Σ weight·row, written out so that it compiles to one pass over the targets."""
+    for weight, row in zip(weights.ravel(), rows, strict=True):
+        total += weight * row
+    return total
 
 
 def _log_posterior(logits: Array, gold: Array) -> Array:
@@ -79,20 +100,9 @@ def _log_posterior(logits: Array, gold: Array) -> Array:
 
 @cache
 def _on_event(logits: Logits, measure: Callable[..., Any], gradient: bool) -> Callable[..., Any]:
-    def value(params: Any, tables: Any, row: Any) -> Any:
-        return measure(logits(params, tables, row[0]), row[1])
+    """The function for `map_rows`. It is cached, because a new function would be compiled anew."""
 
-    return lambda shared, row: (jax.grad(value) if gradient else value)(shared[0], shared[1], row)
+    def value(params: Any, tables: Any, inputs: Any, gold: Array) -> Any:
+        return measure(logits(params, tables, inputs), gold)
 
-
-def nest(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
-    return {f"{prefix}.{name}": array for name, array in arrays.items()}
-
-
-def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
-    """The inverse of `nest`."""
-    return {
-        name.removeprefix(f"{prefix}."): array
-        for name, array in arrays.items()
-        if name.startswith(f"{prefix}.")
-    }
+    return lambda shared, row: (jax.grad(value) if gradient else value)(*shared, *row)

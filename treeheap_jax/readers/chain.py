@@ -1,26 +1,48 @@
 """`chain`: Kneser-Ney over words, which backs off to the same n-grams over a tree's bins."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from ..counts import WINDOW
-from ..events import OFFSETS, Events
+from ..data.counts import WINDOW
+from ..data.events import OFFSETS, Events
+from ..storage.checkpoints import nest, under
 from ..trees import Tree
-from .base import Arrays, Reader, nest, under
-from .kneser_ney import cover, interpolate, kneser_ney, log_factors, multiply, steps, with_line_ends
+from .base import Arrays, Reader, add_weighted
+from .kneser_ney import Gap, cover, interpolate, kneser_ney, log_factors, multiply, steps, with_line_ends
 from .ngrams import Trie
-from .positional import add_weighted, path_evidence
+from .positional import path_evidence
 
 DEPTHS = (6, 8, 10)
 CUTS = (6,)
 
 
+class ScaleTables(NamedTuple):
+    bins: Int[Array | np.ndarray, " targets"]
+    within: Float[Array | np.ndarray, " targets"]  # p(word | its bin)
+
+
+class Tables(NamedTuple):
+    log_prior: Float[Array | np.ndarray, " targets"]
+    scales: list[ScaleTables]
+
+
+class ScaleInputs(NamedTuple):
+    gap: Gap  # The n-grams of bins that cover the gap.
+    within: Float[Array | np.ndarray, "*events 5"]  # p(word | its bin), 0 to 4 places after the gap.
+
+
+class Inputs(NamedTuple):
+    words: Gap
+    scales: list[ScaleInputs]
+    far: Any  # [bands · offsets, targets] for each event: a `Lookup` on the host, and dense on the device.
+
+
 class Chain(Reader):
-    """Three things join the word model. Each has weights that are fitted on dev.
+    """Kneser-Ney over words, with three additions from a tree. Each has weights that are fitted on dev.
 
     `mix`: a step backs off to a mixture of the shorter word history and, at each of the tree's scales,
     p(bin | the history's bins)·p(word | bin). A rare history backs off more, and so leans more on the bins.
@@ -29,52 +51,47 @@ class Chain(Reader):
 
     reads_window = True
 
-    def prepare(self, events: Events) -> tuple[Any, Any]:
+    def prepare(self, events: Events) -> tuple[Tables, Inputs]:
         arrays, targets = self.arrays, len(self.arrays["log_prior"])
-        words, tree = (
-            Trie.from_arrays(under("words", arrays)),
-            Tree(arrays["leaves"], int(arrays["cuts"][-1])),
-        )
+        words = Trie.from_arrays(under("words", arrays))
+        tree = Tree(arrays["leaves"], int(arrays["cuts"][-1]))
         window = with_line_ends(events.window, words.symbols - 1)
         times = np.full(words.symbols, 0.5)
         times[words.levels[1].last] += words.levels[1].times
         tables, by_scale = [], []
         for depth in map(int, arrays["depths"]):
             bins = np.append(tree.bins(depth), 2**depth)
-            within = (times / np.bincount(bins, times)[bins]).astype(np.float32)  # p(word | bin)
+            within = (times / np.bincount(bins, times)[bins]).astype(np.float32)
             trie = Trie.from_arrays(under(f"bins{depth}", arrays))
             gap = cover(trie, np.where(window < 0, window, bins[window]), 2**depth)
-            tables.append((bins[:targets].astype(np.int32), within[:targets]))
-            by_scale.append((gap, within[window[:, WINDOW:]]))
+            tables.append(ScaleTables(bins[:targets].astype(np.int32), within[:targets]))
+            by_scale.append(ScaleInputs(gap, within[window[:, WINDOW:]]))
         near = events.window[:, WINDOW + np.array(OFFSETS)]
-        far = path_evidence(
-            arrays, arrays["cuts"], np.broadcast_to(np.arange(len(OFFSETS)), near.shape), near
-        )
-        return (arrays["log_prior"], tables), (cover(words, window, targets), by_scale, far)
+        slots = np.broadcast_to(np.arange(len(OFFSETS)), near.shape)
+        far = path_evidence(arrays, arrays["cuts"], slots, near)
+        return Tables(arrays["log_prior"], tables), Inputs(cover(words, window, targets), by_scale, far)
 
     @staticmethod
-    def logits(params: Any, tables: Any, inputs: Any) -> Float[Array, " targets"]:
-        (log_prior, scales), (words, by_scale, far) = tables, inputs
-        total = add_weighted(jnp.zeros_like(log_prior), params["far"], far)
-        estimates = []
-        for (bins, within), (gap, observed), weights, power in zip(
-            scales, by_scale, params["bins"], params["within"], strict=True
-        ):
-            probabilities = interpolate(gap)
-            total += add_weighted(0.0, weights, log_factors(gap, probabilities))[bins] + power * jnp.log(
-                within
-            )
-            by_step = zip(steps(len(gap.start)), probabilities, strict=True)
-            estimates.append([p[bins] * (observed[j] if j else within) for (j, _), p in by_step])
-        mix, mixed = jax.nn.softmax(jnp.pad(params["mix"], ((0, 0), (1, 0)))), _mixed(len(words.start))
+    def logits(params: Any, tables: Tables, inputs: Inputs) -> Float[Array, " targets"]:
+        order = len(inputs.words.start)
+        total = add_weighted(jnp.zeros_like(tables.log_prior), params["far"], inputs.far)
+        class_estimates = []  # By scale and step: p(bin | the history's bins)·p(word | bin).
+        for number, (scale, seen) in enumerate(zip(tables.scales, inputs.scales, strict=True)):
+            of_bins = interpolate(seen.gap)
+            factors = add_weighted(0.0, params["bins"][number], log_factors(seen.gap, of_bins))
+            total += factors[scale.bins] + params["within"][number] * jnp.log(scale.within)
+            predicted = [seen.within[factor] if factor else scale.within for factor, _ in steps(order)]
+            class_estimates.append([p[scale.bins] * word for p, word in zip(of_bins, predicted, strict=True)])
+        mix, mixed = jax.nn.softmax(jnp.pad(params["mix"], ((0, 0), (1, 0)))), _mixed(order)
 
-        def lower(step: int, shorter: Array) -> Array:
+        def backs_off_to(step: int, shorter: Array) -> Array:
             if step not in mixed:
                 return shorter
             shares = mix[mixed.index(step)]
-            return add_weighted(shares[0] * shorter, shares[1:], [scale[step] for scale in estimates])
+            return add_weighted(shares[0] * shorter, shares[1:], [scale[step] for scale in class_estimates])
 
-        return total + multiply(params, log_prior, words, interpolate(words, jnp.exp(params["gain"]), lower))
+        of_words = interpolate(inputs.words, jnp.exp(params["gain"]), backs_off_to)
+        return total + multiply(params, jnp.asarray(tables.log_prior), inputs.words, of_words)
 
     def scales(self, events: Events) -> dict[str, np.ndarray]:
         prepared, alone = self.prepare(events), self.with_params(temperature=0, prior=0, far=0)

@@ -8,13 +8,15 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 from scipy import linalg, optimize
 
-from ..errors import IntegrityError
-from ..events import Events
+from ..data.events import Events
+from ..errors import InputError, IntegrityError
 from ..progress import track
 from .base import Reader
+from .lookup import Lookup
 
 AnyReader = TypeVar("AnyReader", bound=Reader)
 
@@ -30,17 +32,19 @@ def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
     free = reader.free_params
     if not free:
         return reader
-    tables, inputs = prepared or reader.prepare(events)
-    ends = np.cumsum([value.size for value in free.values()])
-    low, high = np.repeat([reader.bounds(name) for name in free], np.diff(ends, prepend=0), axis=0).T
-    values = np.concatenate([value.ravel() for value in free.values()]).astype(np.float64)
+    targets = len(reader.arrays.get("log_prior", ()))
+    if targets and ((events.gold < 0) | (events.gold >= targets)).any():
+        raise InputError(f"Gold targets must lie in 0..{targets - 1}.")
+    tables, inputs = prepared or reader.inputs(events)
+    start, unravel = ravel_pytree(list(free.values()))
+    values = np.asarray(start, np.float64)
+    low, high = np.repeat([reader.bounds(name) for name in free], [v.size for v in free.values()], axis=0).T
     order = np.resize(
         np.random.default_rng(0).permutation(len(events.gold)), (_FULL_STEPS + _AVERAGED_STEPS, _BATCH)
     )
     curvature = np.zeros((len(values), len(values)))
     for step, rows in enumerate(track(order, f"fitting {reader.name}")):
-        batch = tables, jax.tree.map(lambda x: x[rows] if isinstance(x, np.ndarray) else x.take(rows), inputs)  # noqa: B023
-        by_name = reader.map(_nll, batch, events.gold[rows], gradient=True)
+        by_name = reader.map(_nll, (tables, _take(inputs, rows)), events.gold[rows], gradient=True)
         gradients = np.hstack([by_name[name].reshape(_BATCH, -1) for name in free]).astype(np.float64)
         if not np.isfinite(gradients).all():
             raise IntegrityError(f"A gradient of {reader.name} is not finite at step {step + 1} of its fit.")
@@ -48,9 +52,12 @@ def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
         curvature += max(rate / 2, 1 / (step + 1)) * (gradients.T @ gradients / _BATCH - curvature)
         limits = np.maximum(low - values, -_LONGEST_STEP), np.minimum(high - values, _LONGEST_STEP)
         values = (values + _bounded_step(curvature, rate * gradients.mean(0), limits)).clip(low, high)
-        parts = zip(free.items(), np.split(values, ends[:-1]), strict=True)
-        reader = reader.with_params(**{name: part.reshape(old.shape) for (name, old), part in parts})
+        reader = reader.with_params(**dict(zip(free, unravel(values.astype(start.dtype)), strict=True)))
     return reader
+
+
+def _take(inputs: Any, rows: np.ndarray) -> Any:
+    return jax.tree.map(lambda leaf: leaf.take(rows) if isinstance(leaf, Lookup) else leaf[rows], inputs)
 
 
 def _nll(logits: Array, gold: Array) -> Array:

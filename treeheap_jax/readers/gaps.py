@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from ..corpus import Chunk, Vocabulary
-from ..counts import WINDOW
+from ..data.corpus import Chunk, Vocabulary
+from ..data.counts import WINDOW
+from ..data.events import OFFSETS, OUTSIDE, Events, events_at
 from ..errors import InputError
-from ..events import OFFSETS, OUTSIDE, Events, events_at
 from ..text.tokenizer import Tokenizer
 from .base import Reader
 
@@ -20,9 +20,7 @@ def gap_event(text: str, tokenizer: Tokenizer, vocabulary: Vocabulary) -> Events
     """The one event of a sentence that has `____` in place of one token."""
     sides = _GAP.split(text.encode(errors="replace").decode())
     if len(sides) == 1:
-        raise InputError(
-            'The text has no gap. Write ____ for the hidden token, as in --text="of the ____ States".'
-        )
+        raise InputError('The text has no gap. Write ____ for the hidden token, as in "of the ____ States".')
     if len(sides) > 2:
         raise InputError(f"The text has {len(sides) - 1} gaps, and a reader fills one. Keep one ____.")
     left = tokenizer.encode(sides[0])
@@ -42,7 +40,7 @@ def neighbours(reader: Reader, event: Events, most: int) -> list[int]:
         found = [OFFSETS[slot] for slot in event.slots[event.contexts != OUTSIDE][:most]]
     if not found:
         raise InputError(
-            f"No token near the gap is known to `{reader.name}`. Put common words beside the gap."
+            f"No token near the gap is known to the reader {reader.name!r}. Put common words beside the gap."
         )
     return found
 

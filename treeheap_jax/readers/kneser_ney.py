@@ -12,9 +12,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
-from ..counts import WINDOW
-from ..events import OUTSIDE, Events
-from .base import Arrays, Reader, nest, under
+from ..data.counts import WINDOW
+from ..data.events import OUTSIDE, Events
+from ..storage.checkpoints import nest, under
+from .base import Arrays, Reader
 from .lookup import Lookup
 from .ngrams import Trie
 
@@ -44,13 +45,13 @@ class KneserNey(Reader):
 
     reads_window = True
 
-    def prepare(self, events: Events) -> tuple[Any, Any]:
+    def prepare(self, events: Events) -> tuple[np.ndarray, Gap]:
         trie, log_prior = Trie.from_arrays(under("words", self.arrays)), self.arrays["log_prior"]
         return log_prior, cover(trie, with_line_ends(events.window, trie.symbols - 1), len(log_prior))
 
     @staticmethod
-    def logits(params: Any, tables: Any, inputs: Any) -> Float[Array, " targets"]:
-        return multiply(params, tables, inputs, interpolate(inputs, jnp.exp(params["gain"])))
+    def logits(params: Any, log_prior: Float[Array, " targets"], gap: Gap) -> Float[Array, " targets"]:
+        return multiply(params, log_prior, gap, interpolate(gap, jnp.exp(params["gain"])))
 
 
 def kneser_ney(trie: Trie, log_prior: Float[np.ndarray, " targets"]) -> KneserNey:
@@ -85,6 +86,7 @@ def log_factors(gap: Gap, probabilities: list[Array]) -> list[Array]:
 
 
 def multiply(params: Any, log_prior: Array, gap: Gap, probabilities: list[Array]) -> Array:
+    """The log of the product of the factors and the prior, each raised to its fitted power."""
     factors = zip(params["temperature"], log_factors(gap, probabilities), strict=True)
     return sum((temperature * factor for temperature, factor in factors), params["prior"] * log_prior)
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from ..corpus import Chunk
-from .base import Arrays, nest, under
+from ..data.corpus import Chunk
+from ..storage.checkpoints import nest, under
+from .base import Arrays
 
 
 class Level(NamedTuple):

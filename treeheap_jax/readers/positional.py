@@ -1,18 +1,20 @@
 """`positional` and `backoff`: a context is a path down the tree, and each offset has its own counts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
-from ..corpus import UNSEALED, Corpus, Vocabulary
-from ..counts import count_offsets
-from ..events import OFFSETS, Events
+from ..data.corpus import UNSEALED, Corpus, Vocabulary
+from ..data.counts import count_offsets
+from ..data.events import OFFSETS, Events
+from ..storage.checkpoints import nest, under
 from ..trees import Tree
-from .base import Arrays, Reader, nest, under
+from .base import Arrays, Reader, add_weighted
 from .lookup import Lookup, join, narrow, pack, unpack
 
 BETA = 1.0
@@ -21,35 +23,32 @@ BETA = 1.0
 _SHARED_DEPTHS = (9, 12)
 
 
+class Inputs(NamedTuple):
+    slots: Int[Array | np.ndarray, "*events seen"]
+    evidence: Any  # [bands · seen, targets] for each event: a `Lookup` on the host, and dense on the device.
+
+
 class Positional(Reader):
     """The depths fall into bands that end at `cuts`. Each band has a weight at each offset."""
 
-    def prepare(self, events: Events) -> tuple[Any, Any]:
+    def prepare(self, events: Events) -> tuple[np.ndarray, Inputs]:
         evidence = path_evidence(self.arrays, self.arrays["cuts"], events.slots, events.contexts)
-        return self.arrays["log_prior"], (events.slots, evidence)
+        return self.arrays["log_prior"], Inputs(events.slots, evidence)
 
     @staticmethod
-    def logits(params: Any, tables: Any, inputs: Any) -> Float[Array, " targets"]:
-        slots, evidence = inputs
-        return add_weighted(params["prior"] * tables, params["weight"][:, slots], evidence)
+    def logits(params: Any, log_prior: Float[Array, " targets"], inputs: Inputs) -> Float[Array, " targets"]:
+        return add_weighted(params["prior"] * log_prior, params["weight"][:, inputs.slots], inputs.evidence)
 
     def scales(self, events: Events) -> dict[str, np.ndarray]:
         depths = np.arange(1, self.arrays["cuts"][-1] + 1)
-        evidence = path_evidence(self.arrays, depths, events.slots, events.contexts)
-        prepared = self.arrays["log_prior"], (events.slots, evidence)
+        one_band_a_depth = replace(self, arrays=self.arrays | {"cuts": depths})
+        prepared = one_band_a_depth.inputs(events)
         weights = self.params["weight"][np.searchsorted(self.arrays["cuts"], depths)]
         coarse = {d: self.params | {"weight": weights * (depths <= d)[:, None]} for d in depths[:-1]}
         return {
-            f"{2**d} bins": Positional(self.name, self.arrays, params).log_posteriors(events, prepared)
+            f"{2**d} bins": replace(self, params=params).log_posteriors(events, prepared)
             for d, params in coarse.items()
         }
-
-
-def add_weighted(total: Any, weights: Array, rows: Array | Sequence[Array]) -> Array:
-    """total + Σ weight·row, written out so that it compiles to one pass over the targets."""
-    for weight, row in zip(weights.ravel(), rows, strict=True):
-        total += weight * row
-    return total
 
 
 def offset_counts(corpus: Corpus, vocabulary: Vocabulary) -> Arrays:

@@ -1,77 +1,96 @@
 """`naive` and the five remedies: log π + Σ w·e, with weights w = λ·γ^k·(1 − ρ·R²)."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from scipy import sparse
 
-from .. import posterior
+from ..data.events import Events
 from ..errors import InputError
-from ..events import Events
+from ..probability import posterior
+from ..storage.checkpoints import nest, under
 from ..trees import Tree
-from .base import Reader, nest, under
+from .base import Reader, add_weighted
 from .lookup import pack, unpack
 
-# What each one fits. The other parameters stay neutral.
+
+class Traits(NamedTuple):
+    fitted: tuple[str, ...]  # The other parameters stay neutral.
+    layered: bool = False  # Each depth's splits are a layer of evidence with its own weights.
+
+
 REMEDIES = {
-    "naive": (),
-    "temperature": ("lambda",),
-    "repeat": ("lambda", "gamma"),
-    "novelty": ("lambda", "rho"),
-    "layered": ("lambda", "gamma"),
-    "layered_novelty": ("lambda", "gamma", "rho"),
+    "naive": Traits(()),
+    "temperature": Traits(("lambda",)),
+    "repeat": Traits(("lambda", "gamma")),
+    "novelty": Traits(("lambda", "rho")),
+    "layered": Traits(("lambda", "gamma"), layered=True),
+    "layered_novelty": Traits(("lambda", "gamma", "rho"), layered=True),
 }
-LAYERED = ("layered", "layered_novelty")
 
 _NEUTRAL = {"lambda": 1.0, "gamma": 1.0, "rho": 0.0}
 _BOUNDS = {"lambda": (0.0, np.inf), "gamma": (0.0, 1.0), "rho": (0.0, 1.0)}
 _SPENT = 1e-5  # Evidence with less than this share of its variance left explains nothing further.
 
 
+class Tables(NamedTuple):
+    log_prior: Float[Array | np.ndarray, " targets"]
+    evidence: Float[Array | np.ndarray, "nodes targets"]  # Its last row is zero, for a missing context.
+
+
+class Inputs(NamedTuple):
+    nodes: Int[Array | np.ndarray, "*events layers seen"]  # Each context's row of the evidence.
+    repeats: Bool[Array | np.ndarray, "*events layers seen seen"]  # Which earlier contexts share that row.
+    explained: Float[Array | np.ndarray, "*events layers seen"]  # R², given the earlier contexts.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Remedy(Reader):
-    """A layered reader has one layer of evidence for each depth. The others have one in all."""
+    """The plain product of the contexts' evidence, with a weight on each. The fields are its `Traits`."""
+
+    fitted: tuple[str, ...] = ()
+    layered: bool = False
 
     def bounds(self, name: str) -> tuple[float, float]:
-        return _BOUNDS[name] if name in REMEDIES[self.name] else (_NEUTRAL[name], _NEUTRAL[name])
+        return _BOUNDS[name] if name in self.fitted else (_NEUTRAL[name], _NEUTRAL[name])
 
-    def prepare(self, events: Events) -> tuple[Any, Any]:
-        leaves, depth = self.arrays["leaves"][events.contexts], int(self.arrays["depth"])
-        if self.name in LAYERED:
+    def prepare(self, events: Events) -> tuple[Tables, Inputs]:
+        log_prior, depth = self.arrays["log_prior"], int(self.arrays["depth"])
+        leaves = self.arrays["leaves"][np.maximum(events.contexts, 0)]
+        if self.layered:
             depths = range(1, depth + 1)
-            evidence = np.concatenate([self._table(d) - np.repeat(self._table(d - 1), 2, 0) for d in depths])
+            layers = [self._table(d) - np.repeat(self._table(d - 1), 2, 0) for d in depths]
             nodes = np.stack([2**d - 2 + (leaves >> (self._leaf_depth - d)) for d in depths], 1)
         else:
-            evidence, nodes = self._table(depth), (leaves >> (self._leaf_depth - depth))[:, None]
-        log_prior = self.arrays["log_prior"]
+            layers, nodes = [self._table(depth)], (leaves >> (self._leaf_depth - depth))[:, None]
+        evidence = np.concatenate([*layers, np.zeros_like(layers[0][:1])])
+        nodes = np.where(events.contexts[:, None] < 0, len(evidence) - 1, nodes)
         repeats = np.tril(nodes[..., :, None] == nodes[..., None, :], -1)
         explained = np.zeros(nodes.shape, np.float32)
-        if "rho" in REMEDIES[self.name]:
+        if "rho" in self.fitted:
             explained[:] = explained_variance(evidence, np.exp(log_prior), nodes)
-        return (log_prior, evidence), (nodes, repeats, explained)
+        return Tables(log_prior, evidence), Inputs(nodes, repeats, explained)
 
     @staticmethod
-    def logits(params: Any, tables: Any, inputs: Any) -> Float[Array, " targets"]:
-        (total, evidence), (nodes, repeats, explained) = tables, inputs
-        discount = jnp.where(repeats, params["gamma"][:, None, None], 1).prod(-1)
-        weights = params["lambda"][:, None] * discount * (1 - params["rho"][:, None] * explained)
-        for weight, node in zip(weights.ravel(), nodes.ravel(), strict=True):
-            total += weight * evidence[node]
-        return total
+    def logits(params: Any, tables: Tables, inputs: Inputs) -> Float[Array, " targets"]:
+        discount = jnp.where(inputs.repeats, params["gamma"][:, None, None], 1).prod(-1)
+        weights = params["lambda"][:, None] * discount * (1 - params["rho"][:, None] * inputs.explained)
+        return add_weighted(
+            tables.log_prior, weights, [tables.evidence[node] for node in inputs.nodes.ravel()]
+        )
 
     def scales(self, events: Events) -> dict[str, np.ndarray]:
-        found = {}
-        for depth in range(1, int(self.arrays["depth"]) if "uncompressed" not in self.arrays else 0):
-            arrays, params = (
-                self.arrays | {"depth": np.array(depth)},
-                {k: v[:depth] for k, v in self.params.items()},
-            )
-            found[f"{2**depth} bins"] = dataclasses.replace(
-                self, arrays=arrays, params=params
-            ).log_posteriors(events)
-        return found
+        if "uncompressed" in self.arrays:
+            return {}
+        depths = range(1, int(self.arrays["depth"]))
+        return {f"{2**depth} bins": self._cut(depth).log_posteriors(events) for depth in depths}
+
+    def _cut(self, depth: int) -> "Remedy":
+        params = {name: values[:depth] for name, values in self.params.items()}
+        return dataclasses.replace(self, arrays=self.arrays | {"depth": np.array(depth)}, params=params)
 
     @property
     def _leaf_depth(self) -> int:
@@ -81,14 +100,21 @@ class Remedy(Reader):
         counts = unpack(under("counts", self.arrays)).astype(np.float32).toarray()
         size = None if depth == self._leaf_depth else 2**depth
         smoothing = posterior.SMOOTHINGS[self.arrays["smoothing"]]
-        return np.asarray(posterior.log_conditionals(counts, size, smoothing=smoothing))
+        alpha = float(
+            self.arrays.get("alpha", posterior.ALPHA)
+        )  # The first release had only the published α.
+        return np.asarray(posterior.log_conditionals(counts, size, alpha, smoothing))
 
 
 def remedy(
-    name: str, leaf_counts: Int[np.ndarray, "targets leaves"], tree: Tree | None, smoothing: str = "leaf"
+    name: str,
+    leaf_counts: Int[np.ndarray, "targets leaves"],
+    tree: Tree | None,
+    smoothing: str = "leaf",
+    alpha: float = posterior.ALPHA,
 ) -> Remedy:
     """A remedy at its neutral parameters. With no tree, each column of the counts is one context."""
-    if name not in REMEDIES or (tree is None and name in LAYERED):
+    if name not in REMEDIES or (tree is None and REMEDIES[name].layered):
         raise InputError(f"{name!r} is not one of {', '.join(REMEDIES)}, or it needs a tree.")
     bins = leaf_counts.shape[1]
     leaves, depth = tree or (np.arange(bins, dtype=np.int32), (bins - 1).bit_length())
@@ -97,11 +123,15 @@ def remedy(
         "leaves": leaves,
         "depth": np.array(depth),
         "smoothing": np.array(posterior.SMOOTHINGS.index(smoothing)),
+        "alpha": np.array(alpha),
     }
+    if tree is None:
+        arrays["uncompressed"] = np.array(True)
+    traits = REMEDIES[name]
     params = {
-        key: np.full(depth if name in LAYERED else 1, value, np.float32) for key, value in _NEUTRAL.items()
+        key: np.full(depth if traits.layered else 1, value, np.float32) for key, value in _NEUTRAL.items()
     }
-    return Remedy(name, arrays | ({} if tree else {"uncompressed": np.array(True)}), params)
+    return Remedy(name, arrays, params, traits.fitted, traits.layered)
 
 
 def explained_variance(

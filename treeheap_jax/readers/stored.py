@@ -1,37 +1,33 @@
-"""Readers by name, and as checkpoints hold them."""
+"""Readers as checkpoints hold them."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from .. import checkpoints
 from ..errors import InputError
-from .base import Arrays, Reader, nest, under
-from .chain import Chain
-from .kneser_ney import KneserNey
-from .positional import Positional
-from .remedies import REMEDIES, Remedy
-
-READERS: dict[str, type[Reader]] = {
-    **dict.fromkeys(REMEDIES, Remedy),
-    "positional": Positional,
-    "backoff": Positional,
-    "kneser_ney": KneserNey,
-    "chain": Chain,
-}
+from ..storage import checkpoints
+from ..storage.architecture import with_architecture
+from ..storage.checkpoints import nest, under
+from .base import Arrays, Reader
+from .definitions import READERS
 
 
 def to_arrays(reader: Reader) -> Arrays:
     return nest("arrays", reader.arrays) | nest("params", reader.params)
 
 
-def from_arrays(name: str, arrays: Arrays) -> Reader:
-    if name not in READERS:
-        raise InputError(f"This version knows no reader {name!r}. Upgrade treeheap_jax.")
-    return READERS[name](name, under("arrays", arrays), under("params", arrays))
+def from_checkpoint(arrays: Arrays, about: Mapping[str, Any]) -> Reader:
+    name = about["reader"]
+    reader = READERS.require_stored(name, about.get("module"))(
+        name, under("arrays", arrays), under("params", arrays)
+    )
+    # The first release stored no architecture, but it labelled each reader with its number of contexts.
+    return with_architecture(reader, about.get("architecture", {"max_contexts": about.get("contexts")}))
 
 
 def load_reader(path: str | Path) -> Reader:
-    """One of the checkpoints of a `calibration` workdir."""
+    """One of the checkpoints of a `calibration` workdir. It reads as many contexts as it was fitted with."""
     arrays, about, _ = checkpoints.load(path)
     if about.get("kind") != "reader":
         raise InputError(f"{path} is not a reader's checkpoint.")
-    return from_arrays(about["reader"], arrays)
+    return from_checkpoint(arrays, about)

@@ -1,5 +1,6 @@
 """Counts, conditionals, the posterior, its measures, the recursion and the bootstrap."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -70,6 +71,8 @@ def scores(
     logits: Float[np.ndarray, "events targets"], gold: Int[np.ndarray, " events"]
 ) -> dict[str, np.ndarray]:
     """Per event. The rank is 1 + the candidates that score higher + the tied ones before the gold."""
+    if np.isnan(logits).any() or ((gold < 0) | (gold >= logits.shape[1])).any():
+        raise ValueError("The logits must be numbers, and each gold target one of their columns.")
     log_q = log_softmax(logits)
     ranks = [
         1 + (row > row[g]).sum() + (row[:g] == row[g]).sum() for row, g in zip(logits, gold, strict=True)
@@ -106,6 +109,6 @@ def bootstrap_means(
 ) -> Float[np.ndarray, "resamples statistics"]:
     """For each row of drawn groups, the mean over all their events."""
     members = {group: np.flatnonzero(groups == group) for group in np.unique(groups)}
-    return np.array(
-        [values[np.concatenate([members[group] for group in drawn])].mean(0) for drawn in indices]
-    )
+    resamples = (values[np.concatenate([members[group] for group in drawn])] for drawn in indices)
+    # Summed exactly, since NumPy's rounding errors pile up when few groups repeat many times.
+    return np.array([[math.fsum(column) / len(column) for column in resample.T] for resample in resamples])

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import filelock
 import numpy as np
 
-from ..corpus import Corpus
-from ..digests import file_sha256
+from ..data.corpus import Corpus
 from ..errors import InputError
 from ..progress import track
+from ..storage.digests import file_sha256
 from .lines import require_file
 from .source import Source, fingerprint, list_files, read_texts
 from .tokenizer import Tokenizer, train_tokenizer
@@ -104,7 +104,7 @@ def _write(entry: Path, source: Source, tokenizer: Tokenizer) -> None:
                 unknown_tokens=int((~ordinary).sum()),
             )
     if not tally["tokens"]:
-        raise InputError("The corpus holds no text that the tokenizer knows. Check --corpus and --tokenizer.")
+        raise InputError("The corpus holds no text that the tokenizer knows. Check `corpus` and `tokenizer`.")
     mark = np.frombuffer(marks, np.uint64)
     facts = {
         **{k: tally[k] for k in ("lines", "tokens", "cut_tokens", "unknown_tokens", "bad_rows", "repeats")},

@@ -29,7 +29,7 @@ Row = tuple[int, list[str]]  # A line number and the fields that start there.
 
 def read_records(path: Path, column: str | None, encoding: str) -> Iterator[str | BadRow]:
     """Yields the chosen column of each record. The suffix gives the format."""
-    lines: Iterator[str] = read_lines(path, encoding, "Name its encoding with --encoding.")
+    lines: Iterator[str] = read_lines(path, encoding, "Name its encoding with `encoding`.")
     suffix = format_suffix(path)
     if suffix in _JSON_SUFFIXES:
         yield from _json_records(path, lines, column)
@@ -128,16 +128,16 @@ def _table_records(path: Path, rows: Iterator[Row | BadRow], column: str | None)
     )
     if column is None:
         if width > 1:
-            raise InputError(f"{path} has {width} columns ({columns}). Choose one with --column.")
+            raise InputError(f"{path} has {width} columns ({columns}). Choose one with `column`.")
         index = 0
     elif column.isdecimal():
         index = int(column) - 1
         if not 0 <= index < width:
-            raise InputError(f"{path} has no column {column}. Set --column to one of these: {columns}.")
+            raise InputError(f"{path} has no column {column}. Set `column` to one of these: {columns}.")
     else:
         at = _find_header(head, column)
         if at is None:
-            raise InputError(f"{path} has no column {column!r}. Set --column to one of these: {columns}.")
+            raise InputError(f"{path} has no column {column!r}. Set `column` to one of these: {columns}.")
         index, *others = _matches(head[at][1], column)
         if others:
             raise InputError(f"{path} has several columns named {column!r}. Rename all but one.")
@@ -164,13 +164,13 @@ def _json_records(path: Path, lines: Iterable[str], column: str | None) -> Itera
         values = values if isinstance(values, list) else [values]
         shown = record if isinstance(record, dict) else values
         if column is None and len(values) > 1:
-            raise InputError(f"{path} has {len(values)} columns ({_show(shown)}). Choose one with --column.")
+            raise InputError(f"{path} has {len(values)} columns ({_show(shown)}). Choose one with `column`.")
         if column is None or column.isdecimal():
             found = [i for i in [int(column or 1) - 1] if 0 <= i < len(values)]
         else:
             found = _matches(list(record), column) if isinstance(record, dict) else []
         if len(found) != 1:
-            yield BadRow(number, f"--column={column} is not exactly one of its fields ({_show(shown)})")
+            yield BadRow(number, f"`column={column}` is not exactly one of its fields ({_show(shown)})")
         else:
             yield _json_text(number, values[found[0]])
 

@@ -35,9 +35,9 @@ class Source:
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except LookupError:
-            raise InputError(f"--encoding={self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
+            raise InputError(f"`encoding={self.encoding}` is unknown. Try utf-8, utf-16 or cp1252.") from None
         if self.column and not self.paths:
-            raise InputError("--column needs --corpus: the bundled corpus has no columns.")
+            raise InputError("`column` needs `corpus`: the bundled corpus has no columns.")
 
 
 def _named(source: Source) -> list[Path]:
@@ -59,7 +59,7 @@ def list_files(source: Source, warn: bool = False) -> list[Path]:
         )
         usable = [file for file in inside if format_suffix(file) in SUFFIXES]
         if not usable:
-            raise InputError(f"{path} holds no {', '.join(SUFFIXES)} file. Name the files in --corpus.")
+            raise InputError(f"{path} holds no {', '.join(SUFFIXES)} file. Name the files in `corpus`.")
         if warn and len(usable) < len(inside):
             logging.getLogger(__name__).warning(
                 "%s: left out %d file(s) with other suffixes than %s.",
@@ -104,12 +104,12 @@ def _records(source: Source, dropped: Counter[str]) -> Iterator[str]:
                 _reject(path, record, source.skip_bad_rows)
                 dropped["bad_rows"] += 1
         if empty and path in _named(source):
-            raise InputError(f"{path} holds no text. Check the file and --column, or leave it out.")
+            raise InputError(f"{path} holds no text. Check the file and `column`, or leave it out.")
 
 
 def _reject(path: Path, row: BadRow, skip: bool) -> None:
     if not skip:
-        raise InputError(f"{path}, line {row.line}: {row.cause}. Correct it, or pass --skip_bad_rows.")
+        raise InputError(f"{path}, line {row.line}: {row.cause}. Correct it, or pass `skip_bad_rows`.")
 
 
 def _first_occurrences(texts: Iterable[str], dropped: Counter[str]) -> Iterator[str]:

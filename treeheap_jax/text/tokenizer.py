@@ -8,7 +8,7 @@ import numpy as np
 import sentencepiece
 from jaxtyping import Bool
 
-from ..corpus import UNSEALED
+from ..data.corpus import UNSEALED
 from ..errors import InputError
 
 _SAMPLE_LINES = 200_000
@@ -26,7 +26,7 @@ def train_tokenizer(texts: Iterable[str], pieces: int) -> bytes:
         elif (slot := draw.randrange(seen + 1)) < _SAMPLE_LINES:
             sample[slot] = text
     if not sample:
-        raise InputError("The corpus has no training lines. It needs many lines: try --split_sentences.")
+        raise InputError("The corpus has no training lines. It needs many lines: try `split_sentences`.")
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -41,7 +41,7 @@ def train_tokenizer(texts: Iterable[str], pieces: int) -> bytes:
     except (RuntimeError, ValueError) as error:
         raise InputError(
             f"No tokenizer of {pieces} pieces fits this corpus ({str(error).rpartition('] ')[2].strip()}). "
-            "Raise --pieces, or give a model with --tokenizer."
+            "Raise `pieces`, or give a model with `tokenizer`."
         ) from None
     return model.getvalue()
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from ..corpus import Vocabulary
-from ..counts import pool_counts
+from ..data.corpus import Vocabulary
+from ..data.counts import pool_counts
 from ..errors import InputError
-from ..posterior import ALPHA
+from ..probability.posterior import ALPHA
 from ..text.lines import read_lines
 from ..text.tokenizer import Tokenizer
 from .tree import Tree
@@ -47,7 +47,7 @@ def read_tree(
     )
     lacking = leaves < 0
     if lacking.all():
-        raise InputError(f"{path} names none of this corpus's contexts. Check --tree and --tokenizer.")
+        raise InputError(f"{path} names none of this corpus's contexts. Check `tree` and `tokenizer`.")
     if lacking.any():
         used, members = np.unique(leaves[~lacking], return_inverse=True)
         pooled = pool_counts(counts[:, ~lacking], members, len(used)) + ALPHA
@@ -71,7 +71,7 @@ def parse_tree(path: Path) -> dict[str, tuple[str, int]]:
         if rows.setdefault(token, (bits, int(frequency)))[0] != bits:
             raise InputError(f"{path}, line {number}: {token!r} already has another path. Keep one.")
     if not rows:
-        raise InputError(f"{path} is empty. Give a tree file, or --tree=spectral.")
+        raise InputError(f"{path} is empty. Give a tree file, or `tree=spectral`.")
     return rows
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from ..corpus import UNSEALED, Corpus, Vocabulary
-from ..counts import count_offsets
+from ..data.corpus import UNSEALED, Corpus, Vocabulary
+from ..data.counts import count_offsets
 from ..progress import track
 from .tree import Tree
 

@@ -5,7 +5,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from ..posterior import ALPHA
+from ..probability.posterior import ALPHA
 from ..progress import track
 from .tree import Tree
 

@@ -3,8 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from treeheap_jax import cells
 from treeheap_jax import codec as codecs
-from treeheap_jax.codec import cells, data
+from treeheap_jax.codec import data
 from treeheap_jax.errors import InputError
 from treeheap_jax.reference import codec as slow
 
@@ -43,9 +44,11 @@ def test_worked_example_of_the_detail():
     np.testing.assert_allclose([common[0], detail[0]], [[0.8, 1], [0.4, 0]], atol=1e-6)
 
 
-@pytest.mark.parametrize("arm", codecs.ARMS)
-def test_arm_against_the_reference_and_its_promises(arm):
-    module, p, frame = codecs.make_codec(arm, 8, 16), codecs.smooth(COUNTS), codecs.make_frame(COUNTS)
+@pytest.mark.parametrize(("arm", "contexts"), [*((arm, 16) for arm in codecs.ARMS), ("addressed", 256)])
+def test_arm_against_the_reference_and_its_promises(arm, contexts):
+    counts = np.random.default_rng(0).negative_binomial(0.5, 0.1, (5, contexts)).astype(np.float32)
+    module, p, frame = codecs.make_codec(arm, 8, contexts), codecs.smooth(counts), codecs.make_frame(counts)
+    assert bool(getattr(module, "branchings", 0)) == (contexts == 256), "Both of addressed's READs must run."
     weights = noisy_weights(module, p, frame)
 
     @jax.jit
@@ -57,16 +60,20 @@ def test_arm_against_the_reference_and_its_promises(arm):
     whole, levels, swapped = forward(p)
     expected = slow.read_levels(arm, weights["params"], *(np.asarray(x, float) for x in (p, *frame)))
     np.testing.assert_allclose(levels, expected, atol=2e-4)
+    loss = module.apply(weights, list(levels), jnp.asarray(counts), method="loss")
+    assert loss == pytest.approx(slow.loss(arm, expected, counts), abs=2e-4)
     # Nothing bypasses the root: a target that is handed another's root gets the other's output.
     np.testing.assert_allclose(swapped, whole[::-1], atol=1e-5)
     assert np.abs(swapped - whole).max() > 1e-3
-    flat = np.full(16, 1 / 16) if arm == "a19" else frame.background
+    flat = np.full(contexts, 1 / contexts) if arm == "a19" else frame.background
     np.testing.assert_allclose(jax.nn.log_softmax(levels[0]), np.tile(np.log(flat), (5, 1)), atol=1e-5)
 
 
 @pytest.mark.parametrize("arm", ["a19", "evidence_fold", "compact", "addressed"])
 def test_gradients_are_finite_at_zero_mass(arm):
     module, frame = codecs.make_codec(arm, 4, 16), codecs.make_frame(COUNTS)
+    if arm == "addressed":
+        module = module.clone(branchings=2)
     p = jnp.stack([jnp.eye(16)[3], jnp.zeros(16), frame.background])
 
     def loss(weights, p):
@@ -101,3 +108,10 @@ def test_impossible_codecs_are_named():
         codecs.make_codec(contexts=100)
     with pytest.raises(InputError, match="no arm 'a21'"):
         codecs.make_codec("a21")
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3, 4, 8, 16, 64])
+def test_addressed_branches_as_often_as_the_reference_says(dim):
+    for contexts in 2 ** np.arange(2, 13):
+        module = codecs.make_codec("addressed", dim, int(contexts))
+        assert module.branchings == slow.Addressed()._most_branchings(contexts, dim)

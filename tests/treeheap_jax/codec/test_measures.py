@@ -5,8 +5,8 @@ from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import cosine_similarity
 
 from treeheap_jax import codec as codecs
-from treeheap_jax.codec import low_rank, measures, occurrence, topology
-from treeheap_jax.corpus import HELDOUT
+from treeheap_jax.codec import low_rank, measures, occurrence, smoothed, topology
+from treeheap_jax.data.corpus import HELDOUT
 
 
 def test_geometry_matches_scikit_learn(rng):
@@ -63,3 +63,11 @@ def test_swapped_neighbours_come_from_another_occurrence_of_the_same_token(rng, 
     donor = swapped.left[:, 0]
     assert (donor != own).all() and (found.target[donor] == found.target).all()
     np.testing.assert_array_equal(swapped.right, found.right)
+
+
+def test_smoothing_finds_the_strength_of_a_planted_dirichlet(rng):
+    truth = rng.dirichlet(np.full(40, 200 / 40), 2000)
+    fit, dev = (rng.multinomial(size, truth).astype(np.float32) for size in (100, 1000))
+    found = smoothed.choose_smoothing(fit, dev)
+    assert found.strength == pytest.approx(200, rel=0.1)
+    np.testing.assert_allclose(np.exp(found.logits).sum(1), 1, atol=1e-5)

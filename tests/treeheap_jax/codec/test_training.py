@@ -50,3 +50,10 @@ def test_a_vmapped_seed_agrees_with_the_same_seed_alone():
 def test_a_loss_that_is_not_finite_stops_the_run_and_names_its_step():
     with pytest.raises(IntegrityError, match=r"step 1 \(epoch 1\) of seed 3"):
         train([3], counts=np.full_like(COUNTS, np.nan))
+
+
+def test_a_state_goes_on_at_the_rates_of_the_recipe_that_it_is_given():
+    p, frame = codecs.smooth(COUNTS), codecs.make_frame(COUNTS)
+    state = codecs.init_state(MODULE, codecs.Recipe(0.0, epochs=6, batch=4), [3], p, frame)
+    *_, (last, losses) = codecs.train(MODULE, RECIPE, state, p, frame, COUNTS)
+    assert losses == train([3])[1][-1][1] and last.epoch.tolist() == [6]

@@ -6,8 +6,8 @@ import pytest
 from scipy import optimize, special
 
 from treeheap_jax import readers
-from treeheap_jax.corpus import rank_tokens
-from treeheap_jax.events import OFFSETS, collect_events
+from treeheap_jax.data.corpus import rank_tokens
+from treeheap_jax.data.events import OFFSETS, collect_events
 from treeheap_jax.trees import Tree
 
 

@@ -4,7 +4,7 @@ from scipy import special
 from sklearn.linear_model import LinearRegression
 
 from treeheap_jax import readers
-from treeheap_jax.events import Events
+from treeheap_jax.data.events import Events
 from treeheap_jax.readers.remedies import REMEDIES
 from treeheap_jax.reference import posterior as slow
 from treeheap_jax.trees import Tree
@@ -32,7 +32,7 @@ def test_neutral_parameters_give_the_naive_posterior(rng, name):
 def test_weights_follow_the_formulas(rng, name):
     layered, contexts = "layered" in name, rng.integers(8, size=(20, 4))
     values = {"lambda": [0.9, 0.7, 0.5], "gamma": [0.3, 0.6, 0.8], "rho": [0.8, 0.4, 0.9]}
-    own = {key: values[key][: 3 if layered else 1] for key in REMEDIES[name]}
+    own = {key: values[key][: 3 if layered else 1] for key in REMEDIES[name].fitted}
     expected = np.tile(PRIOR, (20, 1))
     for total, leaves in zip(expected, contexts, strict=True):
         for layer, depth in enumerate([1, 2, 3] if layered else [3]):

@@ -68,7 +68,7 @@ def test_chinese_text(tmp_path, rng):
 
 
 def test_unusable_tokenizers_are_named(tmp_path, corpus_file):
-    with pytest.raises(InputError, match="--pieces"):
+    with pytest.raises(InputError, match="`pieces`"):
         load_corpus(Source((corpus_file,)), tmp_path, pieces=10)
     shutil.copy(corpus_file, tmp_path / "wrong.model")
     with pytest.raises(InputError, match="wrong.model is not a SentencePiece model"):

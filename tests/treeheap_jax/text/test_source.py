@@ -108,13 +108,13 @@ def test_a_quoted_csv_field_may_span_lines(read):
     [
         ("a.txt", "", {}, "a.txt holds no text"),
         ("a.txt", "one\rtwo\rthree\r", {}, "CR alone"),
-        ("a.txt", "café".encode("cp1252"), {}, "a.txt is not utf-8.*--encoding"),
-        ("a.txt", PLAIN.encode("utf-16"), {}, "a.txt.*--encoding"),
-        ("a.txt", "some words\n".encode("utf-16-le"), {}, "a.txt.*--encoding"),
-        ("a.txt", PLAIN, {"encoding": "base64"}, "--encoding=base64"),
-        ("a.tsv", TSV, {}, "2 columns.*'Id'.*'Text'.*--column"),
-        ("a.txt", TSV, {}, "2 columns.*--column"),
-        ("a.jsonl", JSONL, {}, "2 columns.*'Text'.*--column"),
+        ("a.txt", "café".encode("cp1252"), {}, "a.txt is not utf-8.*`encoding`"),
+        ("a.txt", PLAIN.encode("utf-16"), {}, "a.txt.*`encoding`"),
+        ("a.txt", "some words\n".encode("utf-16-le"), {}, "a.txt.*`encoding`"),
+        ("a.txt", PLAIN, {"encoding": "base64"}, "`encoding=base64`"),
+        ("a.tsv", TSV, {}, "2 columns.*'Id'.*'Text'.*`column`"),
+        ("a.txt", TSV, {}, "2 columns.*`column`"),
+        ("a.jsonl", JSONL, {}, "2 columns.*'Text'.*`column`"),
         ("a.tsv", TSV, {"column": "body"}, "no column 'body'.*'Text'"),
         ("a.tsv", TSV, {"column": "3"}, "no column 3"),
         ("a.tsv", TSV, {"column": "0"}, "no column 0"),
@@ -141,7 +141,7 @@ def test_refusals_name_the_cause(read, name, content, options, message):
     ids=range(6),
 )
 def test_a_bad_row_is_named_or_counted(read, name, content, line):
-    with pytest.raises(InputError, match=f"{name}, line {line}.*--skip_bad_rows"):
+    with pytest.raises(InputError, match=f"{name}, line {line}.*`skip_bad_rows`"):
         read(name, content, column="text")
     dropped = Counter()
     assert read(name, content, dropped, column="text", skip_bad_rows=True) == TEXTS

@@ -6,8 +6,8 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score, mutual_info_score
 
 from treeheap_jax import trees
-from treeheap_jax.corpus import UNSEALED
-from treeheap_jax.counts import count_pairs, pool_counts
+from treeheap_jax.data.corpus import UNSEALED
+from treeheap_jax.data.counts import count_pairs, pool_counts
 
 
 def information(features, leaves):

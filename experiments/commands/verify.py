@@ -1,0 +1,86 @@
+"""`verify`: is all that a run wrote still there, and do its models still compute what they did?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from treeheap_jax.errors import IntegrityError
+from treeheap_jax.models.kinds import PROBE_OUTPUT
+from treeheap_jax.models.stored import load_from_run
+from treeheap_jax.settings import Settings, setting
+from treeheap_jax.storage import inventory
+from treeheap_jax.storage.results import Row
+from treeheap_jax.storage.runs import FinishedRun, has_saved_training, survey
+
+from .. import flags
+from ..output import terminal
+
+_TOLERANCE = 1e-3  # In nats. Another device, or another JAX, may round differently.
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyConfig(Settings):
+    workdir: str | None = setting(str, None, "A finished run, or a folder of them.")
+    bitwise: bool = setting(bool, False, "Also fail if an output differs only by rounding.")
+
+
+def define_flags(values: flags.Values) -> None:
+    flags.define(values, VerifyConfig)
+
+
+def main(values: flags.Values) -> None:
+    config = flags.build(values, VerifyConfig)
+    runs, unfinished = survey(config.workdir, any_depth=True)
+    rows: list[Row] = []
+    failures = [
+        f"{folder} is unfinished: it has no results.json. Run it again, or copy all of it."
+        for folder in unfinished
+    ]
+    for run in runs:
+        for name, digest in run.results["checkpoints"].items():
+            try:
+                outcome = _probe(run, name, config.bitwise)
+            except IntegrityError as error:
+                outcome = "FAILED"
+                failures.append(str(error))
+            rows.append(
+                {"run": run.folder.name, "checkpoint": name, "sha256": digest[:12], "outputs": outcome}
+            )
+        failures += inventory.problems(run)
+    terminal.print_table("checkpoints", rows)
+    terminal.print_notes([note for run in runs for note in _notes(run)])
+    if named := list(dict.fromkeys(failures)):
+        more = f" There are {len(named) - _MOST_NAMED} more." if len(named) > _MOST_NAMED else ""
+        raise IntegrityError(" ".join(named[:_MOST_NAMED]) + more)
+    print(f"\n{len(rows)} checkpoint(s) and all other files of {len(runs)} run(s) are intact.")
+
+
+def _probe(run: FinishedRun, name: str, bitwise: bool) -> str:
+    model = load_from_run(run, name)
+    computed, stored = model.probe_output(), model.probe[PROBE_OUTPUT]
+    if computed.tobytes() == stored.tobytes():
+        return "bitwise"
+    error = np.abs(computed - stored).max()
+    if bitwise or not error <= _TOLERANCE:
+        path = run.path(f"checkpoints/{name}")
+        raise IntegrityError(
+            f"Checkpoint {path} computes other outputs than it did: they differ by {error:.1e}."
+        )
+    return f"within {error:.0e}"
+
+
+def _notes(run: FinishedRun) -> list[str]:
+    notes = []
+    if run.moving_in:
+        notes.append(
+            f"{run.folder} was stopped while its files were moved into place. Any run there completes that."
+        )
+    elif has_saved_training(run.folder):
+        notes.append(f"{run.folder} also holds the unfinished training of a later run.")
+    if None in inventory.written_files(run).values():
+        notes.append(
+            f"{run.folder} has no hashes of its tree, flags, figures and curves, since the first release "
+            "recorded none. Those were only checked for being whole."
+        )
+    return notes

@@ -1,0 +1,134 @@
+"""Runs one of the library's experiments as a command: flags in, and a whole workdir out."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from treeheap_jax import progress, settings, trees
+from treeheap_jax.errors import IntegrityError
+from treeheap_jax.experiments import Execution, Results
+from treeheap_jax.experiments.config import Config
+from treeheap_jax.experiments.prepare import read_text
+from treeheap_jax.models import save_model
+from treeheap_jax.models.stored import Saved
+from treeheap_jax.settings import Settings, setting
+from treeheap_jax.storage import results as stored
+from treeheap_jax.storage.environment import environment
+from treeheap_jax.storage.results import Record
+from treeheap_jax.storage.workdir import Workdir, open_workdir
+
+from . import figures, flags
+from .output import tensorboard, terminal
+from .output.tables import Output
+
+ONE_HOST = ("cache_dir",)
+SEVERAL_HOSTS = (*ONE_HOST, "coordinator", "processes", "process_id")
+TRAINING = (*SEVERAL_HOSTS, "checkpoint_seconds")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Destination(Settings):
+    workdir: str = setting(str, "", "The folder for the results.")
+    overwrite: bool = setting(bool, False, "Replace the results of a different run in the workdir.")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    config: type[Config]
+    run: Callable[..., Any]  # The library's function.
+    present: Callable[
+        [Any, Mapping[str, Saved]], Output
+    ]  # From its results, and from what became of its models.
+    execution_flags: Collection[str]
+
+    def define_flags(self, values: flags.Values) -> None:
+        flags.define(values, Destination, workdir=f"runs/{self.name}")
+        flags.define(values, self.config)
+        flags.define(values, Execution, self.execution_flags)
+
+    def main(self, values: flags.Values) -> None:
+        self.launch(flags.build(values, self.config), flags.build(values, Destination), values)
+
+    def launch(self, config: Config, destination: Destination, values: flags.Values) -> None:
+        """`values` give the rest: how the run is executed, its plugins, and the flags that notes may name."""
+        execution = flags.build(values, Execution)
+        if execution.hosts.process_id:  # It only counts its share, and writes nothing.
+            with execution.hosts.joined():
+                self.run(config, execution)
+            return
+        with self.admitted(config, destination, values) as (workdir, record), progress.stopwatch() as seconds:
+            with execution.hosts.joined():
+                text = read_text(config, execution)
+                workdir.begin(record | {"data": text.facts})
+                results = self.run(
+                    config, dataclasses.replace(execution, resume_dir=workdir.resume), text=text
+                )
+            if record["flags"].get("open_sealed"):  # Before anything about it is shown or kept.
+                when = datetime.now(UTC).isoformat(timespec="seconds")
+                workdir.log_sealed_opening(
+                    f"{when}\t{self.name}\t{' '.join(flags.flagfile(record['flags']).splitlines())}"
+                )
+            output, findings = self._write(workdir, record, results)
+            record |= findings | {"notes": [flags.with_flags(note, set(values)) for note in results.notes]}
+            workdir.publish(record | {"environment": environment(), "seconds": seconds})
+        _show(output, record)
+        _log.info("Results are in %s", workdir.root)
+        if failed := [name for name, passed in record["checks"].items() if not passed]:
+            raise IntegrityError(f"Failed checks: {', '.join(failed)}. See {workdir.root / stored.NAME}.")
+
+    @contextmanager
+    def admitted(
+        self, config: Config, destination: Destination, values: flags.Values
+    ) -> Iterator[tuple[Workdir, Record]]:
+        """The locked workdir and the run's empty record, unless its settings rule the workdir out."""
+        plugins = {"plugins": values.plugins} if values.plugins else {}
+        record = stored.new_results(self.name, config.record() | plugins)
+        flags.flagfile(record["flags"])
+        defaults = stored.plain(settings.defaults(config))
+        with open_workdir(destination.workdir, destination.overwrite, defaults) as workdir:
+            workdir.admit(record)
+            yield workdir, record
+
+    def _write(self, workdir: Workdir, record: Record, results: Results) -> tuple[Output, Record]:
+        """Writes every file but results.json. Returns what is to be shown, and what is to be recorded."""
+        out, basis = workdir.out, results.basis
+        (out / "flags.txt").write_text(
+            flags.flagfile(record["flags"]), encoding="utf-8", errors="surrogateescape"
+        )
+        (out / "tokenizer.model").write_bytes(basis.tokenizer.model)
+        trees.write_tree(out / "tree.tsv", basis.tree, basis.vocabulary, basis.tokenizer)
+        for name, curve in results.curves.items():
+            tensorboard.write_curve(out / "tensorboard" / name, curve)
+        with progress.stage("checkpoints"):
+            saved = {
+                name: save_model(out / "checkpoints" / name, model) for name, model in results.models.items()
+            }
+        output = self.present(results, saved)
+        for name, table in output.tables.items():
+            (out / f"{name}.csv").write_bytes(stored.csv_bytes(table.columns, table.rows))
+        tables = {name: table.rows for name, table in output.tables.items()}
+        with progress.stage("figures"):
+            for name, image in figures.draw(self.name, tables).items():
+                (out / f"{name}.png").write_bytes(image)
+        reloads = {"reload_exact": all(one.reload_exact for one in saved.values())} if saved else {}
+        return output, {
+            "data": dict(basis.facts),
+            "tables": tables,
+            "checks": reloads | results.checks,
+            "claims": {claim.name: claim.record() for claim in output.claims},
+            "checkpoints": {name: one.sha256 for name, one in saved.items()},
+        }
+
+
+def _show(output: Output, record: Record) -> None:
+    for view in output.views:
+        terminal.print_table(*view)
+    terminal.print_claims(record["claims"])
+    terminal.print_notes(record["notes"])

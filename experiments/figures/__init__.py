@@ -1,0 +1,28 @@
+"""Each experiment's figures, from its stored tables alone, so that a report can draw them again."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from treeheap_jax.errors import InputError
+from treeheap_jax.storage.results import Row
+
+from . import calibration, codec, distortion, numerics, occurrence, plots, posterior, pyramid
+
+_FIGURES = {
+    "posterior": posterior.figures,
+    "pyramid": pyramid.figures,
+    "numerics": numerics.figures,
+    "calibration": calibration.figures,
+    "codec": codec.figures,
+    "distortion": distortion.figures,
+    "occurrence": occurrence.figures,
+}
+
+
+def draw(experiment: str, tables: Mapping[str, list[Row]]) -> dict[str, bytes]:
+    """The figures as PNG files, by name."""
+    if experiment not in _FIGURES:
+        raise InputError(f"This version cannot draw the experiment {experiment!r}. Upgrade treeheap_jax.")
+    figures = _FIGURES[experiment]({name: pd.DataFrame(rows) for name, rows in tables.items()})
+    return {name: plots.png(figure) for name, figure in figures.items()}

@@ -1,0 +1,1 @@
+"""What a command prints and writes: tables, TensorBoard curves and the report's page."""

@@ -1,0 +1,53 @@
+"""What a command makes of its results: tables to store, views of them to print, and claims."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from treeheap_jax.storage.results import Row, plain
+
+
+class View(NamedTuple):
+    title: str
+    rows: list[Row]
+    columns: Sequence[str]
+
+
+class Table:
+    """Rows under named columns. It has its columns even if it has no rows."""
+
+    def __init__(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        self.columns = list(columns)
+        self.rows: list[Row] = [dict(zip(self.columns, plain(row), strict=True)) for row in rows]
+
+    @classmethod
+    def of(cls, record: type, records: Iterable[Any]) -> "Table":
+        """A row for each instance of the dataclass `record`."""
+        return cls(columns_of(record), map(dataclasses.astuple, records))
+
+    def view(
+        self, title: str, columns: str | None = None, where: Callable[[Row], bool] | None = None
+    ) -> View:
+        return View(title, list(filter(where, self.rows)), columns.split() if columns else self.columns)
+
+
+class Claim(NamedTuple):
+    """A statement that the results may bear out. One that fails is a finding, not an error."""
+
+    name: str
+    statement: str
+    holds: bool
+    figures: Mapping[str, Any]
+
+    def record(self) -> Row:
+        return plain({"holds": bool(self.holds), "statement": self.statement, **self.figures})
+
+
+class Output(NamedTuple):
+    tables: dict[str, Table]
+    views: list[View]
+    claims: Iterable[Claim] = ()
+
+
+def columns_of(record: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(record)]

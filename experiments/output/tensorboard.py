@@ -1,0 +1,26 @@
+"""Training curves as TensorBoard event files."""
+
+import math
+import time
+from contextlib import closing
+from pathlib import Path
+
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.record_writer import RecordWriter
+from tensorboardX.summary import scalar
+
+from treeheap_jax.experiments.results import Curve
+
+
+def write_curve(folder: Path, curve: Curve) -> None:
+    """Writes in this thread. `SummaryWriter` waits for ever once a full disk has ended its own."""
+    folder.mkdir(parents=True)
+    now = time.time()
+    with closing(RecordWriter(str(folder / f"events.out.tfevents.{now:.0f}.treeheap"))) as writer:
+        writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
+        for tag, values in curve._asdict().items():
+            for epoch, value in enumerate(values, 1):
+                if math.isfinite(value):
+                    writer.write(
+                        Event(wall_time=now, step=epoch, summary=scalar(tag, value)).SerializeToString()
+                    )

@@ -1,0 +1,1 @@
+"""What concerns the whole process: signals, logging, the compile cache and users' modules."""

@@ -1,0 +1,112 @@
+"""No tree leaks, baselines are strong, and a run says what went wrong or is undefined."""
+
+import csv
+
+import numpy as np
+import pytest
+from scipy import special
+
+from treeheap_experiments import cli
+from treeheap_experiments.results import mean_of, select
+from treeheap_jax import codec
+from treeheap_jax.corpus import HELDOUT, TRAINING
+from treeheap_jax.counts import count_pairs
+
+slow = pytest.mark.slow
+LEARNED = ("--topology=learned", "--arms=addressed", "--epochs=1", "--context_vocab=64")
+TREES = [
+    pytest.param("codec", LEARNED),
+    pytest.param("distortion", LEARNED, marks=slow),
+    pytest.param("occurrence", LEARNED, marks=slow),
+    pytest.param("posterior", (), marks=slow),
+    pytest.param("posterior", ("--tree=information",), marks=slow),
+    pytest.param("pyramid", ("--tree=information",), marks=slow),
+    pytest.param("numerics", (), marks=slow),
+    pytest.param("calibration", ("--tree=information", "--readers=naive"), marks=slow),
+]
+
+
+def test_every_experiment_has_its_tree_checked():
+    with_corpus = {command for command in cli.COMMANDS if "corpus" in cli.parse(command, [])}
+    assert {case.values[0] for case in TREES} == with_corpus - {"demo"}
+
+
+@pytest.mark.parametrize(("command", "flags"), TREES)
+def test_no_exported_tree_depends_on_dev_or_sealed_lines(treeheap, tmp_path, sentences, command, flags):
+    lines = [
+        line if number % 5 else "of the of the people , and the , to" for number, line in enumerate(sentences)
+    ]
+    (tmp_path / "changed.txt").write_text("\n".join(lines), encoding="utf-8")
+    before = treeheap.finished(command, *flags)
+    treeheap(command, tmp_path, *flags, f"--corpus={tmp_path / 'changed.txt'}")
+    assert treeheap.read(tmp_path)["tables"] != treeheap.read(before)["tables"]
+    assert (tmp_path / "tree.tsv").read_bytes() == (before / "tree.tsv").read_bytes()
+
+
+def test_the_smoothed_baseline_is_chosen_on_dev_and_has_its_own_share(treeheap, text, vocabulary):
+    tables, small = (
+        treeheap.read(treeheap.finished("codec"))["tables"],
+        vocabulary._replace(targets=32, contexts=16),
+    )
+    splits = (count_pairs(text.corpus.chunks(split), small) for split in (TRAINING, HELDOUT))
+    fit, dev, test = (part.astype(float) for part in codec.split_counts(*splits))
+    background = (fit.sum(0) + 0.05) / (fit.sum(0) + 0.05).sum()
+
+    def nll(strength, counts):
+        return -(counts * special.log_softmax(np.log(fit + strength * background), 1)).sum() / counts.sum()
+
+    best = min(np.geomspace(0.1, 1e4, 2000), key=lambda strength: nll(strength, dev))
+    (smoothed,), (run,) = select(tables["baselines"], name="smoothed"), tables["runs"]
+    assert (smoothed["dev_nll"], smoothed["test_nll"]) == pytest.approx(
+        (nll(best, dev), nll(best, test)), abs=1e-4
+    )
+    assert smoothed["dev_nll"] < mean_of(tables["baselines"], "dev_nll", name="direct")
+    prior = mean_of(tables["baselines"], "test_nll", name="prior")
+    assert run["smoothed_share"] == pytest.approx(run["gain"] / (prior - smoothed["test_nll"]))
+
+
+@pytest.fixture(scope="module")
+def shuffled(sentences, tmp_path_factory):
+    """A --corpus flag for a short text whose words stand in random order, so that counts only overfit."""
+    words = np.random.default_rng(0).permutation(" ".join(sentences[:120]).split())
+    path = tmp_path_factory.mktemp("shuffled") / "words.txt"
+    path.write_text("\n".join(" ".join(line) for line in np.array_split(words, 400)), encoding="utf-8")
+    return f"--corpus={path}"
+
+
+def test_a_posterior_that_loses_to_the_prior_says_so_and_its_advice_helps(treeheap, shuffled, tmp_path):
+    outcome, results = treeheap("posterior", tmp_path, shuffled), treeheap.read(tmp_path)
+    prior, *_, learned = (
+        row["nll"] for row in select(results["tables"]["scores"], arm="learned", contexts=4)
+    )
+    assert learned > prior and f"loses to the prior by {learned - prior:.3f}" in outcome.out
+    assert "--alpha=1," in outcome.out and not results["claims"]["beats_prior"]["holds"]
+    assert treeheap("report", tmp_path).status == 0
+    assert "loses to the prior" in (tmp_path / "report.html").read_text("utf-8")
+    advised = treeheap.results("posterior", tmp_path / "advised", shuffled, "--alpha=1")
+    assert advised["claims"]["beats_prior"]["gain"] > prior - learned
+    assert treeheap.read(treeheap.finished("posterior"))["notes"] == []
+
+
+def test_front_loading_without_a_gain_is_undefined_and_says_why(treeheap, shuffled, tmp_path):
+    outcome, results = treeheap("pyramid", tmp_path, shuffled), treeheap.read(tmp_path)
+    (learned,) = select(results["tables"]["topologies"], arm="learned")
+    assert learned["total_gain"] < 0 and learned["front_loading"] is None
+    assert "front_loading is undefined" in outcome.out and not results["claims"]["front_loading"]["holds"]
+
+
+def test_a_blank_share_says_why_and_its_figure_shows_the_gain(treeheap, shuffled, tmp_path, monkeypatch):
+    from treeheap_experiments import plots
+
+    drawn, png = [], plots.png
+    monkeypatch.setattr(plots, "png", lambda figure: drawn.append(figure) or png(figure))
+    outcome, (run,) = treeheap("codec", tmp_path, shuffled), treeheap.read(tmp_path)["tables"]["runs"]
+    assert run["share"] is None and "direct baseline is no better than the prior" in outcome.out
+    assert drawn[-1].axes[0].lines[0].get_ydata().tolist() == [run["gain"]]
+
+
+def test_a_table_without_rows_has_its_header(treeheap, tmp_path):
+    assert treeheap.results("codec", tmp_path, "--arms=compact", "--epochs=1")["tables"]["comparisons"] == []
+    with (tmp_path / "comparisons.csv").open(newline="") as stream:
+        full = treeheap.read(treeheap.finished("codec"))["tables"]["comparisons"]
+        assert list(csv.reader(stream)) == [list(full[0])]

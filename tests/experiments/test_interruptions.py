@@ -1,0 +1,216 @@
+"""Signals, full disks, damaged caches, and resuming under other conditions."""
+
+import functools
+import os
+import signal
+import socket
+import time
+
+import jax
+import pytest
+
+from treeheap_jax import codec, progress
+
+slow = pytest.mark.slow
+
+HEEDING = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+
+IN_A_COLLECTION = """
+import gc, os, sys, time
+def send(*_):
+    if "jax" in sys.modules and gc.callbacks.count(send):
+        gc.callbacks.remove(send)
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(1)
+gc.callbacks.append(send)
+"""
+
+IN_AN_IMPORT = """
+import os, sys, time
+class Finder:
+    def find_spec(self, name, *_):
+        if name == "absl":
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(5)
+sys.meta_path.insert(0, Finder())
+"""
+
+
+@pytest.mark.parametrize("moment", [IN_AN_IMPORT, IN_A_COLLECTION], ids=["import", "collection"])
+def test_ctrl_c_where_python_would_lose_it(treeheap, tmp_path, moment):
+    outcome = treeheap.fresh("posterior", tmp_path, prelude=HEEDING + moment)
+    assert (outcome.status, outcome.err.count("\n")) == (130, 1) and "same command" in outcome.err
+
+
+def send(treeheap, process, number):
+    process.send_signal(number)
+    start, outcome = time.monotonic(), treeheap.wait(process)
+    assert time.monotonic() - start < 100, "It waited for something else to end."
+    assert outcome.status == 128 + number and "Traceback" not in outcome.err, outcome.err
+    assert outcome.err.count("treeheap: ") == 1 and "same command" in outcome.err.splitlines()[-1]
+    return outcome
+
+
+@slow
+@pytest.mark.parametrize("seconds", [0.1, 0.4, 0.8, 1.3, 1.9, 2.6, 3.4, 4.3])
+def test_ctrl_c_in_the_first_seconds(treeheap, tmp_path, seconds):
+    ready = "import treeheap_experiments.__main__, sys; print(file=sys.stderr, flush=True)"
+    process = treeheap.start("calibration", tmp_path, "--cache_dir=", prelude=HEEDING + ready)
+    process.stderr.readline()
+    time.sleep(seconds)
+    send(treeheap, process, signal.SIGINT)
+
+
+AT_EPOCH_3 = """
+import os, signal, time
+from treeheap_experiments import runtime
+def bar(items, label):
+    for number, item in enumerate(items):
+        if number == 2 and "seed" in label:
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(1)
+        yield item
+runtime._bar = bar
+"""
+
+
+@slow
+def test_sigterm_saves_training_and_says_how_to_go_on(treeheap, tmp_path):
+    flags = "--epochs=6", "--checkpoint_seconds=1000"
+    outcome = treeheap.fresh("codec", tmp_path / "broken", *flags, prelude=AT_EPOCH_3)
+    assert outcome.status == 143 and "is saved. Run the same command" in outcome.err
+    assert "resuming after epoch 3" in treeheap.fresh("codec", tmp_path / "broken", *flags).err
+    assert (
+        treeheap.read(tmp_path / "broken")["tables"]
+        == treeheap.results("codec", tmp_path / "whole", *flags)["tables"]
+    )
+
+
+@slow
+def test_sigterm_leaves_no_temporary_folder(treeheap, tmp_path, monkeypatch):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    stall = "import time, treeheap_jax.text.cache as c; c._write = lambda *_: (print(flush=True), time.sleep(200))"
+    process = treeheap.start("posterior", tmp_path / "run", "--cache_dir=", prelude=stall)
+    process.stdout.readline()
+    assert list(temporary.glob("treeheap-*"))
+    send(treeheap, process, signal.SIGTERM)
+    assert not list(temporary.glob("treeheap-*"))
+
+
+JOINED = """
+import time, jax
+join = jax.distributed.initialize
+def initialize(*arguments, **options):
+    if {before}:
+        print(flush=True)
+    join(*arguments, **options)
+    print(flush=True)
+    time.sleep(200)
+jax.distributed.initialize = initialize
+"""
+
+
+@slow
+@pytest.mark.parametrize("processes", [1, 2], ids=["waiting for a peer", "joined"])
+def test_sigterm_ends_a_run_over_several_hosts(treeheap, tmp_path, processes):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        flags = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"
+    prelude = JOINED.format(before=processes == 1)
+    started = [
+        treeheap.start("posterior", tmp_path, *flags, f"--process_id={i}", prelude=prelude)
+        for i in range(processes)
+    ]
+    try:
+        for process in started:
+            process.stdout.readline()
+        time.sleep(1)
+        send(treeheap, started[-1], signal.SIGTERM)
+    finally:
+        for process in started[:-1]:
+            process.kill()
+            treeheap.wait(process)
+
+
+FULL_IN = """
+import builtins, resource, signal
+signal.alarm(150)
+def no_room():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
+import orbax.checkpoint as orbax
+save, opening = orbax.Checkpointer.save, builtins.open
+def saving(*arguments, **options):
+    no_room()
+    return save(*arguments, **options)
+def opened(path, *arguments, **options):
+    if "tfevents" in str(path):
+        return opening("/dev/full", *arguments, buffering=0)
+    return opening(path, *arguments, **options)
+"""
+
+
+@slow
+@pytest.mark.parametrize("patch", ["builtins.open = opened", "orbax.Checkpointer.save = saving"])
+def test_a_full_disk_is_one_message(treeheap, tmp_path, patch):
+    outcome = treeheap.fresh("codec", tmp_path, "--epochs=30", prelude=FULL_IN + patch)
+    assert outcome.status == 2 and "Check the space" in outcome.err.splitlines()[-1], outcome.err
+    noise = [
+        line for line in outcome.err.splitlines()[:-1] if not line.endswith((" s", "training", "sentences."))
+    ]
+    assert noise == []
+
+
+@slow
+def test_a_damaged_entry_of_the_compile_cache_is_repaired(treeheap, release, tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    arguments = (
+        "predict",
+        release.workdirs / "calibration",
+        "--text=of ____ people",
+        "--reader=naive",
+        f"--cache_dir={tmp_path}",
+    )
+    first = treeheap.fresh(*arguments)
+    entry = max(tmp_path.glob("compiled/*/*-cache"), key=lambda path: path.stat().st_size)
+    entry.write_bytes(damaged := entry.read_bytes()[:100])
+    assert treeheap.fresh(*arguments) == first and first.status == 0
+    assert len(entry.read_bytes()) > len(damaged)
+
+
+@slow
+def test_seeds_that_were_stopped_on_a_cpu_resume_on_a_gpu(treeheap, release, cache_dir, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    try:
+        outcome = treeheap.exactly(
+            *release.arguments("stopped", workdir := release.copy("stopped"), cache_dir)
+        )
+    finally:
+        jax.clear_caches()
+    assert outcome.status == 0, outcome.err
+    now, then = (
+        treeheap.read(folder)["tables"]["runs"][2:] for folder in (workdir, release.workdirs / "unbroken")
+    )
+    assert [row["test_nll"] for row in now] == pytest.approx([row["test_nll"] for row in then], abs=1e-4)
+
+
+def test_other_values_in_a_recipe_are_another_run(treeheap, tmp_path, monkeypatch):
+    def interrupting(items, label):
+        for number, item in enumerate(items):
+            if number == 2 and "seed" in label:
+                raise KeyboardInterrupt
+            yield item
+
+    token = progress.display.set(interrupting)
+    try:
+        assert treeheap("codec", tmp_path, "--checkpoint_seconds=0").status == 130
+    finally:
+        progress.display.reset(token)
+    with monkeypatch.context() as patch:
+        patch.setattr(codec.arms, "Recipe", functools.partial(codec.Recipe, learning_rate=0.01))
+        outcome = treeheap("codec", tmp_path)
+    assert outcome.status == 2 and "unfinished training of another run (its recipe" in outcome.err
+    assert (
+        treeheap.results("codec", tmp_path)["tables"] == treeheap.read(treeheap.finished("codec"))["tables"]
+    )
+    assert not os.path.exists(tmp_path / ".partial")

@@ -1,0 +1,192 @@
+"""What release 5b2336a offered and stored still works."""
+
+import importlib
+import inspect
+import json
+import re
+
+import numpy as np
+import pytest
+
+from treeheap_experiments import cli
+from treeheap_experiments.output.rows import select
+from treeheap_jax import codec, readers
+from treeheap_jax.errors import InputError
+from treeheap_jax.models import load_model
+from treeheap_jax.models.kinds import PROBE_OUTPUT
+from treeheap_jax.text.tokenizer import Tokenizer
+
+slow = pytest.mark.slow
+FINISHED = ["posterior", "pyramid", "numerics", "calibration", "codec", "distortion", "occurrence"]
+
+
+def slow_except(names, *quick):
+    return [pytest.param(name, marks=() if name in quick else slow) for name in names]
+
+
+def assert_takes(function, released, name):
+    """Every call that suited the released arguments suits these."""
+    if released is None:
+        return
+    now = inspect.signature(function).parameters
+    for place, (argument, kind, default) in enumerate(released):
+        if kind == "POSITIONAL_OR_KEYWORD":
+            assert (list(now)[place], now[argument].kind.name) == (argument, kind), name
+        if default is not None:
+            assert repr(now[argument].default) == default, name
+    added = [now[argument] for argument in set(now) - {argument for argument, _, _ in released}]
+    assert all(p.default is not p.empty or p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in added), name
+
+
+def test_every_module_imports_by_its_old_path(release):
+    assert len(release.interface["modules"]) > 80
+    for name in release.interface["modules"]:
+        importlib.import_module(name)
+    from treeheap_jax import posterior, probability
+
+    assert posterior is probability.posterior and posterior.__spec__.name.endswith("probability.posterior")
+
+
+def test_every_public_name_keeps_its_arguments_and_members(release):
+    assert len(release.interface["names"]) > 80
+    for name, released in release.interface["names"].items():
+        module, attribute = name.split(":")
+        value = getattr(importlib.import_module(module), attribute)
+        assert_takes(value, released["arguments"], name)
+        for member, arguments in released["members"].items():
+            assert_takes(getattr(value, member), arguments, f"{name}.{member}")
+
+
+def test_every_flag_keeps_its_default(release):
+    for command, released in release.interface["flags"].items():
+        values = cli.parse(command, [])
+        now = {name: None if name == "cache_dir" else values[name].default for name in released}
+        assert now == released, command
+
+
+@pytest.mark.parametrize("name", slow_except(FINISHED, "posterior", "pyramid", "numerics"))
+def test_it_verifies_and_nothing_changes(treeheap, release, contents, name):
+    before = contents(workdir := release.workdirs / name)
+    outcome = treeheap("verify", workdir)
+    assert outcome.status == 0, outcome.err
+    assert len(re.findall("bitwise|within", outcome.out)) == len(treeheap.read(workdir)["checkpoints"])
+    assert contents(workdir) == before
+
+
+def test_one_report_draws_them_all(treeheap, release, tmp_path, caplog):
+    outcome = treeheap("report", release.workdirs, f"--output={tmp_path / 'page.html'}")
+    assert outcome.status == 0, outcome.err
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert page.count("<img") == len(list(release.workdirs.glob("*/*.png"))) > 10
+    assert "stopped is unfinished" in caplog.text
+
+
+@pytest.mark.parametrize("name", slow_except(readers.READERS, "temperature", "layered_novelty", "positional"))
+def test_each_reader_answers_as_it_did(treeheap, release, name):
+    query = release.interface["predict"]
+    outcome = treeheap(
+        "predict", release.workdirs / "calibration", f"--text={query['text']}", f"--reader={name}"
+    )
+    number = r"\d+\.\d+"
+    now, then = outcome.out, query["answers"][name]
+    assert re.sub(number, "", now).split() == re.sub(number, "", then).split()
+    for found, expected in zip(re.findall(number, now), re.findall(number, then), strict=True):
+        assert float(found) == pytest.approx(
+            float(expected), abs=1.01 * 10 ** -len(expected.partition(".")[2])
+        )
+
+
+@pytest.mark.parametrize("arm", slow_except(codec.ARMS, "addressed"))
+def test_each_arm_folds_and_reads_as_it_did(release, arm):
+    (path,) = release.workdirs.glob(f"codec/checkpoints/{arm}-*")
+    trained, probe = codec.load_codec(path), load_model(path).probe
+    np.testing.assert_allclose(
+        trained.read(trained.fold(probe["probe.input"])), probe[PROBE_OUTPUT], atol=1e-4
+    )
+
+
+def test_its_workdir_completes_a_released_model(treeheap, release, tmp_path):
+    workdir = release.copy("calibration")
+    model, results = load_model(workdir / "checkpoints/backoff"), treeheap.read(workdir)
+    pieces = Tokenizer((workdir / "tokenizer.model").read_bytes()).pieces
+    assert model.tokens == tuple(pieces[i] for i in model.token_ids) and (model.targets, model.contexts) == (
+        48,
+        32,
+    )
+    assert (model.settings, model.tokenizer_sha256) == (results["flags"], results["data"]["tokenizer_sha256"])
+    assert model.architecture == {"max_contexts": model.labels["contexts"]}
+    with pytest.raises(InputError, match="back in its workdir"):
+        load_model((workdir / "checkpoints/backoff").rename(tmp_path / "alone"))
+
+
+def assert_agrees(now, then, where, tolerance):
+    """All that the release recorded is there with the same value. Keys may have been added."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_agrees(now[key], value, f"{where}.{key}", tolerance)
+    elif isinstance(then, list):
+        assert len(now) == len(then), where
+        for place, pair in enumerate(zip(now, then, strict=True)):
+            assert_agrees(*pair, f"{where}[{place}]", tolerance)
+    elif not where.endswith(("state_sha256", "statement", "front_loading", "rel_error")):
+        assert now == (pytest.approx(then, rel=tolerance, abs=tolerance) if type(then) is float else then), (
+            where
+        )
+
+
+@pytest.mark.parametrize("name", slow_except(FINISHED, "posterior"))
+def test_its_flags_are_a_rerun_with_every_key_and_figure(treeheap, release, cache_dir, name):
+    then = treeheap.read(workdir := release.copy(name))
+    flags = f"--flagfile={workdir / 'flags.txt'}", f"--workdir={workdir}", f"--cache_dir={cache_dir}"
+    outcome = treeheap.exactly(name, *flags)
+    assert outcome.status == 0, outcome.err
+    now = treeheap.read(workdir)
+    assert set(then) <= set(now) and set(then["files"]) <= set(now["files"])
+    for section in ("environment", "checkpoints", "claims"):
+        assert set(then[section]) <= set(now[section])
+    for claim, figures in then["claims"].items():
+        assert set(figures) <= set(now["claims"][claim])
+    if "baselines" in now["tables"]:
+        now["tables"]["baselines"].remove(select(now["tables"]["baselines"], name="smoothed")[0])
+    if "sealed_openings" in then["data"]:
+        then["data"]["sealed_openings"] += 1
+    # Another CPU rounds differently, which can turn one of the 120 events' ranks.
+    tolerance = 0.03 if name in ("calibration", "pyramid") else 0.01
+    for section in ("flags", "data", "checks", "tables"):
+        assert_agrees(now[section], then[section], section, tolerance)
+    assert treeheap("verify", workdir).status == 0
+
+
+def test_a_newer_setting_tells_a_run_from_a_released_one(treeheap, release, cache_dir):
+    outcome = treeheap.exactly(
+        *release.arguments("posterior", release.copy("posterior"), cache_dir), "--alpha=1"
+    )
+    assert outcome.status == 2 and "its --alpha was 0.05" in outcome.err
+
+
+def test_training_that_it_stopped_half_way_resumes(treeheap, release, cache_dir, caplog):
+    caplog.set_level("INFO", "treeheap_jax")
+    outcome = treeheap.exactly(*release.arguments("stopped", workdir := release.copy("stopped"), cache_dir))
+    assert outcome.status == 0, outcome.err
+    assert "frequency tuned seed 1: resuming after epoch 4" in caplog.text
+    assert "frequency tuned seed 2: resuming after epoch 2" in caplog.text
+    # Those weights belong to an order that had seen the sealed lines.
+    assert (
+        "learned tuned: the first release" in caplog.text and "learned tuned seed 1: resum" not in caplog.text
+    )
+
+    now, then = (treeheap.read(folder)["tables"] for folder in (workdir, release.workdirs / "unbroken"))
+    assert_agrees(*(select(side["training"], topology="frequency") for side in (now, then)), "training", 1e-5)
+    resumed, unbroken = (
+        codec.load_codec(folder / "checkpoints/evidence_fold-d4-frequency-tuned-seed2").arrays()
+        for folder in (workdir, release.workdirs / "unbroken")
+    )
+    for name, array in unbroken.items():
+        np.testing.assert_allclose(resumed[name], array, atol=1e-3, err_msg=name)
+
+
+def test_its_fixtures_name_no_machine(release):
+    for path in release.workdirs.rglob("*"):
+        if path.suffix in (".json", ".txt", ".log") and path.is_file():
+            assert not re.search(r"[\s\"=]/\w+/", path.read_text("utf-8")), path
+    assert not re.search(r"[\s\"=]/\w+/", json.dumps(release.interface))

@@ -1,0 +1,194 @@
+"""The trainer, on models that are not codecs."""
+
+import dataclasses
+from itertools import count, islice
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from treeheap_jax import stopping, training
+from treeheap_jax.errors import InputError
+from treeheap_jax.storage import snapshots
+
+X = np.random.default_rng(0).normal(size=(42, 3)).astype(np.float32)
+Y = X @ np.array([1, -2, 0.5], np.float32) + 1
+RECIPE = training.Recipe(0.05, epochs=3, cosine=True, weight_decay=0.1, clip=1.0, batch=4)
+STEPS = 11
+
+
+class Network(nn.Module):
+    widths: list  # Which makes the module unhashable.
+    noisy: bool = True
+
+    @nn.compact
+    def __call__(self, x):
+        for width in self.widths:
+            x = nn.Dense(width)(x)
+            if self.noisy:
+                x = nn.Dropout(0.2, deterministic=False)(nn.BatchNorm(use_running_average=False)(x))
+        return nn.Dense(1)(x)[:, 0]
+
+
+def squared_error(model, variables, rows, shared, key):
+    x, y = (table[rows % len(table)] for table in shared)
+    guess, updated = model.apply(variables, x, rngs={"dropout": key}, mutable=["batch_stats"])
+    present = rows < len(X)
+    return training.Loss((present * (guess - y) ** 2).sum(), present.sum(), updated if model.noisy else None)
+
+
+def make_job(noisy, loss=squared_error):
+    trainer = training.Trainer(Network([5], noisy), loss, RECIPE, STEPS)
+    evaluate = lambda variables: variables["params"]["Dense_1"]["bias"][0]  # noqa: E731
+    batches = training.shuffled_rows(len(X), RECIPE.batch)
+    return training.Job("toy", trainer, [7], (X[:2],), batches, (X, Y), evaluate, evaluations=2)
+
+
+PLAIN, NOISY = make_job(noisy=False), make_job(noisy=True)
+
+
+def as_bytes(fitted):
+    return [
+        leaf.tobytes() for one in fitted for leaf in jax.tree.leaves((one.variables, one.losses, one.dev))
+    ]
+
+
+def test_each_epoch_visits_every_row_once_from_any_step():
+    batches = training.shuffled_rows(10, 4)
+    first, second = np.reshape(list(islice(batches(1, 0), 6)), (2, 12))
+    assert sorted(first) == sorted(second) == [*range(10), 10, 10] and (first != second).any()
+    np.testing.assert_array_equal(np.ravel(list(islice(batches(1, 2), 4))), [*first[8:], *second])
+
+
+def test_it_takes_the_steps_of_a_plain_optax_loop():
+    model, (fitted,) = PLAIN.trainer.model, training.fit(PLAIN)
+    schedule = optax.warmup_cosine_decay_schedule(0.0005, 0.05, 1, 33)
+    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(schedule, weight_decay=0.1))
+
+    @jax.jit
+    def step(weights, moments, x, y):
+        loss, gradient = jax.value_and_grad(lambda w: ((model.apply(w, x) - y) ** 2).mean())(weights)
+        updates, moments = optimizer.update(gradient, moments, weights)
+        return optax.apply_updates(weights, updates), moments, loss
+
+    weights = model.init(jax.random.key(7), X[:2])
+    moments, losses, biases = optimizer.init(weights), [], []
+    for rows in islice(PLAIN.batches(7, 0), 3 * STEPS):
+        weights, moments, loss = step(weights, moments, X[rows[rows < 42]], Y[rows[rows < 42]])
+        losses.append(loss)
+        biases.append(weights["params"]["Dense_1"]["bias"][0])
+    np.testing.assert_allclose(fitted.losses, np.reshape(losses, (3, STEPS)).mean(1), rtol=1e-3)
+    np.testing.assert_allclose(fitted.dev, [biases[10], np.nan, biases[32]], atol=1e-4)
+    for found, expected in zip(jax.tree.leaves(fitted.variables), jax.tree.leaves(weights), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_seeds_under_vmap_agree_with_a_seed_alone():
+    together = training.fit(dataclasses.replace(PLAIN, seeds=[1, 7, 2, 3]), group=4)
+    assert [(one.seed, one.group) for one in together] == [(1, 4), (7, 4), (2, 4), (3, 4)]
+    np.testing.assert_allclose(together[1].losses, training.fit(PLAIN)[0].losses, rtol=1e-3)
+    assert abs(together[0].losses[0] - together[1].losses[0]) > 0.01
+
+
+def test_each_step_part_and_seed_has_its_own_key():
+    keys = []
+
+    def spying(model, variables, rows, shared, key):
+        jax.debug.callback(
+            lambda data: keys.append(tuple(np.asarray(data).tolist())), jax.random.key_data(key)
+        )
+        return squared_error(model, variables, rows, shared, key)
+
+    training.fit(dataclasses.replace(make_job(False, spying), seeds=[1, 2]), group=1)
+    jax.effects_barrier()
+    assert len(keys) == len(set(keys)) == 2 * 3 * STEPS * 2
+
+
+def stopped_at(job, step, folder, **options):
+    def batches(seed, first):
+        for number, batch in enumerate(job.batches(seed, first), first):
+            if (seed, number) == step:
+                assert stopping.request()
+            yield batch
+
+    with pytest.raises(stopping.Stopped):
+        training.fit(dataclasses.replace(job, batches=batches), folder, **options)
+
+
+def test_a_stop_within_an_epoch_resumes_bitwise_with_dropout_and_batch_statistics(tmp_path, caplog):
+    caplog.set_level("INFO", "treeheap_jax")
+    stopped_at(NOISY, (7, 13), folder := tmp_path / "a[1]\\b", save_seconds=1000)
+    resumed = training.fit(NOISY, folder)
+    assert "resuming after epoch 1 and 8 more step(s)" in caplog.text
+    assert as_bytes(resumed) == as_bytes(training.fit(NOISY))
+    assert np.abs(resumed[0].variables["batch_stats"]["BatchNorm_0"]["var"] - 1).min() > 1e-3
+
+
+def test_saved_seeds_keep_their_groups_and_the_rest_take_the_new_size(tmp_path):
+    job = dataclasses.replace(PLAIN, seeds=[1, 2, 3, 4, 5, 6])
+    stopped_at(job, (2, 13), tmp_path, group=1)
+    resumed = training.fit(job, tmp_path, group=4)
+    assert [one.group for one in resumed] == [1, 1, 4, 4, 4, 4]
+    assert as_bytes(resumed[:2]) == as_bytes(training.fit(dataclasses.replace(job, seeds=[1, 2]), group=1))
+
+
+def test_progress_of_other_data_or_another_recipe_is_not_resumed(tmp_path):
+    trainers = (
+        training.Trainer(PLAIN.trainer.model, squared_error, dataclasses.replace(RECIPE, clip=2.0), STEPS),
+        NOISY.trainer,
+    )
+    others = [dataclasses.replace(PLAIN, trainer=trainer) for trainer in trainers]
+    others += [dataclasses.replace(PLAIN, data_identity="other"), dataclasses.replace(PLAIN, seeds=[7, 8])]
+    assert len({job.folder(tmp_path, 7) for job in (PLAIN, *others)}) == 5
+
+
+def test_damage_to_any_saved_file_costs_only_that_save(tmp_path):
+    for step in (1, 2):
+        snapshots.save(tmp_path, step, {"x": np.full(3, step)})
+    found = []
+    for number in count():
+        files = sorted(file for file in (tmp_path / "2").rglob("*") if file.is_file())
+        if number == len(files):
+            break
+        files[number].write_bytes(b"damaged")
+        found.append(step := int(snapshots.latest(tmp_path)["x"][0]))
+        if step == 1:
+            snapshots.save(tmp_path, 2, {"x": np.full(3, 2)})
+    assert set(found) == {1, 2}, "Some files are needed and some are not, and none may give a third value."
+
+
+def test_another_learning_rate_and_a_short_call_do_not_compile_again():
+    traces = []
+
+    def counting(*arguments):
+        traces.append(1)
+        return squared_error(*arguments)
+
+    job = make_job(False, counting)
+    start = job.trainer.init([7], X[:2])
+    steps = [losses.shape[1] for _, losses in job.trainer.run(start, job.batches, job.shared)]
+    start.optimizer.hyperparams["learning_rate"][:] = 1e-30
+    *_, (last, _) = job.trainer.run(start, job.batches, job.shared)
+    assert steps == [8, 3] * 3 and len(traces) == 1
+    np.testing.assert_allclose(*(s.variables["params"]["Dense_0"]["kernel"] for s in (last, start)))
+
+
+def test_batches_may_change_their_length():
+    def mean_token(model, variables, tokens, shared, key):
+        return training.Loss(tokens.sum() + 0 * model.apply(variables, jnp.ones((1, 3))).sum(), tokens.size)
+
+    trainer = training.Trainer(Network([], False), mean_token, training.Recipe(epochs=1, batch=2), 5)
+    batches = lambda seed, first: (np.full((2, 3 + step // 2 % 2), float(step)) for step in count(first))  # noqa: E731
+    losses = [losses for _, losses in trainer.run(trainer.init([0], X), batches)]
+    assert np.hstack(losses).tolist() == [[0, 1, 2, 3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("batches", "message"), [([np.zeros(3, int)] * 99, "4 rows"), ([np.zeros(4, int)] * 2, "after step 2")]
+)
+def test_unusable_batches_are_named(batches, message):
+    with pytest.raises(InputError, match=message):
+        training.fit(dataclasses.replace(PLAIN, batches=lambda *_: iter(batches)))

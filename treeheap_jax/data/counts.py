@@ -1,0 +1,118 @@
+"""Exact co-occurrence counts: bounded int32 tables on the device, int64 totals on the host."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+from scipy import sparse
+
+from ..errors import InputError
+from .corpus import Chunk, Vocabulary
+
+WINDOW = 4
+
+_BLOCK_TOKENS = 1 << 16
+_MIRROR_ROWS = 256
+_DEVICE_LIMIT = 2**31 - 1
+
+
+def count_pairs(chunks: Iterable[Chunk], vocabulary: Vocabulary) -> Int[np.ndarray, "targets contexts"]:
+    """n(t, c): how often context c stands within four positions of target t, in one line."""
+    narrow, wide = sorted((vocabulary.targets, vocabulary.contexts))
+    ranks, total = vocabulary.ranks, None
+    blocks = (block for chunk in chunks for block in _blocks(ranks[chunk.tokens], chunk.lines, wide))
+    room = _DEVICE_LIMIT // (WINDOW * _BLOCK_TOKENS)  # The blocks that one table takes without overflow.
+    while True:
+        table, filled = _empty_table(wide, narrow), 0
+        for block in islice(blocks, room):
+            table, filled = _add_block(table, *block), filled + 1
+        if total is None:  # Zero the host's table while the device is still counting.
+            total = np.full((wide, narrow), 0, np.int64)
+        _add_mirrored(total, np.asarray(table))
+        if filled < room:
+            return total if vocabulary.targets == wide else np.ascontiguousarray(total.T)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _empty_table(wide: int, narrow: int) -> Int[Array, "{wide} {narrow}"]:
+    return jnp.zeros((wide, narrow), jnp.int32)
+
+
+def _add_mirrored(total: Int[np.ndarray, "wide narrow"], table: Int[np.ndarray, "wide narrow"]) -> None:
+    """Each pair was counted once, under (later rank, earlier rank). Its mirror image is the other half."""
+    wide, narrow = table.shape
+
+    def add_rows(start: int) -> None:
+        # Few cells are set, and a dense transpose would miss the cache on all of them.
+        part = table[start : start + _MIRROR_ROWS, : start + _MIRROR_ROWS]
+        rows, columns = np.divmod(np.flatnonzero(part != 0), part.shape[1])
+        values, rows = part[rows, columns], rows + start
+        total.reshape(-1)[rows * narrow + columns] += values
+        square = slice(np.searchsorted(rows, narrow))
+        total.reshape(-1)[columns[square] * narrow + rows[square]] += values[square]
+
+    with ThreadPoolExecutor(4) as pool:  # No two calls write one cell.
+        list(pool.map(add_rows, range(0, wide, _MIRROR_ROWS)))
+
+
+def _blocks(
+    ranks: Int[np.ndarray, " tokens"], lines: Int[np.ndarray, " tokens"], outside: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pieces of one fixed length that overlap by the window, padded with a rank past the table's end."""
+    padding = -len(ranks) % _BLOCK_TOKENS + WINDOW
+    padded_ranks, padded_lines = (
+        np.pad(ranks, (0, padding), constant_values=outside),
+        np.pad(lines, (0, padding)),
+    )
+    for start in range(0, len(ranks), _BLOCK_TOKENS):
+        block = slice(start, start + _BLOCK_TOKENS + WINDOW)
+        yield padded_ranks[block], padded_lines[block]
+
+
+@partial(jax.jit, donate_argnums=0)
+def _add_block(
+    table: Int[Array, "wide narrow"], ranks: Int[Array, " block"], lines: Int[Array, " block"]
+) -> Int[Array, "wide narrow"]:
+    wide, narrow = table.shape
+    size = len(ranks) - WINDOW
+    flat = table.reshape(-1)
+    for offset in range(1, WINDOW + 1):
+        here, there = ranks[:size], ranks[offset : offset + size]
+        high, low = jnp.maximum(here, there), jnp.minimum(here, there)
+        valid = (lines[:size] == lines[offset : offset + size]) & (high < wide) & (low < narrow)
+        flat = flat.at[jnp.where(valid, high * narrow + low, flat.size)].add(1, mode="drop")
+    return flat.reshape(wide, narrow)
+
+
+def count_offsets(
+    chunks: Iterable[Chunk], ranks: Int[np.ndarray, " pieces"], shape: tuple[int, int], offsets: Sequence[int]
+) -> list[sparse.csr_array]:
+    """For each offset, the sparse [contexts, targets] counts of a context that far from a target."""
+    tables = [sparse.csr_array(shape, dtype=np.int64) for _ in offsets]
+    for chunk in chunks:
+        rank = ranks[chunk.tokens]
+        for i, offset in enumerate(offsets):
+            early, late = slice(None, -abs(offset)), slice(abs(offset), None)
+            target, context = (rank[early], rank[late]) if offset > 0 else (rank[late], rank[early])
+            valid = (chunk.lines[early] == chunk.lines[late]) & (context < shape[0]) & (target < shape[1])
+            ones = np.ones(valid.sum(), np.int64)
+            tables[i] += sparse.csr_array((ones, (context[valid], target[valid])), shape=shape)
+    return tables
+
+
+def pool_counts(
+    counts: Int[np.ndarray, "targets contexts"], bins: Int[np.ndarray, " contexts"], size: int
+) -> Int[np.ndarray, "targets {size}"]:
+    """n_K(t, b): adds up each bin's contexts exactly."""
+    if ((bins < 0) | (bins >= size)).any():
+        raise InputError(f"Bins must lie in 0..{size - 1}.")
+    membership = sparse.csr_array(
+        (np.ones(len(bins), np.int64), (bins, np.arange(len(bins)))), (size, len(bins))
+    )
+    blocks = np.array_split(counts, -(-len(counts) // 64))  # Each is transposed, so it should fit the cache.
+    return np.concatenate([(membership @ block.T).T for block in blocks])

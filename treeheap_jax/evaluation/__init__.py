@@ -1,0 +1,1 @@
+"""How good a result is: measures, intervals, and comparisons with a rival or a reference."""

@@ -1,0 +1,147 @@
+"""The paired percentile bootstrap of means, by event or by group of events."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
+
+from ..arithmetic import dot, nan_if_any_outside, takes_integers
+from ..devices import choices
+from ..devices.sharding import map_rows
+from ..errors import InputError
+
+Combine = Callable[[Array], Array]
+
+
+class Interval(NamedTuple):
+    mean: Float[Array, "*statistics"]
+    low: Float[Array, "*statistics"]
+    high: Float[Array, "*statistics"]
+
+    def at(self, statistic: int) -> dict[str, float]:
+        """One statistic's mean and bounds, by name."""
+        return {name: float(np.asarray(field)[statistic]) for name, field in self._asdict().items()}
+
+
+class Units(NamedTuple):
+    """What is resampled. Sums are taken from `origin`, so constant data has exactly no spread."""
+
+    origin: Float[Array, " statistics"]
+    sums: Float[Array, "units statistics"]
+    sizes: Float[Array, " units"]
+
+
+@takes_integers("values")
+def make_units(
+    values: Float[Array | np.ndarray, "events statistics"],
+    groups: Shaped[Array | np.ndarray, " events"] | None = None,
+    size: int | None = None,
+) -> Units:
+    """What a bootstrap resamples: single events or, given a label for each event, whole groups.
+
+    Any labels will do, and the units follow their sorted order. `size` is the number of distinct labels.
+    Only traced labels need it, as under `jit`, and there a size that is too small gives NaN.
+    """
+    if groups is None:
+        return _single_events(values)
+    if isinstance(groups, jax.core.Tracer):
+        if size is None:
+            raise InputError("Under jit or vmap, give the number of distinct groups as `size`.")
+        labels = jnp.unique(groups, size=size, fill_value=groups.max())
+        return _whole_groups(values, jnp.searchsorted(labels, groups), size)
+    distinct, numbers = np.unique(groups, return_inverse=True)
+    if size is not None and size < len(distinct):
+        raise InputError(f"There are {len(distinct)} groups, which is more than `size={size}`.")
+    return _whole_groups(values, numbers, len(distinct))
+
+
+@jax.jit
+def _single_events(values: Float[Array, "events statistics"]) -> Units:
+    return Units(values[0], values - values[:1], jnp.ones(len(values), values.dtype))
+
+
+@partial(jax.jit, static_argnames="size")
+def _whole_groups(
+    values: Float[Array, "events statistics"], groups: Int[Array, " events"], size: int
+) -> Units:
+    events = _single_events(values)
+    sums, sizes = (jax.ops.segment_sum(field, groups, size) for field in (events.sums, events.sizes))
+    return Units(events.origin + nan_if_any_outside(groups, size), sums, sizes)
+
+
+@jax.jit
+def resampled_mean(units: Units, indices: Int[Array, " drawn"]) -> Float[Array, " statistics"]:
+    """The mean over all events of the drawn units, or NaN if one of them does not exist."""
+    size = len(units.sizes)
+    return _weighted_mean(units, _tally(indices, size)) + nan_if_any_outside(indices, size)
+
+
+def _tally(indices: Int[Array, " drawn"], size: int) -> Int[Array, " units"]:
+    return jnp.zeros(size, jnp.int32).at[indices].add(1)
+
+
+def _weighted_mean(units: Units, tally: Int[Array, " units"]) -> Float[Array, " statistics"]:
+    times = tally.astype(units.sums.dtype)
+    return units.origin + dot(times, units.sums) / dot(times, units.sizes)
+
+
+def _resample(units: Units, key: PRNGKeyArray) -> Float[Array, " statistics"]:
+    size = len(units.sizes)
+
+    def draw(key: PRNGKeyArray) -> Int[Array, " units"]:
+        return _tally(jax.random.randint(key, (size,), 0, size, jnp.int32), size)
+
+    if choices.draws_one_resample_at_a_time():  # The product with the sums is still batched.
+        return _weighted_mean(units, jax.custom_batching.sequential_vmap(draw)(key))
+    return _weighted_mean(units, draw(key))
+
+
+@partial(jax.jit, static_argnames=("level", "combine"))
+def _interval(units: Units, means: Array, level: float, combine: Combine | None = None) -> Interval:
+    mean = units.origin + units.sums.sum(0) / units.sizes.sum()
+    if combine is not None:
+        mean, means = combine(mean), jax.vmap(combine)(means)
+    tails = jnp.array([(1 - level) / 2, (1 + level) / 2], mean.dtype)
+    return Interval(mean, *(mean[None] + jnp.quantile(means - mean[None], tails, axis=0)))
+
+
+@partial(jax.jit, static_argnames=("resamples", "level"))
+def bootstrap(key: PRNGKeyArray, units: Units, resamples: int = 1000, level: float = 0.95) -> Interval:
+    """Percentile intervals of all statistics, in one sweep that is vmapped over chunks of resample keys."""
+    _check(resamples, level)
+    keys = jax.random.split(key, resamples)
+    return _interval(units, jax.lax.map(partial(_resample, units), keys, batch_size=_chunk(units)), level)
+
+
+@takes_integers("values")
+def sharded_bootstrap(
+    key: PRNGKeyArray,
+    values: Float[np.ndarray, "events statistics"],
+    groups: Shaped[np.ndarray, " events"] | None = None,
+    resamples: int = 1000,
+    level: float = 0.95,
+    combine: Combine | None = None,
+) -> Interval:
+    """`bootstrap` with its resamples spread over the devices.
+
+    `combine` maps one resample's means to the statistics wanted, if these are not the means themselves.
+    """
+    _check(resamples, level)
+    units = make_units(values, groups)
+    means = map_rows(_resample, units, jax.random.split(key, resamples), _chunk(units))
+    return _interval(units, means, level, combine)
+
+
+def _check(resamples: int, level: float | int) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"`level={level}` must lie between 0 and 1, as 0.95 does.")
+    if resamples < 1:
+        raise InputError(f"`resamples={resamples}` must be at least 1.")
+
+
+def _chunk(units: Units) -> int:
+    return max(16, choices.chunk_rows(len(units.sizes)))

@@ -1,0 +1,90 @@
+"""How good a posterior is: per event, and over a set of events."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from ..arithmetic import nan_if_outside
+
+ECE_BINS = 15
+
+_BYTE_SUM = 64  # Comparisons are first added up in single bytes, which saves memory traffic.
+
+
+class Scores(NamedTuple):
+    """One value per event in each field. An event that could not be scored has NaN as its `nll`."""
+
+    nll: Float[Array, "*events"]
+    entropy: Float[Array, "*events"]
+    confidence: Float[Array, "*events"]  # The probability of the top candidate.
+    rank: Int[Array, "*events"]  # Of the gold target, from 1. Past the last target where `nll` is NaN.
+
+    def in_top(self, k: int) -> Float[Array, "*events"]:
+        """1 where the gold target is among the first k and 0 where it is not, or NaN."""
+        return jnp.where(jnp.isnan(self.nll), self.nll, self.rank <= k)
+
+
+class Summary(NamedTuple):
+    nll: Float[Array, ""]
+    entropy: Float[Array, ""]
+    top1: Float[Array, ""]
+    top5: Float[Array, ""]
+    mrr: Float[Array, ""]
+    ece: Float[Array, ""]
+
+
+@jax.jit
+def score(logits: Float[Array, " targets"], gold: Int[Array, "*golds"]) -> Scores:
+    """Scores one posterior, given up to a constant, against one gold target or several.
+
+    The rank counts the candidates that score higher, and the tied ones earlier in the vocabulary.
+    A NaN among the logits, or a gold target outside them, gives NaN.
+    """
+    top = jax.lax.stop_gradient(logits.max())
+    shifted = jnp.maximum(logits - top, -1e30)  # So that an impossible candidate adds 0·x, not 0·∞.
+    weights = jnp.exp(shifted)
+    total = weights.sum()
+    entropy = jnp.log(total) - (weights * shifted).sum() / total
+
+    padded = jnp.pad(logits, (0, -len(logits) % _BYTE_SUM), constant_values=-jnp.inf)
+
+    def rank(index: Array) -> Array:
+        earlier = jnp.arange(len(padded), dtype=index.dtype) < index
+        ahead = jnp.where(earlier, padded >= logits[index], padded > logits[index])
+        return 1 + ahead.reshape(_BYTE_SUM, -1).astype(jnp.int8).sum(0, dtype=jnp.int8).sum(dtype=jnp.int32)
+
+    nll = jnp.log(total) - (logits[gold] - top) + nan_if_outside(gold, len(logits))
+    ranks = jax.vmap(rank)(gold.reshape(-1)).reshape(gold.shape)
+    ranks = jnp.where(jnp.isnan(nll), len(logits) + 1, ranks)
+    return Scores(nll, jnp.full_like(nll, entropy), jnp.full_like(nll, 1 / total), ranks)
+
+
+@partial(jax.jit, static_argnames="bins")
+def confidence_bin(confidence: Float[Array, "*events"], bins: int = ECE_BINS) -> Int[Array, "*events"]:
+    return jnp.clip(jnp.ceil(confidence * bins).astype(jnp.int32) - 1, 0, bins - 1)
+
+
+@partial(jax.jit, static_argnames="bins")
+def reliability(scores: Scores, bins: int = ECE_BINS) -> Float[Array, "3 {bins}"]:
+    """Per equal-width confidence bin (low, high]: the events, their summed confidence, and their hits."""
+    confidence = scores.confidence
+    member = jax.nn.one_hot(confidence_bin(confidence, bins), bins, dtype=confidence.dtype, axis=0)
+    values = jnp.stack([jnp.ones_like(confidence), confidence, scores.in_top(1)])
+    return (values[:, None] * member[None]).sum(-1)
+
+
+@jax.jit
+def summarize(scores: Scores) -> Summary:
+    """Means over events, and the expected calibration error of the top candidate."""
+    events, confidence, hits = reliability(scores)
+    return Summary(
+        nll=scores.nll.mean(),
+        entropy=scores.entropy.mean(),
+        top1=scores.in_top(1).mean(),
+        top5=scores.in_top(5).mean(),
+        mrr=jnp.where(jnp.isnan(scores.nll), scores.nll, 1 / scores.rank.astype(scores.nll.dtype)).mean(),
+        ece=jnp.abs(confidence - hits).sum() / events.sum(),
+    )

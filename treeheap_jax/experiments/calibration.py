@@ -1,0 +1,147 @@
+"""The remedies for correlated evidence and the stronger readers, on the same events."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import jax
+import numpy as np
+
+from .. import readers
+from ..data.corpus import SEALED
+from ..data.events import Events, collect_events
+from ..errors import InputError
+from ..evaluation.comparison import improvements
+from ..evaluation.measures import Scores
+from ..models import StoredModel
+from ..models.kinds import PROBE_ROWS, probe_of_events
+from ..progress import stage
+from ..readers import READERS, Reader, TrainingData
+from ..readers.definitions import BASELINE, Setup
+from ..text import Tokenized
+from .config import BUILT_TREES, CalibrationConfig, Execution
+from .prepare import Prepared, prepare
+from .results import Results
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How much better a reader is than its rival, with a 95% interval from resampling lines."""
+
+    reader: str
+    tree: str
+    contexts: int
+    against: str
+    against_tree: str
+    against_contexts: int
+    split: str
+    measure: str
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CalibrationResults(Results):
+    readers: dict[Setup, Reader] = field(repr=False)  # Every variant, fitted on dev.
+    events: dict[str, Events] = field(repr=False)  # By split: `dev`, and `sealed` if it was opened.
+    scores: dict[str, dict[Setup, Scores]] = field(repr=False)  # By split, for each event.
+    comparisons: list[Comparison]
+
+
+def run_calibration(
+    config: CalibrationConfig, execution: Execution | None = None, *, text: Tokenized | None = None
+) -> CalibrationResults:
+    """Fits and compares the readers. Its models are each named reader's best variant on dev."""
+    data = prepare(config, execution, text, splits=[])
+    with stage("readers' counts and trees"):
+        fitted = _variants(config, data)
+    dev = {}
+    for setup in fitted:
+        with stage(f"{setup.reader}, {setup.tree}, {setup.contexts} context(s)"):
+            fitted[setup], dev[setup] = _fit(fitted[setup], data.events)
+    chosen = {name: best for name in config.readers if (best := _best(dev, name))}
+
+    events, scores = {"dev": data.events}, {"dev": dev}
+    if config.open_sealed:  # Nothing is chosen after this point.
+        with stage("sealed"):
+            events["sealed"], _ = collect_events(data.corpus, data.basis.vocabulary, config.events, SEALED)
+            scores["sealed"] = {setup: reader.score(events["sealed"]) for setup, reader in fitted.items()}
+    with stage("bootstrap"):
+        comparisons = [row for split in scores for row in _compare(config, split, scores, events[split].line)]
+    finite = all(np.isfinite(own.nll).all() for by_setup in scores.values() for own in by_setup.values())
+    return CalibrationResults(
+        basis=data.basis,
+        checks={"scores_finite": finite},
+        models={name: _stored(data, setup, fitted[setup]) for name, setup in chosen.items()},
+        readers=fitted,
+        events=events,
+        scores=scores,
+        comparisons=comparisons,
+    )
+
+
+def _variants(config: CalibrationConfig, data: Prepared) -> dict[Setup, Reader]:
+    """The variants of the named readers and of the baseline. Those that see the same stand together."""
+    tree_name = str(config.tree) if config.tree in BUILT_TREES else "file"
+    training = TrainingData(
+        data.corpus,
+        data.basis.vocabulary,
+        data.counts,
+        data.basis.tree,
+        tree_name,
+        config.smoothing,
+        config.alpha,
+        config.seed,
+    )
+    by_view: dict[str, dict[Setup, Reader]] = {}
+    for name, definition in READERS.items():
+        if name not in (BASELINE, *config.readers):
+            continue
+        for reader, contexts, sees, tree, bins in definition.variants(training):
+            setup, same_view = Setup(name, tree, bins, contexts, sees), by_view.setdefault(sees, {})
+            if setup in same_view:
+                raise InputError(
+                    f"Two variants of the reader {name!r} have the same labels. Give each its own."
+                )
+            same_view[setup] = dataclasses.replace(reader, max_contexts=contexts)
+    return {setup: reader for same_view in by_view.values() for setup, reader in same_view.items()}
+
+
+def _fit(reader: Reader, events: Events) -> tuple[Reader, Scores]:
+    prepared = reader.inputs(events)
+    reader = readers.fit(reader, events, prepared)
+    return reader, reader.score(events, prepared)
+
+
+def _best(dev: Mapping[Setup, Scores], reader: str) -> Setup | None:
+    """A reader's variant with the lowest dev NLL, if the reader was fitted."""
+    candidates = [setup for setup in dev if setup.reader == reader and not setup.is_control]
+    return min(candidates, key=lambda setup: float(dev[setup].nll.mean()), default=None)
+
+
+def _stored(data: Prepared, setup: Setup, reader: Reader) -> StoredModel:
+    examples = data.events.take(np.arange(PROBE_ROWS) % len(data.events.gold)).nearest(setup.contexts)
+    return data.basis.stored("reader", reader, setup._asdict(), probe_of_events(examples))
+
+
+def _rivals(setup: Setup, dev: Mapping[Setup, Scores]) -> list[Setup]:
+    """Rivals are chosen on dev, whichever split they are compared on."""
+    definition, matched = READERS[setup.reader], setup._replace(reader=BASELINE)
+    rivals = [matched if definition.remedy and matched in dev else _best(dev, BASELINE)]
+    rivals += [_best(dev, name) for name in definition.rivals]
+    rivals += definition.ablations(setup) if definition.ablations else []
+    return [rival for rival in dict.fromkeys(rivals) if rival and rival in dev and rival != setup]
+
+
+def _compare(
+    config: CalibrationConfig, split: str, scores: Mapping[str, Mapping[Setup, Scores]], lines: np.ndarray
+) -> Iterator[Comparison]:
+    key, own = jax.random.key(config.seed), scores[split]
+    for setup in own:
+        for rival in _rivals(setup, scores["dev"]):
+            labels = setup.reader, setup.tree, setup.contexts, rival.reader, rival.tree, rival.contexts
+            for measure, interval in improvements(
+                key, own[setup], own[rival], lines, config.resamples
+            ).items():
+                yield Comparison(*labels, split, measure, interval["mean"], interval["low"], interval["high"])

@@ -1,0 +1,222 @@
+"""Trains the codec's arms, and measures what their roots keep."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..codec import ARMS, measures, pair_nll, smooth
+from ..codec.low_rank import choose_low_rank
+from ..codec.smoothed import choose_smoothing
+from ..progress import stage
+from ..text import Tokenized
+from .codec_comparisons import Comparison, compare
+from .codec_training import Data, Labels, Trained, prepare_codec, shared_results, train_all
+from .config import CodecConfig, Execution
+from .results import Results
+
+_BRANCHLESS_TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    dim: int | None
+    parameters: int | None
+    penalty: float | None  # Chosen on dev: `low_rank`'s penalty, or the pseudo-counts of `smoothed`.
+    dev_nll: float
+    test_nll: float
+    dev_share: float  # Of the way from `prior` to `direct`, as published.
+    share: float
+    dev_smoothed_share: float  # Of the way from `prior` to `smoothed`.
+    smoothed_share: float
+
+
+@dataclass(frozen=True)
+class CodecRun(Labels):
+    parameters: int
+    dev_nll: float
+    dev_share: float
+    test_nll: float
+    perplexity: float
+    gain: float
+    share: float
+    dev_smoothed_share: float
+    smoothed_share: float
+    shuffle_damage: float
+    branchless_nll: float
+    depth_rise: float  # All that the test NLL rises from one READ level to the next.
+    effective_rank: float
+    mean_cosine: float
+
+
+@dataclass(frozen=True)
+class Unseen(Labels):
+    """A codec on targets that it was not trained on."""
+
+    targets: int
+    prior_nll: float
+    direct_nll: float
+    test_nll: float
+    gain: float
+    share: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CodecResults(Results):
+    baselines: list[Baseline]
+    runs: list[CodecRun]
+    unseen: list[Unseen]
+    comparisons: list[Comparison]
+    depth_curves: dict[str, list[float]] = field(
+        repr=False
+    )  # By name, the test NLL after 0, 1, … READ levels.
+
+
+class _Nll(NamedTuple):
+    dev: float
+    test: float
+
+
+def run_codec(
+    config: CodecConfig, execution: Execution | None = None, *, text: Tokenized | None = None
+) -> CodecResults:
+    """Trains each design from each seed. A run's `name` is that of its model and of its curves."""
+    data = prepare_codec(config, execution, text, train_on_sealed=True)
+    with stage("baselines"):
+        baselines, bounds = _baselines(config, data)
+    trained = train_all(config, execution, data)
+    runs, depth_curves = [], {}
+    with stage("measures"):
+        for one in trained:
+            run, depth_curves[one.labels.name] = _measure(config, data, one, bounds)
+            runs.append(run)
+        unseen = [_unseen(data, one) for one in trained] if data.unseen.test.any() else []
+    # Without branches every context gets one logit, which leaves the background or equal odds.
+    flat = [bounds["prior" if ARMS[run.arm].adds_background else "uniform"].test for run in runs]
+    branchless = all(
+        abs(run.branchless_nll - nll) <= _BRANCHLESS_TOLERANCE for run, nll in zip(runs, flat, strict=True)
+    )
+    return CodecResults(
+        **shared_results(data, trained),
+        checks={"branchless_is_prior": branchless},
+        notes=_notes(config, bounds, unseen),
+        baselines=baselines,
+        runs=runs,
+        unseen=unseen,
+        comparisons=compare(
+            [(run.design, run.test_nll) for run in runs],
+            {(row.name, row.dim): row.test_nll for row in baselines},
+        ),
+        depth_curves=depth_curves,
+    )
+
+
+def _nll(logits: Float[Array | np.ndarray, "targets contexts"], data: Data) -> _Nll:
+    return _Nll(float(pair_nll(logits, data.counts.dev)), float(pair_nll(logits, data.counts.test)))
+
+
+def _shares(nll: _Nll, bounds: dict[str, _Nll]) -> dict[str, Any]:
+    prior, direct, smoothed = bounds["prior"], bounds["direct"], bounds["smoothed"]
+    return {
+        "dev_share": measures.share(nll.dev, prior.dev, direct.dev),
+        "share": measures.share(nll.test, prior.test, direct.test),
+        "dev_smoothed_share": measures.share(nll.dev, prior.dev, smoothed.dev),
+        "smoothed_share": measures.share(nll.test, prior.test, smoothed.test),
+    }
+
+
+def _baselines(config: CodecConfig, data: Data) -> tuple[list[Baseline], dict[str, _Nll]]:
+    """The baselines' records, and by name the NLLs of those that have no root."""
+    dev, test = (
+        measures.baselines(data.p, data.background, counts) for counts in (data.counts.dev, data.counts.test)
+    )
+    bounds = {name: _Nll(*nlls) for name, *nlls in zip(dev._fields, dev, test, strict=True)}
+    smoothed = choose_smoothing(data.counts.fit, data.counts.dev)
+    bounds["smoothed"], penalties = _nll(smoothed.logits, data), {"smoothed": smoothed.strength}
+    rows = [
+        Baseline(name, None, None, penalties.get(name), *nll, **_shares(nll, bounds))
+        for name, nll in bounds.items()
+    ]
+    for dim in config.dims:
+        low_rank = choose_low_rank(data.counts.fit, data.counts.dev, dim)
+        nll = _nll(low_rank.logits, data)
+        rows.append(
+            Baseline("low_rank", dim, low_rank.parameters, low_rank.penalty, *nll, **_shares(nll, bounds))
+        )
+    return rows, bounds
+
+
+def _measure(
+    config: CodecConfig, data: Data, trained: Trained, bounds: dict[str, _Nll]
+) -> tuple[CodecRun, list[float]]:
+    roots = trained.codec.fold(data.p)
+    levels = trained.codec.read_levels(roots)
+    by_depth = [float(pair_nll(logits, data.counts.test)) for logits in levels]
+    nll, geometry = _nll(levels[-1], data), measures.geometry(roots)
+    run = CodecRun(
+        **asdict(trained.labels),
+        **_shares(nll, bounds),
+        parameters=trained.codec.parameters,
+        dev_nll=nll.dev,
+        test_nll=nll.test,
+        perplexity=float(np.exp(nll.test)),
+        gain=bounds["prior"].test - nll.test,
+        shuffle_damage=measures.shuffle_damage(
+            np.random.default_rng(config.seed), levels[-1], data.counts.test
+        ),
+        branchless_nll=by_depth[0],
+        depth_rise=float(np.diff(by_depth).clip(min=0).sum()),
+        effective_rank=float(geometry.effective_rank),
+        mean_cosine=float(geometry.mean_cosine),
+    )
+    return run, by_depth
+
+
+def _unseen(data: Data, trained: Trained) -> Unseen:
+    fit, _, test = data.unseen
+    bounds = measures.baselines(smooth(fit), data.background, test)
+    nll = measures.codec_nll(trained.codec, fit, test)
+    return Unseen(
+        **asdict(trained.labels),
+        targets=len(fit),
+        prior_nll=bounds.prior,
+        direct_nll=bounds.direct,
+        test_nll=nll,
+        gain=bounds.prior - nll,
+        share=bounds.share(nll),
+    )
+
+
+def _notes(config: CodecConfig, bounds: dict[str, _Nll], unseen: list[Unseen]) -> list[str]:
+    notes, undefined = (
+        [],
+        {name for name, share in _shares(bounds["prior"], bounds).items() if math.isnan(share)},
+    )
+    advice = "Add text, or lower `target_vocab` and `context_vocab`."
+    for columns, ceiling, instead in (
+        (("dev_share", "share"), "direct", "Its counts are too sparse. Read gain or smoothed_share."),
+        (
+            ("dev_smoothed_share", "smoothed_share"),
+            "smoothed",
+            "The counts tell nothing about their targets.",
+        ),
+    ):
+        if blank := [name for name in columns if name in undefined]:
+            own, prior = bounds[ceiling], bounds["prior"]
+            notes.append(
+                f"Undefined: {' and '.join(blank)}. The {ceiling} baseline is no better than the prior (dev "
+                f"NLL {own.dev:.3f} against {prior.dev:.3f}, test {own.test:.3f} against {prior.test:.3f}), "
+                f"so there is no gain to take a share of. {instead} {advice}"
+            )
+    if not unseen:
+        notes.append("No unseen targets are scored: no token beyond the vocabulary has held-out counts.")
+    elif math.isnan(unseen[0].share):
+        notes.append(
+            "The share of the unseen targets is undefined: their own counts do not beat the prior. Read gain."
+        )
+    if len(config.seeds) == 1:
+        notes.append("With one seed the comparisons have no intervals. Give several in `seeds`.")
+    return notes

@@ -1,0 +1,61 @@
+"""The fast path against the float64 reference, on real data and the device at hand."""
+
+from dataclasses import dataclass
+from itertools import chain
+
+import jax
+import numpy as np
+
+from ..codec import ARMS
+from ..data.corpus import HELDOUT, SEALED
+from ..data.counts import pool_counts
+from ..evaluation.numerics import DTYPES, Comparison, compare
+from ..probability import posterior
+from ..probability.recursion import closure_tolerance
+from ..probability.scoring import trace_events
+from ..progress import stage, track
+from ..text import Tokenized
+from . import numerics_cases
+from .config import Execution, NumericsConfig
+from .prepare import Prepared, prepare
+from .results import Results
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NumericsResults(Results):
+    errors: list[Comparison]
+
+
+def run_numerics(
+    config: NumericsConfig, execution: Execution | None = None, *, text: Tokenized | None = None
+) -> NumericsResults:
+    """Compares each function with its reference, in float32 and in float64."""
+    data = prepare(config, execution, text, [SEALED, HELDOUT])
+    cases = chain(
+        numerics_cases.posterior_cases(data, config.seed, config.alpha),
+        numerics_cases.pyramid_cases(data, config.alpha),
+        *(numerics_cases.codec_cases(data, ARMS[arm], config.seed) for arm in config.arms),
+    )
+    with stage("comparisons"):
+        errors = [
+            compare(dtype=dtype, **case._asdict()) for case in track(cases, "functions") for dtype in DTYPES
+        ]
+    with stage("closure"):
+        errors += [_closure(config, data, dtype) for dtype in DTYPES]
+    return NumericsResults(
+        basis=data.basis,
+        checks={f"{row.function} in {row.dtype}": row.passed for row in errors},
+        notes=["The closure has no relative error: it is a difference whose right value is zero."],
+        errors=errors,
+    )
+
+
+def _closure(config: NumericsConfig, data: Prepared, dtype: str) -> Comparison:
+    """The recursive posterior against the direct one, over all events. Both come from the fast path."""
+    tree, events = data.basis.tree, data.events
+    counts = pool_counts(data.counts, tree.leaves, 2**tree.depth).astype(dtype)
+    with jax.enable_x64(dtype == "float64"):
+        tables = posterior.all_scales(counts, config.smoothing, config.alpha)
+        steps = trace_events(posterior.log_prior(counts), tables, tree.leaves[events.contexts], events.gold)
+    error, tolerance = float(steps.closure_error.max()), closure_tolerance(dtype, tree.depth)
+    return Comparison("closure", dtype, error, np.nan, tolerance, error <= tolerance)

@@ -1,0 +1,61 @@
+"""What every experiment returns."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ..data.corpus import Vocabulary
+from ..models import StoredModel
+from ..models.kinds import Arrays
+from ..text.tokenizer import Tokenizer
+from ..trees import Tree
+from .config import Config
+
+
+class Curve(NamedTuple):
+    """A model's training, by epoch. `dev_nll` is NaN where it was not measured."""
+
+    loss: Float[np.ndarray, " epochs"]
+    dev_nll: Float[np.ndarray, " epochs"]
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """What a run's figures rest on."""
+
+    config: Config
+    tokenizer: Tokenizer = field(repr=False)
+    vocabulary: Vocabulary = field(repr=False)
+    tree: Tree = field(repr=False)  # It has seen neither dev nor sealed lines.
+    facts: dict[str, Any]  # The corpus's sizes and hashes, and what was lost on the way.
+
+    def stored(
+        self, kind: str, model: Any, labels: dict[str, Any], probe: Arrays, ranks: int | None = None
+    ) -> StoredModel:
+        """A model of this run, with the first `ranks` tokens of the vocabulary, or with all."""
+        ids = self.vocabulary.ids[:ranks]
+        return StoredModel(
+            kind=kind,
+            model=model,
+            labels=labels,
+            tokenizer_sha256=self.facts["tokenizer_sha256"],
+            tokens=tuple(self.tokenizer.pieces[i] for i in ids),
+            token_ids=ids,
+            targets=self.vocabulary.targets,
+            contexts=self.vocabulary.contexts,
+            settings=self.config.record(),
+            probe=probe,
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Results:
+    """Each experiment adds its own figures, as lists of records that `pandas.DataFrame` takes."""
+
+    basis: Basis
+    checks: dict[str, bool] = field(default_factory=dict)  # If one is false, the figures cannot be trusted.
+    notes: list[str] = field(default_factory=list)  # What went badly or is undefined, why, and what to try.
+    models: dict[str, StoredModel] = field(default_factory=dict)
+    curves: dict[str, Curve] = field(default_factory=dict, repr=False)

@@ -1,0 +1,49 @@
+"""The posterior of one tree, with its tables, as a run stores it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from ..data.counts import pool_counts
+from ..data.events import Events
+from . import posterior
+
+
+class TreePosterior(NamedTuple):
+    """The plain product of the prior and each context's evidence, at the tree's finest scale."""
+
+    leaves: Int[np.ndarray, " contexts"]
+    leaf_counts: Int[np.ndarray, "targets leaves"]
+    log_prior: Float[np.ndarray, " targets"]
+    log_conditionals: Float[np.ndarray, "leaves targets"]
+
+    @classmethod
+    def from_counts(
+        cls,
+        counts: Int[np.ndarray, "targets contexts"],
+        leaves: Int[np.ndarray, " contexts"],
+        depth: int,
+        alpha: float,
+    ) -> "TreePosterior":
+        leaf_counts = pool_counts(counts, leaves, 2**depth)
+        tables = posterior.log_prior(leaf_counts), posterior.log_conditionals(leaf_counts, alpha=alpha)
+        return cls(leaves, leaf_counts, *map(np.asarray, tables))
+
+    @classmethod
+    def from_checkpoint(cls, arrays: Mapping[str, np.ndarray], about: Mapping[str, Any]) -> "TreePosterior":
+        return cls(*(arrays[name] for name in cls._fields))
+
+    @property
+    def depth(self) -> int:
+        return len(self.log_conditionals).bit_length() - 1
+
+    def log_posteriors(self, events: Events) -> Float[np.ndarray, "events targets"]:
+        """Each event's log posterior. It must have all its contexts, as those of `collect_events` do."""
+        return self.given_bins(np.where(events.contexts < 0, -1, self.leaves[events.contexts]))
+
+    def given_bins(self, bins: Int[np.ndarray, "events seen"]) -> Float[np.ndarray, "events targets"]:
+        over_events = jax.vmap(posterior.log_posterior, (None, None, 0))
+        return np.asarray(over_events(self.log_prior, self.log_conditionals, bins))

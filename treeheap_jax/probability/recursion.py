@@ -1,0 +1,75 @@
+"""Refines a posterior by one scale or one context, without starting again. Every function is pure."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from ..arithmetic import nan_if_outside
+from .posterior import log_joint, log_posterior
+
+_LOG_ZERO = -1e30  # In place of −∞, so that a difference or a product with 0 is never NaN.
+
+
+class Steps(NamedTuple):
+    """What each refinement did, from K = 1 → 2 onward."""
+
+    gain: Float[Array, "*events depth"]  # In the gold target's log probability.
+    entropy_drop: Float[Array, "*events depth"]
+    kl: Float[Array, "*events depth"]  # KL(coarse ‖ fine).
+    closure_error: Float[Array, "*events depth"]  # The largest difference from the direct log posterior.
+
+
+def closure_tolerance(dtype: str, depth: int) -> float:
+    """The largest closure error allowed. Each level past the fourth adds its own roundings."""
+    return {"float32": 2e-5, "float64": 1e-10}[dtype] * max(1, depth / 4)
+
+
+@jax.jit
+def add_context(
+    log_q: Float[Array, " targets"], log_conditionals: Float[Array, "bins targets"], bin: Int[Array, ""]
+) -> Float[Array, " targets"]:
+    """The log posterior after one more context fell in `bin`."""
+    return log_posterior(log_q, log_conditionals, bin[None])
+
+
+@jax.jit
+def scale_evidence(
+    coarse: Float[Array, "bins targets"], fine: Float[Array, "2*bins targets"], fine_bins: Int[Array, " seen"]
+) -> Float[Array, " targets"]:
+    """Δ(t) = Σ_r log p_2K(b_r | t) / p_K(parent of b_r | t), from the log conditionals at K and 2K."""
+    splits = jnp.maximum(fine, _LOG_ZERO) - jnp.repeat(jnp.maximum(coarse, _LOG_ZERO), 2, axis=0)
+    return log_joint(jnp.zeros_like(fine[0]), splits, fine_bins)
+
+
+@jax.jit
+def refine(
+    log_q: Float[Array, " targets"],
+    coarse: Float[Array, "bins targets"],
+    fine: Float[Array, "2*bins targets"],
+    fine_bins: Int[Array, " seen"],
+) -> Float[Array, " targets"]:
+    """log q_2K = log q_K + Δ − log Z, for the contexts that `log_q` has seen."""
+    return jax.nn.log_softmax(log_q + scale_evidence(coarse, fine, fine_bins))
+
+
+@jax.jit
+def trace(
+    log_prior: Float[Array, " targets"],
+    tables: Sequence[Array],
+    leaves: Int[Array, " seen"],
+    gold: Int[Array, ""],
+) -> Steps:
+    """Refines one event through `tables`, the log conditionals at K = 1, 2, 4, …, and measures each step."""
+    log_q, steps = jnp.maximum(log_prior, _LOG_ZERO), []
+    for depth in range(1, len(tables)):
+        bins, before = leaves >> (len(tables) - 1 - depth), log_q
+        log_q = jnp.maximum(refine(before, tables[depth - 1], tables[depth], bins), _LOG_ZERO)
+        direct = jnp.maximum(log_posterior(log_prior, tables[depth], bins), _LOG_ZERO)
+        drop = (jnp.exp(log_q) * log_q).sum() - (jnp.exp(before) * before).sum()
+        kl = (jnp.exp(before) * (before - log_q)).sum()
+        gain = log_q[gold] - before[gold] + nan_if_outside(gold, len(log_q))
+        steps.append((gain, drop, kl, jnp.abs(log_q - direct).max()))
+    return Steps(*map(jnp.stack, zip(*steps, strict=True)))

@@ -1,0 +1,94 @@
+"""Runs the per-event functions over many events, in bounded memory and on all devices."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ..devices.choices import chunk_rows, wide_chunk_rows
+from ..devices.sharding import map_rows
+from ..errors import InputError
+from ..evaluation.measures import Scores, score
+from .posterior import log_joint
+from .recursion import Steps, trace
+
+_GOLDS_PER_GROUP = 16
+
+
+def score_events(
+    log_prior: Float[Array | np.ndarray, " targets"],
+    log_conditionals: Float[Array | np.ndarray, "bins targets"],
+    bins: Int[np.ndarray, "events seen"],
+    gold: Int[np.ndarray, " events"],
+) -> Scores:
+    """`measures.score` of each event's posterior, in bounded memory."""
+    size, targets = log_conditionals.shape
+    rows, place = _group(bins, gold, size, targets)
+    scores = map_rows(_score_group, (log_prior, log_conditionals), rows, chunk_rows(2 * targets))
+    return jax.tree.map(lambda field: field[place], scores)
+
+
+def _group(
+    bins: Int[np.ndarray, "events seen"], gold: Int[np.ndarray, " events"], size: int, targets: int
+) -> tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """Groups the events so that each distinct posterior is computed once.
+
+    Events with the same multiset of bins share a posterior, and with the same gold also a rank. Returns
+    each group's (bins, golds), and the (group, slot) at which each event finds its scores.
+    """
+    if bins.min() < 0 or bins.max() >= size or gold.min() < 0 or gold.max() >= targets:
+        raise InputError(f"Bins must lie in 0..{size - 1} and gold targets in 0..{targets - 1}.")
+    bins = np.sort(bins, axis=1)
+    multiset = np.zeros(len(gold), np.int64)
+    for column in bins.T:
+        multiset = np.unique(multiset * size + column, return_inverse=True)[1]
+    _, example, case_of_event = np.unique(multiset * targets + gold, return_index=True, return_inverse=True)
+
+    # Distinct cases are now sorted by multiset. Each group takes up to `width` of one multiset's golds.
+    cases = np.bincount(multiset[example])
+    width = _GOLDS_PER_GROUP if cases.mean() >= 3 else 1
+    place = np.arange(len(example)) - np.repeat(np.cumsum(cases) - cases, cases)
+    group, slot = np.cumsum(place % width == 0) - 1, place % width
+    golds = np.zeros((group[-1] + 1, width), np.int32)
+    golds[group, slot] = gold[example]
+    return (bins[example[slot == 0]].astype(np.int32), golds), (group[case_of_event], slot[case_of_event])
+
+
+def _score_group(tables: tuple[Array, Array], group: tuple[Array, Array]) -> Scores:
+    bins, golds = group
+    return score(log_joint(*tables, bins), golds)
+
+
+def trace_events(
+    log_prior: Float[Array | np.ndarray, " targets"],
+    tables: Sequence[Array | np.ndarray],
+    leaves: Int[np.ndarray, "events seen"],
+    gold: Int[np.ndarray, " events"],
+) -> Steps:
+    """`recursion.trace` of each event, in bounded memory."""
+    rows, place = _group(leaves, gold, *tables[-1].shape)
+    steps = map_rows(_trace_group, (log_prior, tables), rows, wide_chunk_rows(len(log_prior)), loops=1)
+    return jax.tree.map(lambda field: field[place], steps)
+
+
+def _trace_group(tables: tuple[Array, Sequence[Array]], group: tuple[Array, Array]) -> Steps:
+    return jax.vmap(trace, (None, None, None, 0))(*tables, *group)
+
+
+def retrieve(
+    log_prior: Float[Array | np.ndarray, " targets"],
+    log_conditionals: Float[Array | np.ndarray, "bins targets"],
+    heldout: Int[np.ndarray, "targets bins"],
+) -> Scores:
+    """For each target with held-out counts, how well log π(t) + Σ_b n(b)·log p(b | t) singles it out."""
+    gold = np.flatnonzero(heldout.any(1))
+    # A constant per bin changes no posterior. Without it, large counts would swamp float32.
+    table = np.asarray(log_conditionals) - (log_conditionals * np.exp(log_prior)[None]).sum(1, keepdims=True)
+    rows = heldout[gold].astype(table.dtype), gold
+    return map_rows(_retrieve, (log_prior, table), rows, wide_chunk_rows(len(log_prior)), loops=1)
+
+
+def _retrieve(tables: tuple[Array, Array], target: tuple[Array, Array]) -> Scores:
+    return score(tables[0] + jnp.matmul(target[0], tables[1], precision="highest"), target[1])

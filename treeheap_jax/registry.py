@@ -1,0 +1,55 @@
+"""A table of definitions by name, to which users' own modules may add."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
+
+from .errors import InputError
+
+Definition = TypeVar("Definition")
+
+
+class Registry(Mapping[str, Definition]):
+    """The arms or the readers, in the order in which they were added."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._entries: dict[str, tuple[Definition, str]] = {}
+
+    def add(self, name: str, definition: Definition, module: str) -> None:
+        """Only the module that added a name may add it again, as a notebook does when a cell is rerun."""
+        if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):  # It becomes a flag's value and a folder's name.
+            raise InputError(f"The {self._what} name {name!r} must be a letter, then letters, digits or _.")
+        if name in self and self.module_of(name) != module:
+            raise InputError(
+                f"{self.module_of(name)} has registered the {self._what} {name!r}. Choose another name."
+            )
+        self._entries[name] = definition, module
+
+    def module_of(self, name: str) -> str:
+        return self._entries[name][1]
+
+    def require(self, name: str) -> Definition:
+        if name not in self:
+            raise InputError(f"There is no {self._what} {name!r}. Choose from {', '.join(self)}.")
+        return self[name]
+
+    def require_stored(self, name: str, module: str | None) -> Definition:
+        """The definition that a checkpoint names. Its `module` is named to the user and never imported."""
+        if name in self:
+            return self[name]
+        if module is None or module.startswith(f"{__package__}."):
+            raise InputError(f"This version knows no {self._what} {name!r}. Upgrade treeheap_jax.")
+        raise InputError(
+            f"The {self._what} {name!r} was registered by the module {module!r}, which is not loaded. "
+            "If you trust it, import it first, or name it in `plugins`."
+        )
+
+    def __getitem__(self, name: str) -> Definition:
+        return self._entries[name][0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)

@@ -1,0 +1,108 @@
+"""Settings that are declared once. Their checks, their record, and a command's flags and help follow."""
+
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError
+
+_KEY = "setting"
+_ACCEPTED = {
+    bool: bool,
+    int: numbers.Integral,
+    float: numbers.Real,
+    str: str | os.PathLike | numbers.Integral,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    kind: type  # bool, int, float or str.
+    help: str
+    many: bool = False  # It holds one or more values, as a tuple without repeats.
+    low: int | float | None = None
+    high: int | float | None = None
+    choices: Collection[str] | None = None  # It may be a registry, which grows.
+    path: bool = False  # A value that is not among the choices names a file, and is made absolute.
+
+    def checked(self, name: str, given: Any) -> Any:
+        """The value in its one form, or an error that says what is allowed."""
+        several = self.many and isinstance(given, Iterable) and not isinstance(given, str)
+        values = list(given) if several else [given]
+        if not all(map(self._allows, values)) or not (values or self.path):
+            raise InputError(f"`{name}={','.join(map(str, values))}` cannot be used: {self._allowed()}.")
+        if not self.many:
+            return self._normal(given)
+        if self.path:  # A file may be read twice.
+            return tuple(self._normal(value) for value in values if value != "")
+        return tuple(dict.fromkeys(map(self._normal, values)))
+
+    def _allows(self, value: Any) -> bool:
+        if not isinstance(value, _ACCEPTED[self.kind]) or isinstance(value, bool) != (self.kind is bool):  # type: ignore[arg-type]
+            return False
+        if self.kind in (int, float):
+            return self.low <= value <= (math.inf if self.high is None else self.high)  # type: ignore[operator]
+        return self.choices is None or self.path or value in self.choices
+
+    def _normal(self, value: Any) -> Any:
+        if self.path and value not in (self.choices or ()):
+            return str(Path(value).expanduser().resolve())
+        return self.kind(value)
+
+    def _allowed(self) -> str:
+        if self.choices is not None and not self.path:
+            return f"choose from {', '.join(self.choices)}"
+        if self.kind not in (int, float):
+            return "give True or False" if self.kind is bool else "give text"
+        noun = "whole number" if self.kind is int else "number"
+        span = f"from {self.low:,}" if self.high is None else f"from {self.low:,} to {self.high:,}"
+        return f"give {noun}s {span}" if self.many else f"give a {noun} {span}"
+
+
+def setting(kind: type, default: Any, help: str, **limits: Any) -> Any:
+    """A field of `Settings`. A default that is a function is called for each new instance."""
+    return _field(Setting(kind, help, **limits), default)
+
+
+def with_default(owner: type, name: str, default: Any) -> Any:
+    """A setting of another class, with another default."""
+    return _field(declared(owner)[name], default)
+
+
+def _field(declaration: Setting, default: Callable[[], Any] | Any) -> Any:
+    if callable(default):
+        return dataclasses.field(default_factory=default, metadata={_KEY: declaration})
+    return dataclasses.field(default=default, metadata={_KEY: declaration})
+
+
+def declared(owner: Any) -> dict[str, Setting]:
+    """The settings of a class or an instance, by name."""
+    return {field.name: field.metadata[_KEY] for field in dataclasses.fields(owner) if _KEY in field.metadata}
+
+
+def defaults(owner: Any) -> dict[str, Any]:
+    fields = [field for field in dataclasses.fields(owner) if _KEY in field.metadata]
+    return {
+        field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        for field in fields
+    }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Checks its settings when it is made. One whose default is None may be None."""
+
+    def __post_init__(self) -> None:
+        optional = {field.name for field in dataclasses.fields(self) if field.default is None}
+        for name, declaration in declared(self).items():
+            value = getattr(self, name)
+            if value is not None or name not in optional:
+                object.__setattr__(self, name, declaration.checked(name, value))
+
+    def record(self) -> dict[str, Any]:
+        """The values by name, sorted, as results.json and stored models hold them."""
+        return {name: getattr(self, name) for name in sorted(declared(self))}

@@ -1,0 +1,1 @@
+"""What is kept on disk: checkpoints, results and workdirs. Every format carries a version."""

@@ -1,0 +1,29 @@
+"""The architecture of a Flax module, or of any other dataclass, as plain values for JSON, and back."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+Model = TypeVar("Model")
+
+
+def architecture(model: Any) -> dict[str, Any]:
+    """The model's fields, as far as they are numbers, strings, None or sequences of these."""
+    names = [field.name for field in dataclasses.fields(model) if field.init]
+    values = {name: getattr(model, name) for name in names if name not in ("parent", "name")}
+    return {name: value for name, value in values.items() if _is_plain(value)}
+
+
+def with_architecture(model: Model, fields: Mapping[str, Any]) -> Model:
+    """The model as it was stored, whatever its defaults have become since."""
+    return dataclasses.replace(model, **{name: _frozen(value) for name, value in fields.items()})  # type: ignore[type-var]
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,0 +1,29 @@
+"""Where tokens and compiled programs are kept between runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from ..settings import Settings, setting
+from ..stopping import temporary_folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cache(Settings):
+    cache_dir: str | Path = setting(
+        str,
+        lambda: platformdirs.user_cache_dir("treeheap_jax"),
+        "Keeps tokens and compiled code. Empty for none.",
+    )
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """The cache, or a temporary folder if there is none."""
+        if self.cache_dir:
+            yield Path(self.cache_dir).expanduser()
+        else:
+            with temporary_folder() as temporary:
+                yield temporary

@@ -1,0 +1,109 @@
+"""Checkpoints of named arrays, each with a manifest of hashes."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..errors import InputError, IntegrityError, require_format
+from . import orbax_io
+from .digests import arrays_sha256, file_sha256, folder_sha256, json_sha256
+
+FORMAT = 1
+
+
+class Checkpoint(NamedTuple):
+    arrays: dict[str, np.ndarray]
+    about: dict[str, Any]  # What the saver needs in order to use the arrays again.
+    sha256: str  # Of the arrays.
+
+
+def save(path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any] | None = None) -> Checkpoint:
+    """Writes a new checkpoint, reloads it, and returns what was reloaded once it matches byte for byte.
+
+    `path` appears only when the checkpoint is whole. It must not exist yet.
+    """
+    path = Path(path).resolve()
+    if path.exists():
+        raise FileExistsError(f"{path} exists already. Remove it, or save elsewhere.")
+    host = {name: np.asarray(array) for name, array in arrays.items()}
+    draft = path.with_name(f".{path.name}.draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    orbax_io.write_arrays(draft, {name: array for name, array in host.items() if array.size})
+    as_loaded = json.loads(json.dumps(dict(about or {})))
+    manifest = {
+        "format": FORMAT,
+        "sha256": arrays_sha256(host),
+        "about": as_loaded,
+        "about_sha256": json_sha256(as_loaded),
+        # Orbax refuses arrays without elements.
+        "empty": {name: [array.shape, array.dtype.name] for name, array in host.items() if not array.size},
+        "files": folder_sha256(draft),
+    }
+    (draft / "manifest.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    reloaded = load(draft)
+    draft.rename(path)
+    return reloaded
+
+
+def load(path: str | Path) -> Checkpoint:
+    """Restores a checkpoint as NumPy arrays with their stored dtypes, whatever device wrote it."""
+    path = Path(path).resolve()
+    if (path / "checkpoints").is_dir():
+        raise InputError(f"{path} is a workdir. Name one of the folders in its checkpoints/.")
+    try:
+        manifest = json.loads((path / "manifest.json").read_bytes())
+        require_format(manifest["format"], FORMAT, f"Checkpoint {path}")
+        altered = [name for name, digest in manifest["files"].items() if file_sha256(path / name) != digest]
+        about, digest = manifest["about"], manifest["sha256"]
+        arrays = {name: np.zeros(*layout) for name, layout in manifest.get("empty", {}).items()}
+    except (
+        FileNotFoundError,
+        json.JSONDecodeError,
+        UnicodeError,
+        KeyError,
+        TypeError,
+        AttributeError,
+    ) as error:
+        raise IntegrityError(f"Checkpoint {path} is incomplete or damaged ({error}).") from None
+    if altered:
+        raise IntegrityError(f"Checkpoint {path} is truncated or altered: {altered[0]} has another SHA-256.")
+    # The first release recorded no hash of `about`.
+    if not isinstance(about, dict) or manifest.get("about_sha256") not in (None, json_sha256(about)):
+        raise IntegrityError(
+            f"Checkpoint {path} is altered: the `about` of its manifest has another SHA-256."
+        )
+    arrays |= orbax_io.read_arrays(path)
+    if arrays_sha256(arrays) != digest:
+        raise IntegrityError(f"Checkpoint {path} holds other arrays than its SHA-256 records.")
+    return Checkpoint(arrays, about, digest)
+
+
+def flatten(tree: Any, prefix: str) -> dict[str, np.ndarray]:
+    """A pytree's leaves under dotted names."""
+    return {_name(prefix, path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def unflatten(arrays: Mapping[str, np.ndarray], prefix: str, like: Any) -> Any:
+    """The inverse of `flatten`. `like` gives the structure only."""
+    return jax.tree.map_with_path(lambda path, _: arrays[_name(prefix, path)], like)
+
+
+def _name(prefix: str, path: Any) -> str:
+    return f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
+
+
+def nest(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The same arrays, with `prefix` and a dot before each name."""
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays that `nest` put under `prefix`, by their own names."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}

@@ -1,0 +1,95 @@
+"""The only module that touches Orbax. It is imported late, since it is slow to load."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..stopping import temporary_folder
+
+_KEPT_STEPS = 2  # If the latest is damaged, there is one to go back to.
+
+
+def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Writes `folder/arrays`, and returns once it is whole."""
+    with _plain_path(folder) as path, _write_errors(folder), _checkpointer() as checkpointer:
+        checkpointer.save(path / "arrays", dict(arrays))
+
+
+def read_arrays(folder: Path) -> dict[str, np.ndarray]:
+    with _plain_path(folder) as path, _checkpointer() as checkpointer:
+        return {name: np.asarray(array) for name, array in checkpointer.restore(path / "arrays").items()}
+
+
+def write_step(folder: Path, step: int, arrays: Mapping[str, np.ndarray], metadata: dict[str, Any]) -> None:
+    """Adds a step to a `CheckpointManager`'s folder, which then drops the oldest."""
+    import orbax.checkpoint as orbax
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with _write_errors(folder), _manager(folder) as manager:
+        manager.save(step, args=orbax.args.PyTreeSave(dict(arrays)), custom_metadata=metadata, force=True)
+
+
+def read_step(folder: Path, step: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    import orbax.checkpoint as orbax
+
+    with _manager(folder) as manager:
+        arrays = manager.restore(step, args=orbax.args.PyTreeRestore())
+        metadata = manager.metadata(step).custom_metadata
+    return {name: np.asarray(array) for name, array in arrays.items()}, metadata
+
+
+def _alone() -> Any:
+    """This process saves alone, in a run over several hosts too."""
+    import orbax.checkpoint as orbax
+
+    me = jax.process_index()
+    return orbax.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as orbax
+
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=_alone())
+    return orbax.Checkpointer(handler, multiprocessing_options=_alone())
+
+
+@contextmanager
+def _manager(folder: Path) -> Iterator[Any]:
+    import orbax.checkpoint as orbax
+
+    options = orbax.CheckpointManagerOptions(
+        max_to_keep=_KEPT_STEPS,
+        enable_async_checkpointing=False,
+        cleanup_tmp_directories=True,
+        create=False,
+        multiprocessing_options=_alone(),
+    )
+    with _plain_path(folder) as path, orbax.CheckpointManager(path, options=options) as manager:
+        yield manager
+
+
+@contextmanager
+def _plain_path(folder: Path) -> Iterator[Path]:
+    """Orbax reads a path as a glob pattern and a backslash as a separator, so such a folder gets a link."""
+    if not re.search(r"[\[\]*?\\]", str(folder)):
+        yield folder
+        return
+    with temporary_folder() as temporary:
+        (temporary / "link").symlink_to(folder)
+        yield temporary / "link"
+
+
+@contextmanager
+def _write_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:  # How TensorStore reports a failed write.
+        cause = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))
+        raise OSError(
+            f"{folder} could not be written: {cause[0] if cause else str(error).partition(' [')[0]}"
+        ) from error

@@ -1,0 +1,159 @@
+"""A whole training run: groups of seeds, learning curves, dev evaluation, and saving for a resume."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Callable, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from .. import stopping
+from ..devices.choices import seeds_at_once
+from ..progress import stage, track
+from ..storage import checkpoints, snapshots
+from ..storage.architecture import architecture
+from ..storage.digests import json_sha256
+from .batches import Batches
+from .trainer import State, Trainer
+
+_PREFIX = "progress"
+_log = logging.getLogger(__name__)
+
+
+class Progress(NamedTuple):
+    """A group's state and its curves so far. What has not been reached or measured is NaN."""
+
+    state: State
+    losses: Float[np.ndarray, "seeds epochs"]
+    dev: Float[np.ndarray, "seeds epochs"]
+    step_losses: Float[np.ndarray, "seeds steps_per_epoch"]  # Of the epoch that is under way.
+
+
+class Fitted(NamedTuple):
+    seed: int
+    variables: Any
+    losses: Float[np.ndarray, " epochs"]  # The mean over each epoch's steps.
+    dev: Float[np.ndarray, " epochs"]  # What `evaluate` gave after an epoch, or NaN if it was not called.
+    group: int  # How many seeds were trained at once. It can change the low bits of the weights.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Job:
+    """One model to train from several seeds."""
+
+    name: str  # For messages, and for the folders of its saved progress.
+    trainer: Trainer
+    seeds: Sequence[int]
+    example: tuple[Any, ...]  # The arguments of `model.init` after its key.
+    batches: Batches
+    shared: Any = None  # Arrays that every call of the loss gets.
+    evaluate: Callable[[Any], Any] | None = None  # From one seed's variables to its loss on dev.
+    evaluations: int = 20  # At most this many, evenly spaced and ending with the last epoch.
+    data_identity: str = ""  # Such as a hash. Progress that was saved under another is not resumed.
+
+    def start(self, seeds: Sequence[int]) -> Progress:
+        trainer = self.trainer
+        losses, dev = np.full((2, len(seeds), trainer.recipe.epochs), np.nan)
+        step_losses = np.full((len(seeds), trainer.steps_per_epoch), np.nan, np.float32)
+        return Progress(trainer.init(seeds, *self.example), losses, dev, step_losses)
+
+    def folder(self, resume_dir: Path, first_seed: int) -> Path:
+        """Where a group's progress is saved. Another model, recipe or list of seeds gets another folder."""
+        trainer = self.trainer
+        identity = [
+            architecture(trainer.model),
+            dataclasses.asdict(trainer.recipe),
+            trainer.steps_per_epoch,
+            [int(seed) for seed in self.seeds],
+            self.data_identity,
+        ]
+        return resume_dir / f"{self.name}-seed-{first_seed}-{json_sha256(identity)[:12]}".replace(" ", "-")
+
+
+def fit(
+    job: Job, resume_dir: str | Path | None = None, save_seconds: float | int = 20, group: int | None = None
+) -> list[Fitted]:
+    """Trains every seed to the end, `group` of them at once, or as many as suit the device.
+
+    With `resume_dir`, progress is saved there every `save_seconds`, and the same job goes on from it.
+    On the same devices that gives the same bytes as an unbroken run. Saved seeds keep their grouping.
+    """
+    root = None if resume_dir is None else Path(resume_dir).expanduser().resolve()
+    fitted: list[Fitted] = []
+    while remaining := job.seeds[len(fitted) :]:
+        name = f"{job.name} seed {remaining[0]}"
+        folder = job.folder(root, remaining[0]) if root else None
+        with stage(name):
+            progress = _resume(job, folder, name) or job.start(remaining[: group or seeds_at_once()])
+            progress = _train(job, progress, name, folder, save_seconds)
+        for index, seed in enumerate(remaining[: len(progress.losses)]):
+            variables = _of_seed(progress.state.variables, index)
+            fitted.append(
+                Fitted(seed, variables, progress.losses[index], progress.dev[index], len(progress.dev))
+            )
+    return fitted
+
+
+def save_progress(folder: Path, progress: Progress) -> None:
+    snapshots.save(folder, _steps_done(progress.state), checkpoints.flatten(progress, _PREFIX))
+
+
+def _resume(job: Job, folder: Path | None, name: str) -> Progress | None:
+    arrays = snapshots.latest(folder) if folder else None
+    if arrays is None:
+        return None
+    progress = jax.tree.map(np.array, checkpoints.unflatten(arrays, _PREFIX, job.start(job.seeds[:1])))
+    epochs, steps = divmod(_steps_done(progress.state), job.trainer.steps_per_epoch)
+    _log.info("%s: resuming after epoch %d%s", name, epochs, f" and {steps} more step(s)" if steps else "")
+    return progress
+
+
+def _train(
+    job: Job, progress: Progress, name: str, folder: Path | None, save_seconds: float | int
+) -> Progress:
+    trainer, saved_at = job.trainer, time.monotonic()
+    if _steps_done(progress.state) == trainer.steps:
+        return progress
+    updates = trainer.run(progress.state, job.batches, job.shared)
+    first = next(updates)  # This compiles. A stop need not wait for that, since there is nothing to save yet.
+    first_epoch = _steps_done(progress.state) // trainer.steps_per_epoch
+    epochs = iter(track(range(first_epoch, trainer.recipe.epochs), name))
+    with stopping.postponed():
+        for state, losses in chain([first], updates):
+            progress = _record(job, progress, state, losses)
+            if _steps_done(state) % trainer.steps_per_epoch == 0:
+                next(epochs)
+            last = stopping.requested() or _steps_done(state) == trainer.steps
+            if folder and (last or time.monotonic() - saved_at >= save_seconds):
+                save_progress(folder, progress)
+                saved_at = time.monotonic()
+            if last:
+                break
+    return progress
+
+
+def _record(job: Job, progress: Progress, state: State, losses: Float[np.ndarray, "seeds steps"]) -> Progress:
+    """Adds the latest steps to the curves, and evaluates on dev if that is due."""
+    epochs = job.trainer.recipe.epochs
+    epoch, start = divmod(_steps_done(progress.state), job.trainer.steps_per_epoch)
+    end = start + losses.shape[1]
+    progress.step_losses[:, start:end] = losses
+    if end == job.trainer.steps_per_epoch:
+        progress.losses[:, epoch] = progress.step_losses.mean(1)
+        spacing = -(-epochs // job.evaluations)
+        if job.evaluate and (epochs - 1 - epoch) % spacing == 0:
+            progress.dev[:, epoch] = [job.evaluate(_of_seed(state.variables, i)) for i in range(len(losses))]
+    return progress._replace(state=state)
+
+
+def _steps_done(state: State) -> int:
+    return int(np.asarray(state.step)[0])
+
+
+def _of_seed(tree: Any, index: int) -> Any:
+    return jax.tree.map(lambda x: np.asarray(x)[index], tree)

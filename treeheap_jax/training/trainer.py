@@ -1,0 +1,178 @@
+"""The steps of training, for a group of seeds at once and spread over this host's devices."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from ..devices.choices import training_layout
+from ..errors import InputError, IntegrityError
+from .batches import Batches
+from .recipe import Recipe
+
+_STEPS_PER_CALL = 8  # The most steps in one call of the compiled program. Training can stop between calls.
+_STEP_KEYS = 2**31  # Folded into a seed's key first, so that no step shares a key with an epoch's order.
+
+_BY_SEED, _EVERYWHERE = PartitionSpec("seeds"), PartitionSpec()
+_BY_SEED_AND_ROW = PartitionSpec("seeds", None, "parts")
+
+
+class Loss(NamedTuple):
+    """The loss of a part of a batch. The trainer minimises the sum of the totals over that of the weights."""
+
+    total: Float[Array, ""]
+    weight: Float[Array, ""] | float  # How many examples, tokens or pairs the total covers.
+    collections: Mapping[str, Any] | None = None  # Such as new `batch_stats`. The parts' are averaged.
+
+
+# (model, variables, part of a batch, shared arrays, random key) -> Loss. It is pure.
+LossFunction = Callable[[Any, Any, Any, Any, PRNGKeyArray], Loss]
+
+
+class State(NamedTuple):
+    """All that training needs in order to go on. Every array has a leading axis over the seeds."""
+
+    variables: Any
+    optimizer: Any
+    seed: Int[Array | np.ndarray, " seeds"]
+    step: Int[Array | np.ndarray, " seeds"]  # Steps finished. With the seed, it fixes the next batch and key.
+
+
+class Trainer:
+    """Trains `model` to lower `loss`. It keeps its compiled programs, so use one for all seeds."""
+
+    def __init__(self, model: nn.Module, loss: LossFunction, recipe: Recipe, steps_per_epoch: int) -> None:
+        self.model, self.loss, self.recipe, self.steps_per_epoch = model, loss, recipe, steps_per_epoch
+        self.steps = recipe.epochs * steps_per_epoch
+        self._optimizer = recipe.optimizer_for_steps(self.steps)
+        self._init_one = jax.jit(self._fresh_state)
+        self._programs: dict[tuple[Mesh, int], Callable[..., Any]] = {}
+
+    def init(self, seeds: Sequence[int], *example: Any) -> State:
+        """Fresh weights from `model.init(key, *example)`. They do not depend on the other seeds."""
+        return _stack([self._init_one(np.int32(seed), example) for seed in seeds])
+
+    def run(self, state: State, batches: Batches, shared: Any = None) -> Iterator[tuple[State, np.ndarray]]:
+        """Takes the steps that remain. Every few steps it yields the state and their [seeds, steps] losses.
+
+        One of these pauses comes at the end of each epoch. `shared` goes to the devices once, and to every
+        call of the loss. A loss or a gradient that is not finite raises `IntegrityError`.
+        """
+        seeds, step = np.asarray(state.seed).tolist(), int(np.asarray(state.step)[0])
+        mesh, parts = training_layout(len(seeds), self.recipe.batch)
+        program = self._program(mesh, parts)
+        shared = jax.device_put(shared, NamedSharding(mesh, _EVERYWHERE))
+        state = jax.device_put(state, NamedSharding(mesh, _BY_SEED))
+        stream = map(_stack, zip(*(batches(seed, step) for seed in seeds), strict=False))
+        for block in self._blocks(stream, step):
+            # Every call gets as many batches, so that one program serves any number of steps.
+            padded = _stack(block + block[-1:] * (_STEPS_PER_CALL - len(block)), axis=1)
+            on_devices = jax.device_put(padded, NamedSharding(mesh, _BY_SEED_AND_ROW))
+            state, traces = program(state, on_devices, np.int32(len(block)), shared)
+            losses, norms = np.asarray(traces)[:, : len(block)].transpose(2, 0, 1)
+            self._require_finite(losses + norms, seeds, step)
+            step += len(block)
+            yield state, losses
+
+    def _fresh_state(self, seed: Array, example: tuple[Any, ...]) -> State:
+        variables = self.model.init(jax.random.key(seed), *example)
+        return State(variables, self._optimizer.init(_trained(variables)), seed, jnp.zeros_like(seed))
+
+    def _blocks(self, stream: Iterator[Any], step: int) -> Iterator[list[Any]]:
+        """The batches of each call: they have equal shapes and lie within one epoch."""
+        while step < self.steps:
+            wanted = min(_STEPS_PER_CALL, self.steps_per_epoch - step % self.steps_per_epoch)
+            drawn = list(islice(stream, wanted))
+            if len(drawn) < wanted:
+                raise InputError(f"The batches ended after step {step + len(drawn)} of {self.steps}.")
+            for shapes, block in groupby(
+                drawn, lambda batch: [leaf.shape for leaf in jax.tree.leaves(batch)]
+            ):
+                if any(shape[1:2] != (self.recipe.batch,) for shape in shapes):
+                    raise InputError(
+                        f"Each array of a batch needs the recipe's {self.recipe.batch} rows, and these have "
+                        f"the shapes {[shape[1:] for shape in shapes]}. Pad a short batch."
+                    )
+                yield list(block)
+            step += wanted
+
+    def _require_finite(self, values: Float[np.ndarray, "seeds steps"], seeds: list[int], done: int) -> None:
+        bad = ~np.isfinite(values)
+        if bad.any():
+            later, seed = np.argwhere(bad.T)[0]
+            raise IntegrityError(
+                f"The loss or its gradient is not finite at step {done + later + 1} "
+                f"(epoch {done // self.steps_per_epoch + 1}) of seed {seeds[seed]}."
+            )
+
+    def _program(self, mesh: Mesh, parts: int) -> Callable[..., Any]:
+        if (mesh, parts) not in self._programs:
+            on_device = partial(self._steps_of_seeds, parts // mesh.shape["parts"])
+            specs = (_BY_SEED, _BY_SEED_AND_ROW, _EVERYWHERE, _EVERYWHERE)
+            self._programs[mesh, parts] = jax.jit(
+                jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_BY_SEED, check_vma=False)
+            )
+        return self._programs[mesh, parts]
+
+    def _steps_of_seeds(self, own_parts: int, states: State, batches: Any, steps: Array, shared: Any) -> Any:
+        """What one device does in a call: its seeds' first `steps` batches, on its own rows of them."""
+
+        def of_one_seed(state: State, batches: Any) -> tuple[State, Array]:
+            def take_step(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+                batch = jax.tree.map(lambda x: x[index], batches)
+                state, loss_and_norm = self._step(own_parts, carry[0], batch, shared)
+                return state, carry[1].at[index].set(loss_and_norm.astype(jnp.float32))
+
+            return jax.lax.fori_loop(
+                0, steps, take_step, (state, jnp.zeros((_STEPS_PER_CALL, 2), jnp.float32))
+            )
+
+        if len(states.seed) > 1:
+            return jax.vmap(of_one_seed)(states, batches)
+        # Batched products of one are slower than plain ones.
+        return jax.tree.map(lambda x: x[None], of_one_seed(*jax.tree.map(lambda x: x[0], (states, batches))))
+
+    def _step(self, own_parts: int, state: State, batch: Any, shared: Any) -> tuple[State, Array]:
+        step_key = jax.random.fold_in(
+            jax.random.fold_in(jax.random.key(state.seed), np.uint32(_STEP_KEYS)), state.step
+        )
+        params = _trained(state.variables)
+
+        def total_loss(params: Any, part: Any, number: Array) -> tuple[Array, Loss]:
+            key = jax.random.fold_in(step_key, number)
+            loss = self.loss(self.model, {**state.variables, **params}, part, shared, key)
+            return loss.total, loss
+
+        parts = jax.tree.map(lambda x: x.reshape(own_parts, -1, *x.shape[1:]), batch)
+        numbers = jax.lax.axis_index("parts") * own_parts + jnp.arange(own_parts)
+        by_part = jax.lax.map(lambda one: jax.grad(total_loss, has_aux=True)(params, *one), (parts, numbers))
+        gradient, loss = jax.lax.psum(jax.tree.map(lambda x: x.sum(0), by_part), "parts")
+
+        weight = jnp.maximum(loss.weight, 1e-30)
+        gradient = jax.tree.map(lambda x: x / weight.astype(x.dtype), gradient)
+        updates, moments = self._optimizer.update(gradient, state.optimizer, params)
+        variables = {**state.variables, **optax.apply_updates(params, updates)}
+        all_parts = own_parts * jax.lax.axis_size("parts")
+        for name, sums in (loss.collections or {}).items():
+            variables[name] = jax.tree.map(
+                lambda x, old: (x / all_parts).astype(old.dtype), sums, variables[name]
+            )
+        traces = jnp.stack([loss.total / weight, optax.tree.norm(gradient)])
+        return State(variables, moments, state.seed, state.step + 1), traces
+
+
+def _trained(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """The collection that the optimiser moves."""
+    return {"params": variables["params"]}
+
+
+def _stack(trees: Sequence[Any], axis: int = 0) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
