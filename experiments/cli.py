@@ -75,10 +75,7 @@ def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
             print(_help(arguments))
             return 0 if arguments else 2, ""
         if own_process:
-            from .process import (  # They import JAX, which the list of commands can spare.
-                compile_cache,
-                runtime,
-            )
+            from .process import compile_cache, runtime  # Late, since they import JAX.
 
             runtime.configure_devices()  # Before a plugin can compute anything.
             runtime.configure_terminal(reword)

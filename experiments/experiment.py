@@ -43,9 +43,7 @@ class Experiment:
     name: str
     config: type[Config]
     run: Callable[..., Any]  # The library's function.
-    present: Callable[
-        [Any, Mapping[str, Saved]], Output
-    ]  # From its results, and from what became of its models.
+    present: Callable[[Any, Mapping[str, Saved]], Output]  # From its results and its saved models.
     execution_flags: Collection[str]
 
     def define_flags(self, values: flags.Values) -> None:

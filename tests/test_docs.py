@@ -19,6 +19,7 @@ EXAMPLES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_examples_run(code, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -44,8 +45,10 @@ def test_links_lead_somewhere():
 
 
 def test_the_public_names_exist():
-    rows = re.findall(r"^\| `([\w.]+)` \| (.*?) \|", PAGES[ROOT / "docs/api.md"], re.MULTILINE)
-    assert len(rows) > 15
+    page = PAGES[ROOT / "docs/api.md"]
+    rows = re.findall(r"^\| `([\w.]+)` \| (.*?) \| .* \|$", page, re.MULTILINE)
+    rows += [("experiments", " ".join(row)) for row in re.findall(r"\[`(run_\w+)`.*? \| `(\w+)`", page)]
+    assert len(rows) > 25
     for module, names in rows:
         assert set(re.findall(r"\w+", names)) <= set(dir(importlib.import_module(f"treeheap_jax.{module}")))
 

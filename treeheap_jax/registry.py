@@ -1,6 +1,8 @@
 """A table of definitions by name, to which users' own modules may add."""
 
 import re
+import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
@@ -16,10 +18,11 @@ class Registry(Mapping[str, Definition]):
         self._what = what
         self._entries: dict[str, tuple[Definition, str]] = {}
 
-    def add(self, name: str, definition: Definition, module: str) -> None:
+    def add(self, name: str, definition: Definition) -> None:
         """Only the module that added a name may add it again, as a notebook does when a cell is rerun."""
         if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):  # It becomes a flag's value and a folder's name.
             raise InputError(f"The {self._what} name {name!r} must be a letter, then letters, digits or _.")
+        module = _running_module()
         if name in self and self.module_of(name) != module:
             raise InputError(
                 f"{self.module_of(name)} has registered the {self._what} {name!r}. Choose another name."
@@ -53,3 +56,11 @@ class Registry(Mapping[str, Definition]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+def _running_module() -> str:
+    """The module whose top-level code is running: the one that is being imported, a script or a notebook."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "<module>":
+            return frame.f_globals.get("__name__", "__main__")
+    return "__main__"

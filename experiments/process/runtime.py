@@ -34,9 +34,16 @@ def configure_terminal(reword: Callable[[str], str]) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     for name in ("absl", "asyncio"):  # Orbax logs a failure once for each of its tasks, and then raises it.
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    sys.unraisablehook = _unless_a_late_write
     for name in ("treeheap_jax", "treeheap_experiments"):
         logging.getLogger(name).setLevel(logging.INFO)
     progress.display.set(_bar)
+
+
+def _unless_a_late_write(unraisable: Any) -> None:
+    """When one write of a checkpoint has failed, the others report to an event loop that Orbax has closed."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def _bar(items: Iterable[Any], label: str) -> Iterable[Any]:

@@ -56,9 +56,7 @@ def _wait(readable: int) -> None:
         if number not in _WORDS:
             continue
         _received.append(number)
-        impatient = (
-            _received.count(signal.SIGINT) > 1
-        )  # A scheduler may repeat SIGTERM, and means no more by it.
+        impatient = _received.count(signal.SIGINT) > 1  # A scheduler may repeat SIGTERM as a routine.
         if impatient or not stopping.request():
             _exit_now()
 

@@ -7,6 +7,8 @@ from treeheap_experiments.output.rows import mean_of, select
 from treeheap_jax import readers
 from treeheap_jax.data.events import collect_events
 
+pytestmark = pytest.mark.slow  # Each reader compiles programs of its own.
+
 
 @pytest.fixture
 def workdir(treeheap):

@@ -48,6 +48,7 @@ resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="The caps are Linux's.")
 @pytest.mark.parametrize(
     ("command", "flags", "message"),

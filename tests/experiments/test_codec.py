@@ -20,6 +20,7 @@ SWEEP = (
 )
 
 
+@pytest.mark.slow
 def test_a_sweep_learns_and_gives_intervals_over_seeds(treeheap):
     results = treeheap.read(workdir := treeheap.finished("codec", *SWEEP))
     runs, baselines = results["tables"]["runs"], results["tables"]["baselines"]
@@ -76,6 +77,7 @@ def test_a_changed_heldout_line_changes_no_weight(treeheap, tmp_path, with_lines
     assert after["state_sha256"] == before["state_sha256"] and after["test_nll"] != before["test_nll"]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_two_devices_reloads_bitwise_on_one(treeheap):
     outcome = treeheap.fresh("verify", treeheap.finished("codec", *SWEEP), "--bitwise", devices=1)
     assert (outcome.status, outcome.out.count("bitwise")) == (0, 8)
@@ -92,6 +94,7 @@ os.rename = dying
 """
 
 
+@pytest.mark.slow
 def test_a_run_killed_during_saves_resumes_to_the_same_weights(treeheap, tmp_path):
     flags = "--seeds=1,2", "--checkpoint_seconds=0"
     assert treeheap.fresh("codec", tmp_path / "unbroken", *flags).status == 0
@@ -105,6 +108,7 @@ def test_a_run_killed_during_saves_resumes_to_the_same_weights(treeheap, tmp_pat
     assert treeheap.read(tmp_path / "broken")["tables"] == treeheap.read(tmp_path / "unbroken")["tables"]
 
 
+@pytest.mark.slow
 def test_distortion_rests_on_the_figures_of_the_codec(treeheap):
     (parts,) = treeheap.read(treeheap.finished("distortion"))["tables"]["parts"]
     tables = treeheap.read(treeheap.finished("codec"))["tables"]
@@ -115,6 +119,7 @@ def test_distortion_rests_on_the_figures_of_the_codec(treeheap):
     assert parts["capacity"] == pytest.approx(low_rank - direct, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_occurrence_chooses_on_dev_alone(treeheap, tmp_path, with_lines_changed):
     before = treeheap.read(treeheap.finished("occurrence"))
     after = treeheap.results("occurrence", tmp_path, with_lines_changed(5), "--open_sealed")

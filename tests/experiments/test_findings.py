@@ -31,6 +31,7 @@ def test_every_experiment_has_its_tree_checked():
     assert {case.values[0] for case in TREES} == with_corpus - {"demo"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "flags"), TREES)
 def test_no_exported_tree_depends_on_dev_or_sealed_lines(treeheap, tmp_path, sentences, command, flags):
     lines = [
@@ -74,6 +75,7 @@ def shuffled(sentences, tmp_path_factory):
     return f"--corpus={path}"
 
 
+@pytest.mark.slow
 def test_a_posterior_that_loses_to_the_prior_says_so_and_its_advice_helps(treeheap, shuffled, tmp_path):
     outcome, results = treeheap("posterior", tmp_path, shuffled), treeheap.read(tmp_path)
     prior, *_, learned = (
@@ -88,6 +90,7 @@ def test_a_posterior_that_loses_to_the_prior_says_so_and_its_advice_helps(treehe
     assert treeheap.read(treeheap.finished("posterior"))["notes"] == []
 
 
+@pytest.mark.slow
 def test_front_loading_without_a_gain_is_undefined_and_says_why(treeheap, shuffled, tmp_path):
     outcome, results = treeheap("pyramid", tmp_path, shuffled), treeheap.read(tmp_path)
     (learned,) = select(results["tables"]["topologies"], arm="learned")
@@ -105,6 +108,7 @@ def test_a_blank_share_says_why_and_its_figure_shows_the_gain(treeheap, shuffled
     assert drawn[-1].axes[0].lines[0].get_ydata().tolist() == [run["gain"]]
 
 
+@pytest.mark.slow
 def test_a_table_without_rows_has_its_header(treeheap, tmp_path):
     assert treeheap.results("codec", tmp_path, "--arms=compact", "--epochs=1")["tables"]["comparisons"] == []
     with (tmp_path / "comparisons.csv").open(newline="") as stream:

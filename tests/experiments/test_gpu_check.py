@@ -9,6 +9,7 @@ def test_without_a_gpu_it_fails(treeheap, tmp_path, monkeypatch):
     assert outcome.status == 1 and "no CUDA GPU" in outcome.err and not outcome.out
 
 
+@pytest.mark.slow
 def test_its_steps_on_the_cpu(treeheap, tmp_path, corpus_file, capfd):
     small = [*treeheap.shared, "--target_vocab=16", "--context_vocab=16", "--arms=addressed"]
     benchmarks = [f"--corpus={corpus_file}", *small[-3:-1], "--stages=counting,bootstrap", "--rounds=1"]

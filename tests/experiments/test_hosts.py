@@ -30,6 +30,7 @@ def pair(treeheap, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_results_of_one(treeheap, pair, tmp_path):
     first, second = pair()
     assert (first.status, second.status, second.out) == (0, 0, ""), first.err + second.err
@@ -41,11 +42,13 @@ def test_two_processes_give_the_results_of_one(treeheap, pair, tmp_path):
         assert found["tables"][name] == [pytest.approx(row, abs=1e-5) for row in rows]
 
 
+@pytest.mark.slow
 def test_processes_with_different_corpora_are_refused(pair):
     for outcome in pair(["--max_lines=1000"]):
         assert outcome.status == 2 and "processes differ" in outcome.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dead", [0, 1])
 def test_a_dead_peer_ends_the_other_with_a_message(pair, tmp_path, dead):
     die = (

@@ -11,8 +11,6 @@ import pytest
 
 from treeheap_jax import codec, progress
 
-slow = pytest.mark.slow
-
 HEEDING = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
 
 IN_A_COLLECTION = """
@@ -51,7 +49,7 @@ def send(treeheap, process, number):
     return outcome
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [0.1, 0.4, 0.8, 1.3, 1.9, 2.6, 3.4, 4.3])
 def test_ctrl_c_in_the_first_seconds(treeheap, tmp_path, seconds):
     ready = "import treeheap_experiments.__main__, sys; print(file=sys.stderr, flush=True)"
@@ -74,7 +72,7 @@ runtime._bar = bar
 """
 
 
-@slow
+@pytest.mark.slow
 def test_sigterm_saves_training_and_says_how_to_go_on(treeheap, tmp_path):
     flags = "--epochs=6", "--checkpoint_seconds=1000"
     outcome = treeheap.fresh("codec", tmp_path / "broken", *flags, prelude=AT_EPOCH_3)
@@ -86,11 +84,12 @@ def test_sigterm_saves_training_and_says_how_to_go_on(treeheap, tmp_path):
     )
 
 
-@slow
+@pytest.mark.slow
 def test_sigterm_leaves_no_temporary_folder(treeheap, tmp_path, monkeypatch):
     (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
-    stall = "import time, treeheap_jax.text.cache as c; c._write = lambda *_: (print(flush=True), time.sleep(200))"
+    stall = "import time, treeheap_jax.text.cache as cache\n"
+    stall += "cache._write = lambda *_: (print(flush=True), time.sleep(200))"
     process = treeheap.start("posterior", tmp_path / "run", "--cache_dir=", prelude=stall)
     process.stdout.readline()
     assert list(temporary.glob("treeheap-*"))
@@ -111,7 +110,7 @@ jax.distributed.initialize = initialize
 """
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("processes", [1, 2], ids=["waiting for a peer", "joined"])
 def test_sigterm_ends_a_run_over_several_hosts(treeheap, tmp_path, processes):
     with socket.socket() as free:
@@ -150,18 +149,16 @@ def opened(path, *arguments, **options):
 """
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("patch", ["builtins.open = opened", "orbax.Checkpointer.save = saving"])
 def test_a_full_disk_is_one_message(treeheap, tmp_path, patch):
     outcome = treeheap.fresh("codec", tmp_path, "--epochs=30", prelude=FULL_IN + patch)
     assert outcome.status == 2 and "Check the space" in outcome.err.splitlines()[-1], outcome.err
-    noise = [
-        line for line in outcome.err.splitlines()[:-1] if not line.endswith((" s", "training", "sentences."))
-    ]
-    assert noise == []
+    usual = (" s", "in training", "--split_sentences.", "--dedupe.")
+    assert [line for line in outcome.err.splitlines()[:-1] if not line.endswith(usual)] == []
 
 
-@slow
+@pytest.mark.slow
 def test_a_damaged_entry_of_the_compile_cache_is_repaired(treeheap, release, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     arguments = (
@@ -178,7 +175,7 @@ def test_a_damaged_entry_of_the_compile_cache_is_repaired(treeheap, release, tmp
     assert len(entry.read_bytes()) > len(damaged)
 
 
-@slow
+@pytest.mark.slow
 def test_seeds_that_were_stopped_on_a_cpu_resume_on_a_gpu(treeheap, release, cache_dir, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     try:

@@ -10,6 +10,7 @@ def failed(results):
     return {(row["function"], row["dtype"]) for row in results["tables"]["errors"] if not row["passed"]}
 
 
+@pytest.mark.slow
 def test_every_function_agrees_in_both_dtypes(treeheap, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
     outcome = treeheap.fresh("numerics", tmp_path, "--arms=compact,evidence_fold")
@@ -21,10 +22,11 @@ def test_every_function_agrees_in_both_dtypes(treeheap, tmp_path, monkeypatch):
     assert rows["evidence_fold: gradient", "float64"]["max_abs_error"] < 1e-8
 
 
+@pytest.mark.slow
 def test_a_wrong_smoothing_fails(treeheap, tmp_path, monkeypatch):
     right = posterior.log_conditionals
     monkeypatch.setattr(
-        posterior, "log_conditionals", lambda *inputs, smoothing: right(*inputs, smoothing="scale")
+        posterior, "log_conditionals", lambda *inputs, **_: right(*inputs[:3], smoothing="scale")
     )
     monkeypatch.setattr(numerics_cases, "codec_cases", lambda *_: [])
     outcome = treeheap("numerics", tmp_path)
@@ -46,6 +48,7 @@ def products_in_half_precision(monkeypatch):
     jax.clear_caches()
 
 
+@pytest.mark.slow
 def test_products_in_half_precision_fail(treeheap, tmp_path, products_in_half_precision):
     assert treeheap("numerics", tmp_path).status == 1
     found = failed(treeheap.read(tmp_path))

@@ -65,6 +65,7 @@ def test_a_runs_tree_and_tokenizer_can_be_given_to_another(treeheap, tmp_path):
     assert treeheap.results("posterior", tmp_path, *given)["tables"] == treeheap.read(first)["tables"]
 
 
+@pytest.mark.slow
 def test_flags_txt_repeats_a_run_from_another_directory(treeheap, tmp_path, monkeypatch, sentences):
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "my, text.tsv").write_text(
@@ -81,6 +82,7 @@ def test_flags_txt_repeats_a_run_from_another_directory(treeheap, tmp_path, monk
     ]
 
 
+@pytest.mark.slow
 def test_lost_text_and_repeats_are_warned_of(treeheap, tmp_path, sentences, caplog):
     (tmp_path / "long.txt").write_text(
         "\n".join([" ".join(sentences[i : i + 6]) for i in range(33)] * 3), "utf-8"
@@ -89,6 +91,7 @@ def test_lost_text_and_repeats_are_warned_of(treeheap, tmp_path, sentences, capl
     assert "`split_sentences`" in caplog.text and "`dedupe`" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_warning_does_not_advise_a_flag_that_is_set(treeheap, tmp_path, sentences, caplog):
     lines = [" ".join(sentences[i : i + 6]).lower().translate(dict.fromkeys(b".?!")) for i in range(99)]
     (tmp_path / "long.txt").write_text("\n".join(lines), "utf-8")

@@ -49,6 +49,7 @@ def browser(tmp_path):
         yield session
 
 
+@pytest.mark.slow
 def test_the_page_works_in_a_browser_and_tokens_stay_text(treeheap, hostile, browser, tmp_path):
     assert treeheap("report", hostile, f"--output={tmp_path / 'page.html'}").status == 0
     browser.get((tmp_path / "page.html").as_uri())
@@ -92,6 +93,7 @@ def test_only_an_earlier_report_is_replaced(treeheap, tmp_path):
     assert treeheap("report", workdir, f"--output={page}").status == 2 and page.read_text() == "my notes"
 
 
+@pytest.mark.slow
 def test_demo_runs_both_halves_and_ends_with_a_report(treeheap, tmp_path):
     assert treeheap("demo", tmp_path).status == 0
     (run,) = treeheap.read(tmp_path / "codec")["tables"]["runs"]

@@ -43,7 +43,7 @@ def test_outputs_that_drift(treeheap, workdir, monkeypatch, shift, flags, status
 @pytest.mark.parametrize(
     ("name", "content", "status", "message"),
     [
-        ("tokenizer.model", "x", 1, "tokenizer.model is missing or altered"),
+        ("tokenizer.model", "x", 1, "tokenizer.model is truncated or altered"),
         ("results.json", '{"format": 1, "exp', 1, "results.json is damaged"),
         ("results.json", json.dumps({"format": 2}), 2, "results.json has format 2"),
     ],

@@ -49,6 +49,7 @@ def test_a_refused_run_loses_nothing(treeheap, earlier, command, flags, message)
     assert outcome.status == 2 and message in outcome.err
 
 
+@pytest.mark.slow
 def test_an_edited_corpus_is_another_run(treeheap, tmp_path, with_lines_changed):
     treeheap.results("posterior", tmp_path, with_lines_changed(0))
     assert "corpus had other contents" in treeheap("posterior", tmp_path, with_lines_changed(1)).err
@@ -71,12 +72,14 @@ owner.{function} = send
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_says_how_to_go_on(treeheap, earlier):
     prelude = SIGNAL.format(module="treeheap_jax", owner="trees", function="spectral_tree", name="SIGINT")
     outcome = treeheap.fresh("posterior", earlier, "--overwrite", "--seed=1", prelude=prelude)
     assert outcome.status == 130 and "same command" in outcome.err and "Traceback" not in outcome.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "owner", "function"),
     [("treeheap_jax.text", "cache", "fingerprint"), ("treeheap_jax.storage", "results", "write_results")],
@@ -123,6 +126,7 @@ def test_a_kill_at_every_step_of_publishing_leaves_one_whole_run(tmp_path, monke
     assert seen == {"killed", "unbroken", "old", "new"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("room", [1_000, 20_000])
 def test_a_disk_that_takes_no_more(treeheap, earlier, room):
     prelude = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))"
@@ -139,6 +143,7 @@ def test_a_full_disk_during_a_checkpoint(treeheap, earlier, monkeypatch):
     assert outcome.status == 2 and "No space left" in outcome.err
 
 
+@pytest.mark.slow
 def test_a_read_only_workdir(treeheap, earlier):
     # Root writes anywhere, so the run gives up that privilege: capset with no capabilities.
     powerless = (

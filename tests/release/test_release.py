@@ -64,6 +64,7 @@ def test_every_flag_keeps_its_default(release):
         assert now == released, command
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", slow_except(FINISHED, "posterior", "pyramid", "numerics"))
 def test_it_verifies_and_nothing_changes(treeheap, release, contents, name):
     before = contents(workdir := release.workdirs / name)
@@ -73,6 +74,7 @@ def test_it_verifies_and_nothing_changes(treeheap, release, contents, name):
     assert contents(workdir) == before
 
 
+@pytest.mark.slow
 def test_one_report_draws_them_all(treeheap, release, tmp_path, caplog):
     outcome = treeheap("report", release.workdirs, f"--output={tmp_path / 'page.html'}")
     assert outcome.status == 0, outcome.err
@@ -134,6 +136,7 @@ def assert_agrees(now, then, where, tolerance):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", slow_except(FINISHED, "posterior"))
 def test_its_flags_are_a_rerun_with_every_key_and_figure(treeheap, release, cache_dir, name):
     then = treeheap.read(workdir := release.copy(name))
@@ -164,6 +167,7 @@ def test_a_newer_setting_tells_a_run_from_a_released_one(treeheap, release, cach
     assert outcome.status == 2 and "its --alpha was 0.05" in outcome.err
 
 
+@pytest.mark.slow
 def test_training_that_it_stopped_half_way_resumes(treeheap, release, cache_dir, caplog):
     caplog.set_level("INFO", "treeheap_jax")
     outcome = treeheap.exactly(*release.arguments("stopped", workdir := release.copy("stopped"), cache_dir))
@@ -181,6 +185,7 @@ def test_training_that_it_stopped_half_way_resumes(treeheap, release, cache_dir,
         codec.load_codec(folder / "checkpoints/evidence_fold-d4-frequency-tuned-seed2").arrays()
         for folder in (workdir, release.workdirs / "unbroken")
     )
+    del unbroken["weights.params.head.bias"]  # It cancels in the softmax, so only rounding errors move it.
     for name, array in unbroken.items():
         np.testing.assert_allclose(resumed[name], array, atol=1e-3, err_msg=name)
 

@@ -24,6 +24,7 @@ def test_counts_match_loops_across_chunks_blocks_and_flushes(
     np.testing.assert_array_equal(sum(shares), expected)
 
 
+@pytest.mark.slow
 def test_one_count_stays_exact_past_int32():
     size, repeats = 1 << 22, 129
     chunk = corpora.Chunk(np.zeros(size, np.int32), np.zeros(size, np.int32))

@@ -85,7 +85,7 @@ def test_a_codec_gives_the_commands_figures_and_keeps_its_architecture(
     assert results.curves[name].loss.tolist() == [row["loss"] for row in tables["training"]]
 
     # The arm's definition changes, and the stored model does not.
-    ARMS.add("evidence_fold", ARMS["a19"], ARMS.module_of("a19"))
+    ARMS._entries["evidence_fold"] = ARMS._entries["a19"]
     stored = load_model(tmp_path / "alone")
     assert stored.model.module == results.models[name].model.module and len(stored.tokens) == 32
     assert json.loads((tmp_path / "alone/manifest.json").read_text())["about"]["architecture"]["evidence"]

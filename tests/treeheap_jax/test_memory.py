@@ -52,6 +52,7 @@ def test_bootstrap_memory_does_not_grow_with_the_resamples():
     assert memory(partial(bootstrap.bootstrap, resamples=1_000_000), jax.random.key(0), units) < MOST_BYTES
 
 
+@pytest.mark.slow
 def test_a_training_step_of_eight_seeds():
     module, p = codecs.make_codec("evidence_fold"), floats(64, 1024)
     frame = jax.eval_shape(codecs.make_frame, p)

@@ -46,4 +46,5 @@ def test_the_reference_loads_neither_jax_nor_the_fast_path():
     code = "import sys, treeheap_jax.reference; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
     assert "jax" not in modules
-    assert {name.split(".")[1] for name in modules if name.startswith("treeheap_jax.")} == {"reference"}
+    loaded = {name.split(".")[1] for name in modules if name.startswith("treeheap_jax.")}
+    assert loaded == {"moved", "reference"}

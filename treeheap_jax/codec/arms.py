@@ -1,6 +1,5 @@
 """The one definition of each arm, and the table to which users add their own."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -43,7 +42,7 @@ def register_arm(arm: Arm) -> None:
     """Makes an arm known to the experiments and to the loaders. Call it when your module is imported."""
     if arm.name in BASELINES:
         raise InputError(f"{arm.name!r} is the name of a baseline. Choose another name.")
-    ARMS.add(arm.name, arm, module=sys._getframe(1).f_globals.get("__name__", "__main__"))
+    ARMS.add(arm.name, arm)
 
 
 def _published(name: str, rivals: tuple[str, ...] = (), residual: bool = True, **parts: Any) -> Arm:

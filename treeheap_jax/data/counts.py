@@ -65,10 +65,8 @@ def _blocks(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pieces of one fixed length that overlap by the window, padded with a rank past the table's end."""
     padding = -len(ranks) % _BLOCK_TOKENS + WINDOW
-    padded_ranks, padded_lines = (
-        np.pad(ranks, (0, padding), constant_values=outside),
-        np.pad(lines, (0, padding)),
-    )
+    padded_ranks = np.pad(ranks, (0, padding), constant_values=outside)
+    padded_lines = np.pad(lines, (0, padding))
     for start in range(0, len(ranks), _BLOCK_TOKENS):
         block = slice(start, start + _BLOCK_TOKENS + WINDOW)
         yield padded_ranks[block], padded_lines[block]

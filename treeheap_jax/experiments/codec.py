@@ -70,9 +70,7 @@ class CodecResults(Results):
     runs: list[CodecRun]
     unseen: list[Unseen]
     comparisons: list[Comparison]
-    depth_curves: dict[str, list[float]] = field(
-        repr=False
-    )  # By name, the test NLL after 0, 1, … READ levels.
+    depth_curves: dict[str, list[float]] = field(repr=False)  # By name, the test NLL after each READ level.
 
 
 class _Nll(NamedTuple):
@@ -191,10 +189,8 @@ def _unseen(data: Data, trained: Trained) -> Unseen:
 
 
 def _notes(config: CodecConfig, bounds: dict[str, _Nll], unseen: list[Unseen]) -> list[str]:
-    notes, undefined = (
-        [],
-        {name for name, share in _shares(bounds["prior"], bounds).items() if math.isnan(share)},
-    )
+    notes = []
+    undefined = {name for name, share in _shares(bounds["prior"], bounds).items() if math.isnan(share)}
     advice = "Add text, or lower `target_vocab` and `context_vocab`."
     for columns, ceiling, instead in (
         (("dev_share", "share"), "direct", "Its counts are too sparse. Read gain or smoothed_share."),

@@ -125,10 +125,8 @@ def _measure(config: PyramidConfig, data: Prepared, labelled: LabelledTree) -> _
     counts, heldout = (
         pool_counts(table, tree.leaves, 2**tree.depth) for table in (data.counts, data.heldout)
     )
-    log_prior, scales = (
-        posterior.log_prior(counts),
-        posterior.all_scales(counts, config.smoothing, config.alpha),
-    )
+    log_prior = posterior.log_prior(counts)
+    scales = posterior.all_scales(counts, config.smoothing, config.alpha)
     fields, prior, totals = np.exp(scales[-1].T), np.exp(np.asarray(log_prior, np.float64)), heldout.sum(1)
     heldout_fields = (heldout / np.maximum(totals, 1)[:, None]).astype(np.float32)
 

@@ -28,7 +28,7 @@ class Reader:
 
     name: str
     arrays: Arrays  # What is counted on the training lines. It includes the targets' `log_prior`.
-    params: Arrays  # The few numbers that are fitted on dev.
+    params: dict[str, Any]  # The few numbers that are fitted on dev. They are held as arrays.
     max_contexts: int | None = dataclasses.field(default=None, kw_only=True)  # The m that it was fitted at.
 
     reads_window: ClassVar[bool] = False  # It reads an event's whole window, and not its contexts.

@@ -1,6 +1,5 @@
 """What defines a reader, and the table to which users add their own."""
 
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -57,4 +56,4 @@ READERS: Registry[ReaderDefinition] = Registry("reader")
 
 def register_reader(definition: ReaderDefinition) -> None:
     """Makes a reader known to `calibration` and to the loaders. Call it when your module is imported."""
-    READERS.add(definition.name, definition, module=sys._getframe(1).f_globals.get("__name__", "__main__"))
+    READERS.add(definition.name, definition)

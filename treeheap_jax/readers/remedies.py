@@ -100,9 +100,7 @@ class Remedy(Reader):
         counts = unpack(under("counts", self.arrays)).astype(np.float32).toarray()
         size = None if depth == self._leaf_depth else 2**depth
         smoothing = posterior.SMOOTHINGS[self.arrays["smoothing"]]
-        alpha = float(
-            self.arrays.get("alpha", posterior.ALPHA)
-        )  # The first release had only the published α.
+        alpha = float(self.arrays.get("alpha", posterior.ALPHA))  # The first release stored no α.
         return np.asarray(posterior.log_conditionals(counts, size, alpha, smoothing))
 
 

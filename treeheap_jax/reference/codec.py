@@ -85,10 +85,8 @@ class Addressed(Architecture):
         _require_parts(weights, ["steps", "leaves", "bias", *branching_parts])
         if branchings and len(weights["scales"]) != 2 ** (branchings + 1) - 2:
             raise ValueError(f"The weights are not those of {branchings} branchings.")
-        emit, tables = (
-            partial(_addressed_emit, weights, branchings),
-            _addressed_directions(weights, background),
-        )
+        emit = partial(_addressed_emit, weights, branchings)
+        tables = _addressed_directions(weights, background)
         return _projecting(emit, tables, weights["steps"], self.passes, p, background)
 
     def _most_branchings(self, contexts: int, dim: int) -> int:

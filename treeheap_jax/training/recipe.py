@@ -42,8 +42,6 @@ class Recipe:
 def _warm_up_and_decay(peak: Any, steps: int) -> optax.Schedule:
     """Optax's `warmup_cosine_decay_schedule`, which takes no traced peak."""
     warm_up = steps // 20
-    rise, fall = (
-        optax.linear_schedule(peak / 100, peak, warm_up),
-        optax.cosine_decay_schedule(peak, steps - warm_up),
-    )
+    rise = optax.linear_schedule(peak / 100, peak, warm_up)
+    fall = optax.cosine_decay_schedule(peak, steps - warm_up)
     return optax.join_schedules([rise, fall], [warm_up])

@@ -69,6 +69,7 @@ def test_arm_against_the_reference_and_its_promises(arm, contexts):
     np.testing.assert_allclose(jax.nn.log_softmax(levels[0]), np.tile(np.log(flat), (5, 1)), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", ["a19", "evidence_fold", "compact", "addressed"])
 def test_gradients_are_finite_at_zero_mass(arm):
     module, frame = codecs.make_codec(arm, 4, 16), codecs.make_frame(COUNTS)
@@ -84,6 +85,7 @@ def test_gradients_are_finite_at_zero_mass(arm):
     assert any(leaf.any() for leaf in jax.tree.leaves(gradients[0]))
 
 
+@pytest.mark.slow
 def test_the_hand_written_backward_pass_agrees_with_the_automatic_one(rng):
     counts = jnp.asarray(rng.poisson(2, (3, 128)), jnp.float32)
     module, p, frame = (
@@ -114,4 +116,4 @@ def test_impossible_codecs_are_named():
 def test_addressed_branches_as_often_as_the_reference_says(dim):
     for contexts in 2 ** np.arange(2, 13):
         module = codecs.make_codec("addressed", dim, int(contexts))
-        assert module.branchings == slow.Addressed()._most_branchings(contexts, dim)
+        assert module.branchings == slow.Addressed()._most_branchings(int(contexts), dim)

@@ -16,6 +16,7 @@ def train(seeds, recipe=RECIPE, counts=COUNTS):
     return state, list(codecs.train(MODULE, recipe, state, p, frame, counts))
 
 
+@pytest.mark.slow
 def test_steps_are_plain_adamw_on_the_pair_weighted_loss():
     recipe = codecs.Recipe(epochs=3, batch=16)  # One short batch, cut over the devices.
     start, epochs = train([7], recipe)
@@ -41,6 +42,7 @@ def test_steps_are_plain_adamw_on_the_pair_weighted_loss():
     assert losses[2] < losses[0] - 1e-5
 
 
+@pytest.mark.slow
 def test_a_vmapped_seed_agrees_with_the_same_seed_alone():
     together, alone = (np.array([loss for _, loss in train(seeds)[1]]) for seeds in ([1, 2, 3, 4], [3]))
     np.testing.assert_allclose(together[:, 2], alone[:, 0], atol=1e-4)
@@ -52,6 +54,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_names_its_step():
         train([3], counts=np.full_like(COUNTS, np.nan))
 
 
+@pytest.mark.slow
 def test_a_state_goes_on_at_the_rates_of_the_recipe_that_it_is_given():
     p, frame = codecs.smooth(COUNTS), codecs.make_frame(COUNTS)
     state = codecs.init_state(MODULE, codecs.Recipe(0.0, epochs=6, batch=4), [3], p, frame)
