@@ -87,7 +87,19 @@ def test_a_posterior_that_loses_to_the_prior_says_so_and_its_advice_helps(treehe
     assert "loses to the prior" in (tmp_path / "report.html").read_text("utf-8")
     advised = treeheap.results("posterior", tmp_path / "advised", shuffled, "--alpha=1")
     assert advised["claims"]["beats_prior"]["gain"] > prior - learned
-    assert treeheap.read(treeheap.finished("posterior"))["notes"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["posterior", "pyramid"])
+def test_splits_that_do_harm_are_named_while_the_tree_still_beats_the_prior(treeheap, tmp_path, command):
+    flags = ("--max_lines=200", "--depth=5", "--tree=information", "--alpha=0.001")
+    results = treeheap.results("posterior", tmp_path / "scores", *flags)
+    prior, *nlls = (row["nll"] for row in select(results["tables"]["scores"], arm="learned", contexts=4))
+    assert min(nlls) + 0.01 < nlls[-1] < prior
+    said = f"gains {prior - min(nlls):.3f} nat over the prior at K = {2 << int(np.argmin(nlls))}, and only"
+    assert said in treeheap(command, tmp_path / "run", *flags).out
+    smoother = treeheap.results(command, tmp_path / "smoother", *flags, "--alpha=1")
+    assert not any("Sparse counts" in note for note in smoother["notes"])
 
 
 @pytest.mark.slow

@@ -133,7 +133,7 @@ def test_sigterm_ends_a_run_over_several_hosts(treeheap, tmp_path, processes):
 
 
 FULL_IN = """
-import builtins, resource, signal
+import builtins, errno, io, resource, signal
 signal.alarm(150)
 def no_room():
     resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
@@ -142,9 +142,14 @@ save, opening = orbax.Checkpointer.save, builtins.open
 def saving(*arguments, **options):
     no_room()
     return save(*arguments, **options)
+class Filling(io.FileIO):
+    def write(self, data):
+        if self.tell() > 100:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return super().write(data)
 def opened(path, *arguments, **options):
     if "tfevents" in str(path):
-        return opening("/dev/full", *arguments, buffering=0)
+        return Filling(path, "w")
     return opening(path, *arguments, **options)
 """
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 import jax
@@ -22,6 +23,8 @@ from ..text import Tokenized
 from .config import Execution, PosteriorConfig
 from .prepare import Prepared, prepare, with_controls
 from .results import Results
+
+_NOTABLE_LOSS = 0.01  # In nats.
 
 Margins = dict[tuple[int, int], Float[np.ndarray, " events"]]  # By (bins, contexts).
 
@@ -71,28 +74,39 @@ def run_posterior(
     leaves = data.basis.tree.leaves
     model = TreePosterior.from_counts(data.counts, leaves, config.depth, config.alpha)
     probe = {PROBE_INPUT: np.random.default_rng(0).choice(leaves, (PROBE_ROWS, CONTEXTS_PER_EVENT))}
-    prior, *_, finest = (s.nll for s in scores if (s.arm, s.contexts) == ("learned", CONTEXTS_PER_EVENT))
+    nlls = [s.nll for s in scores if (s.arm, s.contexts) == ("learned", CONTEXTS_PER_EVENT)]
+    gains = [nlls[0] - nll for nll in nlls[1:]]
     return PosteriorResults(
         basis=data.basis,
         checks={
             "scores_finite": all(math.isfinite(value) for score in scores for value in astuple(score)[1:])
         },
-        notes=loses_to_prior(prior - finest, config),
+        notes=overfitting_notes(gains, config),
         models={"posterior": data.basis.stored("posterior", model, {}, probe)},
         scores=scores,
         margins=margins,
-        gain=prior - finest,
+        gain=gains[-1],
     )
 
 
-def loses_to_prior(gain: float, config: PosteriorConfig) -> list[str]:
-    """A note, if the learned tree gains nothing."""
-    if not gain <= 0:
+def overfitting_notes(gains: Sequence[float], config: PosteriorConfig) -> list[str]:
+    """A note if the leaves lose to the prior or to a coarser scale. `gains` are those of K = 2, 4, …"""
+    leaves, best = f"K = {2**config.depth}, m = 4", int(np.argmax(gains))
+    if gains[-1] <= 0:
+        finding = (
+            f"The learned tree loses to the prior by {-gains[-1]:.3f} nat at {leaves}: it predicts worse "
+            "than token frequencies alone, however it compares with random trees."
+        )
+    elif gains[best] - gains[-1] > _NOTABLE_LOSS:
+        finding = (
+            f"The learned tree gains {gains[best]:.3f} nat over the prior at K = {2 ** (best + 1)}, and only "
+            f"{gains[-1]:.3f} at {leaves}: its finest splits do harm."
+        )
+    else:
         return []
     return [
-        f"The learned tree loses to the prior by {-gain:.3f} nat at K = {2**config.depth}, m = 4: it "
-        "predicts worse than token frequencies alone, however it compares with random trees. Sparse counts "
-        f"do this. Try more smoothing, such as `alpha={20 * config.alpha:g}`, a lower `depth` or more text."
+        f"{finding} Sparse counts do this. Try more smoothing, such as "
+        f"`alpha={max(1, 20 * config.alpha):g}`, a lower `depth` or more text."
     ]
 
 

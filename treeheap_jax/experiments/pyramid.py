@@ -16,7 +16,7 @@ from ..probability.scoring import retrieve, trace_events
 from ..progress import stage, track
 from ..text import Tokenized
 from .config import Execution, PyramidConfig
-from .posterior import loses_to_prior
+from .posterior import overfitting_notes
 from .prepare import LabelledTree, Prepared, prepare, with_controls
 from .results import Results
 
@@ -87,10 +87,11 @@ def run_pyramid(
         labelled = with_controls(data.basis.tree, config.seed, permutations=True)
         measured = [_measure(config, data, tree) for tree in track(labelled, "trees")]
     topologies, tolerance = [one.topology for one in measured], closure_tolerance("float32", config.depth)
+    gains = np.cumsum([row.gain for row in measured[0].depths]).tolist()
     return PyramidResults(
         basis=data.basis,
         checks={"closure": all(row.closure_error <= tolerance for row in topologies)},
-        notes=loses_to_prior(topologies[0].total_gain, config) + _undefined_front_loading(topologies),
+        notes=overfitting_notes(gains, config) + _undefined_front_loading(topologies),
         topologies=topologies,
         depths=[row for one in measured for row in one.depths],
         retrieval=[row for one in measured for row in one.retrieval],
