@@ -38,7 +38,7 @@ def define(
 def build(values: Values, owner: type[Declared], **given: Any) -> Declared:
     """The class with the values of its flags, as far as the command has them. The class checks them."""
     parsed = {
-        name: _value(setting, values[name].value)
+        name: _value(name, setting, values[name].value)
         for name, setting in declared(owner).items()
         if name in values
     }
@@ -77,9 +77,8 @@ def _help(setting: Setting) -> str:
     return f"{setting.help} {'Any' if setting.many else 'One'} of {', '.join(setting.choices)}."
 
 
-def _value(setting: Setting, parsed: Any) -> Any:
-    if not setting.many or parsed is None:
-        return parsed
-    if setting.kind is int:
-        return [int(item) if str(item).isdecimal() else item for item in parsed]
+def _value(name: str, setting: Setting, parsed: Any) -> Any:
+    """absl leaves the items of a list as text. Those of a list of numbers are converted, or refused."""
+    if setting.many and setting.kind is int and parsed is not None:
+        return setting.checked(name, [int(item) if str(item).isdecimal() else item for item in parsed])
     return parsed
