@@ -5,15 +5,16 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.record_writer import RecordWriter
-from tensorboardX.summary import scalar
-
 from treeheap_jax.experiments.results import Curve
 
 
 def write_curve(folder: Path, curve: Curve) -> None:
     """Writes in this thread. `SummaryWriter` waits for ever once a full disk has ended its own."""
+    # tensorboardX imports PyTorch if that is installed, at half a gigabyte. Only runs with curves pay for it.
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import RecordWriter
+    from tensorboardX.summary import scalar
+
     folder.mkdir(parents=True)
     now = time.time()
     with closing(RecordWriter(str(folder / f"events.out.tfevents.{now:.0f}.treeheap"))) as writer:

@@ -1,4 +1,5 @@
 import bz2
+import subprocess
 import sys
 
 import pytest
@@ -63,3 +64,11 @@ def test_refusals_come_before_allocating(treeheap, tmp_path, command, flags, mes
     (endless := tmp_path / "line.txt.bz2").write_bytes(bz2.compress(b"word " * 2**18) * 4000)  # 5 GB.
     outcome = treeheap.fresh(command, tmp_path, *(flag.format(endless) for flag in flags), prelude=CAPS)
     assert outcome.status == 2 and message in outcome.err
+
+
+def test_no_command_starts_by_loading_tensorboardx_or_pytorch():
+    modules = ", ".join(f"treeheap_experiments.commands.{name}" for name in cli.COMMANDS)
+    code = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "treeheap_experiments.output.tensorboard" in loaded
+    assert not {"tensorboardX", "torch"} & set(loaded)
