@@ -66,6 +66,7 @@ def test_refusals_come_before_allocating(treeheap, tmp_path, command, flags, mes
     assert outcome.status == 2 and message in outcome.err
 
 
+@pytest.mark.slow
 def test_no_command_starts_by_loading_tensorboardx_or_pytorch():
     modules = ", ".join(f"treeheap_experiments.commands.{name}" for name in cli.COMMANDS)
     code = f"import sys, {modules}; print(*sys.modules)"

@@ -42,6 +42,7 @@ def test_one_seed_gives_no_interval(treeheap):
     assert (row["seeds"], row["low"], row["high"]) == (1, None, None)
 
 
+@pytest.mark.slow
 def test_a_stored_codec_takes_contexts_in_their_usual_order(treeheap):
     codec = codecs.load_codec(
         treeheap.finished("codec", *SWEEP) / "checkpoints/addressed-d4-learned-tuned-seed1"

@@ -196,6 +196,7 @@ def test_seeds_that_were_stopped_on_a_cpu_resume_on_a_gpu(treeheap, release, cac
     assert [row["test_nll"] for row in now] == pytest.approx([row["test_nll"] for row in then], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_other_values_in_a_recipe_are_another_run(treeheap, tmp_path, monkeypatch):
     def interrupting(items, label):
         for number, item in enumerate(items):

@@ -26,6 +26,7 @@ def forget_plugin():
     del sys.modules["mine"], codec.ARMS._entries["linear"], readers.READERS._entries["nearest"]
 
 
+@pytest.mark.slow
 def test_a_reader_runs_through_the_commands(treeheap, mine, tmp_path, monkeypatch):
     workdir = tmp_path / "run"
     outcome = treeheap("calibration", workdir, "--readers=nearest", "--plugins=mine")

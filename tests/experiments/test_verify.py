@@ -12,6 +12,7 @@ def workdir(treeheap, tmp_path):
     return shutil.copytree(treeheap.finished("posterior"), tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_a_moved_workdir_passes_and_a_truncated_one_fails(treeheap, workdir):
     assert treeheap.fresh("verify", workdir, "--bitwise").status == 0
     largest = max(

@@ -49,6 +49,7 @@ def test_a_vmapped_seed_agrees_with_the_same_seed_alone():
     assert np.abs(together[:, 0] - together[:, 2]).max() > 1e-2
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_not_finite_stops_the_run_and_names_its_step():
     with pytest.raises(IntegrityError, match=r"step 1 \(epoch 1\) of seed 3"):
         train([3], counts=np.full_like(COUNTS, np.nan))
