@@ -25,6 +25,8 @@ COMMANDS = {
     "codec": "trains and measures the FOLD and READ codecs",
     "distortion": "where a codec loses information",
     "occurrence": "roots of tokens in their sentences",
+    "sweep": "runs an experiment over a grid of settings, as in `sweep posterior --over=alpha=0.05,1`",
+    "compare": "paired intervals for the difference between runs",
     "verify": "checks all that a run wrote",
     "report": "draws workdirs as one HTML page",
     "gpu_check": "checks numerics, checkpoints and speed on a CUDA GPU",
@@ -41,6 +43,7 @@ def command_module(name: str) -> ModuleType:
 
 def parse(name: str, arguments: Sequence[str]) -> flags.Values:
     """A command's own flag set, filled from `--flag=value` arguments."""
+    arguments = _with_subject_as_flag(name, arguments)
     values = _flag_set(name, arguments)
     plugins = values.plugins
     if stray := _fill(values, name, arguments):
@@ -65,7 +68,7 @@ def main() -> None:
 
 def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
     """The exit status, and the message if there is one."""
-    names = {"plugins"}
+    names = {"plugins", "command", "flagfile"}
 
     def reword(message: str) -> str:
         return terminal.printable(flags.with_flags(message, names))
@@ -110,11 +113,20 @@ def _report(status: int, message: str) -> int:
     return status
 
 
+def _with_subject_as_flag(name: str, arguments: Sequence[str]) -> Sequence[str]:
+    """`sweep posterior` is short for `sweep --command=posterior`, which a flagfile can hold."""
+    if arguments and not arguments[0].startswith("-") and hasattr(command_module(name), "Subject"):
+        return [f"--command={arguments[0]}", *arguments[1:]]
+    return arguments
+
+
 def _flag_set(name: str, arguments: Sequence[str]) -> flags.Values:
     """The command's flags. Plugins are imported first, since what they register is among the choices."""
     module, values = command_module(name), flags.Values()
     values.set_gnu_getopt()
     flags.define(values, Plugins)
+    if hasattr(module, "Subject"):
+        flags.define(values, module.Subject)
     _fill(values, name, arguments, known_only=True)
     values["plugins"].value = Plugins(plugins=values.plugins or None).load()
     module.define_flags(values)
@@ -134,7 +146,9 @@ def _help(arguments: Sequence[str]) -> str:
     if name is None:
         lines = [f"  {command:12} {purpose}" for command, purpose in COMMANDS.items()]
         return "\n".join(["Usage: treeheap COMMAND [--flag=value ...] [--help]", "", *lines])
-    values = _flag_set(name, [word for word in arguments if word not in _HELP])
+    values = _flag_set(
+        name, _with_subject_as_flag(name, [word for word in arguments if word not in (*_HELP, "help", name)])
+    )
     lines = [f"treeheap {name}: {COMMANDS[name]}", ""]
     for flag in sorted((values[key] for key in values), key=lambda flag: flag.name == "plugins"):
         unset = flag.default is None or flag.default is False or flag.default == []

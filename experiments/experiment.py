@@ -6,10 +6,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from treeheap_jax import progress, settings, trees
 from treeheap_jax.errors import IntegrityError
+from treeheap_jax.evaluation import event_scores
 from treeheap_jax.experiments import Execution, Results
 from treeheap_jax.experiments.config import Config
 from treeheap_jax.experiments.prepare import read_text
@@ -18,15 +20,16 @@ from treeheap_jax.models.stored import Saved
 from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage import results as stored
 from treeheap_jax.storage.environment import environment
-from treeheap_jax.storage.results import Record
-from treeheap_jax.storage.workdir import Workdir, open_workdir
+from treeheap_jax.storage.results import Record, Row
+from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
 
 from . import figures, flags
 from .output import tensorboard, terminal
-from .output.tables import Output
+from .output.tables import Output, Table
 
 ONE_HOST = ("cache_dir",)
-SEVERAL_HOSTS = (*ONE_HOST, "coordinator", "processes", "process_id")
+HOST_FLAGS = ("coordinator", "processes", "process_id")
+SEVERAL_HOSTS = (*ONE_HOST, *HOST_FLAGS)
 TRAINING = (*SEVERAL_HOSTS, "checkpoint_seconds")
 
 _log = logging.getLogger(__name__)
@@ -61,6 +64,17 @@ class Experiment:
             with execution.hosts.joined():
                 self.run(config, execution)
             return
+        output, record = self.store(config, destination, values, execution)
+        _show(output, record)
+        root = workdir_path(destination.workdir)
+        _log.info("Results are in %s", root)
+        if failed := [name for name, passed in record["checks"].items() if not passed]:
+            raise IntegrityError(f"Failed checks: {', '.join(failed)}. See {root / stored.NAME}.")
+
+    def store(
+        self, config: Config, destination: Destination, values: flags.Values, execution: Execution
+    ) -> tuple[Output, Record]:
+        """Runs the experiment and commits its workdir. Returns what is to be shown, and its record."""
         with self.admitted(config, destination, values) as (workdir, record), progress.stopwatch() as seconds:
             with execution.hosts.joined():
                 text = read_text(config, execution)
@@ -68,7 +82,7 @@ class Experiment:
                 results = self.run(
                     config, dataclasses.replace(execution, resume_dir=workdir.resume), text=text
                 )
-            if record["flags"].get("open_sealed"):  # Before anything about it is shown or kept.
+            if config.scores_sealed:  # Before anything about it is shown or kept.
                 when = datetime.now(UTC).isoformat(timespec="seconds")
                 workdir.log_sealed_opening(
                     f"{when}\t{self.name}\t{' '.join(flags.flagfile(record['flags']).splitlines())}"
@@ -76,10 +90,7 @@ class Experiment:
             output, findings = self._write(workdir, record, results)
             record |= findings | {"notes": [flags.with_flags(note, set(values)) for note in results.notes]}
             workdir.publish(record | {"environment": environment(), "seconds": seconds})
-        _show(output, record)
-        _log.info("Results are in %s", workdir.root)
-        if failed := [name for name, passed in record["checks"].items() if not passed]:
-            raise IntegrityError(f"Failed checks: {', '.join(failed)}. See {workdir.root / stored.NAME}.")
+        return output, record
 
     @contextmanager
     def admitted(
@@ -102,6 +113,7 @@ class Experiment:
         )
         (out / "tokenizer.model").write_bytes(basis.tokenizer.model)
         trees.write_tree(out / "tree.tsv", basis.tree, basis.vocabulary, basis.tokenizer)
+        results.event_scores.save(out / event_scores.NAME)
         for name, curve in results.curves.items():
             tensorboard.write_curve(out / "tensorboard" / name, curve)
         with progress.stage("checkpoints"):
@@ -109,12 +121,7 @@ class Experiment:
                 name: save_model(out / "checkpoints" / name, model) for name, model in results.models.items()
             }
         output = self.present(results, saved)
-        for name, table in output.tables.items():
-            (out / f"{name}.csv").write_bytes(stored.csv_bytes(table.columns, table.rows))
-        tables = {name: table.rows for name, table in output.tables.items()}
-        with progress.stage("figures"):
-            for name, image in figures.draw(self.name, tables).items():
-                (out / f"{name}.png").write_bytes(image)
+        tables = write_tables(out, self.name, output.tables)
         reloads = {"reload_exact": all(one.reload_exact for one in saved.values())} if saved else {}
         return output, {
             "data": dict(basis.facts),
@@ -123,6 +130,17 @@ class Experiment:
             "claims": {claim.name: claim.record() for claim in output.claims},
             "checkpoints": {name: one.sha256 for name, one in saved.items()},
         }
+
+
+def write_tables(folder: Path, experiment: str, tables: Mapping[str, Table]) -> dict[str, list[Row]]:
+    """Writes each table as CSV, and the figures that follow from them. Returns the rows, by table."""
+    for name, table in tables.items():
+        (folder / f"{name}.csv").write_bytes(stored.csv_bytes(table.columns, table.rows))
+    rows = {name: table.rows for name, table in tables.items()}
+    with progress.stage("figures"):
+        for name, image in figures.draw(experiment, rows).items():
+            (folder / f"{name}.png").write_bytes(image)
+    return rows
 
 
 def _show(output: Output, record: Record) -> None:

@@ -45,6 +45,21 @@ def build(values: Values, owner: type[Declared], **given: Any) -> Declared:
     return owner(**parsed | given)
 
 
+def parse_value(values: Values, name: str, setting: Setting, text: str) -> Any:
+    """The checked value that `--name=text` would give."""
+    try:
+        parsed = values[name].parser.parse(text)
+    except (ValueError, flags.Error):
+        parsed = text  # The setting says what it takes.
+    return setting.checked(name, _value(name, setting, parsed))
+
+
+def as_text(value: Any) -> str:
+    """What follows the = of a flag with this value."""
+    is_list = isinstance(value, list | tuple)
+    return flags.CsvListSerializer(",").serialize([str(item) for item in value]) if is_list else str(value)
+
+
 def flagfile(record: Mapping[str, Any]) -> str:
     """Lines for `--flagfile` that give these values. One that would not come back the same is refused."""
     lines = []
@@ -58,9 +73,7 @@ def flagfile(record: Mapping[str, Any]) -> str:
                     f"`{name}` ends in a space or holds a line break ({value!r}), so flags.txt could not "
                     "repeat this run. Remove it, or rename the file."
                 )
-            lines.append(
-                f"--{name}={value if items is None else flags.CsvListSerializer(',').serialize(items)}"
-            )
+            lines.append(f"--{name}={as_text(value)}")
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -79,6 +92,13 @@ def _help(setting: Setting) -> str:
 
 def _value(name: str, setting: Setting, parsed: Any) -> Any:
     """absl leaves the items of a list as text. Those of a list of numbers are converted, or refused."""
-    if setting.many and setting.kind is int and parsed is not None:
-        return setting.checked(name, [int(item) if str(item).isdecimal() else item for item in parsed])
+    if setting.many and setting.kind in (int, float) and parsed is not None:
+        return setting.checked(name, [_number(setting.kind, item) for item in parsed])
     return parsed
+
+
+def _number(kind: type, item: Any) -> Any:
+    try:
+        return kind(item)
+    except ValueError:
+        return item

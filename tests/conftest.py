@@ -119,8 +119,9 @@ class Commands:
         self._folders, self._finished = folders, {}
 
     def arguments(self, command, workdir, *flags):
-        small = [*self.shared, *_SMALL[command]] if command in _SMALL else []
-        return [command, *small, f"--workdir={workdir}", *flags]
+        words = command.split()  # As in "sweep posterior".
+        small = [*self.shared, *_SMALL[words[-1]]] if words[-1] in _SMALL else []
+        return [*words, *small, f"--workdir={workdir}", *flags]
 
     def exactly(self, *arguments):
         with (

@@ -4,7 +4,18 @@ Import the modules that you need, as in `from treeheap_jax import experiments`. 
 none of them, so that its NumPy-only parts work without JAX. docs/api.md lists what is public.
 """
 
+from typing import Any
+
 from .moved import keep_old_paths
+
+
+def __getattr__(name: str) -> Any:
+    if name == "compare":
+        from .experiments import compare
+
+        return compare
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 keep_old_paths(
     __name__,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from treeheap_jax.experiments import CalibrationResults
 from treeheap_jax.experiments.calibration import Comparison
 from treeheap_jax.readers import READERS
-from treeheap_jax.readers.definitions import BASELINE
+from treeheap_jax.readers.definitions import BASELINE, CONTROL_TREES
 
 from ..output.tables import Claim
 
@@ -20,6 +20,7 @@ class _Lead(NamedTuple):
     reader: str
     against: str
     least: float
+    control: str | None = None  # What the rival has in place of a tree.
 
 
 _LEADS = (
@@ -32,24 +33,34 @@ _LEADS = (
     ),
     _Lead("backoff_uses_four", "backoff improves from m = 2 to 4", "backoff", "backoff", 0.0),
     _Lead("chain_beats_kneser_ney", "chain is 0.05 below the best kneser_ney", "chain", "kneser_ney", 0.05),
-    _Lead("chain_needs_tree", "chain beats the same reader on a random tree", "chain", "chain", 0.0),
+    _Lead(
+        "chain_needs_tree", "chain beats the same reader on a random tree", "chain", "chain", 0.0, "random"
+    ),
+    _Lead(
+        "chain_needs_hierarchy", "chain beats the same reader on flat classes", "chain", "chain", 0.0, "flat"
+    ),
 )
 
 
 def judge(results: CalibrationResults) -> Iterator[Claim]:
     for split in results.scores:
-        rows = [
-            row
-            for row in results.comparisons
-            if row.split == split and row.contexts >= 4 and row.tree not in ("uncompressed", "random")
-        ]
+        rows = [row for row in results.comparisons if row.split == split and _is_judged(row)]
         yield from _remedies(split, rows)
-        by_pair = {(row.reader, row.against): row for row in rows if row.measure == "nll"}
+        by_pair = {
+            (row.reader, row.against, row.against_tree if row.against_tree in CONTROL_TREES else None): row
+            for row in rows
+            if row.measure == "nll"
+        }
         for lead in _LEADS:
-            if row := by_pair.get((lead.reader, lead.against)):
+            if row := by_pair.get((lead.reader, lead.against, lead.control)):
                 figures = {"mean": row.mean, "low": row.low, "high": row.high}
                 holds = row.mean >= lead.least and row.low > 0
                 yield Claim(f"{lead.name}_{split}", f"On {split}, {lead.statement}", holds, figures)
+
+
+def _is_judged(row: Comparison) -> bool:
+    """The claims are about `chain`, and about the other readers at m = 4, each on its learned tree."""
+    return (row.contexts == 4 or row.reader == "chain") and row.tree not in ("uncompressed", *CONTROL_TREES)
 
 
 def _remedies(split: str, rows: list[Comparison]) -> Iterator[Claim]:

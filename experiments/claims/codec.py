@@ -1,6 +1,7 @@
-"""The claims about the codec. One holds if all its comparisons have intervals above zero.
+"""The claims about the codec, all judged on dev.
 
-With one seed there are no intervals, and the means must be above zero.
+One holds if all its comparisons have intervals above zero. With one seed there are no intervals, and the
+means must be above zero.
 """
 
 from collections.abc import Iterator
@@ -18,23 +19,23 @@ def judge(comparisons: list[Comparison], runs: list[CodecRun], baselines: list[B
 
     largest = max((row.dim for row in comparisons), default=0)
     at_largest = [row for row in between("evidence_fold", "prior") if row.dim == largest]
-    yield from _claim("beats_prior", f"At d = {largest} evidence_fold beats the prior", at_largest)
+    yield from _claim("beats_prior", f"at d = {largest} evidence_fold beats the prior", at_largest)
     statement = "evidence_fold beats residual_a19 at every d"
     yield from _claim("beats_residual", statement, between("evidence_fold", "residual_a19"))
     by_size = [row for row in comparisons if row.against.startswith("dim=")]
-    yield from _claim("improves_with_size", "Each arm improves with the size of the root", by_size)
+    yield from _claim("improves_with_size", "each arm improves with the size of the root", by_size)
 
     if multiscale := between("evidence_fold", "evidence_multiscale"):
         yield from _claim("multiscale_loses", "evidence_multiscale loses to evidence_fold", multiscale)
         rises = {
-            label: fmean(run.depth_rise for run in runs if run.arm == f"evidence_{label}")
+            label: fmean(run.dev_depth_rise for run in runs if run.arm == f"evidence_{label}")
             for label in ("multiscale", "fold")
         }
-        statement = "The depth curve of evidence_multiscale rises less than that of evidence_fold"
+        statement = "On dev, the depth curve of evidence_multiscale rises less than that of evidence_fold"
         yield Claim("multiscale_smooths", statement, rises["multiscale"] < rises["fold"], rises)
 
     learned = [row for row in comparisons if (row.topology, row.against) == ("learned", "topology=frequency")]
-    yield from _claim("learned_topology", "The learned topology beats frequency order", learned)
+    yield from _claim("learned_topology", "the learned topology beats frequency order", learned)
     statement = "compact beats evidence_fold within its parameters"
     yield from _claim("compact", statement, between("compact", "evidence_fold"))
     budgets = {row.dim: row.parameters or 0 for row in baselines if row.name == "low_rank"}
@@ -53,7 +54,7 @@ def _claim(name: str, statement: str, rows: list[Comparison], also: bool = True)
         figures |= {"low": weakest.low, "high": weakest.high}
     if len(rows) > 1:
         statement += ", at its weakest"
-    yield Claim(name, statement, also and _least_lead(weakest) > 0, figures)
+    yield Claim(name, f"On dev, {statement}", also and _least_lead(weakest) > 0, figures)
 
 
 def _least_lead(row: Comparison) -> float:

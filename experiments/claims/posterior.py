@@ -1,4 +1,4 @@
-"""The published claims about the posterior, as far as the tree has their scales."""
+"""The published claims about the posterior, as far as the run has their scales and contexts."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,8 @@ from ..output.tables import Claim
 
 
 def judge(results: PosteriorResults) -> Iterator[Claim]:
-    statement = f"At K = {2**results.basis.tree.depth}, m = 4 the learned tree beats the prior"
+    most = max(score.contexts for score in results.scores)
+    statement = f"At K = {2**results.basis.tree.depth}, m = {most} the learned tree beats the prior"
     yield Claim("beats_prior", statement, results.gain > 0, {"gain": results.gain})
 
     margins = {row.bins: row for row in results.margins if (row.contexts, row.unit) == (4, "line")}
@@ -22,7 +23,8 @@ def judge(results: PosteriorResults) -> Iterator[Claim]:
                 f"margin_at_{bins}", statement, holds, {"mean": row.mean, "low": row.low, "high": row.high}
             )
 
-    if by_contexts := {row.contexts: row for row in results.scores if (row.arm, row.bins) == ("learned", 16)}:
+    by_contexts = {row.contexts: row for row in results.scores if (row.arm, row.bins) == ("learned", 16)}
+    if {1, 4} <= by_contexts.keys():
         for measure, label in (("entropy", "entropy"), ("nll", "NLL")):
             fall = getattr(by_contexts[1], measure) - getattr(by_contexts[4], measure)
             statement = f"At K = 16, {label} falls by 0.05 from m = 1 to 4"

@@ -1,4 +1,4 @@
-"""The published claims about the pyramid. A control's figure is the mean over its three trees."""
+"""The published claims about the pyramid. A control's figure is the mean over its trees."""
 
 from collections.abc import Iterator
 

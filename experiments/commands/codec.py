@@ -14,7 +14,8 @@ from ..experiment import TRAINING, Experiment
 from ..output.tables import Output, Table, columns_of
 
 _SHOWN = (
-    "parameters dev_share test_nll perplexity share smoothed_share shuffle_damage effective_rank mean_cosine"
+    "parameters dev_nll dev_share test_nll perplexity share smoothed_share "
+    "shuffle_damage effective_rank mean_cosine"
 )
 
 
@@ -24,7 +25,8 @@ def present(results: CodecResults, saved: Mapping[str, Saved]) -> Output:
     for run in results.runs:
         own = [getattr(run, label) for label in labels]
         runs.append((*astuple(run), saved[run.name].reload_exact, saved[run.name].sha256))
-        depths += [(*own, depth, nll) for depth, nll in enumerate(results.depth_curves[run.name])]
+        curves = zip(results.depth_curves[run.name], results.dev_depth_curves[run.name], strict=True)
+        depths += [(*own, depth, *nlls) for depth, nlls in enumerate(curves)]
         training += [
             (*own, epoch, *point)
             for epoch, point in enumerate(zip(*results.curves[run.name], strict=True), 1)
@@ -33,9 +35,10 @@ def present(results: CodecResults, saved: Mapping[str, Saved]) -> Output:
         "baselines": Table.of(Baseline, results.baselines),
         "runs": Table((*columns_of(CodecRun), "reload_exact", "state_sha256"), runs),
         "unseen": Table.of(Unseen, results.unseen),
-        "depths": Table((*labels, "depth", "test_nll"), depths),
+        "depths": Table((*labels, "depth", "test_nll", "dev_nll"), depths),
         "training": Table((*labels, "epoch", "loss", "dev_nll"), training),
         "comparisons": Table.of(Comparison, results.comparisons),
+        "dev_comparisons": Table.of(Comparison, results.dev_comparisons),
     }
     varied = [
         key for key in ("seed", "topology", "recipe") if len({getattr(run, key) for run in results.runs}) > 1
@@ -47,9 +50,9 @@ def present(results: CodecResults, saved: Mapping[str, Saved]) -> Output:
         tables["unseen"].view("unseen targets", f"{shown_labels} test_nll gain share"),
     ]
     if "seed" in varied:
-        title = "comparisons: how far the arm's test NLL is lower, with 95% intervals over seeds"
-        views.append(tables["comparisons"].view(title))
-    return Output(tables, views, judge(results.comparisons, results.runs, results.baselines))
+        title = "dev_comparisons: how far the arm's dev NLL is lower, with 95% intervals over seeds"
+        views.append(tables["dev_comparisons"].view(title))
+    return Output(tables, views, judge(results.dev_comparisons, results.runs, results.baselines))
 
 
 EXPERIMENT = Experiment("codec", CodecConfig, run_codec, present, TRAINING)

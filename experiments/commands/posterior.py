@@ -12,19 +12,29 @@ from ..output.tables import Output, Table
 
 
 def present(results: PosteriorResults, saved: Mapping[str, Saved]) -> Output:
-    scores, margins = Table.of(Score, results.scores), Table.of(Margin, results.margins)
-    views = [
-        scores.view(
-            "scores (random trees are in scores.csv)",
-            "arm bins contexts nll entropy top1 top5 mrr ece",
-            where=lambda row: row["arm"] != "random",
-        ),
-        margins.view(
-            "margins: random-tree NLL minus learned NLL, 95% intervals",
-            where=lambda row: row["contexts"] == 4,
-        ),
-    ]
-    return Output({"scores": scores, "margins": margins}, views, judge(results))
+    tables: dict[str, Table] = {}
+    views, most = [], max(score.contexts for score in results.scores)
+    by_prefix = {
+        "": (results.scores, results.margins),
+        "sealed_": (results.sealed_scores, results.sealed_margins),
+    }
+    for prefix, (own_scores, own_margins) in by_prefix.items():
+        if not own_scores:
+            continue
+        scores, margins = Table.of(Score, own_scores), Table.of(Margin, own_margins)
+        tables |= {f"{prefix}scores": scores, f"{prefix}margins": margins}
+        views += [
+            scores.view(
+                f"{prefix}scores (random trees are in {prefix}scores.csv)",
+                "arm bins contexts nll entropy top1 top5 mrr ece",
+                where=lambda row: row["arm"] != "random",
+            ),
+            margins.view(
+                f"{prefix}margins: random-tree NLL minus learned NLL, 95% intervals",
+                where=lambda row: row["contexts"] == most,
+            ),
+        ]
+    return Output(tables, views, judge(results))
 
 
 EXPERIMENT = Experiment("posterior", PosteriorConfig, run_posterior, present, SEVERAL_HOSTS)

@@ -10,11 +10,12 @@ from treeheap_jax.data.counts import WINDOW
 from treeheap_jax.errors import InputError
 from treeheap_jax.models.stored import load_from_run
 from treeheap_jax.readers import gaps
+from treeheap_jax.readers.definitions import CONTROL_TREES
 from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage.cache import Cache
 from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun, survey
-from treeheap_jax.text.tokenizer import Tokenizer
+from treeheap_jax.text.tokenizer import load_tokenizer
 
 from .. import flags
 from ..output import terminal
@@ -38,12 +39,13 @@ def define_flags(values: flags.Values) -> None:
 def main(values: flags.Values) -> None:
     config = flags.build(values, PredictConfig)
     run, name = _choose(config)
-    tokenizer, stored = Tokenizer(run.tokenizer_model()), load_from_run(run, name)
+    tokenizer, stored = load_tokenizer(run.tokenizer_model()), load_from_run(run, name)
     reader, pieces = stored.model, stored.tokens
     vocabulary = Vocabulary(
         stored.token_ids, np.zeros_like(stored.token_ids), stored.targets, stored.contexts
     )
-    event = gaps.gap_event(config.text, tokenizer, vocabulary)
+    window = stored.settings.get("window", WINDOW)  # The first release had no such setting.
+    event = gaps.gap_event(config.text, tokenizer, vocabulary, window)
     offsets = gaps.neighbours(reader, event, reader.max_contexts)
 
     def step(label: str, log_q: np.ndarray) -> Row:
@@ -60,7 +62,7 @@ def main(values: flags.Values) -> None:
     if scales := reader.scales(event.nearest(len(offsets))):
         coarse = [step(label, log_q[0]) for label, log_q in scales.items()]
         terminal.print_table("by scale", [prior, *coarse, step("every scale", answer)])
-    labels = [f"{pieces[event.window[0, WINDOW + offset]]} at {offset:+d}" for offset in offsets]
+    labels = [f"{pieces[event.window[0, window + offset]]} at {offset:+d}" for offset in offsets]
     terminal.print_table("by context, each added to those above", [prior, *map(step, labels, stages)])
 
 
@@ -75,7 +77,7 @@ def _choose(config: PredictConfig) -> tuple[FinishedRun, str]:
     results = runs[0].results
     saved = results["checkpoints"]
     rows = [row for row in results["tables"]["readers"] if row["split"] == "dev" and row["reader"] in saved]
-    name = config.reader or min(rows, key=lambda row: (row["tree"] == "random", row["nll"]))["reader"]
+    name = config.reader or min(rows, key=lambda row: (row["tree"] in CONTROL_TREES, row["nll"]))["reader"]
     if name not in saved:
         raise InputError(f"This run has no reader {name!r}. Set --reader to one of {', '.join(saved)}.")
     return runs[0], name

@@ -18,10 +18,7 @@ _SHOWN_TOKENS = 10
 
 
 def present(results: PyramidResults, saved: Mapping[str, Saved]) -> Output:
-    tables = {
-        "topologies": Table.of(Topology, results.topologies),
-        "depths": Table.of(Depth, results.depths),
-        "retrieval": Table.of(Retrieval, results.retrieval),
+    tables = _measures(results) | {
         "reconstruction": Table.of(Reconstruction, results.reconstruction),
         "leaves": _leaves(results.basis),
     }
@@ -34,7 +31,19 @@ def present(results: PyramidResults, saved: Mapping[str, Saved]) -> Output:
             "retrieval (more controls are in retrieval.csv)", where=lambda row: row["replicate"] == 0
         ),
     ]
+    if results.sealed:
+        tables |= {f"sealed_{name}": table for name, table in _measures(results.sealed).items()}
+        views.append(tables["sealed_topologies"].view("sealed_topologies"))
     return Output(tables, views, judge(results))
+
+
+def _measures(results: PyramidResults) -> dict[str, Table]:
+    """The tables that depend on the held-out text."""
+    return {
+        "topologies": Table.of(Topology, results.topologies),
+        "depths": Table.of(Depth, results.depths),
+        "retrieval": Table.of(Retrieval, results.retrieval),
+    }
 
 
 def _leaves(basis: Basis) -> Table:

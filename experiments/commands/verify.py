@@ -1,16 +1,17 @@
 """`verify`: is all that a run wrote still there, and do its models still compute what they did?"""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from treeheap_jax.errors import IntegrityError
+from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.models.kinds import PROBE_OUTPUT
 from treeheap_jax.models.stored import load_from_run
 from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage import inventory
 from treeheap_jax.storage.results import Row
-from treeheap_jax.storage.runs import FinishedRun, has_saved_training, survey
+from treeheap_jax.storage.runs import FinishedRun, has_saved_training, read_run, survey
 
 from .. import flags
 from ..output import terminal
@@ -37,6 +38,13 @@ def main(values: flags.Values) -> None:
         f"{folder} is unfinished: it has no results.json. Run it again, or copy all of it."
         for folder in unfinished
     ]
+    for trial in dict.fromkeys(folder for run in runs for folder in _trials(run)):
+        try:
+            runs.append(read_run(trial))
+        except (InputError, IntegrityError):
+            failures.append(
+                f"The trial {trial} is missing or damaged. Delete what is left, and run its sweep again."
+            )
     for run in runs:
         for name, digest in run.results["checkpoints"].items():
             try:
@@ -54,6 +62,12 @@ def main(values: flags.Values) -> None:
         more = f" There are {len(named) - _MOST_NAMED} more." if len(named) > _MOST_NAMED else ""
         raise IntegrityError(" ".join(named[:_MOST_NAMED]) + more)
     print(f"\n{len(rows)} checkpoint(s) and all other files of {len(runs)} run(s) are intact.")
+
+
+def _trials(run: FinishedRun) -> list[Path]:
+    """The workdirs of a sweep's finished trials."""
+    rows = run.results["tables"].get("trials", [])
+    return [run.folder / row["trial"] for row in rows if row["status"] == "finished"]
 
 
 def _probe(run: FinishedRun, name: str, bitwise: bool) -> str:

@@ -16,18 +16,20 @@ def figures(tables: Tables) -> dict[str, Figure]:
 
     training, panels = plots.panels([f"Training, d = {dim}" for dim in dims], "epoch", "dev NLL", sharey=True)
     _by_dim(panels, tables["training"].dropna(subset="dev_nll"), keys, "epoch", "dev_nll", prior.dev_nll)
+    split, share = ("test", "share") if runs.test_nll.notna().all() else ("dev", "dev_share")
+    nll = f"{split}_nll"
     depths, panels = plots.panels(
-        [f"Depth curve, d = {dim}" for dim in dims], "READ levels", "test NLL", sharey=True
+        [f"Depth curve, d = {dim}" for dim in dims], "READ levels", f"{split} NLL", sharey=True
     )
-    _by_dim(panels, tables["depths"], keys, "depth", "test_nll", prior.test_nll)
+    _by_dim(panels, tables["depths"], keys, "depth", nll, prior[nll])
 
-    low_rank = baselines[baselines.name == "low_rank"].assign(
-        gain=lambda rows: prior.test_nll - rows.test_nll
+    runs, low_rank = (
+        rows.assign(gain=prior[nll] - rows[nll]) for rows in (runs, baselines[baselines.name == "low_rank"])
     )
-    if runs.share.notna().all():
-        measure, title, unit = "share", "Share of the context information kept", "test share"
+    if runs[share].notna().all():
+        measure, title, unit = share, "Share of the context information kept", f"{split} share"
     else:
-        measure, title, unit = "gain", "Gain over the prior (the share is undefined here)", "nats on test"
+        measure, title, unit = "gain", "Gain over the prior (the share is undefined here)", f"nats on {split}"
     shares, (axes,) = plots.panels([title], "root size d", unit)
     _designs(axes, runs, keys, "dim", measure)
     plots.curve(axes, low_rank, "dim", measure, color="grey", label="low_rank")

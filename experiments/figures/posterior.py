@@ -1,5 +1,7 @@
 """The posterior by scale, and its margin over random trees."""
 
+from itertools import cycle
+
 from matplotlib.figure import Figure
 
 from . import plots
@@ -11,7 +13,7 @@ def figures(tables: Tables) -> dict[str, Figure]:
     sizes = margins.bins.unique().tolist()
     by_scale, panels = plots.panels(["NLL of the hidden token", "Entropy of the posterior"], "bins K", "nats")
     for axes, measure in zip(panels, ("nll", "entropy"), strict=True):
-        for colour, (m, rows) in zip(plots.COLOURS, scores.groupby("contexts"), strict=False):
+        for colour, (m, rows) in zip(cycle(plots.COLOURS), scores.groupby("contexts"), strict=False):
             for arm, dashes in (("learned", "-"), ("random", ":")):
                 style = {"color": colour, "linestyle": dashes, "label": f"{arm}, m = {m}"}
                 plots.curve(axes, rows[rows.arm == arm], "bins", measure, **style)

@@ -9,15 +9,20 @@ from treeheap_jax.reference import posterior as slow
 from treeheap_jax.storage import checkpoints
 
 
-def test_scores_are_those_of_the_reference_on_real_text(treeheap, text, vocabulary):
-    workdir = treeheap.finished("posterior")
+@pytest.mark.parametrize("window", [4, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("alpha", [0.05, *(pytest.param(a, marks=pytest.mark.slow) for a in (0.001, 3.0))])
+def test_scores_are_those_of_the_reference_on_real_text(treeheap, text, vocabulary, alpha, window):
+    flags = () if (alpha, window) == (0.05, 4) else (f"--alpha={alpha}", f"--window={window}")
+    workdir = treeheap.finished("posterior", *flags)
     results, leaves = (
         treeheap.read(workdir),
         checkpoints.load(workdir / "checkpoints/posterior").arrays["leaves"],
     )
     lines = np.split(vocabulary.ranks[text.corpus.tokens], np.cumsum(text.corpus.lengths, dtype=int)[:-1])
-    counts = slow.count_pairs([line.tolist() for number, line in enumerate(lines) if number % 10], 96, 64)
-    events, eligible = collect_events(text.corpus, vocabulary, 300)
+    counts = slow.count_pairs(
+        [line.tolist() for number, line in enumerate(lines) if number % 10], 96, 64, window
+    )
+    events, eligible = collect_events(text.corpus, vocabulary, 300, window=window)
     assert (results["data"]["train_pairs"], results["data"]["eligible_events"]) == (counts.sum(), eligible)
     rows = [row for row in results["tables"]["scores"] if row["arm"] != "random"]
     assert len(rows) == 6 * 3
@@ -25,7 +30,9 @@ def test_scores_are_those_of_the_reference_on_real_text(treeheap, text, vocabula
         table, bins = counts, events.contexts[:, : row["contexts"]]
         if row["arm"] == "learned":
             table, bins = slow.bin_counts(counts, leaves, 16), leaves[bins] * row["bins"] // 16
-        log_q = slow.log_posterior(slow.log_prior(counts), slow.log_conditionals(table, row["bins"]), bins)
+        log_q = slow.log_posterior(
+            slow.log_prior(counts), slow.log_conditionals(table, row["bins"], alpha), bins
+        )
         expected = slow.summary(slow.scores(log_q, events.gold))
         assert {key: row[key] for key in expected} == pytest.approx(expected, abs=1e-4)
 

@@ -28,7 +28,30 @@ def test_events_match_plain_loops(monkeypatch, random_lines, seed, limit):
     assert not events.window[:, 4].any(), "The window must not show the hidden token."
 
 
+@pytest.mark.parametrize(
+    ("window", "contexts", "event_window", "needed"),
+    [(2, 2, None, None), (6, 7, None, None), (1, 4, 4, 4), (7, 9, 2, 3)],
+)
+def test_other_windows_match_plain_loops(random_lines, window, contexts, event_window, needed):
+    lines, corpus = random_lines(3, 400)
+    vocabulary = corpora.rank_tokens(corpus, 12, 6)
+
+    def near(line, i, reach):
+        places = [i + side * distance for distance in range(1, reach + 1) for side in (-1, 1)]
+        return [line[j] for j in places if 0 <= j < len(line) and line[j] < 6]
+
+    expected = [
+        (target, (near(line, i, window) + [-1] * contexts)[: min(contexts, 2 * window)])
+        for line in (vocabulary.ranks[line].tolist() for line in lines[::10])
+        for i, target in enumerate(line)
+        if target < 12 and len(near(line, i, event_window or window)) >= (needed or contexts)
+    ]
+    events, _ = collect_events(corpus, vocabulary, 10_000, (0,), window, contexts, event_window, needed)
+    assert len(expected) > 10 and events.window.shape[1] == 2 * window + 1
+    assert list(zip(events.gold.tolist(), events.contexts.tolist(), strict=True)) == expected
+
+
 def test_lines_too_short_for_an_event_are_refused():
     corpus = corpora.Corpus.from_lines([[0, 1, 0]] * 20, 2)
-    with pytest.raises(InputError, match="four known neighbours"):
+    with pytest.raises(InputError, match="4 known neighbours"):
         collect_events(corpus, corpora.rank_tokens(corpus, 2, 2))

@@ -9,7 +9,7 @@ from ..arithmetic import takes_integers
 from ..errors import InputError
 from .data import Frame
 
-_COARSE_WEIGHT = 0.25
+COARSE_WEIGHT = 0.25
 
 
 @takes_integers("counts")
@@ -32,6 +32,7 @@ class Codec(nn.Module):
     dim: int
     contexts: int
     multiscale: bool = False
+    coarse_weight = COARSE_WEIGHT  # An arm that annotates it makes it a field, which a run may set.
 
     def fold(self, p: Float[Array, "targets contexts"], frame: Frame) -> Float[Array, "targets dim"]:
         """Each target's root, from its context distribution p(c | t)."""
@@ -51,9 +52,9 @@ class Codec(nn.Module):
         return self.read(self.fold(p, frame), frame)
 
     def loss(self, logits: list[Array], counts: Float[Array, "targets contexts"]) -> Float[Array, ""]:
-        """The final NLL. A multiscale arm adds a quarter of the mean NLL at the even depths before it."""
+        """The final NLL. A multiscale arm adds the weighted mean NLL at the even depths before it."""
         coarse = [pair_nll(level, counts) for level in logits[2:-1:2] if self.multiscale]
-        return pair_nll(logits[-1], counts) + _COARSE_WEIGHT * sum(coarse) / max(len(coarse), 1)
+        return pair_nll(logits[-1], counts) + self.coarse_weight * sum(coarse) / max(len(coarse), 1)
 
     def objective(
         self, p: Float[Array, "targets inputs"], frame: Frame, counts: Float[Array, "targets contexts"]

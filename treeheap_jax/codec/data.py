@@ -11,7 +11,7 @@ from ..arithmetic import safe_log, safe_sqrt, takes_integers
 from ..probability.posterior import ALPHA
 
 SPLIT_SEED = 20260924
-_FIT_SHARE = 0.8
+FIT_SHARE = 0.8
 
 
 class CodecData(NamedTuple):
@@ -32,17 +32,20 @@ def split_counts(
     training: Int[np.ndarray, "targets contexts"],
     heldout: Int[np.ndarray, "targets contexts"],
     seed: int = SPLIT_SEED,
+    fit_share: float = FIT_SHARE,
 ) -> CodecData:
-    """Thins the training counts binomially into 80% fit and 20% dev. The held-out counts are the test."""
-    fit = np.random.default_rng(seed).binomial(training, _FIT_SHARE)
+    """Thins the training counts binomially into fit and dev. The held-out counts are the test."""
+    fit = np.random.default_rng(seed).binomial(training, fit_share)
     return CodecData(*(counts.astype(np.float32) for counts in (fit, training - fit, heldout)))
 
 
 @takes_integers("counts")
 @jax.jit
-def smooth(counts: Float[Array, "*targets contexts"]) -> Float[Array, "*targets contexts"]:
-    """p(c | t), with α = 0.05 added to every count."""
-    return (counts + ALPHA) / (counts + ALPHA).sum(-1, keepdims=True)
+def smooth(
+    counts: Float[Array, "*targets contexts"], alpha: float | Float[Array, ""] = ALPHA
+) -> Float[Array, "*targets contexts"]:
+    """p(c | t), with α added to every count."""
+    return (counts + alpha) / (counts + alpha).sum(-1, keepdims=True)
 
 
 @jax.jit
@@ -57,8 +60,8 @@ def raw_features(
 
 @takes_integers("fit")
 @jax.jit
-def make_frame(fit: Float[Array, "targets contexts"]) -> Frame:
+def make_frame(fit: Float[Array, "targets contexts"], alpha: float | Float[Array, ""] = ALPHA) -> Frame:
     """The background p_global of the fit counts, and each feature's mean and spread over the whole table."""
-    background = smooth(fit.sum(0))
-    features = raw_features(smooth(fit), background)
+    background = smooth(fit.sum(0), alpha)
+    features = raw_features(smooth(fit, alpha), background)
     return Frame(background, features.mean((1, 2)), jnp.maximum(features.std((1, 2)), 1e-6))

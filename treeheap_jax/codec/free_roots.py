@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..arithmetic import dot
-from .base import Codec
+from .base import COARSE_WEIGHT, Codec
 from .data import Frame
 
 
@@ -13,6 +13,7 @@ class FreeRoots(Codec):
     """Its inputs are one-hot rows that name the targets."""
 
     inner: Codec | None = None
+    coarse_weight: float = COARSE_WEIGHT
 
     @nn.compact
     def fold(self, p: Float[Array, "rows targets"], frame: Frame) -> Float[Array, "rows dim"]:
@@ -28,4 +29,4 @@ class FreeRoots(Codec):
 
 
 def free_roots(codec: Codec) -> FreeRoots:
-    return FreeRoots(codec.dim, codec.contexts, codec.multiscale, codec)
+    return FreeRoots(codec.dim, codec.contexts, codec.multiscale, codec, codec.coarse_weight)

@@ -1,5 +1,6 @@
 """The `low_rank` baseline: logits = log p_global + U·V, with a free row of U for each target."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import optax
 from jaxtyping import Array, Float
 
 from ..arithmetic import dot, takes_integers
+from ..probability.posterior import ALPHA
 from .base import pair_nll
 from .data import smooth
 
@@ -27,10 +29,13 @@ class LowRank(NamedTuple):
 @takes_integers("fit")
 @partial(jax.jit, static_argnames="dim")
 def fit_low_rank(
-    fit: Float[Array, "targets contexts"], dim: int, penalty: float | Float[Array, ""]
+    fit: Float[Array, "targets contexts"],
+    dim: int,
+    penalty: float | Float[Array, ""],
+    alpha: float | Float[Array, ""] = ALPHA,
 ) -> Float[Array, "targets contexts"]:
     """The logits that minimise the summed NLL of the pairs plus penalty·(‖U‖² + ‖V‖²)/2."""
-    offset = jnp.log(smooth(fit.sum(0)))[None]
+    offset = jnp.log(smooth(fit.sum(0), alpha))[None]
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, _STEPS), b2=0.99, eps=1e-12)
 
     def logits(factors: tuple[Array, Array]) -> Array:
@@ -51,8 +56,15 @@ def fit_low_rank(
 
 
 def choose_low_rank(
-    fit: Float[np.ndarray, "targets contexts"], dev: Float[np.ndarray, "targets contexts"], dim: int
+    fit: Float[np.ndarray, "targets contexts"],
+    dev: Float[np.ndarray, "targets contexts"],
+    dim: int,
+    penalties: Sequence[float] = PENALTIES,
+    alpha: float = ALPHA,
 ) -> LowRank:
     """The fit whose penalty is best on the dev counts."""
-    fits = (LowRank(fit_low_rank(fit, dim, penalty), penalty, dim * sum(fit.shape)) for penalty in PENALTIES)
+    fits = (
+        LowRank(fit_low_rank(fit, dim, penalty, alpha), penalty, dim * sum(fit.shape))
+        for penalty in penalties
+    )
     return min(fits, key=lambda fitted: float(pair_nll(fitted.logits, dev)))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..probability.posterior import ALPHA
 from .base import pair_nll
 from .data import smooth
 from .trained import TrainedCodec
@@ -50,9 +51,10 @@ def codec_nll(
     codec: TrainedCodec,
     fit: Float[np.ndarray, "targets contexts"],
     counts: Float[np.ndarray, "targets contexts"],
+    alpha: float = ALPHA,
 ) -> float:
     """The NLL of `counts` after the smoothed `fit` counts went through the root."""
-    return float(pair_nll(codec.read(codec.fold(smooth(fit))), counts))
+    return float(pair_nll(codec.read(codec.fold(smooth(fit, alpha))), counts))
 
 
 def shuffle_damage(

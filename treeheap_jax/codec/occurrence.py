@@ -13,6 +13,8 @@ from ..data.events import OUTSIDE, Events, sample_events
 from ..errors import InputError
 from .trained import TrainedCodec
 
+MIX_WEIGHTS = (0.0, 0.01, 0.03, 0.1, 0.2, 0.4)
+
 _BLOCK = 512
 
 
@@ -20,24 +22,24 @@ class Occurrences(NamedTuple):
     """Neighbours that are not contexts, or that lie outside the line, are OUTSIDE."""
 
     target: Int[np.ndarray, " occurrences"]
-    left: Int[np.ndarray, "occurrences 4"]
-    right: Int[np.ndarray, "occurrences 4"]
+    left: Int[np.ndarray, "occurrences window"]
+    right: Int[np.ndarray, "occurrences window"]
     line: Int[np.ndarray, " occurrences"]
 
 
 def collect_occurrences(
-    corpus: Corpus, vocabulary: Vocabulary, limit: int, split: Sequence[int]
+    corpus: Corpus, vocabulary: Vocabulary, limit: int, split: Sequence[int], window: int = WINDOW
 ) -> Occurrences:
     """Up to `limit` targets with a context on each side, spread evenly. No token occurs only once."""
 
     def sides(events: Events) -> tuple[np.ndarray, np.ndarray]:
-        window = np.where(events.window < vocabulary.contexts, events.window, OUTSIDE)
-        return window[:, :WINDOW], window[:, WINDOW + 1 :]
+        around = np.where(events.window < vocabulary.contexts, events.window, OUTSIDE)
+        return around[:, :window], around[:, window + 1 :]
 
     def two_sided(events: Events) -> np.ndarray:
         return np.minimum(*(side.max(1) for side in sides(events))) != OUTSIDE
 
-    events, _ = sample_events(corpus, vocabulary, limit, split, two_sided)
+    events, _ = sample_events(corpus, vocabulary, limit, split, two_sided, window)
     events = events.take(np.bincount(events.gold)[events.gold] > 1)
     if not len(events.gold):
         raise InputError("No token occurs twice with neighbours on both sides. Add text, or raise `events`.")

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from ..arithmetic import safe_log
 from ..cells import Affine, EvidenceFold, MeanFold, Read, initial_params, walk
 from ..devices.choices import tree_schedule
-from .base import Codec
+from .base import COARSE_WEIGHT, Codec
 from .data import Frame, raw_features
 
 _TILE_NUMBERS = 8_192  # The size of a node's state when walking node by node.
@@ -31,6 +31,7 @@ class PublishedCodec(Codec):
     residual: bool = True  # Leaves and logits are relative to the background.
     evidence: bool = True  # The evidence FOLD with RMSNorm, or else the mean FOLD with LayerNorm.
     schedule: str | None = None  # `level`, `node`, or None for the one that suits the device. See `walk`.
+    coarse_weight: float = COARSE_WEIGHT
 
     def setup(self) -> None:
         dim, cells = self.dim, self._cells()

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import optimize
 
+from ..probability.posterior import ALPHA
 from .data import smooth
 
 _LOG_STRENGTHS = (np.log(1e-2), np.log(1e8))
@@ -17,10 +18,12 @@ class Smoothed(NamedTuple):
 
 
 def choose_smoothing(
-    fit: Float[np.ndarray, "targets contexts"], dev: Float[np.ndarray, "targets contexts"]
+    fit: Float[np.ndarray, "targets contexts"],
+    dev: Float[np.ndarray, "targets contexts"],
+    alpha: float = ALPHA,
 ) -> Smoothed:
     """p(c | t) = (n(t, c) + s·p_global(c)) / (n(t) + s), with the strength s that has the lowest dev NLL."""
-    counts, background = fit.astype(np.float64), np.asarray(smooth(fit.sum(0)), np.float64)
+    counts, background = fit.astype(np.float64), np.asarray(smooth(fit.sum(0), alpha), np.float64)
 
     def log_p(strength: float) -> np.ndarray:
         return np.log((counts + strength * background) / (counts.sum(1, keepdims=True) + strength))

@@ -1,5 +1,6 @@
 """The codec on the shared trainer: a batch is a set of targets, and the loss is weighted by their pairs."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -42,9 +43,14 @@ def _pair_loss(
     return Loss(counts.sum() * per_pair, counts.sum())
 
 
-@cache
 def codec_trainer(codec: Codec, recipe: Recipe, targets: int) -> Trainer:
     """Its batches are `shuffled_rows` of the targets, and its shared arrays are `Tables`."""
+    any_rates = dataclasses.replace(recipe, **Recipe().hyperparams())  # type: ignore[arg-type]
+    return _trainer(codec, any_rates, targets).with_rates(**recipe.hyperparams())
+
+
+@cache
+def _trainer(codec: Codec, recipe: Recipe, targets: int) -> Trainer:
     return Trainer(codec, _pair_loss, recipe, recipe.steps_per_epoch(targets))
 
 

@@ -1,19 +1,20 @@
 """A tokenised corpus, its splits, and the ranking of its tokens."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int, Integer
+from jaxtyping import Bool, Int, Integer
 
 from ..errors import InputError
 
-# A split is a set of line numbers mod 10.
+# A split is a set of parts. A line's part is its number mod 10, unless the corpus says otherwise.
 HELDOUT = (0,)  # Also called dev.
 SEALED = (5,)
 UNSEALED = (1, 2, 3, 4, 6, 7, 8, 9)  # All that tokenizers, vocabularies and context trees may see.
 TRAINING = UNSEALED + SEALED
+OWN_SEALED = (10,)  # Sealed lines from files of their own, which no experiment trains on.
 
 _CHUNK_LINES = 16_384
 
@@ -23,6 +24,12 @@ class Chunk(NamedTuple):
 
     tokens: Int[np.ndarray, " tokens"]
     lines: Int[np.ndarray, " tokens"]  # The number of the line that each token stands in.
+    unknown: Bool[np.ndarray, " tokens"] | None = None  # It is a word that training lacks, read as `<unk>`.
+
+    def known_ranks(self, vocabulary: "Vocabulary") -> Int[np.ndarray, " tokens"]:
+        """The tokens' ranks. An unknown word's is past the last, so that it is neither counted nor scored."""
+        ranks = vocabulary.ranks[self.tokens]
+        return ranks if self.unknown is None else np.where(self.unknown, len(vocabulary.ids), ranks)
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,30 @@ class Corpus:
     tokens: Integer[np.ndarray, " tokens"]
     lengths: Integer[np.ndarray, " lines"]
     pieces: int
+    parts: Integer[np.ndarray, " lines"] | None = None
+    # Where the words stand that training lacks, in rising order.
+    unknown: Int[np.ndarray, " unknown"] = field(default_factory=lambda: np.zeros(0, np.int64))
+    file_starts: tuple[int, ...] = (0,)  # The first line of the corpus, and of its own dev and sealed files.
+
+    @property
+    def has_own_splits(self) -> bool:
+        return len(self.file_starts) > 1
+
+    @property
+    def sealed(self) -> tuple[int, ...]:
+        """The split that holds its sealed lines."""
+        return OWN_SEALED if self.has_own_splits else SEALED
+
+    def lines_of(self, split: Sequence[int]) -> Int[np.ndarray, " some"]:
+        return np.flatnonzero(np.isin(self._parts(np.arange(len(self.lengths))), split))
+
+    def _parts(self, lines: np.ndarray) -> np.ndarray:
+        return lines % 10 if self.parts is None else self.parts[lines]
+
+    def line_in_source(self, lines: Integer[np.ndarray, " some"]) -> Int[np.ndarray, " some"]:
+        """Line numbers that start again from 0 in the dev files and in the sealed files."""
+        starts = np.array(self.file_starts)
+        return (lines - starts[np.searchsorted(starts, lines, "right") - 1]).astype(np.int32)
 
     @classmethod
     def from_lines(cls, lines: Sequence[Sequence[int]], pieces: int) -> "Corpus":
@@ -49,10 +80,16 @@ class Corpus:
         for first in range(0, len(self.lengths), _CHUNK_LINES):
             lengths = self.lengths[first : first + _CHUNK_LINES].astype(np.int64)
             numbers = np.arange(first, first + len(lengths), dtype=np.int32)
-            chosen = np.isin(numbers % 10, split) & (numbers // 10 % share[1] == share[0])
-            tokens = np.asarray(self.tokens[start : start + lengths.sum()])
-            start += len(tokens)
-            yield Chunk(tokens[np.repeat(chosen, lengths)], np.repeat(numbers[chosen], lengths[chosen]))
+            chosen = np.isin(self._parts(numbers), split) & (numbers // 10 % share[1] == share[0])
+            end, kept = start + int(lengths.sum()), np.repeat(chosen, lengths)
+            unknown = np.zeros(end - start, bool)
+            unknown[self.unknown[slice(*np.searchsorted(self.unknown, [start, end]))] - start] = True
+            yield Chunk(
+                np.asarray(self.tokens[start:end])[kept],
+                np.repeat(numbers[chosen], lengths[chosen]),
+                unknown[kept] if unknown.any() else None,
+            )
+            start = end
 
 
 class Vocabulary(NamedTuple):

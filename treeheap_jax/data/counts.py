@@ -21,16 +21,22 @@ _MIRROR_ROWS = 256
 _DEVICE_LIMIT = 2**31 - 1
 
 
-def count_pairs(chunks: Iterable[Chunk], vocabulary: Vocabulary) -> Int[np.ndarray, "targets contexts"]:
-    """n(t, c): how often context c stands within four positions of target t, in one line."""
+def count_pairs(
+    chunks: Iterable[Chunk], vocabulary: Vocabulary, window: int = WINDOW
+) -> Int[np.ndarray, "targets contexts"]:
+    """n(t, c): how often context c stands within `window` places of target t, in one line."""
     narrow, wide = sorted((vocabulary.targets, vocabulary.contexts))
-    ranks, total = vocabulary.ranks, None
-    blocks = (block for chunk in chunks for block in _blocks(ranks[chunk.tokens], chunk.lines, wide))
-    room = _DEVICE_LIMIT // (WINDOW * _BLOCK_TOKENS)  # The blocks that one table takes without overflow.
+    total = None
+    blocks = (
+        block
+        for chunk in chunks
+        for block in _blocks(chunk.known_ranks(vocabulary), chunk.lines, wide, window)
+    )
+    room = _DEVICE_LIMIT // (window * _BLOCK_TOKENS)  # The blocks that one table takes without overflow.
     while True:
         table, filled = _empty_table(wide, narrow), 0
         for block in islice(blocks, room):
-            table, filled = _add_block(table, *block), filled + 1
+            table, filled = _add_block(table, *block, window), filled + 1
         if total is None:  # Zero the host's table while the device is still counting.
             total = np.full((wide, narrow), 0, np.int64)
         _add_mirrored(total, np.asarray(table))
@@ -61,30 +67,43 @@ def _add_mirrored(total: Int[np.ndarray, "wide narrow"], table: Int[np.ndarray, 
 
 
 def _blocks(
-    ranks: Int[np.ndarray, " tokens"], lines: Int[np.ndarray, " tokens"], outside: int
+    ranks: Int[np.ndarray, " tokens"], lines: Int[np.ndarray, " tokens"], outside: int, window: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pieces of one fixed length that overlap by the window, padded with a rank past the table's end."""
-    padding = -len(ranks) % _BLOCK_TOKENS + WINDOW
+    padding = -len(ranks) % _BLOCK_TOKENS + window
     padded_ranks = np.pad(ranks, (0, padding), constant_values=outside)
     padded_lines = np.pad(lines, (0, padding))
     for start in range(0, len(ranks), _BLOCK_TOKENS):
-        block = slice(start, start + _BLOCK_TOKENS + WINDOW)
+        block = slice(start, start + _BLOCK_TOKENS + window)
         yield padded_ranks[block], padded_lines[block]
 
 
-@partial(jax.jit, donate_argnums=0)
+@partial(jax.jit, donate_argnums=0, static_argnums=3)
 def _add_block(
-    table: Int[Array, "wide narrow"], ranks: Int[Array, " block"], lines: Int[Array, " block"]
+    table: Int[Array, "wide narrow"], ranks: Int[Array, " block"], lines: Int[Array, " block"], window: int
 ) -> Int[Array, "wide narrow"]:
     wide, narrow = table.shape
-    size = len(ranks) - WINDOW
+    size = len(ranks) - window
     flat = table.reshape(-1)
-    for offset in range(1, WINDOW + 1):
+    for offset in range(1, window + 1):
         here, there = ranks[:size], ranks[offset : offset + size]
         high, low = jnp.maximum(here, there), jnp.minimum(here, there)
         valid = (lines[:size] == lines[offset : offset + size]) & (high < wide) & (low < narrow)
         flat = flat.at[jnp.where(valid, high * narrow + low, flat.size)].add(1, mode="drop")
     return flat.reshape(wide, narrow)
+
+
+def list_pairs(
+    chunk: Chunk, vocabulary: Vocabulary, window: int = WINDOW
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The pairs that `count_pairs` counts, one offset at a time: their targets, contexts and lines."""
+    ranks = chunk.known_ranks(vocabulary)
+    for distance in range(1, window + 1):
+        early, late, lines = ranks[:-distance], ranks[distance:], chunk.lines[distance:]
+        for target, context in ((early, late), (late, early)):
+            valid = (target < vocabulary.targets) & (context < vocabulary.contexts)
+            valid &= chunk.lines[:-distance] == lines
+            yield target[valid], context[valid], lines[valid]
 
 
 def count_offsets(

@@ -1,27 +1,39 @@
-"""Masked-token events: a hidden target and its four nearest contexts."""
+"""Masked-token events: a hidden target and its nearest contexts."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from ..errors import InputError
 from .corpus import HELDOUT, Chunk, Corpus, Vocabulary
 from .counts import WINDOW
 
-OFFSETS = (-1, 1, -2, 2, -3, 3, -4, 4)
 CONTEXTS_PER_EVENT = 4
-CONTEXT_COUNTS = (1, 2, 4)  # Experiments score the nearest m contexts, for each of these m.
-OUTSIDE = -1  # In a window: beyond the line's ends.
+CONTEXT_COUNTS = (1, 2, 4)  # As published, the nearest m contexts are scored for each of these m.
+OUTSIDE = -1  # In a window: beyond the line's ends. Among the contexts: there is none.
+
+
+def offsets(window: int) -> tuple[int, ...]:
+    """Where a context may stand, nearest first: −1, +1, −2, …"""
+    return tuple(side * distance for distance in range(1, window + 1) for side in (-1, 1))
+
+
+OFFSETS = offsets(WINDOW)
 
 
 class Events(NamedTuple):
     gold: Int[np.ndarray, " events"]  # The hidden target.
     contexts: Int[np.ndarray, "events seen"]  # Nearest first.
-    slots: Int[np.ndarray, "events seen"]  # Where each context stands, as an index into OFFSETS.
-    window: Int[np.ndarray, "events 9"]  # The ranks of all tokens at -4..4. The centre is blanked to 0.
+    slots: Int[np.ndarray, "events seen"]  # Where each context stands, as an index into `offsets`.
+    window: Int[np.ndarray, "events places"]  # The ranks of all tokens around it. The centre is blanked to 0.
     line: Int[np.ndarray, " events"]
+
+    @property
+    def reach(self) -> int:
+        """How many places of the window lie on each side of its centre."""
+        return self.window.shape[1] // 2
 
     def take(self, rows: np.ndarray) -> "Events":
         return Events(*(field[rows] for field in self))
@@ -30,31 +42,70 @@ class Events(NamedTuple):
         """The same events with only their first m contexts. The window stays whole."""
         return self._replace(contexts=self.contexts[:, :m], slots=self.slots[:, :m])
 
+    def within(self, window: int) -> "Events":
+        """The same events without what stands further away than `window`."""
+        near = self.slots < 2 * window
+        return self._replace(
+            contexts=np.where(near, self.contexts, OUTSIDE),
+            slots=np.where(near, self.slots, 0),
+            window=self.window[:, max(self.reach - window, 0) : self.reach + window + 1],
+        )
 
-def events_at(chunk: Chunk, positions: Int[np.ndarray, " events"], vocabulary: Vocabulary) -> Events:
-    """The events at given positions. Where fewer than four contexts exist, the rest are OUTSIDE."""
+    def neighbours(self) -> Int[np.ndarray, "events offsets"]:
+        """The ranks of all tokens of the window, in the order of `offsets`."""
+        return self.window[:, self.reach + np.array(offsets(self.reach))]
+
+
+def events_at(
+    chunk: Chunk,
+    positions: Int[np.ndarray, " events"],
+    vocabulary: Vocabulary,
+    window: int = WINDOW,
+    contexts: int = CONTEXTS_PER_EVENT,
+) -> Events:
+    """The events at given positions. Where fewer than `contexts` exist, the rest are OUTSIDE."""
     ranks = vocabulary.ranks[chunk.tokens]
-    reach = positions[:, None] + np.arange(-WINDOW, WINDOW + 1)
-    inside = reach.clip(0, len(ranks) - 1)
-    same_line = (reach == inside) & (chunk.lines[inside] == chunk.lines[positions, None])
-    window = np.where(same_line, ranks[inside], OUTSIDE)
-    window[:, WINDOW] = 0
-    near = window[:, WINDOW + np.array(OFFSETS)]
+    places = positions[:, None] + np.arange(-window, window + 1)
+    inside = places.clip(0, len(ranks) - 1)
+    same_line = (places == inside) & (chunk.lines[inside] == chunk.lines[positions, None])
+    around = np.where(same_line, ranks[inside], OUTSIDE)
+    around[:, window] = 0
+    near = around[:, window + np.array(offsets(window))]
     near = np.where(near < vocabulary.contexts, near, OUTSIDE)
-    slots = np.argsort(near == OUTSIDE, axis=1, kind="stable")[:, :CONTEXTS_PER_EVENT].astype(np.int32)
-    return Events(ranks[positions], np.take_along_axis(near, slots, 1), slots, window, chunk.lines[positions])
+    slots = np.argsort(near == OUTSIDE, axis=1, kind="stable")[:, :contexts].astype(np.int32)
+    return Events(ranks[positions], np.take_along_axis(near, slots, 1), slots, around, chunk.lines[positions])
 
 
 def collect_events(
-    corpus: Corpus, vocabulary: Vocabulary, limit: int = 50_000, split: Sequence[int] = HELDOUT
+    corpus: Corpus,
+    vocabulary: Vocabulary,
+    limit: int = 50_000,
+    split: Sequence[int] = HELDOUT,
+    window: int = WINDOW,
+    contexts: int = CONTEXTS_PER_EVENT,
+    event_window: int | None = None,
+    event_contexts: int | None = None,
 ) -> tuple[Events, int]:
-    """Returns up to `limit` evenly spaced events of a split, and the number that had four contexts."""
-    events, eligible = sample_events(corpus, vocabulary, limit, split, lambda e: e.contexts[:, -1] != OUTSIDE)
+    """Returns up to `limit` evenly spaced events of a split, and the number that were eligible.
+
+    Each holds its nearest `contexts` within `window`. A target is eligible if it has that many there.
+    Give `event_contexts` and `event_window` to decide that apart from what the events hold.
+    """
+    needed, reach = event_contexts or contexts, event_window or window
+
+    def has_enough(events: Events) -> np.ndarray:
+        near = events.within(reach).neighbours()
+        return ((near != OUTSIDE) & (near < vocabulary.contexts)).sum(1) >= needed
+
+    events, eligible = sample_events(
+        corpus, vocabulary, limit, split, has_enough, max(window, reach), contexts
+    )
     if not eligible:
         raise InputError(
-            "No held-out token has four known neighbours. Add longer lines, or raise `context_vocab`."
+            f"No held-out token has {needed} known neighbours within {reach} places. Add longer lines, raise "
+            "`context_vocab`, or lower `contexts`."
         )
-    return events, eligible
+    return events.within(window).nearest(2 * window), eligible
 
 
 def sample_events(
@@ -62,7 +113,9 @@ def sample_events(
     vocabulary: Vocabulary,
     limit: int,
     split: Sequence[int],
-    wanted: Callable[[Events], np.ndarray],
+    wanted: Callable[[Events], Bool[np.ndarray, " events"]],
+    window: int = WINDOW,
+    contexts: int = CONTEXTS_PER_EVENT,
 ) -> tuple[Events, int]:
     """Returns up to `limit` evenly spaced events, and the number that were eligible.
 
@@ -70,9 +123,8 @@ def sample_events(
     """
 
     def eligible(chunk: Chunk) -> Events:
-        found = events_at(
-            chunk, np.flatnonzero(vocabulary.ranks[chunk.tokens] < vocabulary.targets), vocabulary
-        )
+        positions = np.flatnonzero(chunk.known_ranks(vocabulary) < vocabulary.targets)
+        found = events_at(chunk, positions, vocabulary, window, contexts)
         return found.take(wanted(found))
 
     ends = np.cumsum([0] + [len(eligible(chunk).gold) for chunk in corpus.chunks(split)])

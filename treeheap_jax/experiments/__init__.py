@@ -2,28 +2,23 @@
 
 from .calibration import CalibrationResults, run_calibration
 from .codec import CodecResults, run_codec
-from .config import (
-    CalibrationConfig,
-    CodecConfig,
-    DistortionConfig,
-    Execution,
-    NumericsConfig,
-    OccurrenceConfig,
-    PosteriorConfig,
-    PyramidConfig,
-)
+from .codec_config import CodecConfig, DistortionConfig, OccurrenceConfig
+from .config import Execution
+from .differences import Difference, compare
 from .distortion import DistortionResults, run_distortion
 from .numerics import NumericsResults, run_numerics
 from .occurrence import OccurrenceResults, run_occurrence
 from .posterior import PosteriorResults, run_posterior
 from .pyramid import PyramidResults, run_pyramid
 from .results import Results
+from .tree_config import CalibrationConfig, NumericsConfig, PosteriorConfig, PyramidConfig
 
 __all__ = [
     "CalibrationConfig",
     "CalibrationResults",
     "CodecConfig",
     "CodecResults",
+    "Difference",
     "DistortionConfig",
     "DistortionResults",
     "Execution",
@@ -36,6 +31,7 @@ __all__ = [
     "PyramidConfig",
     "PyramidResults",
     "Results",
+    "compare",
     "run_calibration",
     "run_codec",
     "run_distortion",

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from .. import readers
-from ..data.corpus import SEALED
-from ..data.events import Events, collect_events
+from ..data.events import Events
 from ..errors import InputError
 from ..evaluation.comparison import improvements
+from ..evaluation.event_scores import EventScores, Model
 from ..evaluation.measures import Scores
 from ..models import StoredModel
 from ..models.kinds import PROBE_ROWS, probe_of_events
@@ -19,9 +19,11 @@ from ..progress import stage
 from ..readers import READERS, Reader, TrainingData
 from ..readers.definitions import BASELINE, Setup
 from ..text import Tokenized
-from .config import BUILT_TREES, CalibrationConfig, Execution
-from .prepare import Prepared, prepare
+from . import kept_scores
+from .config import Execution
+from .prepare import Prepared, prepare, sealed_events
 from .results import Results
+from .tree_config import BUILT_TREES, CalibrationConfig
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,14 @@ def run_calibration(
     events, scores = {"dev": data.events}, {"dev": dev}
     if config.open_sealed:  # Nothing is chosen after this point.
         with stage("sealed"):
-            events["sealed"], _ = collect_events(data.corpus, data.basis.vocabulary, config.events, SEALED)
+            events["sealed"] = sealed_events(config, data)
             scores["sealed"] = {setup: reader.score(events["sealed"]) for setup, reader in fitted.items()}
     with stage("bootstrap"):
         comparisons = [row for split in scores for row in _compare(config, split, scores, events[split].line)]
     finite = all(np.isfinite(own.nll).all() for by_setup in scores.values() for own in by_setup.values())
     return CalibrationResults(
         basis=data.basis,
+        event_scores=_event_scores(config, data, events, scores),
         checks={"scores_finite": finite},
         models={name: _stored(data, setup, fitted[setup]) for name, setup in chosen.items()},
         readers=fitted,
@@ -85,14 +88,22 @@ def _variants(config: CalibrationConfig, data: Prepared) -> dict[Setup, Reader]:
     """The variants of the named readers and of the baseline. Those that see the same stand together."""
     tree_name = str(config.tree) if config.tree in BUILT_TREES else "file"
     training = TrainingData(
-        data.corpus,
-        data.basis.vocabulary,
-        data.counts,
-        data.basis.tree,
-        tree_name,
-        config.smoothing,
-        config.alpha,
-        config.seed,
+        _corpus=data.corpus,
+        _text_identity=config.text_identity,
+        vocabulary=data.basis.vocabulary,
+        counts=data.counts,
+        tree=data.basis.tree,
+        tree_name=tree_name,
+        smoothing=config.smoothing,
+        alpha=config.alpha,
+        seed=config.seed,
+        window=config.window,
+        contexts=config.contexts,
+        orders=sorted({min(order, config.window + 1) for order in config.orders}),
+        beta=config.beta,
+        band_cuts=config.band_cuts,
+        class_depths=config.class_depths,
+        chain_controls=config.chain_controls,
     )
     by_view: dict[str, dict[Setup, Reader]] = {}
     for name, definition in READERS.items():
@@ -123,6 +134,37 @@ def _best(dev: Mapping[Setup, Scores], reader: str) -> Setup | None:
 def _stored(data: Prepared, setup: Setup, reader: Reader) -> StoredModel:
     examples = data.events.take(np.arange(PROBE_ROWS) % len(data.events.gold)).nearest(setup.contexts)
     return data.basis.stored("reader", reader, setup._asdict(), probe_of_events(examples))
+
+
+def _event_scores(
+    config: CalibrationConfig,
+    data: Prepared,
+    events: Mapping[str, Events],
+    scores: Mapping[str, Mapping[Setup, Scores]],
+) -> EventScores:
+    models = [
+        Model(
+            f"{setup.reader}-{setup.tree}-m{setup.contexts}",
+            setup._asdict(),
+            family=f"{setup.reader}-{setup.tree}" if setup.is_control else setup.reader,
+            headline=setup.reader in config.readers and not setup.is_control,
+        )
+        for setup in scores["dev"]
+    ]
+    splits = {}
+    for split, by_setup in scores.items():
+        nll, _, _, rank = zip(*by_setup.values(), strict=True)
+        splits[split] = kept_scores.of_tokens(
+            data.basis,
+            data.corpus,
+            split,
+            events[split].gold,
+            events[split].line,
+            nll,
+            rank,
+            rule=config.event_rule,
+        )
+    return EventScores(models, splits)
 
 
 def _rivals(setup: Setup, dev: Mapping[Setup, Scores]) -> list[Setup]:

@@ -8,13 +8,23 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..codec import ARMS, measures, pair_nll, smooth
-from ..codec.low_rank import choose_low_rank
 from ..codec.smoothed import choose_smoothing
 from ..progress import stage
 from ..text import Tokenized
 from .codec_comparisons import Comparison, compare
-from .codec_training import Data, Labels, Trained, prepare_codec, shared_results, train_all
-from .config import CodecConfig, Execution
+from .codec_config import CodecConfig
+from .codec_training import (
+    NO_TEST,
+    Data,
+    Labels,
+    Trained,
+    low_rank,
+    pair_scores,
+    prepare_codec,
+    shared_results,
+    train_all,
+)
+from .config import Execution
 from .results import Results
 
 _BRANCHLESS_TOLERANCE = 1e-5
@@ -50,6 +60,7 @@ class CodecRun(Labels):
     depth_rise: float  # All that the test NLL rises from one READ level to the next.
     effective_rank: float
     mean_cosine: float
+    dev_depth_rise: float
 
 
 @dataclass(frozen=True)
@@ -69,8 +80,10 @@ class CodecResults(Results):
     baselines: list[Baseline]
     runs: list[CodecRun]
     unseen: list[Unseen]
-    comparisons: list[Comparison]
+    comparisons: list[Comparison]  # On test.
+    dev_comparisons: list[Comparison]
     depth_curves: dict[str, list[float]] = field(repr=False)  # By name, the test NLL after each READ level.
+    dev_depth_curves: dict[str, list[float]] = field(repr=False)
 
 
 class _Nll(NamedTuple):
@@ -86,29 +99,33 @@ def run_codec(
     with stage("baselines"):
         baselines, bounds = _baselines(config, data)
     trained = train_all(config, execution, data)
-    runs, depth_curves = [], {}
+    runs, by_depth, has_test = [], {}, data.test_split is not None
     with stage("measures"):
         for one in trained:
-            run, depth_curves[one.labels.name] = _measure(config, data, one, bounds)
+            run, by_depth[one.labels.name] = _measure(config, data, one, bounds)
             runs.append(run)
-        unseen = [_unseen(data, one) for one in trained] if data.unseen.test.any() else []
+        unseen = [_unseen(data, one) for one in trained] if has_test and data.unseen.test.any() else []
+        event_scores = pair_scores(config, data, trained)
     # Without branches every context gets one logit, which leaves the background or equal odds.
-    flat = [bounds["prior" if ARMS[run.arm].adds_background else "uniform"].test for run in runs]
-    branchless = all(
-        abs(run.branchless_nll - nll) <= _BRANCHLESS_TOLERANCE for run, nll in zip(runs, flat, strict=True)
-    )
+    flat = {run.name: bounds["prior" if ARMS[run.arm].adds_background else "uniform"].dev for run in runs}
+    branchless = all(abs(by_depth[name][0].dev - nll) <= _BRANCHLESS_TOLERANCE for name, nll in flat.items())
+
+    def comparisons(column: str) -> list[Comparison]:
+        of_baselines = {(row.name, row.dim): getattr(row, column) for row in baselines}
+        return compare([(run.design, getattr(run, column)) for run in runs], of_baselines)
+
     return CodecResults(
         **shared_results(data, trained),
+        event_scores=event_scores,
         checks={"branchless_is_prior": branchless},
-        notes=_notes(config, bounds, unseen),
+        notes=_notes(config, has_test, bounds, unseen),
         baselines=baselines,
         runs=runs,
         unseen=unseen,
-        comparisons=compare(
-            [(run.design, run.test_nll) for run in runs],
-            {(row.name, row.dim): row.test_nll for row in baselines},
-        ),
-        depth_curves=depth_curves,
+        comparisons=comparisons("test_nll") if has_test else [],
+        dev_comparisons=comparisons("dev_nll"),
+        depth_curves={name: [nll.test for nll in curve] for name, curve in by_depth.items()},
+        dev_depth_curves={name: [nll.dev for nll in curve] for name, curve in by_depth.items()},
     )
 
 
@@ -132,28 +149,29 @@ def _baselines(config: CodecConfig, data: Data) -> tuple[list[Baseline], dict[st
         measures.baselines(data.p, data.background, counts) for counts in (data.counts.dev, data.counts.test)
     )
     bounds = {name: _Nll(*nlls) for name, *nlls in zip(dev._fields, dev, test, strict=True)}
-    smoothed = choose_smoothing(data.counts.fit, data.counts.dev)
+    smoothed = choose_smoothing(data.counts.fit, data.counts.dev, config.alpha)
     bounds["smoothed"], penalties = _nll(smoothed.logits, data), {"smoothed": smoothed.strength}
     rows = [
         Baseline(name, None, None, penalties.get(name), *nll, **_shares(nll, bounds))
         for name, nll in bounds.items()
     ]
     for dim in config.dims:
-        low_rank = choose_low_rank(data.counts.fit, data.counts.dev, dim)
-        nll = _nll(low_rank.logits, data)
+        fitted = low_rank(config, data, dim)
+        nll = _nll(fitted.logits, data)
         rows.append(
-            Baseline("low_rank", dim, low_rank.parameters, low_rank.penalty, *nll, **_shares(nll, bounds))
+            Baseline("low_rank", dim, fitted.parameters, fitted.penalty, *nll, **_shares(nll, bounds))
         )
     return rows, bounds
 
 
 def _measure(
     config: CodecConfig, data: Data, trained: Trained, bounds: dict[str, _Nll]
-) -> tuple[CodecRun, list[float]]:
+) -> tuple[CodecRun, list[_Nll]]:
     roots = trained.codec.fold(data.p)
     levels = trained.codec.read_levels(roots)
-    by_depth = [float(pair_nll(logits, data.counts.test)) for logits in levels]
-    nll, geometry = _nll(levels[-1], data), measures.geometry(roots)
+    by_depth = [_nll(logits, data) for logits in levels]
+    nll, geometry = by_depth[-1], measures.geometry(roots)
+    dev_rise, test_rise = np.diff(by_depth, axis=0).clip(min=0).sum(0).tolist()
     run = CodecRun(
         **asdict(trained.labels),
         **_shares(nll, bounds),
@@ -165,8 +183,9 @@ def _measure(
         shuffle_damage=measures.shuffle_damage(
             np.random.default_rng(config.seed), levels[-1], data.counts.test
         ),
-        branchless_nll=by_depth[0],
-        depth_rise=float(np.diff(by_depth).clip(min=0).sum()),
+        branchless_nll=by_depth[0].test,
+        depth_rise=test_rise,
+        dev_depth_rise=dev_rise,
         effective_rank=float(geometry.effective_rank),
         mean_cosine=float(geometry.mean_cosine),
     )
@@ -174,9 +193,9 @@ def _measure(
 
 
 def _unseen(data: Data, trained: Trained) -> Unseen:
-    fit, _, test = data.unseen
-    bounds = measures.baselines(smooth(fit), data.background, test)
-    nll = measures.codec_nll(trained.codec, fit, test)
+    (fit, _, test), alpha = data.unseen, data.basis.config.alpha
+    bounds = measures.baselines(smooth(fit, alpha), data.background, test)
+    nll = measures.codec_nll(trained.codec, fit, test, alpha)
     return Unseen(
         **asdict(trained.labels),
         targets=len(fit),
@@ -188,9 +207,11 @@ def _unseen(data: Data, trained: Trained) -> Unseen:
     )
 
 
-def _notes(config: CodecConfig, bounds: dict[str, _Nll], unseen: list[Unseen]) -> list[str]:
-    notes = []
+def _notes(config: CodecConfig, has_test: bool, bounds: dict[str, _Nll], unseen: list[Unseen]) -> list[str]:
+    notes = [] if has_test else [NO_TEST]
     undefined = {name for name, share in _shares(bounds["prior"], bounds).items() if math.isnan(share)}
+    if not has_test:
+        undefined -= {"share", "smoothed_share"}
     advice = "Add text, or lower `target_vocab` and `context_vocab`."
     for columns, ceiling, instead in (
         (("dev_share", "share"), "direct", "Its counts are too sparse. Read gain or smoothed_share."),
@@ -207,9 +228,9 @@ def _notes(config: CodecConfig, bounds: dict[str, _Nll], unseen: list[Unseen]) -
                 f"NLL {own.dev:.3f} against {prior.dev:.3f}, test {own.test:.3f} against {prior.test:.3f}), "
                 f"so there is no gain to take a share of. {instead} {advice}"
             )
-    if not unseen:
+    if has_test and not unseen:
         notes.append("No unseen targets are scored: no token beyond the vocabulary has held-out counts.")
-    elif math.isnan(unseen[0].share):
+    if unseen and math.isnan(unseen[0].share):
         notes.append(
             "The share of the unseen targets is undefined: their own counts do not beat the prior. Read gain."
         )

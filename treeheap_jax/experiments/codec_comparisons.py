@@ -1,22 +1,20 @@
 """Paired comparisons of the codec's designs over their seeds."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from jaxtyping import Float
-from scipy import stats
 
 from ..codec import ARMS
+from ..evaluation.paired import student_interval
 from .codec_training import Design
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """How far a design's test NLL is lower, with a 95% interval over the seeds. One seed gives NaN bounds."""
+    """How far a design's NLL is lower, with a 95% interval over the seeds. One seed gives NaN bounds."""
 
     arm: str
     against: str  # Another arm, a baseline, or the same arm with one other setting, as in `dim=4`.
@@ -42,7 +40,7 @@ def compare(
             other = nlls.get(rival, baselines.get((rival.arm, rival.dim), baselines.get((rival.arm, None))))
             if rival != design and other is not None:
                 labels = design.arm, against, design.dim, design.topology, design.recipe
-                found.append(Comparison(*labels, len(own), *_student_interval(np.subtract(other, own))))
+                found.append(Comparison(*labels, len(own), *student_interval(np.subtract(other, own))))
     return found
 
 
@@ -54,10 +52,3 @@ def _rivals(design: Design, dims: list[int]) -> Iterator[tuple[str, Design]]:
             yield f"dim={smaller}", design._replace(dim=smaller)
     yield "topology=frequency", design._replace(topology="frequency")
     yield "recipe=published", design._replace(recipe="published")
-
-
-def _student_interval(differences: Float[np.ndarray, " seeds"]) -> tuple[float, float, float]:
-    """The mean and its 95% bounds. A bootstrap of a few seeds would be too narrow."""
-    mean, seeds = float(differences.mean()), len(differences)
-    half = float(stats.t.ppf(0.975, seeds - 1) * stats.sem(differences)) if seeds > 1 else math.nan
-    return mean, mean - half, mean + half

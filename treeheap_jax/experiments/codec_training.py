@@ -2,8 +2,10 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,19 +17,29 @@ from .. import codec as codecs
 from .. import training
 from ..codec import CodecData, TrainedCodec, migration
 from ..codec.free_roots import free_roots
+from ..codec.low_rank import LowRank, choose_low_rank
 from ..codec.topology import leaf_order
 from ..codec.training import Tables, codec_trainer
-from ..data.corpus import HELDOUT, SEALED, UNSEALED, Corpus, rank_tokens
+from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED, Corpus, rank_tokens
 from ..errors import InputError
+from ..evaluation.event_scores import EventScores, Model
 from ..models.kinds import PROBE_INPUT, PROBE_ROWS
 from ..progress import stage
+from ..sharing import shared
 from ..storage.digests import arrays_sha256
 from ..text import Tokenized
 from ..trees import Tree
-from .config import CodecConfig, Execution
+from . import kept_scores
+from .codec_config import CodecConfig
+from .config import Execution
 from .prepare import count_splits, read_text
 from .results import Basis, Curve
 
+NO_TEST = (
+    "The test figures are blank: with `dev_corpus`, a codec's test is `sealed_corpus`, and there is none."
+)
+
+_KEPT = 8  # Orders and low-rank fits that a sweep keeps for later trials.
 _log = logging.getLogger(__name__)
 
 
@@ -38,6 +50,10 @@ class Design(NamedTuple):
     dim: int
     topology: str
     recipe: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm}-d{self.dim}-{self.topology}-{self.recipe}"
 
 
 @dataclass(frozen=True)
@@ -55,7 +71,7 @@ class Labels:
     @property
     def name(self) -> str:
         """The name of its model and of its curve."""
-        return f"{self.arm}-d{self.dim}-{self.topology}-{self.recipe}-seed{self.seed}"
+        return f"{self.design.name}-seed{self.seed}"
 
 
 class Trained(NamedTuple):
@@ -68,12 +84,13 @@ class Trained(NamedTuple):
 class Data(NamedTuple):
     basis: Basis
     corpus: Corpus
-    counts: CodecData
+    counts: CodecData  # Without test text, the test counts are NaN, and so is all that is measured on them.
     unseen: CodecData  # Targets that are neither trained on nor contexts. It may have no rows.
     p: Float[np.ndarray, "targets contexts"]
     background: Float[np.ndarray, " contexts"]
     orders: dict[str, Int[np.ndarray, " contexts"]]  # By topology, the context at each leaf.
     trains_on_sealed: bool
+    test_split: tuple[int, ...] | None
 
 
 def prepare_codec(
@@ -85,19 +102,35 @@ def prepare_codec(
     vocabulary = rank_tokens(text.corpus, targets, contexts)
     first_unseen, seen_tokens = max(targets, contexts), int(np.count_nonzero(vocabulary.frequencies))
     with_unseen = vocabulary._replace(targets=min(first_unseen + targets, seen_tokens))
-    splits = [SEALED, HELDOUT] if train_on_sealed else [HELDOUT]
-    tables = count_splits(text, with_unseen, execution.hosts, splits)
+    thinned = not text.corpus.has_own_splits
+    if thinned:
+        splits, test_split = [SEALED, HELDOUT] if train_on_sealed else [HELDOUT], HELDOUT
+    elif config.sealed_corpus and train_on_sealed:
+        splits, test_split = [HELDOUT, OWN_SEALED], OWN_SEALED
+    else:
+        splits, test_split = [HELDOUT], None
+    tables = count_splits(config, text, with_unseen, execution.hosts, splits)
     trained_on = tables[UNSEALED] + tables.get(SEALED, 0)
-    all_rows = codecs.split_counts(trained_on, tables[HELDOUT], config.split_seed)
+
+    def divided(training: np.ndarray) -> CodecData:
+        """With the user's own files there is a dev text, so all training pairs are fit."""
+        heldout = tables[HELDOUT][: len(training)]
+        if thinned:
+            return codecs.split_counts(training, heldout, config.split_seed, config.fit_share)
+        test = tables[test_split][: len(training)] if test_split else np.full(training.shape, np.nan)
+        return CodecData(*(part.astype(np.float32) for part in (training, heldout, test)))
+
+    all_rows = divided(trained_on)
     counts = CodecData(*(part[:targets] for part in all_rows))
     if not all(part.any() for part in counts):
         raise InputError("Too little text: the fit, dev or test counts are empty. Add text.")
     with stage("topology"):
         # An order is exported as a tree for other runs, so it must not depend on the sealed lines.
-        unsealed = codecs.split_counts(
-            tables[UNSEALED][:targets], tables[HELDOUT][:targets], config.split_seed
-        )
-        orders = {name: leaf_order(name, unsealed.fit, config.seed) for name in config.topology}
+        unsealed, identity = divided(tables[UNSEALED][:targets]).fit, (_counts_identity(config), config.seed)
+        orders = {
+            name: shared("order", (identity, name), partial(leaf_order, name, unsealed, config.seed), _KEPT)
+            for name in config.topology
+        }
     tree = Tree(np.argsort(orders.get("learned", orders[config.topology[0]])), contexts.bit_length() - 1)
     facts = text.facts | {"train_pairs": int(trained_on[:targets].sum())}
     return Data(
@@ -105,19 +138,55 @@ def prepare_codec(
         corpus=text.corpus,
         counts=counts,
         unseen=CodecData(*(part[first_unseen:] for part in all_rows)),
-        p=np.asarray(codecs.smooth(counts.fit)),
-        background=np.asarray(codecs.smooth(counts.fit.sum(0))),
+        p=np.asarray(codecs.smooth(counts.fit, config.alpha)),
+        background=np.asarray(codecs.smooth(counts.fit.sum(0), config.alpha)),
         orders=orders,
-        trains_on_sealed=train_on_sealed,
+        trains_on_sealed=train_on_sealed and thinned,
+        test_split=test_split,
     )
+
+
+def _counts_identity(config: CodecConfig) -> tuple[Any, ...]:
+    return config.counts_identity, config.split_seed, config.fit_share
+
+
+def low_rank(config: CodecConfig, data: Data, dim: int) -> LowRank:
+    settings = dim, config.penalties, config.alpha
+    fit = partial(choose_low_rank, data.counts.fit, data.counts.dev, *settings)
+    return shared("low_rank", (_counts_identity(config), settings), fit, _KEPT)
 
 
 def train_all(
     config: CodecConfig, execution: Execution | None, data: Data, free: bool = False
 ) -> list[Trained]:
     """Trains every design and seed that the config names. With `free`, a table of roots replaces FOLD."""
-    designs = map(Design._make, product(config.arms, config.dims, config.topology, config.recipe))
-    return [one for design in designs for one in _train(config, execution or Execution(), data, design, free)]
+    execution = execution or Execution()
+
+    def train_batch(batch: Sequence[CodecConfig]) -> list[list[Trained]]:
+        by_config: list[list[Trained]] = [[] for _ in batch]
+        for design in map(Design._make, product(config.arms, config.dims, config.topology, config.recipe)):
+            trained = iter(_train(batch, execution, data, design, free))
+            for own, one in zip(by_config, batch, strict=True):
+                own += islice(trained, len(one.seeds))
+        return by_config
+
+    return execution.in_batch("free roots" if free else "codecs", config, train_batch)
+
+
+def row_of(labels: Labels) -> Model:
+    return Model(labels.design.name, labels.design._asdict(), labels.arm, seed=labels.seed)
+
+
+def pair_scores(config: CodecConfig, data: Data, trained: list[Trained]) -> EventScores:
+    """Each codec's NLL on dev and on test, line by line."""
+    logits, basis = [one.codec.read(one.codec.fold(data.p)) for one in trained], data.basis
+    if data.corpus.has_own_splits:
+        splits = {"dev": kept_scores.of_pairs_in_lines(basis, data.corpus, "dev", HELDOUT, logits)}
+    else:
+        splits = {"dev": kept_scores.of_thinned_pairs(basis, data.counts.dev, config.split_seed, logits)}
+    if data.test_split:
+        splits["test"] = kept_scores.of_pairs_in_lines(basis, data.corpus, "test", data.test_split, logits)
+    return EventScores([row_of(one.labels) for one in trained], splits)
 
 
 def shared_results(data: Data, trained: list[Trained]) -> dict[str, Any]:
@@ -134,12 +203,15 @@ def shared_results(data: Data, trained: list[Trained]) -> dict[str, Any]:
 
 
 def _train(
-    config: CodecConfig, execution: Execution, data: Data, design: Design, free: bool
+    batch: Sequence[CodecConfig], execution: Execution, data: Data, design: Design, free: bool
 ) -> list[Trained]:
-    module = codecs.make_codec(design.arm, design.dim, config.context_vocab)
+    """One design, from each config's seeds and with its rates."""
+    config = batch[0]
+    module = config.module_of(design.arm, design.dim)
+    rates = [one.recipe_of(design.recipe, design.arm).hyperparams() for one in batch for _ in one.seeds]
     recipe, order = config.recipe_of(design.recipe, design.arm), data.orders[design.topology]
     fit, inputs = data.counts.fit[:, order], data.p[:, order]
-    frame = jax.device_get(codecs.make_frame(fit))
+    frame = jax.device_get(codecs.make_frame(fit, config.alpha))
     name = f"{design.arm} d={design.dim} {design.topology} {design.recipe}"
     if free:
         module, inputs, name = free_roots(module), np.eye(len(fit), dtype=np.float32), f"free {name}"
@@ -151,12 +223,13 @@ def _train(
     job = training.Job(
         name,
         codec_trainer(module, recipe, len(fit)),
-        config.seeds,
+        [seed for one in batch for seed in one.seeds],
         example=(inputs[:1], frame),
         batches=training.shuffled_rows(len(fit), recipe.batch),
         shared=Tables(inputs, frame, fit),
         evaluate=dev_nll,
-        data_identity=arrays_sha256({"fit": fit}),
+        data_identity=arrays_sha256({"fit": fit, "alpha": np.array(config.alpha)}),
+        rates=rates if len(batch) > 1 else (),
     )
     if execution.resume_dir is not None:
         leaked = design.topology == "learned" and data.trains_on_sealed

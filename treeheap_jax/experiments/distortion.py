@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 
 from ..codec import TrainedCodec, measures, pair_nll
-from ..codec.low_rank import choose_low_rank
 from ..progress import stage
 from ..text import Tokenized
-from .codec_training import Labels, prepare_codec, shared_results, train_all
-from .config import DistortionConfig, Execution
+from .codec_config import DistortionConfig
+from .codec_training import NO_TEST, Labels, low_rank, pair_scores, prepare_codec, shared_results, train_all
+from .config import Execution
 from .results import Results
 
 
@@ -30,7 +30,7 @@ class Parts(Labels):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DistortionResults(Results):
     dev_parts: list[Parts]
-    parts: list[Parts]  # On test.
+    parts: list[Parts]  # On test. They are NaN if there is none.
     free_roots: dict[str, TrainedCodec] = field(repr=False)  # By name. Their weights hold the roots.
 
 
@@ -40,13 +40,13 @@ def run_distortion(
     """Trains each codec twice: whole, and with free roots in place of its FOLD."""
     data = prepare_codec(config, execution, text, train_on_sealed=True)
     with stage("baselines"):
-        low_rank = {dim: choose_low_rank(data.counts.fit, data.counts.dev, dim).logits for dim in config.dims}
+        of_low_rank = {dim: low_rank(config, data, dim).logits for dim in config.dims}
     whole, free = train_all(config, execution, data), train_all(config, execution, data, free=True)
     dev_parts: list[Parts] = []
     test_parts: list[Parts] = []
     for (labels, codec, *_), (_, with_free_roots, *_) in zip(whole, free, strict=True):
         free_logits = with_free_roots.read(with_free_roots.fold_leaves(np.eye(len(data.p))))
-        ladder = codec.read(codec.fold(data.p)), free_logits, low_rank[labels.dim]
+        ladder = codec.read(codec.fold(data.p)), free_logits, of_low_rank[labels.dim]
         for parts, counts in ((dev_parts, data.counts.dev), (test_parts, data.counts.test)):
             direct = measures.baselines(data.p, data.background, counts).direct
             parts.append(_parts(labels, [float(pair_nll(logits, counts)) for logits in ladder], direct))
@@ -54,6 +54,8 @@ def run_distortion(
     shared["curves"] |= {f"free-{one.labels.name}": one.curve for one in free}
     return DistortionResults(
         **shared,
+        event_scores=pair_scores(config, data, whole),
+        notes=[] if data.test_split else [NO_TEST],
         dev_parts=dev_parts,
         parts=test_parts,
         free_roots={one.labels.name: one.codec for one in free},
@@ -61,15 +63,15 @@ def run_distortion(
 
 
 def _parts(labels: Labels, nlls: list[float], direct: float) -> Parts:
-    codec, free, low_rank = nlls
+    codec, free, factorised = nlls
     return Parts(
         **asdict(labels),
         fold=codec - free,
-        read=free - low_rank,
-        capacity=low_rank - direct,
+        read=free - factorised,
+        capacity=factorised - direct,
         total=codec - direct,
         codec_nll=codec,
         free_nll=free,
-        low_rank_nll=low_rank,
+        low_rank_nll=factorised,
         direct_nll=direct,
     )

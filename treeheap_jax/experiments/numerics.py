@@ -9,16 +9,19 @@ import numpy as np
 from ..codec import ARMS
 from ..data.corpus import HELDOUT, SEALED
 from ..data.counts import pool_counts
+from ..evaluation.event_scores import EventScores
 from ..evaluation.numerics import DTYPES, Comparison, compare
 from ..probability import posterior
 from ..probability.recursion import closure_tolerance
-from ..probability.scoring import trace_events
+from ..probability.scoring import score_under_tables, trace_events
 from ..progress import stage, track
 from ..text import Tokenized
-from . import numerics_cases
-from .config import Execution, NumericsConfig
-from .prepare import Prepared, prepare
+from . import kept_scores, numerics_cases
+from .config import Execution
+from .posterior import posterior_row
+from .prepare import Prepared, leaves_of_contexts, prepare
 from .results import Results
+from .tree_config import NumericsConfig
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,10 +47,32 @@ def run_numerics(
         errors += [_closure(config, data, dtype) for dtype in DTYPES]
     return NumericsResults(
         basis=data.basis,
+        event_scores=_event_scores(config, data),
         checks={f"{row.function} in {row.dtype}": row.passed for row in errors},
         notes=["The closure has no relative error: it is a difference whose right value is zero."],
         errors=errors,
     )
+
+
+def _event_scores(config: NumericsConfig, data: Prepared) -> EventScores:
+    """Those of the posterior that was checked, at its leaves."""
+    tree, events = data.basis.tree, data.events
+    counts = pool_counts(data.counts, tree.leaves, 2**tree.depth)
+    table = posterior.log_conditionals(counts, alpha=config.alpha)
+    scores = score_under_tables(
+        posterior.log_prior(counts), table[None], leaves_of_contexts(tree, events), events.gold
+    )
+    kept = kept_scores.of_tokens(
+        data.basis,
+        data.corpus,
+        "dev",
+        events.gold,
+        events.line,
+        list(scores.nll),
+        list(scores.rank),
+        rule=config.event_rule,
+    )
+    return EventScores([posterior_row(config, "learned", len(table), max(config.contexts))], {"dev": kept})
 
 
 def _closure(config: NumericsConfig, data: Prepared, dtype: str) -> Comparison:
@@ -56,6 +81,8 @@ def _closure(config: NumericsConfig, data: Prepared, dtype: str) -> Comparison:
     counts = pool_counts(data.counts, tree.leaves, 2**tree.depth).astype(dtype)
     with jax.enable_x64(dtype == "float64"):
         tables = posterior.all_scales(counts, config.smoothing, config.alpha)
-        steps = trace_events(posterior.log_prior(counts), tables, tree.leaves[events.contexts], events.gold)
+        steps = trace_events(
+            posterior.log_prior(counts), tables, leaves_of_contexts(tree, events), events.gold
+        )
     error, tolerance = float(steps.closure_error.max()), closure_tolerance(dtype, tree.depth)
     return Comparison("closure", dtype, error, np.nan, tolerance, error <= tolerance)

@@ -43,7 +43,7 @@ def _sum_of(terms: int) -> float:
 
 def posterior_cases(data: Prepared, seed: int, alpha: float) -> Iterator[Case]:
     slow, tree, (targets, contexts) = reference.posterior, data.basis.tree, data.counts.shape
-    lengths, size = data.corpus.lengths[:_LINES], 2**tree.depth
+    lengths, size, window = data.corpus.lengths[:_LINES], 2**tree.depth, data.basis.config.window
     head = Corpus(data.corpus.tokens[: lengths.sum()], lengths, data.corpus.pieces)
     lines = [
         line.tolist() for line in np.split(data.basis.vocabulary.ranks[head.tokens], np.cumsum(lengths)[:-1])
@@ -54,8 +54,8 @@ def posterior_cases(data: Prepared, seed: int, alpha: float) -> Iterator[Case]:
 
     yield Case(
         "count_pairs",
-        lambda: cells(count_pairs(head.chunks(range(10)), data.basis.vocabulary)),
-        lambda: cells(slow.count_pairs(lines, targets, contexts)),
+        lambda: cells(count_pairs(head.chunks(range(10)), data.basis.vocabulary, window)),
+        lambda: cells(slow.count_pairs(lines, targets, contexts, window)),
         [],
         roundings=0,
     )
@@ -72,7 +72,8 @@ def posterior_cases(data: Prepared, seed: int, alpha: float) -> Iterator[Case]:
         yield Case(f"log_conditionals, {smoothing}", ours, theirs, [counts])
 
     events = data.events.take(np.linspace(0, len(data.events.gold) - 1, _EVENTS).astype(int))
-    prior, bins = slow.log_prior(counts), tree.leaves[events.contexts]
+    # These functions take no missing contexts, so the first context of the vocabulary stands in for one.
+    prior, bins = slow.log_prior(counts), tree.leaves[events.contexts.clip(min=0)]
     *_, coarse, fine = _scales(slow.log_conditionals, alpha, "leaf", counts)
     yield Case(
         "log_posterior",
@@ -86,9 +87,9 @@ def posterior_cases(data: Prepared, seed: int, alpha: float) -> Iterator[Case]:
     )
     yield Case(
         "add_context",
-        lambda log_q, table: jax.vmap(recursion.add_context, (0, None, 0))(log_q, table, bins[:, 3]),
+        lambda log_q, table: jax.vmap(recursion.add_context, (0, None, 0))(log_q, table, bins[:, -1]),
         lambda _, table: slow.log_posterior(prior, table, bins),
-        [slow.log_posterior(prior, fine, bins[:, :3]), fine],
+        [slow.log_posterior(prior, fine, bins[:, :-1]), fine],
     )
     log_q = slow.log_posterior(prior, fine, bins)
     for name, fields, roundings in (

@@ -7,17 +7,18 @@ import jax
 import numpy as np
 
 from ..codec.occurrence import Occurrences, collect_occurrences, neighbour_nll, swap_neighbours
-from ..data.corpus import HELDOUT, SEALED
+from ..data.corpus import HELDOUT
 from ..evaluation.bootstrap import sharded_bootstrap
+from ..evaluation.event_scores import EventScores
 from ..progress import stage, track
 from ..text import Tokenized
-from .codec_training import Data, Trained, prepare_codec, shared_results, train_all
-from .config import Execution, OccurrenceConfig
+from . import kept_scores
+from .codec_config import OccurrenceConfig
+from .codec_training import Data, Trained, prepare_codec, row_of, shared_results, train_all
+from .config import Execution
 from .results import Results
 
 RIVALS = ("type", "swapped")  # No neighbours, and those of another occurrence of the token.
-
-_WEIGHTS = (0.0, 0.01, 0.03, 0.1, 0.2, 0.4)
 
 
 @dataclass(frozen=True)
@@ -73,28 +74,43 @@ def run_occurrence(
     data = data._replace(basis=dataclasses.replace(data.basis, facts=facts))
     trained = train_all(config, execution, data)
     with stage("weights"):
-        curves = [_weights(data, one, splits["dev"]) for one in trained]
+        curves = [_weights(config, data, one, splits["dev"]) for one in trained]
     if config.open_sealed:  # Nothing is chosen on it.
-        splits["sealed"] = _occurrences(config, data, SEALED)
+        splits["sealed"] = _occurrences(config, data, data.corpus.sealed)
     arms, comparisons = [], []
+    by_event: dict[str, list[np.ndarray]] = {split: [] for split in splits}
     for one, curve in zip(trained, curves, strict=True):
         best = min((row for row in curve if row.arm == "occurrence"), key=lambda row: row.nll)
         for split, occurrences in splits.items():
-            scores, compared = _score(config, data, one, best.weight, split, occurrences)
+            scores, compared, nll = _score(config, data, one, best.weight, split, occurrences)
             arms += scores
             comparisons += compared
+            by_event[split].append(nll)
     weights = [row for curve in curves for row in curve]
+    kept = {}
+    for split, nlls in by_event.items():
+        own, rule = splits[split]["occurrence"], {"window": config.window}
+        task = f"a token's next {config.window} neighbours"
+        kept[split] = kept_scores.of_tokens(
+            data.basis, data.corpus, split, own.target, own.line, nlls, rule=rule, task=task
+        )
     return OccurrenceResults(
-        **shared_results(data, trained), weights=weights, arms=arms, comparisons=comparisons
+        **shared_results(data, trained),
+        event_scores=EventScores([row_of(one.labels) for one in trained], kept),
+        weights=weights,
+        arms=arms,
+        comparisons=comparisons,
     )
 
 
 def _occurrences(config: OccurrenceConfig, data: Data, split: tuple[int, ...]) -> dict[str, Occurrences]:
-    found = collect_occurrences(data.corpus, data.basis.vocabulary, config.events, split)
+    found = collect_occurrences(data.corpus, data.basis.vocabulary, config.events, split, config.window)
     return {"occurrence": found, "swapped": swap_neighbours(np.random.default_rng(config.seed), found)}
 
 
-def _weights(data: Data, trained: Trained, dev: dict[str, Occurrences]) -> list[Weight]:
+def _weights(
+    config: OccurrenceConfig, data: Data, trained: Trained, dev: dict[str, Occurrences]
+) -> list[Weight]:
     return [
         Weight(
             arm,
@@ -102,7 +118,7 @@ def _weights(data: Data, trained: Trained, dev: dict[str, Occurrences]) -> list[
             weight,
             float(neighbour_nll(trained.codec, data.p, found, weight).mean()),
         )
-        for weight in track(_WEIGHTS, "mixing weights")
+        for weight in track(sorted({0.0, *config.mix_weights}), "mixing weights")
         for arm, found in dev.items()
     ]
 
@@ -114,7 +130,7 @@ def _score(
     weight: float,
     split: str,
     found: dict[str, Occurrences],
-) -> tuple[list[Score], list[Comparison]]:
+) -> tuple[list[Score], list[Comparison], np.ndarray]:
     own, labels = found["occurrence"], (trained.labels.name, trained.labels.dim, trained.labels.seed, split)
     mixes = {"type": (own, 0.0), "occurrence": (own, weight), "swapped": (found["swapped"], weight)}
     nlls = {arm: neighbour_nll(trained.codec, data.p, *mix) for arm, mix in mixes.items()}
@@ -126,4 +142,5 @@ def _score(
             Comparison("occurrence", rival, *labels, *interval.at(i).values())
             for i, rival in enumerate(RIVALS)
         ],
+        nlls["occurrence"],
     )

@@ -3,30 +3,36 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from ..data.corpus import SEALED
 from ..data.counts import pool_counts
-from ..data.events import CONTEXT_COUNTS, CONTEXTS_PER_EVENT
+from ..data.events import Events
 from ..evaluation import measures
 from ..evaluation.bootstrap import sharded_bootstrap
+from ..evaluation.event_scores import EventScores, Model
+from ..evaluation.measures import Scores
 from ..models.kinds import PROBE_INPUT, PROBE_ROWS
 from ..probability import posterior
 from ..probability.model import TreePosterior
-from ..probability.scoring import score_events
+from ..probability.scoring import score_under_tables
 from ..progress import stage, track
 from ..text import Tokenized
-from .config import Execution, PosteriorConfig
-from .prepare import Prepared, prepare, with_controls
+from . import kept_scores
+from .config import Execution
+from .prepare import Prepared, prepare, sealed_events, with_controls
 from .results import Results
+from .tree_config import PosteriorConfig, TreeConfig
 
 _NOTABLE_LOSS = 0.01  # In nats.
 
-Margins = dict[tuple[int, int], Float[np.ndarray, " events"]]  # By (bins, contexts).
+Margins = dict[tuple[int, int], Float[np.ndarray, "alphas events"]]  # By (bins, contexts).
 
 
 @dataclass(frozen=True)
@@ -59,39 +65,65 @@ class Margin:
 class PosteriorResults(Results):
     scores: list[Score]
     margins: list[Margin]
-    gain: float  # The prior's NLL minus the learned tree's, at its leaves and with four contexts.
+    gain: float  # The prior's NLL minus the learned tree's, at its leaves and with the most contexts.
+    sealed_scores: list[Score] = field(default_factory=list)
+    sealed_margins: list[Margin] = field(default_factory=list)
+
+
+class _Measured(NamedTuple):
+    """One value of α on one split."""
+
+    scores: list[Score]
+    margins: list[Margin]
+    by_event: dict[tuple[str, int, int], Scores]  # By (arm, bins, contexts), without the random trees.
 
 
 def run_posterior(
     config: PosteriorConfig, execution: Execution | None = None, *, text: Tokenized | None = None
 ) -> PosteriorResults:
     """Scores the posterior at each scale and number of contexts. Its model is called `posterior`."""
+    execution = execution or Execution()
     data = prepare(config, execution, text, [SEALED])
-    with stage("scores"):
-        scores, by_event = _score(config, data)
-    with stage("bootstrap"):
-        margins = _intervals(config, by_event, data.events.line)
-    leaves = data.basis.tree.leaves
+    events = {"dev": data.events}
+    dev = execution.in_batch(
+        "scores", config, lambda batch: _measure(config, [one.alpha for one in batch], data, data.events)
+    )
+    measured = {"dev": dev}
+    if config.open_sealed:
+        events["sealed"] = sealed_events(config, data)
+        (measured["sealed"],) = _measure(config, [config.alpha], data, events["sealed"])
+    sealed = measured.get("sealed", _Measured([], [], {}))
+
+    leaves, most = data.basis.tree.leaves, max(config.contexts)
     model = TreePosterior.from_counts(data.counts, leaves, config.depth, config.alpha)
-    probe = {PROBE_INPUT: np.random.default_rng(0).choice(leaves, (PROBE_ROWS, CONTEXTS_PER_EVENT))}
-    nlls = [s.nll for s in scores if (s.arm, s.contexts) == ("learned", CONTEXTS_PER_EVENT)]
+    probe = {PROBE_INPUT: np.random.default_rng(0).choice(leaves, (PROBE_ROWS, most))}
+    nlls = [score.nll for score in dev.scores if (score.arm, score.contexts) == ("learned", most)]
     gains = [nlls[0] - nll for nll in nlls[1:]]
+    values = [value for score in dev.scores + sealed.scores for value in astuple(score)[1:]]
     return PosteriorResults(
         basis=data.basis,
-        checks={
-            "scores_finite": all(math.isfinite(value) for score in scores for value in astuple(score)[1:])
-        },
+        checks={"scores_finite": all(map(math.isfinite, values))},
         notes=overfitting_notes(gains, config),
         models={"posterior": data.basis.stored("posterior", model, {}, probe)},
-        scores=scores,
-        margins=margins,
+        event_scores=_event_scores(config, data, events, measured),
+        scores=dev.scores,
+        margins=dev.margins,
         gain=gains[-1],
+        sealed_scores=sealed.scores,
+        sealed_margins=sealed.margins,
     )
 
 
-def overfitting_notes(gains: Sequence[float], config: PosteriorConfig) -> list[str]:
+def posterior_row(config: TreeConfig, arm: str, bins: int, contexts: int) -> Model:
+    """The headline is the learned tree at its leaves, with the most contexts."""
+    labels = {"arm": arm, "bins": bins, "contexts": contexts}
+    headline = (arm, bins, contexts) == ("learned", 2**config.depth, max(config.contexts))
+    return Model(f"{arm}-K{bins}-m{contexts}", labels, arm, headline)
+
+
+def overfitting_notes(gains: Sequence[float], config: TreeConfig) -> list[str]:
     """A note if the leaves lose to the prior or to a coarser scale. `gains` are those of K = 2, 4, …"""
-    leaves, best = f"K = {2**config.depth}, m = 4", int(np.argmax(gains))
+    leaves, best = f"K = {2**config.depth}, m = {max(config.contexts)}", int(np.argmax(gains))
     if gains[-1] <= 0:
         finding = (
             f"The learned tree loses to the prior by {-gains[-1]:.3f} nat at {leaves}: it predicts worse "
@@ -110,33 +142,70 @@ def overfitting_notes(gains: Sequence[float], config: PosteriorConfig) -> list[s
     ]
 
 
-def _score(config: PosteriorConfig, data: Prepared) -> tuple[list[Score], Margins]:
-    events, scores = data.events, []
+def _measure(config: PosteriorConfig, alphas: list[float], data: Prepared, events: Events) -> list[_Measured]:
+    measured = [_Measured([], [], {}) for _ in alphas]
+    with stage("scores"):
+        by_event = _score(config, alphas, data, events, measured)
+    with stage("bootstrap"):
+        values = np.concatenate([np.stack(own, 1) for own in zip(*by_event.values(), strict=True)], 1)
+        for unit, groups in (("event", None), ("line", events.line)):
+            interval = sharded_bootstrap(jax.random.key(config.seed), values, groups, config.resamples)
+            for index, own in enumerate(measured):
+                own.margins.extend(
+                    Margin(bins, m, unit, **interval.at(column))
+                    for column, (bins, m) in enumerate(by_event, index * len(by_event))
+                )
+    return measured
+
+
+def _score(
+    config: PosteriorConfig, alphas: list[float], data: Prepared, events: Events, measured: list[_Measured]
+) -> Margins:
+    """Adds each α's scores to its entry of `measured`, and returns every event's margins."""
     log_prior = posterior.log_prior(data.counts.sum(1, keepdims=True))
     nlls: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)  # The learned tree's come first.
 
-    def score(arm: str, replicate: int, table: jax.Array, bins: np.ndarray) -> np.ndarray:
-        scored = score_events(log_prior, table, bins, events.gold)
-        scores.append(
-            Score(arm, replicate, len(table), bins.shape[1], *map(float, measures.summarize(scored)))
-        )
-        return np.asarray(scored.nll)
+    def score(arm: str, replicate: int, tables: jax.Array, bins: np.ndarray, into: list[_Measured]) -> None:
+        size, bins = tables.shape[1], np.where(events.contexts < 0, -1, bins)
+        for m in config.contexts:
+            scored = score_under_tables(log_prior, tables, bins[:, :m], events.gold)
+            for own, scores in zip(into, map(Scores._make, zip(*scored, strict=True)), strict=True):
+                own.scores.append(Score(arm, replicate, size, m, *map(float, measures.summarize(scores))))
+                if arm != "random":
+                    own.by_event[arm, size, m] = scores
+            if arm != "uncompressed":
+                nlls[size, m].append(np.asarray(scored.nll))
 
-    for arm, replicate, tree in track(with_controls(data.basis.tree, config.seed), "trees"):
+    over_alphas = jax.vmap(posterior.all_scales, (None, None, 0))
+    for arm, replicate, tree in track(with_controls(data.basis.tree, config), "trees"):
         leaf_counts = pool_counts(data.counts, tree.leaves, 2**tree.depth)
-        for depth, table in enumerate(posterior.all_scales(leaf_counts, config.smoothing, config.alpha)):
-            bins = tree.bins(depth)[events.contexts]
-            for m in CONTEXT_COUNTS:
-                nlls[len(table), m].append(score(arm, replicate, table, bins[:, :m]))
-    uncompressed = posterior.log_conditionals(data.counts, alpha=config.alpha)
-    for m in CONTEXT_COUNTS:
-        score("uncompressed", 0, uncompressed, events.contexts[:, :m])
-    return scores, {key: (np.stack(random) - learned).mean(0) for key, (learned, *random) in nlls.items()}
+        for depth, tables in enumerate(over_alphas(leaf_counts, config.smoothing, jnp.array(alphas))):
+            score(arm, replicate, tables, tree.bins(depth)[events.contexts], measured)
+    for alpha, own in zip(alphas, measured, strict=True):  # These tables are too large to hold several.
+        score(
+            "uncompressed",
+            0,
+            posterior.log_conditionals(data.counts, alpha=alpha)[None],
+            events.contexts,
+            [own],
+        )
+    return {key: (np.stack(random) - learned).mean(0) for key, (learned, *random) in nlls.items()}
 
 
-def _intervals(config: PosteriorConfig, by_event: Margins, lines: np.ndarray) -> list[Margin]:
-    values, margins = np.stack(list(by_event.values()), 1), []
-    for unit, groups in (("event", None), ("line", lines)):
-        interval = sharded_bootstrap(jax.random.key(config.seed), values, groups, config.resamples)
-        margins += [Margin(bins, m, unit, **interval.at(i)) for i, (bins, m) in enumerate(by_event)]
-    return margins
+def _event_scores(
+    config: PosteriorConfig, data: Prepared, events: dict[str, Events], measured: dict[str, _Measured]
+) -> EventScores:
+    splits = {}
+    for split, own in measured.items():
+        nll, _, _, rank = zip(*own.by_event.values(), strict=True)
+        splits[split] = kept_scores.of_tokens(
+            data.basis,
+            data.corpus,
+            split,
+            events[split].gold,
+            events[split].line,
+            nll,
+            rank,
+            rule=config.event_rule,
+        )
+    return EventScores([posterior_row(config, *key) for key in measured["dev"].by_event], splits)

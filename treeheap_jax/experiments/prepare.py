@@ -9,21 +9,21 @@ import numpy as np
 from jaxtyping import Int
 
 from .. import trees
-from ..data.corpus import HELDOUT, SEALED, UNSEALED, Corpus, Vocabulary, rank_tokens
+from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED, Corpus, Vocabulary, rank_tokens
 from ..data.counts import count_pairs
 from ..data.events import Events, collect_events
 from ..devices.hosts import Hosts
 from ..errors import InputError
 from ..progress import stage, track
-from ..text import Tokenized, load_corpus
-from ..text.cache import MAX_TOKENS_PER_LINE
+from ..sharing import is_sharing, shared
+from ..text import Tokenized, load_corpus, words
 from ..trees import Tree
-from .config import Config, Execution, PosteriorConfig
+from .config import Config, Execution
 from .results import Basis
-
-CONTROLS = 3  # Of each kind.
+from .tree_config import TreeConfig
 
 _NOTABLE_LOSS = 0.05
+_KEPT_TREES = 32
 _log = logging.getLogger(__name__)
 
 
@@ -33,6 +33,7 @@ class Prepared(NamedTuple):
     counts: Int[np.ndarray, "targets contexts"]  # Of the lines that may be trained on.
     heldout: Int[np.ndarray, "targets contexts"] | None
     events: Events
+    sealed: Int[np.ndarray, "targets contexts"] | None  # The counts of the user's own sealed files.
 
 
 class LabelledTree(NamedTuple):
@@ -43,27 +44,48 @@ class LabelledTree(NamedTuple):
 
 def read_text(config: Config, execution: Execution) -> Tokenized:
     """The corpus as tokens. The hashes among its facts tell this run from any other with equal settings."""
-    referred_to = config.referred_to()
-    with stage("tokens"), execution.folder() as cache:
-        text = load_corpus(config.source, cache, config.tokenizer, config.pieces)
-    _report_losses(text.facts, config)
+
+    def tokenise() -> Tokenized:
+        with stage("tokens"), execution.folder() as cache:
+            text = load_corpus(
+                config.source, cache, config.tokenizer, config.pieces, config.max_tokens, config.splits
+            )
+        _report_losses(text.facts, config)
+        return text
+
+    referred_to, text = config.referred_to(), shared("tokens", config.text_identity, tokenise)
     return text._replace(facts=referred_to | text.facts)
 
 
 def _report_losses(facts: dict, config: Config) -> None:
+    repeated = " and ".join(
+        f"{facts[f'{split}_lines_in_training']:,} of {facts[f'{split}_lines']:,} {split} lines"
+        for split in ("dev", "sealed")
+        if facts[f"{split}_lines"]
+    )
     _log.info(
-        "%s lines, %s tokens; %.1f%% of the held-out lines also stand in training",
-        *(f"{facts['lines']:,}", f"{facts['tokens']:,}", 100 * facts["heldout_in_training"]),
+        "%s lines, %s tokens; %s also stand in training",
+        f"{facts['lines']:,}",
+        f"{facts['tokens']:,}",
+        repeated,
     )
     whole = facts["tokens"] + facts["cut_tokens"] + facts["unknown_tokens"]
     shorten = "Break up the longest lines" if config.split_sentences else "Try `split_sentences`"
+    unknown = "are unknown to the tokenizer. Check `tokenizer`."
+    if config.tokenizer == words.NAME:
+        unknown = "are words that training lacks, and are not scored."
+    unrepeat = "Remove them from `corpus`." if config.dev_corpus or config.sealed_corpus else "Try `dedupe`."
     for share, message in (
         (
             facts["cut_tokens"] / whole,
-            f"of the tokens lie past a line's first {MAX_TOKENS_PER_LINE}. {shorten}.",
+            f"of the tokens lie past a line's first {config.max_tokens}. {shorten}, or raise `max_tokens`.",
         ),
-        (facts["unknown_tokens"] / whole, "of the tokens are unknown to the tokenizer. Check `tokenizer`."),
-        (facts["heldout_in_training"], "of the held-out lines repeat training lines. Try `dedupe`."),
+        (facts["unknown_tokens"] / whole, f"of the tokens {unknown}"),
+        (facts["heldout_in_training"], f"of the held-out lines repeat training lines. {unrepeat}"),
+        (
+            facts["sealed_lines_in_training"] / facts["sealed_lines"] if config.sealed_corpus else 0,
+            f"of the sealed lines repeat training lines. {unrepeat}",
+        ),
     ):
         if share > _NOTABLE_LOSS:
             _log.warning("%.0f%% %s", 100 * share, message)
@@ -72,17 +94,35 @@ def _report_losses(facts: dict, config: Config) -> None:
 
 
 def count_splits(
-    text: Tokenized, vocabulary: Vocabulary, hosts: Hosts, splits: Sequence[tuple[int, ...]]
+    config: Config, text: Tokenized, vocabulary: Vocabulary, hosts: Hosts, splits: Sequence[tuple[int, ...]]
 ) -> dict[tuple[int, ...], np.ndarray]:
     """The pair counts of `UNSEALED` and of `splits`. Call it once: other hosts leave afterwards."""
-    with stage("counts"):
-        share = hosts.process_id, hosts.processes
-        tables = {
-            split: count_pairs(track(text.corpus.chunks(split, share), "counts"), vocabulary)
-            for split in (UNSEALED, *splits)
-        }
-        hashes = text.facts["corpus_sha256"], text.facts["tokenizer_sha256"]
-        hosts.add_up(list(tables.values()), [hashes, vocabulary.targets, vocabulary.contexts, splits])
+
+    def count() -> dict[tuple[int, ...], np.ndarray]:
+        with stage("counts"):
+            share = hosts.process_id, hosts.processes
+            tables = {
+                split: count_pairs(
+                    track(text.corpus.chunks(split, share), "counts"), vocabulary, config.window
+                )
+                for split in (UNSEALED, *splits)
+            }
+            hashes = [
+                value
+                for name, value in text.facts.items()
+                if name.endswith(("corpus_sha256", "tokenizer_sha256"))
+            ]
+            sizes = (
+                vocabulary.targets,
+                vocabulary.contexts,
+                config.window,
+                config.max_tokens,
+                config.block_lines,
+            )
+            hosts.add_up(list(tables.values()), [hashes, sizes, splits])
+        return tables
+
+    tables = shared("counts", (config.counts_identity, splits), count)
     if not tables[UNSEALED].any():
         raise InputError(
             "No two known tokens stand in one line. The corpus needs sentences, not single words."
@@ -91,7 +131,7 @@ def count_splits(
 
 
 def prepare(
-    config: PosteriorConfig,
+    config: TreeConfig,
     execution: Execution | None,
     text: Tokenized | None,
     splits: Sequence[tuple[int, ...]],
@@ -99,27 +139,50 @@ def prepare(
     """All that `posterior`, `pyramid`, `numerics` and `calibration` start from.
 
     With `SEALED` among the `splits`, those lines are trained on, though the tree is built without them.
+    The user's own sealed files are never among them.
     """
     execution = execution or Execution()
     text = text or read_text(config, execution)
+    splits = [split for split in splits if not (split == SEALED and text.corpus.has_own_splits)]
     vocabulary = rank_tokens(text.corpus, config.target_vocab, config.context_vocab)
-    tables = count_splits(text, vocabulary, execution.hosts, splits)
+    tables = count_splits(config, text, vocabulary, execution.hosts, splits)
     with stage("events"):
-        events, eligible = collect_events(text.corpus, vocabulary, config.events)
+        events, eligible = _events(config, text.corpus, vocabulary, HELDOUT)
     counts = tables[UNSEALED]
     with stage("tree"):
-        tree, tree_facts = _tree(config, text, vocabulary, counts)
-    counts += tables.get(SEALED, 0)
+        identity = config.counts_identity, config.tree, config.depth, config.tree_alpha
+        tree, tree_facts = shared(
+            "tree", identity, lambda: _tree(config, text, vocabulary, counts), _KEPT_TREES
+        )
+    if SEALED in tables:  # In place saves a large table, but another trial may need this one as it is.
+        counts = np.add(counts, tables[SEALED], out=None if is_sharing() else counts)
     sizes = {"train_pairs": int(counts.sum()), "eligible_events": eligible, "events": len(events.gold)}
     basis = Basis(config, text.tokenizer, vocabulary, tree, text.facts | tree_facts | sizes)
-    return Prepared(basis, text.corpus, counts, tables.get(HELDOUT), events)
+    return Prepared(basis, text.corpus, counts, tables.get(HELDOUT), events, tables.get(OWN_SEALED))
+
+
+def sealed_events(config: TreeConfig, data: Prepared) -> Events:
+    return _events(config, data.corpus, data.basis.vocabulary, data.corpus.sealed)[0]
+
+
+def _events(
+    config: TreeConfig, corpus: Corpus, vocabulary: Vocabulary, split: Sequence[int]
+) -> tuple[Events, int]:
+    return collect_events(
+        corpus, vocabulary, config.events, split, config.window, max(config.contexts), **config.event_rule
+    )
+
+
+def leaves_of_contexts(tree: Tree, events: Events) -> Int[np.ndarray, "events seen"]:
+    """Each context's leaf, or −1 for a missing one."""
+    return np.where(events.contexts < 0, -1, tree.leaves[events.contexts])
 
 
 def _tree(
-    config: PosteriorConfig, text: Tokenized, vocabulary: Vocabulary, counts: np.ndarray
+    config: TreeConfig, text: Tokenized, vocabulary: Vocabulary, counts: np.ndarray
 ) -> tuple[Tree, dict[str, int]]:
     if config.tree == "spectral":
-        return trees.spectral_tree(counts, config.depth), {}
+        return trees.spectral_tree(counts, config.depth, config.tree_alpha), {}
     if config.tree == "information":
         return trees.information_tree(trees.neighbour_features(text.corpus, vocabulary), config.depth), {}
     tree, lacking = trees.read_tree(Path(config.tree), config.depth, vocabulary, text.tokenizer, counts)
@@ -130,11 +193,13 @@ def _tree(
     return tree, {"contexts_not_in_tree_file": lacking}
 
 
-def with_controls(tree: Tree, seed: int, permutations: bool = False) -> list[LabelledTree]:
-    """The learned tree, three random trees and, if asked for, three permutations of its leaves."""
-    rng = np.random.default_rng(seed)
+def with_controls(tree: Tree, config: TreeConfig, permutations: bool = False) -> list[LabelledTree]:
+    """The learned tree, random trees and, if asked for, permutations of its leaves."""
+    rng = np.random.default_rng(config.seed)
     found = [LabelledTree("learned", 0, tree)]
-    found += [LabelledTree("random", i, trees.random_tree(rng, tree)) for i in range(CONTROLS)]
+    found += [LabelledTree("random", i, trees.random_tree(rng, tree)) for i in range(config.controls)]
     if permutations:
-        found += [LabelledTree("permutation", i, trees.permute_leaves(rng, tree)) for i in range(CONTROLS)]
+        found += [
+            LabelledTree("permutation", i, trees.permute_leaves(rng, tree)) for i in range(config.controls)
+        ]
     return found

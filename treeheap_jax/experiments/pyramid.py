@@ -1,26 +1,27 @@
 """Retrieval, the mass pyramid and the coarse-to-fine recursion, against both controls."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from ..data.corpus import HELDOUT, SEALED
+from ..data.corpus import HELDOUT, OWN_SEALED, SEALED
 from ..data.counts import pool_counts
 from ..evaluation import measures
+from ..evaluation.event_scores import EventScores
 from ..probability import posterior, pyramid
 from ..probability.recursion import closure_tolerance
 from ..probability.scoring import retrieve, trace_events
 from ..progress import stage, track
 from ..text import Tokenized
-from .config import Execution, PyramidConfig
-from .posterior import overfitting_notes
-from .prepare import LabelledTree, Prepared, prepare, with_controls
+from . import kept_scores
+from .config import Execution
+from .posterior import overfitting_notes, posterior_row
+from .prepare import LabelledTree, Prepared, leaves_of_contexts, prepare, sealed_events, with_controls
 from .results import Results
-
-_KEPT_SPLITS = (1, 2, 4, 8, 15)
+from .tree_config import PyramidConfig
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class PyramidResults(Results):
     depths: list[Depth]
     retrieval: list[Retrieval]
     reconstruction: list[Reconstruction]
+    sealed: "PyramidResults | None" = None  # The same measures on the sealed files, if they were opened.
 
 
 class _Measured(NamedTuple):
@@ -76,20 +78,43 @@ class _Measured(NamedTuple):
     depths: list[Depth]
     retrieval: list[Retrieval]
     reconstruction: list[Reconstruction]
+    nll: Float[np.ndarray, " events"]  # At the leaves.
 
 
 def run_pyramid(
     config: PyramidConfig, execution: Execution | None = None, *, text: Tokenized | None = None
 ) -> PyramidResults:
-    """Measures the learned tree, three random trees and three permutations of its leaves."""
-    data = prepare(config, execution, text, [SEALED, HELDOUT])
+    """Measures the learned tree, random trees and permutations of its leaves."""
+    data = prepare(config, execution, text, [SEALED, HELDOUT] + [OWN_SEALED] * config.open_sealed)
+    dev = _on_split(config, data, "dev")
+    if not config.open_sealed:
+        return dev
+    sealed = _on_split(
+        config, data._replace(heldout=data.sealed, events=sealed_events(config, data)), "sealed"
+    )
+    return replace(
+        dev,
+        sealed=sealed,
+        checks={"closure": dev.checks["closure"] and sealed.checks["closure"]},
+        event_scores=replace(
+            dev.event_scores, splits={**dev.event_scores.splits, **sealed.event_scores.splits}
+        ),
+    )
+
+
+def _on_split(config: PyramidConfig, data: Prepared, split: str) -> PyramidResults:
     with stage("measures"):
-        labelled = with_controls(data.basis.tree, config.seed, permutations=True)
+        labelled = with_controls(data.basis.tree, config, permutations=True)
         measured = [_measure(config, data, tree) for tree in track(labelled, "trees")]
+    headline, events = posterior_row(config, "learned", 2**config.depth, max(config.contexts)), data.events
+    kept = kept_scores.of_tokens(
+        data.basis, data.corpus, split, events.gold, events.line, [measured[0].nll], rule=config.event_rule
+    )
     topologies, tolerance = [one.topology for one in measured], closure_tolerance("float32", config.depth)
     gains = np.cumsum([row.gain for row in measured[0].depths]).tolist()
     return PyramidResults(
         basis=data.basis,
+        event_scores=EventScores([headline], {split: kept}),
         checks={"closure": all(row.closure_error <= tolerance for row in topologies)},
         notes=overfitting_notes(gains, config) + _undefined_front_loading(topologies),
         topologies=topologies,
@@ -131,7 +156,7 @@ def _measure(config: PyramidConfig, data: Prepared, labelled: LabelledTree) -> _
     fields, prior, totals = np.exp(scales[-1].T), np.exp(np.asarray(log_prior, np.float64)), heldout.sum(1)
     heldout_fields = (heldout / np.maximum(totals, 1)[:, None]).astype(np.float32)
 
-    steps = trace_events(log_prior, scales, tree.leaves[data.events.contexts], data.events.gold)
+    steps = trace_events(log_prior, scales, leaves_of_contexts(tree, data.events), data.events.gold)
     gain, entropy_drop, kl = (step.mean(0, np.float64) for step in (steps.gain, steps.entropy_drop, steps.kl))
     energy = np.average(pyramid.detail_energy(fields), 0, prior)
     cross_entropy = np.average(
@@ -140,7 +165,7 @@ def _measure(config: PyramidConfig, data: Prepared, labelled: LabelledTree) -> _
     by_depth = np.column_stack([energy, cross_entropy, gain, entropy_drop, kl]).tolist()
     js = {
         k: float(np.average(pyramid.jensen_shannon(fields, pyramid.top_k_field(fields, k)), 0, prior))
-        for k in _KEPT_SPLITS
+        for k in {4, *config.kept_splits}
     }
     retrieval = []
     for table in scales:
@@ -164,5 +189,6 @@ def _measure(config: PyramidConfig, data: Prepared, labelled: LabelledTree) -> _
         topology,
         [Depth(arm, replicate, depth, *values) for depth, values in enumerate(by_depth, 1)],
         retrieval,
-        [Reconstruction(arm, replicate, k, value) for k, value in js.items()],
+        [Reconstruction(arm, replicate, k, js[k]) for k in sorted(config.kept_splits)],
+        -np.asarray(log_prior)[data.events.gold] - np.asarray(steps.gain).sum(1),
     )

@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Float
 
 from ..data.corpus import Vocabulary
+from ..evaluation.event_scores import EventScores
 from ..models import StoredModel
 from ..models.kinds import Arrays
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer import AnyTokenizer
 from ..trees import Tree
 from .config import Config
 
@@ -26,7 +27,7 @@ class Basis:
     """What a run's figures rest on."""
 
     config: Config
-    tokenizer: Tokenizer = field(repr=False)
+    tokenizer: AnyTokenizer = field(repr=False)
     vocabulary: Vocabulary = field(repr=False)
     tree: Tree = field(repr=False)  # It has seen neither dev nor sealed lines.
     facts: dict[str, Any]  # The corpus's sizes and hashes, and what was lost on the way.
@@ -55,6 +56,7 @@ class Results:
     """Each experiment adds its own figures, as lists of records that `pandas.DataFrame` takes."""
 
     basis: Basis
+    event_scores: EventScores = field(repr=False)  # What `compare` needs.
     checks: dict[str, bool] = field(default_factory=dict)  # If one is false, the figures cannot be trusted.
     notes: list[str] = field(default_factory=list)  # What went badly or is undefined, why, and what to try.
     models: dict[str, StoredModel] = field(default_factory=dict)

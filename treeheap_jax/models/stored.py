@@ -11,7 +11,7 @@ from ..errors import InputError, IntegrityError
 from ..storage import checkpoints
 from ..storage.results import plain
 from ..storage.runs import FinishedRun, read_run
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer import load_tokenizer
 from .kinds import KINDS, PROBE_INPUT, PROBE_OUTPUT, Arrays, kind_of
 
 _NOT_LABELS = ("kind", "module", "architecture", "tokenizer_sha256", "vocabulary", "settings")
@@ -94,7 +94,7 @@ def _completed(checkpoint: checkpoints.Checkpoint, run: FinishedRun) -> checkpoi
     """Adds what a checkpoint of the first release lacks."""
     if "vocabulary" in checkpoint.about:
         return checkpoint
-    settings, pieces = run.results["flags"], Tokenizer(run.tokenizer_model()).pieces
+    settings, pieces = run.results["flags"], load_tokenizer(run.tokenizer_model()).pieces
     vocabulary = {
         "targets": settings["target_vocab"],
         "contexts": settings["context_vocab"],

@@ -41,8 +41,10 @@ class TreePosterior(NamedTuple):
         return len(self.log_conditionals).bit_length() - 1
 
     def log_posteriors(self, events: Events) -> Float[np.ndarray, "events targets"]:
-        """Each event's log posterior. It must have all its contexts, as those of `collect_events` do."""
-        return self.given_bins(np.where(events.contexts < 0, -1, self.leaves[events.contexts]))
+        """Each event's log posterior. A missing context adds no evidence."""
+        with_zeros = self._replace(log_conditionals=np.pad(self.log_conditionals, ((0, 1), (0, 0))))
+        bins = np.where(events.contexts < 0, len(self.log_conditionals), self.leaves[events.contexts])
+        return with_zeros.given_bins(bins)
 
     def given_bins(self, bins: Int[np.ndarray, "events seen"]) -> Float[np.ndarray, "events targets"]:
         over_events = jax.vmap(posterior.log_posterior, (None, None, 0))

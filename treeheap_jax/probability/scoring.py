@@ -24,10 +24,30 @@ def score_events(
     gold: Int[np.ndarray, " events"],
 ) -> Scores:
     """`measures.score` of each event's posterior, in bounded memory."""
-    size, targets = log_conditionals.shape
-    rows, place = _group(bins, gold, size, targets)
-    scores = map_rows(_score_group, (log_prior, log_conditionals), rows, chunk_rows(2 * targets))
-    return jax.tree.map(lambda field: field[place], scores)
+    if bins.min() < 0:
+        raise InputError(f"Bins must lie in 0..{len(log_conditionals) - 1}.")
+    return jax.tree.map(
+        lambda field: field[0], score_under_tables(log_prior, log_conditionals[None], bins, gold)
+    )
+
+
+def score_under_tables(
+    log_prior: Float[Array | np.ndarray, " targets"],
+    tables: Float[Array | np.ndarray, "tables bins targets"],
+    bins: Int[np.ndarray, "events seen"],
+    gold: Int[np.ndarray, " events"],
+) -> Scores:
+    """[tables, events] scores, vmapped over tables of log conditionals. A bin of −1 adds no evidence."""
+    count, size, targets = tables.shape
+    if bins.max() < size and (bins == -1).any():
+        tables, bins = jnp.pad(tables, ((0, 0), (0, 1), (0, 0))), np.where(bins == -1, size, bins)
+    (multisets, golds), (group, slot) = _group(bins, gold, tables.shape[1], targets)
+    # Each pair of a table and a group is a row of the vmap, so its bits do not depend on the other tables.
+    firsts = np.arange(count, dtype=np.int32) * tables.shape[1]
+    rows = np.concatenate(multisets[None] + firsts[:, None, None]), np.tile(golds, (count, 1))
+    chunk = min(chunk_rows(2 * targets), len(golds))
+    scores = map_rows(_score_group, (log_prior, tables.reshape(-1, targets)), rows, chunk)
+    return jax.tree.map(lambda field: field.reshape(count, *golds.shape)[:, group, slot].copy(), scores)
 
 
 def _group(
@@ -67,7 +87,11 @@ def trace_events(
     leaves: Int[np.ndarray, "events seen"],
     gold: Int[np.ndarray, " events"],
 ) -> Steps:
-    """`recursion.trace` of each event, in bounded memory."""
+    """`recursion.trace` of each event, in bounded memory. A leaf of −1 adds no evidence."""
+    size = len(tables[-1])
+    if leaves.max() < size and (leaves == -1).any():  # They go to a second tree, all of whose rows are zero.
+        tables = [jnp.pad(table, ((0, len(table)), (0, 0))) for table in tables]
+        leaves = np.where(leaves == -1, size, leaves)
     rows, place = _group(leaves, gold, *tables[-1].shape)
     steps = map_rows(_trace_group, (log_prior, tables), rows, wide_chunk_rows(len(log_prior)), loops=1)
     return jax.tree.map(lambda field: field[place], steps)

@@ -87,6 +87,13 @@ class Reader:
         return map_rows(function, (self.params, tables), (inputs, gold), chunk, loops=1)
 
 
+def within(events: Events, window: int) -> Events:
+    """The events as a reader of this window sees them. They must hold all of it."""
+    if events.reach < window:
+        raise InputError(f"This reader needs events with `window={window}`, and these have {events.reach}.")
+    return events.within(window)
+
+
 def add_weighted(total: Any, weights: Array, rows: Array | Sequence[Any]) -> Array:
     """total + Σ weight·row, written out so that it compiles to one pass over the targets."""
     for weight, row in zip(weights.ravel(), rows, strict=True):

@@ -6,57 +6,79 @@ from functools import partial
 import numpy as np
 
 from .. import trees
-from ..data.events import CONTEXT_COUNTS
-from .chain import DEPTHS, Chain, chain
-from .definitions import ReaderDefinition, Setup, Variant, register_reader
-from .kneser_ney import ORDERS, KneserNey, kneser_ney
+from .chain import Chain, chain
+from .definitions import CONTROL_TREES, ReaderDefinition, Setup, Variant, register_reader
+from .flat import flat_chain
+from .kneser_ney import KneserNey, kneser_ney
 from .positional import Positional, positional
 from .remedies import REMEDIES, Remedy, remedy
 from .training_data import TrainingData
 
 _SPARE_DEPTH = 2  # Beyond the least that gives each token a leaf, so that splits need not be even.
-_BACKOFF_CUTS = (6,)
 _SEES_WINDOW = "window, line ends"
 
 
 def _remedy_variants(name: str, data: TrainingData) -> Iterator[Variant]:
     on_tree = remedy(name, data.leaf_counts, data.tree, data.smoothing, data.alpha)
-    for m in CONTEXT_COUNTS:
+    for m in data.contexts:
         yield Variant(on_tree, m, "bins", data.tree_name, 2**data.tree.depth)
     if not on_tree.layered:
         uncompressed = remedy(name, data.counts, None, data.smoothing, data.alpha)
-        for m in CONTEXT_COUNTS:
+        for m in data.contexts:
             yield Variant(uncompressed, m, "tokens", "uncompressed", data.vocabulary.contexts)
 
 
 def _positional_variants(data: TrainingData) -> Iterator[Variant]:
-    reader = positional("positional", data.offset_counts, data.tree)
-    for m in CONTEXT_COUNTS:
+    reader = positional("positional", data.offset_counts, data.tree, beta=data.beta)
+    for m in data.contexts:
         yield Variant(reader, m, "bins, offsets", data.tree_name, 2**data.tree.depth)
 
 
 def _backoff_variants(data: TrainingData) -> Iterator[Variant]:
     depth = min(data.tree.depth + _depth_to_single_tokens(np.bincount(data.tree.leaves).max()), 30)
-    deep = trees.deepen(data.neighbour_features(data.vocabulary), data.tree, depth)
-    reader = positional("backoff", data.offset_counts, deep, _BACKOFF_CUTS)
-    for m in CONTEXT_COUNTS:
+    deep = data.once(
+        "deepened tree",
+        lambda: trees.deepen(data.neighbour_features(data.vocabulary), data.tree, depth),
+        data.tree.depth,
+        data.tree.leaves.tobytes(),
+    )
+    reader = positional("backoff", data.offset_counts, deep, data.band_cuts, data.beta)
+    for m in data.contexts:
         yield Variant(reader, m, "tokens, offsets", data.tree_name, len(np.unique(deep.leaves)))
 
 
 def _kneser_ney_variants(data: TrainingData) -> Iterator[Variant]:
-    for order in ORDERS:
+    for order in data.orders:
         reader = kneser_ney(data.ngrams.cut(order), data.offset_counts_of_all_tokens["log_prior"])
         yield Variant(reader, 2 * (order - 1), _SEES_WINDOW)
 
 
 def _chain_variants(data: TrainingData) -> Iterator[Variant]:
+    learned = data.once("tree over all tokens", partial(_tree_over_all_tokens, data))
+    counted = data.ngrams, data.offset_counts_of_all_tokens
+    on_tree = partial(chain, *counted, depths=data.class_depths, cuts=data.band_cuts, beta=data.beta)
+    found = {"information": on_tree(learned)}
+    if "random" in data.chain_controls:
+        found["random"] = on_tree(trees.random_tree(np.random.default_rng(data.seed), learned))
+    if "flat" in data.chain_controls:
+        depths, cuts = (found["information"].arrays[name].tolist() for name in ("depths", "cuts"))
+        classes = {
+            depth: data.once(
+                f"flat classes at {depth}", partial(trees.exchange_classes, data.bigrams, 2**depth)
+            )
+            for depth in {*depths, *cuts[:-1]}
+        }
+        scales, bands = {depth: classes[depth] for depth in depths}, [classes[cut] for cut in cuts[:-1]]
+        found["flat"] = flat_chain(*counted, scales, bands, data.beta)
+    bins = 2 ** min(max(data.class_depths), learned.depth)
+    for name, reader in found.items():
+        yield Variant(reader, 2 * data.window, _SEES_WINDOW, name, bins)
+
+
+def _tree_over_all_tokens(data: TrainingData) -> trees.Tree:
     pieces = len(data.vocabulary.ids)
     features = data.neighbour_features(data.vocabulary._replace(contexts=pieces, targets=pieces))
-    learned = trees.information_tree(features, _depth_to_single_tokens(pieces), refine_at=(4, 6, 8))
-    control = trees.random_tree(np.random.default_rng(data.seed), learned)
-    for name, tree in (("information", learned), ("random", control)):
-        reader = chain(data.ngrams, data.offset_counts_of_all_tokens, tree)
-        yield Variant(reader, 2 * (max(ORDERS) - 1), _SEES_WINDOW, name, 2 ** min(max(DEPTHS), tree.depth))
+    return trees.information_tree(features, _depth_to_single_tokens(pieces), refine_at=(4, 6, 8))
 
 
 def _depth_to_single_tokens(members: int | np.integer) -> int:
@@ -67,8 +89,8 @@ def _with_two_contexts(setup: Setup) -> list[Setup]:
     return [setup._replace(contexts=2)] if setup.contexts > 2 else []
 
 
-def _on_a_random_tree(setup: Setup) -> list[Setup]:
-    return [setup._replace(tree="random")]
+def _without_its_tree(setup: Setup) -> list[Setup]:
+    return [] if setup.is_control else [setup._replace(tree=name) for name in CONTROL_TREES]
 
 
 for _name, _traits in REMEDIES.items():
@@ -78,5 +100,5 @@ register_reader(ReaderDefinition("positional", Positional, _positional_variants)
 register_reader(ReaderDefinition("backoff", Positional, _backoff_variants, ablations=_with_two_contexts))
 register_reader(ReaderDefinition("kneser_ney", KneserNey, _kneser_ney_variants))
 register_reader(
-    ReaderDefinition("chain", Chain, _chain_variants, rivals=("kneser_ney",), ablations=_on_a_random_tree)
+    ReaderDefinition("chain", Chain, _chain_variants, rivals=("kneser_ney",), ablations=_without_its_tree)
 )

@@ -1,5 +1,6 @@
 """`chain`: Kneser-Ney over words, which backs off to the same n-grams over a tree's bins."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -7,17 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..data.counts import WINDOW
-from ..data.events import OFFSETS, Events
+from ..data.events import Events
 from ..storage.checkpoints import nest, under
 from ..trees import Tree
-from .base import Arrays, Reader, add_weighted
+from .base import Arrays, Reader, add_weighted, within
 from .kneser_ney import Gap, cover, interpolate, kneser_ney, log_factors, multiply, steps, with_line_ends
+from .lookup import Lookup
 from .ngrams import Trie
-from .positional import path_evidence
+from .positional import BAND_CUTS, BETA, count_of_offsets, path_arrays, path_evidence
 
 DEPTHS = (6, 8, 10)
-CUTS = (6,)
 
 
 class ScaleTables(NamedTuple):
@@ -32,7 +32,7 @@ class Tables(NamedTuple):
 
 class ScaleInputs(NamedTuple):
     gap: Gap  # The n-grams of bins that cover the gap.
-    within: Float[Array | np.ndarray, "*events 5"]  # p(word | its bin), 0 to 4 places after the gap.
+    within: Float[Array | np.ndarray, "*events places"]  # p(word | its bin), from the gap onward.
 
 
 class Inputs(NamedTuple):
@@ -46,7 +46,7 @@ class Chain(Reader):
 
     `mix`: a step backs off to a mixture of the shorter word history and, at each of the tree's scales,
     p(bin | the history's bins)·p(word | bin). A rare history backs off more, and so leans more on the bins.
-    `bins`: each scale's own factors. `far`: the evidence of `backoff`, from all eight offsets.
+    `bins`: each scale's own factors. `far`: the evidence of `backoff`, from all offsets of the window.
     """
 
     reads_window = True
@@ -54,22 +54,30 @@ class Chain(Reader):
     def prepare(self, events: Events) -> tuple[Tables, Inputs]:
         arrays, targets = self.arrays, len(self.arrays["log_prior"])
         words = Trie.from_arrays(under("words", arrays))
-        tree = Tree(arrays["leaves"], int(arrays["cuts"][-1]))
+        events = within(events, self.params["far"].shape[1] // 2)
         window = with_line_ends(events.window, words.symbols - 1)
         times = np.full(words.symbols, 0.5)
         times[words.levels[1].last] += words.levels[1].times
         tables, by_scale = [], []
         for depth in map(int, arrays["depths"]):
-            bins = np.append(tree.bins(depth), 2**depth)
-            within = (times / np.bincount(bins, times)[bins]).astype(np.float32)
+            bins = np.append(self.classes(depth), 2**depth)
+            in_bin = (times / np.bincount(bins, times)[bins]).astype(np.float32)
             trie = Trie.from_arrays(under(f"bins{depth}", arrays))
             gap = cover(trie, np.where(window < 0, window, bins[window]), 2**depth)
-            tables.append(ScaleTables(bins[:targets].astype(np.int32), within[:targets]))
-            by_scale.append(ScaleInputs(gap, within[window[:, WINDOW:]]))
-        near = events.window[:, WINDOW + np.array(OFFSETS)]
-        slots = np.broadcast_to(np.arange(len(OFFSETS)), near.shape)
-        far = path_evidence(arrays, arrays["cuts"], slots, near)
+            tables.append(ScaleTables(bins[:targets].astype(np.int32), in_bin[:targets]))
+            by_scale.append(ScaleInputs(gap, in_bin[window[:, events.reach :]]))
+        near = events.neighbours()
+        far = self.far_evidence(np.broadcast_to(np.arange(near.shape[1]), near.shape), near)
         return Tables(arrays["log_prior"], tables), Inputs(cover(words, window, targets), by_scale, far)
+
+    def classes(self, depth: int) -> Int[np.ndarray, " tokens"]:
+        """Each token's bin at the scale of 2^depth bins."""
+        return Tree(self.arrays["leaves"], int(self.arrays["cuts"][-1])).bins(depth)
+
+    def far_evidence(
+        self, slots: Int[np.ndarray, "events offsets"], tokens: Int[np.ndarray, "events offsets"]
+    ) -> Lookup:
+        return path_evidence(self.arrays, self.arrays["cuts"], slots, tokens)
 
     @staticmethod
     def logits(params: Any, tables: Tables, inputs: Inputs) -> Float[Array, " targets"]:
@@ -108,20 +116,33 @@ def _mixed(order: int) -> list[int]:
     return [step for step, (j, a) in enumerate(steps(order)) if j + a == 1]
 
 
-def chain(words: Trie, counts: Arrays, tree: Tree) -> Chain:
+def chain(
+    words: Trie,
+    counts: Arrays,
+    tree: Tree,
+    depths: Sequence[int] = DEPTHS,
+    cuts: Sequence[int] = BAND_CUTS,
+    beta: float = BETA,
+) -> Chain:
     """The reader for a tree over all tokens. `counts` are `offset_counts` with every token as a context."""
-    base, order = kneser_ney(words, counts["log_prior"]), len(words.levels) - 1
-    depths = sorted({min(depth, tree.depth) for depth in DEPTHS})
-    cuts = [cut for cut in CUTS if cut < tree.depth] + [tree.depth]
-    arrays = (
-        base.arrays | counts | {"leaves": tree.leaves, "depths": np.array(depths), "cuts": np.array(cuts)}
-    )
-    for depth in depths:
-        arrays |= nest(f"bins{depth}", words.relabel(tree.bins(depth), 2**depth).arrays())
+    classes = {depth: tree.bins(depth) for depth in sorted({min(depth, tree.depth) for depth in depths})}
+    far = path_arrays(tree, cuts, beta)
+    arrays, params = chain_parts(words, counts, classes, (len(far["cuts"]), count_of_offsets(counts, tree)))
+    return Chain("chain", arrays | far, params)
+
+
+def chain_parts(
+    words: Trie, counts: Arrays, classes: dict[int, np.ndarray], far_shape: tuple[int, int]
+) -> tuple[Arrays, Arrays]:
+    """The counted arrays and the starting parameters, for each token's bin by depth."""
+    base = kneser_ney(words, counts["log_prior"])
+    arrays = base.arrays | counts | {"depths": np.array(list(classes))}
+    for depth, bins in classes.items():
+        arrays |= nest(f"bins{depth}", words.relabel(bins, 2**depth).arrays())
     params = base.params | {
-        "mix": np.full((len(_mixed(order)), len(depths)), -2, np.float32),
-        "bins": np.zeros((len(depths), order), np.float32),
-        "within": np.zeros(len(depths), np.float32),
-        "far": np.zeros((len(cuts), len(OFFSETS)), np.float32),
+        "mix": np.full((len(_mixed(words.order)), len(classes)), -2, np.float32),
+        "bins": np.zeros((len(classes), words.order), np.float32),
+        "within": np.zeros(len(classes), np.float32),
+        "far": np.zeros(far_shape, np.float32),
     }
-    return Chain("chain", arrays, params)
+    return arrays, params

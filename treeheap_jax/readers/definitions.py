@@ -9,6 +9,7 @@ from .base import Arrays, Reader
 from .training_data import TrainingData
 
 BASELINE = "temperature"  # Every other reader is compared with it.
+CONTROL_TREES = ("random", "flat")
 
 
 class Variant(NamedTuple):
@@ -32,8 +33,8 @@ class Setup(NamedTuple):
 
     @property
     def is_control(self) -> bool:
-        """A variant on a random tree is scored, but never chosen or saved."""
-        return self.tree == "random"
+        """A variant on a random tree or on flat classes is scored, but never chosen or saved."""
+        return self.tree in CONTROL_TREES
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
-from ..data.counts import WINDOW
 from ..data.events import OUTSIDE, Events
 from ..storage.checkpoints import nest, under
-from .base import Arrays, Reader
+from .base import Arrays, Reader, within
 from .lookup import Lookup
 from .ngrams import Trie
 
@@ -47,7 +46,8 @@ class KneserNey(Reader):
 
     def prepare(self, events: Events) -> tuple[np.ndarray, Gap]:
         trie, log_prior = Trie.from_arrays(under("words", self.arrays)), self.arrays["log_prior"]
-        return log_prior, cover(trie, with_line_ends(events.window, trie.symbols - 1), len(log_prior))
+        window = within(events, trie.order - 1).window
+        return log_prior, cover(trie, with_line_ends(window, trie.symbols - 1), len(log_prior))
 
     @staticmethod
     def logits(params: Any, log_prior: Float[Array, " targets"], gap: Gap) -> Float[Array, " targets"]:
@@ -56,7 +56,7 @@ class KneserNey(Reader):
 
 def kneser_ney(trie: Trie, log_prior: Float[np.ndarray, " targets"]) -> KneserNey:
     """The reader of the trie's order."""
-    order = len(trie.levels) - 1
+    order = trie.order
     params: Arrays = {
         "temperature": np.ones(order, np.float32),
         "gain": np.zeros(len(steps(order)), np.float32),
@@ -91,10 +91,11 @@ def multiply(params: Any, log_prior: Array, gap: Gap, probabilities: list[Array]
     return sum((temperature * factor for temperature, factor in factors), params["prior"] * log_prior)
 
 
-def with_line_ends(window: Int[np.ndarray, "events 9"], mark: int) -> Int[np.ndarray, "events 9"]:
+def with_line_ends(window: Int[np.ndarray, "events places"], mark: int) -> Int[np.ndarray, "events places"]:
     """Puts `mark` at the first place outside the line on each side."""
+    centre = window.shape[1] // 2
     inward = np.concatenate(
-        [window[:, 1 : WINDOW + 1], window[:, WINDOW : WINDOW + 1], window[:, WINDOW:-1]], 1
+        [window[:, 1 : centre + 1], window[:, centre : centre + 1], window[:, centre:-1]], 1
     )
     return np.where((window == OUTSIDE) & (inward != OUTSIDE), mark, window)
 
@@ -125,24 +126,24 @@ def _weights(trie: Trie) -> tuple[list[np.ndarray], list[np.ndarray]]:
     return owns, backoffs
 
 
-def cover(trie: Trie, window: Int[np.ndarray, "events 9"], width: int) -> Gap:
+def cover(trie: Trie, window: Int[np.ndarray, "events places"], width: int) -> Gap:
     """Looks up all n-grams that cover the windows' centres, for the candidates below `width`."""
-    order, (owns, backoffs) = len(trie.levels) - 1, _weights(trie)
-    own, backoff = [], []
+    order, (owns, backoffs) = trie.order, _weights(trie)
+    own, backoff, centre = [], [], window.shape[1] // 2
     for j, a in steps(order):
         rows, row, gap, nodes = trie.fill(
-            window[:, WINDOW - a : WINDOW], window[:, WINDOW + 1 : WINDOW + 1 + j], width
+            window[:, centre - a : centre], window[:, centre + 1 : centre + 1 + j], width
         )
         shape, places = (rows.max() + 1, width), (row.astype(np.int32), gap)
         own.append((sparse.csr_array((owns[j + a + 1][nodes], places), shape), rows))
         if j + a + 1 < order:
             backoff.append((sparse.csr_array((backoffs[j + a + 1][nodes], places), shape), rows))
-    first = [backoffs[a][trie.find(window[:, WINDOW - a : WINDOW])] for a in range(order)]
+    first = [backoffs[a][trie.find(window[:, centre - a : centre])] for a in range(order)]
     start = np.full((len(window), order), 1 / trie.symbols, np.float32)
     for j in range(order):
         for n in range(1, j + 1):
-            gram = window[:, WINDOW + j + 1 - n : WINDOW + j + 1]
+            gram = window[:, centre + j + 1 - n : centre + j + 1]
             weight = backoffs[n - 1][trie.find(gram[:, :-1])]
             start[:, j] = owns[n][trie.find(gram)] + np.where(weight > 0, weight, 1) * start[:, j]
-    present = (window[:, WINDOW : WINDOW + order] >= 0).astype(np.float32)
+    present = (window[:, centre : centre + order] >= 0).astype(np.float32)
     return Gap(Lookup.stack(own), Lookup.stack(backoff), np.stack(first, 1), start, present)

@@ -26,6 +26,10 @@ class Trie(NamedTuple):
     levels: list[Level]
     symbols: int
 
+    @property
+    def order(self) -> int:
+        return len(self.levels) - 1
+
     def arrays(self) -> Arrays:
         named = {
             k: v for n, level in enumerate(self.levels) for k, v in nest(str(n), level._asdict()).items()

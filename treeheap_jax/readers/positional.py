@@ -10,14 +10,15 @@ from jaxtyping import Array, Float, Int
 from scipy import sparse
 
 from ..data.corpus import UNSEALED, Corpus, Vocabulary
-from ..data.counts import count_offsets
-from ..data.events import OFFSETS, Events
+from ..data.counts import WINDOW, count_offsets
+from ..data.events import Events, offsets
 from ..storage.checkpoints import nest, under
 from ..trees import Tree
 from .base import Arrays, Reader, add_weighted
 from .lookup import Lookup, join, narrow, pack, unpack
 
 BETA = 1.0
+BAND_CUTS = (6,)
 
 # The evidence above these depths is dense and shared by many contexts, so it is stored apart and once.
 _SHARED_DEPTHS = (9, 12)
@@ -32,6 +33,7 @@ class Positional(Reader):
     """The depths fall into bands that end at `cuts`. Each band has a weight at each offset."""
 
     def prepare(self, events: Events) -> tuple[np.ndarray, Inputs]:
+        events = events.within(self.params["weight"].shape[1] // 2)
         evidence = path_evidence(self.arrays, self.arrays["cuts"], events.slots, events.contexts)
         return self.arrays["log_prior"], Inputs(events.slots, evidence)
 
@@ -51,21 +53,33 @@ class Positional(Reader):
         }
 
 
-def offset_counts(corpus: Corpus, vocabulary: Vocabulary) -> Arrays:
+def offset_counts(corpus: Corpus, vocabulary: Vocabulary, window: int = WINDOW) -> Arrays:
     """The [offsets · contexts, targets] counts outside dev and sealed, and the targets' prior."""
     shape = vocabulary.contexts, vocabulary.targets
     counts = sparse.vstack(
-        count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, OFFSETS), format="csr"
+        count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, offsets(window)), format="csr"
     )
     totals = np.maximum(counts.sum(0), 1)
     return nest("counts", pack(counts)) | {"log_prior": np.log(totals / totals.sum()).astype(np.float32)}
 
 
-def positional(name: str, counts: Arrays, tree: Tree, cuts: Sequence[int] = ()) -> Positional:
+def positional(
+    name: str, counts: Arrays, tree: Tree, cuts: Sequence[int] = (), beta: float = BETA
+) -> Positional:
     """A reader of `offset_counts` down to the tree's leaves. A new band starts at each of `cuts`."""
-    ends = np.array([cut for cut in cuts if cut < tree.depth] + [tree.depth])
-    params = {"prior": np.ones((), np.float32), "weight": np.full((len(ends), len(OFFSETS)), 0.5, np.float32)}
-    return Positional(name, counts | {"leaves": tree.leaves, "cuts": ends}, params)
+    paths = path_arrays(tree, cuts, beta)
+    weight = np.full((len(paths["cuts"]), count_of_offsets(counts, tree)), 0.5, np.float32)
+    return Positional(name, counts | paths, {"prior": np.ones((), np.float32), "weight": weight})
+
+
+def path_arrays(tree: Tree, cuts: Sequence[int], beta: float) -> Arrays:
+    """What `path_evidence` needs beside the counts."""
+    ends = np.array([cut for cut in sorted(cuts) if cut < tree.depth] + [tree.depth])
+    return {"leaves": tree.leaves, "cuts": ends, "beta": np.array(beta)}
+
+
+def count_of_offsets(counts: Arrays, tree: Tree) -> int:
+    return int(counts["counts.shape"][0]) // len(tree.leaves)
 
 
 def path_evidence(
@@ -80,7 +94,7 @@ def path_evidence(
     therefore gets 0, which keeps the rows sparse. So does a negative context.
     """
     counts, tree = unpack(under("counts", arrays)), Tree(arrays["leaves"], int(cuts[-1]))
-    size = len(tree.leaves)
+    size, beta = len(tree.leaves), float(arrays.get("beta", BETA))  # The first release stored no β.
     tables = [sparse.csr_array((1, counts.shape[1]), dtype=np.float32)]
     index, start = np.zeros((len(slots), len(cuts), slots.shape[1], 1 + len(_SHARED_DEPTHS)), np.int32), 1
     for slot in np.unique(slots[contexts >= 0]):
@@ -90,12 +104,14 @@ def path_evidence(
             edges = [first, *(depth for depth in _SHARED_DEPTHS if first < depth < last), last]
             for part, (top, bottom) in enumerate(pairwise(edges)):
                 nodes, rows = np.unique(tree.bins(bottom)[contexts[here]], return_inverse=True)
-                tables.append(narrow(_band(own, tree, nodes, top, bottom)))
+                tables.append(narrow(_band(own, tree, nodes, top, bottom, beta)))
                 index[:, band, :, part][here], start = start + rows, start + len(nodes)
     return Lookup(join(tables), index.reshape(len(slots), -1, index.shape[-1]))
 
 
-def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bottom: int) -> sparse.csr_array:
+def _band(
+    counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bottom: int, beta: float
+) -> sparse.csr_array:
     """The summed evidence of the splits between two depths, on the way to each of the nodes `ends`."""
     masses = counts.sum(1) + 0.5
 
@@ -113,6 +129,6 @@ def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bott
         parent = np.searchsorted(above, nodes >> 1)
         odds = own.copy()
         odds.data *= np.repeat(above_mass[parent] / mass, np.diff(own.indptr))
-        total = (total - (above_counts / BETA).log1p())[parent] + (odds / BETA).log1p()
+        total = (total - (above_counts / beta).log1p())[parent] + (odds / beta).log1p()
         above, above_counts, above_mass = nodes, own, mass
     return total

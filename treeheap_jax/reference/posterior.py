@@ -8,13 +8,13 @@ from jaxtyping import Float, Int, Real
 
 
 def count_pairs(
-    lines: Iterable[Sequence[int]], targets: int, contexts: int
+    lines: Iterable[Sequence[int]], targets: int, contexts: int, window: int = 4
 ) -> Int[np.ndarray, "targets contexts"]:
-    """n(t, c) over the offsets ±1…±4, from lines of token ranks."""
+    """n(t, c) over the offsets ±1…±window, from lines of token ranks."""
     counts = np.zeros((targets, contexts), np.int64)
     for line in lines:
         for i, target in enumerate(line):
-            for j in range(max(i - 4, 0), min(i + 5, len(line))):
+            for j in range(max(i - window, 0), min(i + window + 1, len(line))):
                 if j != i and target < targets and line[j] < contexts:
                     counts[target, line[j]] += 1
     return counts

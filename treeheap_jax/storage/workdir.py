@@ -132,12 +132,14 @@ def workdir_path(path: str) -> Path:
 
 
 @contextmanager
-def open_workdir(path: str, overwrite: bool, defaults: Mapping[str, Any] | None = None) -> Iterator[Workdir]:
-    """Locks a workdir for writing."""
+def open_workdir(
+    path: str, overwrite: bool, defaults: Mapping[str, Any] | None = None, wait: bool = False
+) -> Iterator[Workdir]:
+    """Locks a workdir for writing. If it is in use, this refuses it, unless told to `wait`."""
     root = workdir_path(path)
     root.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(root / ".lock").acquire(blocking=False)
+        lock = filelock.FileLock(root / ".lock").acquire(blocking=wait)
     except filelock.Timeout:
         raise InputError(f"Another run is using {root}. Wait for it, or choose another `workdir`.") from None
     with lock:

@@ -2,5 +2,6 @@
 
 from .cache import Tokenized, load_corpus
 from .source import Source, read_texts
+from .splits import Splits
 
-__all__ = ["Source", "Tokenized", "load_corpus", "read_texts"]
+__all__ = ["Source", "Splits", "Tokenized", "load_corpus", "read_texts"]

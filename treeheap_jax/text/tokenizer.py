@@ -1,26 +1,28 @@
-"""Training and applying a SentencePiece model."""
+"""Training and applying a SentencePiece model, and opening a stored tokenizer of either kind."""
 
 import io
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 import sentencepiece
 from jaxtyping import Bool
 
-from ..data.corpus import UNSEALED
 from ..errors import InputError
+from .encoded import Encoded
+from .words import WordTokenizer, is_word_list
 
 _SAMPLE_LINES = 200_000
 _SAMPLE_CHARACTERS = 1_000  # At four bytes each, still under the 4,192 bytes at which training skips a line.
+_STAND_IN = "\ue000"  # A private-use character, which no piece joins with what follows it.
 
 
 def train_tokenizer(texts: Iterable[str], pieces: int) -> bytes:
-    """A BPE model of at most `pieces` pieces, from a fixed sample that holds no dev or sealed line."""
+    """A BPE model of at most `pieces` pieces, from a fixed sample of the texts."""
     draw = random.Random(0)
     sample: list[str] = []
-    allowed = (text[:_SAMPLE_CHARACTERS] for number, text in enumerate(texts) if number % 10 in UNSEALED)
-    for seen, text in enumerate(allowed):
+    for seen, text in enumerate(whole[:_SAMPLE_CHARACTERS] for whole in texts):
         if seen < _SAMPLE_LINES:
             sample.append(text)
         elif (slot := draw.randrange(seen + 1)) < _SAMPLE_LINES:
@@ -65,3 +67,27 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """The ids of a text, without control and unknown ids."""
         return [i for i in self.processor.encode(text) if self.ordinary[i]]
+
+    def encode_lines(self, texts: Sequence[str]) -> Encoded:
+        encoded = self.processor.encode(list(texts))
+        ids = np.fromiter(chain.from_iterable(encoded), np.int32)
+        ordinary = self.ordinary[ids]
+        line = np.repeat(np.arange(len(texts)), [len(row) for row in encoded])[ordinary]
+        lengths = np.bincount(line, minlength=len(texts))
+        return Encoded(ids[ordinary], lengths, np.zeros(len(line), bool), dropped=int((~ordinary).sum()))
+
+    def encode_around_gap(self, before: str, after: str) -> tuple[list[int], list[int]]:
+        """The ids on either side of a hidden token."""
+        left = self.encode(before)
+        # Encoded alone, "." would start a word, which it does not do after a gap.
+        right = self.encode(_STAND_IN + after)[len(self.encode(_STAND_IN)) :]
+        # Unknown words leave only their spaces.
+        return (left, right) if self.processor.decode(left + right).strip() else ([], [])
+
+
+AnyTokenizer = Tokenizer | WordTokenizer
+
+
+def load_tokenizer(model: bytes, name: object = "The tokenizer") -> AnyTokenizer:
+    """From the contents of a run's tokenizer.model, or of any SentencePiece model."""
+    return WordTokenizer(model, name) if is_word_list(model) else Tokenizer(model, name)

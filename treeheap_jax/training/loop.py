@@ -19,6 +19,7 @@ from ..storage import checkpoints, snapshots
 from ..storage.architecture import architecture
 from ..storage.digests import json_sha256
 from .batches import Batches
+from .recipe import Rates
 from .trainer import State, Trainer
 
 _PREFIX = "progress"
@@ -55,14 +56,15 @@ class Job:
     evaluate: Callable[[Any], Any] | None = None  # From one seed's variables to its loss on dev.
     evaluations: int = 20  # At most this many, evenly spaced and ending with the last epoch.
     data_identity: str = ""  # Such as a hash. Progress that was saved under another is not resumed.
+    rates: Sequence[Rates] = ()  # One for each of `seeds`, which may then repeat. By default the recipe's.
 
-    def start(self, seeds: Sequence[int]) -> Progress:
+    def start(self, seeds: Sequence[int], rates: Sequence[Rates] = ()) -> Progress:
         trainer = self.trainer
         losses, dev = np.full((2, len(seeds), trainer.recipe.epochs), np.nan)
         step_losses = np.full((len(seeds), trainer.steps_per_epoch), np.nan, np.float32)
-        return Progress(trainer.init(seeds, *self.example), losses, dev, step_losses)
+        return Progress(trainer.init(seeds, *self.example, rates=rates), losses, dev, step_losses)
 
-    def folder(self, resume_dir: Path, first_seed: int) -> Path:
+    def folder(self, resume_dir: Path, first_seed: int, place: int = 0) -> Path:
         """Where a group's progress is saved. Another model, recipe or list of seeds gets another folder."""
         trainer = self.trainer
         identity = [
@@ -72,6 +74,8 @@ class Job:
             [int(seed) for seed in self.seeds],
             self.data_identity,
         ]
+        if self.rates:  # The seed alone may not tell the groups apart.
+            identity += [list(self.rates), place]
         return resume_dir / f"{self.name}-seed-{first_seed}-{json_sha256(identity)[:12]}".replace(" ", "-")
 
 
@@ -87,9 +91,10 @@ def fit(
     fitted: list[Fitted] = []
     while remaining := job.seeds[len(fitted) :]:
         name = f"{job.name} seed {remaining[0]}"
-        folder = job.folder(root, remaining[0]) if root else None
+        folder = job.folder(root, remaining[0], len(fitted)) if root else None
         with stage(name):
-            progress = _resume(job, folder, name) or job.start(remaining[: group or seeds_at_once()])
+            members = slice(len(fitted), len(fitted) + (group or seeds_at_once()))
+            progress = _resume(job, folder, name) or job.start(job.seeds[members], job.rates[members])
             progress = _train(job, progress, name, folder, save_seconds)
         for index, seed in enumerate(remaining[: len(progress.losses)]):
             variables = _of_seed(progress.state.variables, index)

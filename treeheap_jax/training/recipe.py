@@ -5,6 +5,8 @@ from typing import Any
 
 import optax
 
+Rates = dict[str, float]  # `learning_rate` and `weight_decay`.
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -35,7 +37,7 @@ class Recipe:
 
         return optax.inject_hyperparams(clipped_adamw)(**self.hyperparams())
 
-    def hyperparams(self) -> dict[str, float]:
+    def hyperparams(self) -> Rates:
         return {"learning_rate": float(self.learning_rate), "weight_decay": float(self.weight_decay)}
 
 

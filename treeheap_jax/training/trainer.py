@@ -1,5 +1,7 @@
 """The steps of training, for a group of seeds at once and spread over this host's devices."""
 
+import copy
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby, islice
@@ -16,7 +18,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from ..devices.choices import training_layout
 from ..errors import InputError, IntegrityError
 from .batches import Batches
-from .recipe import Recipe
+from .recipe import Rates, Recipe
 
 _STEPS_PER_CALL = 8  # The most steps in one call of the compiled program. Training can stop between calls.
 _STEP_KEYS = 2**31  # Folded into a seed's key first, so that no step shares a key with an epoch's order.
@@ -56,9 +58,26 @@ class Trainer:
         self._init_one = jax.jit(self._fresh_state)
         self._programs: dict[tuple[Mesh, int], Callable[..., Any]] = {}
 
-    def init(self, seeds: Sequence[int], *example: Any) -> State:
-        """Fresh weights from `model.init(key, *example)`. They do not depend on the other seeds."""
-        return _stack([self._init_one(np.int32(seed), example) for seed in seeds])
+    def with_rates(self, learning_rate: float, weight_decay: float) -> "Trainer":
+        """A trainer with other rates, which shares the compiled programs of this one."""
+        other = copy.copy(self)
+        other.recipe = dataclasses.replace(
+            self.recipe, learning_rate=learning_rate, weight_decay=weight_decay
+        )
+        return other
+
+    def init(self, seeds: Sequence[int], *example: Any, rates: Sequence[Rates] = ()) -> State:
+        """Fresh weights from `model.init(key, *example)`. They do not depend on the other seeds.
+
+        `rates` gives each seed its own, in place of the recipe's.
+        """
+        state = _stack([self._init_one(np.int32(seed), example) for seed in seeds])
+        by_seed = rates or [self.recipe.hyperparams()] * len(seeds)
+        hyperparams = {
+            name: np.array([own[name] for own in by_seed], held.dtype)
+            for name, held in state.optimizer.hyperparams.items()
+        }
+        return state._replace(optimizer=state.optimizer._replace(hyperparams=hyperparams))
 
     def run(self, state: State, batches: Batches, shared: Any = None) -> Iterator[tuple[State, np.ndarray]]:
         """Takes the steps that remain. Every few steps it yields the state and their [seeds, steps] losses.

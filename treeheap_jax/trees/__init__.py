@@ -1,5 +1,6 @@
 """Binary trees over contexts: learned, read from a file, or dealt at random as controls."""
 
+from .exchange import exchange_classes
 from .files import read_tree, write_tree
 from .information import deepen, information_tree, neighbour_features
 from .spectral import spectral_tree
@@ -8,6 +9,7 @@ from .tree import Tree, permute_leaves, random_tree
 __all__ = [
     "Tree",
     "deepen",
+    "exchange_classes",
     "information_tree",
     "neighbour_features",
     "permute_leaves",

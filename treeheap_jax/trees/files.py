@@ -12,14 +12,15 @@ from ..data.counts import pool_counts
 from ..errors import InputError
 from ..probability.posterior import ALPHA
 from ..text.lines import read_lines
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer import AnyTokenizer
+from ..text.words import WordTokenizer
 from .tree import Tree
 
 _WORD_START = "\u2581"
 _ROW = re.compile(r"([01]+)[\t ]+([^\t ]+)(?:[\t ]+([0-9]{1,18}))?")
 
 
-def write_tree(path: Path, tree: Tree, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
+def write_tree(path: Path, tree: Tree, vocabulary: Vocabulary, tokenizer: AnyTokenizer) -> None:
     rows = (
         f"{tree.leaves[rank]:0{tree.depth}b}\t{tokenizer.pieces[vocabulary.ids[rank]]}\t"
         f"{vocabulary.frequencies[rank]}\n"
@@ -32,7 +33,7 @@ def read_tree(
     path: Path,
     depth: int,
     vocabulary: Vocabulary,
-    tokenizer: Tokenizer,
+    tokenizer: AnyTokenizer,
     counts: Int[np.ndarray, "targets contexts"],
 ) -> tuple[Tree, int]:
     """The file's tree over the vocabulary's contexts, and how many of them it lacked.
@@ -76,9 +77,10 @@ def parse_tree(path: Path) -> dict[str, tuple[str, int]]:
 
 
 def _paths_by_piece(
-    rows: dict[str, tuple[str, int]], contexts: Sequence[str], tokenizer: Tokenizer
+    rows: dict[str, tuple[str, int]], contexts: Sequence[str], tokenizer: AnyTokenizer
 ) -> dict[str, str]:
-    if rows.keys() == set(contexts) or any(token.startswith(_WORD_START) for token in rows):
+    of_pieces = rows.keys() == set(contexts) or any(token.startswith(_WORD_START) for token in rows)
+    if of_pieces or isinstance(tokenizer, WordTokenizer):
         return {token: bits for token, (bits, _) in rows.items()}
     # A file of words. Each stands for its first piece: a whole word wins it, or else the most frequent.
     claims = []

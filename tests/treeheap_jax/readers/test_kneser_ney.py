@@ -1,6 +1,7 @@
-import sys
 from collections import Counter, defaultdict
+from itertools import product
 
+import jax
 import numpy as np
 import pytest
 from scipy import special
@@ -9,6 +10,8 @@ from treeheap_jax import readers
 from treeheap_jax.data import corpus as corpora
 from treeheap_jax.data.corpus import UNSEALED, rank_tokens
 from treeheap_jax.data.events import OFFSETS, collect_events
+from treeheap_jax.errors import InputError
+from treeheap_jax.readers.flat import flat_chain
 from treeheap_jax.trees import Tree
 
 PIECES, TARGETS, END = 20, 12, 20
@@ -86,6 +89,48 @@ def test_kneser_ney_matches_plain_loops(data, order):
     np.testing.assert_allclose(found, special.log_softmax(expected, 1), atol=2e-5)
 
 
+@pytest.mark.parametrize(("window", "order"), [(1, 2), (6, 3)])
+def test_kneser_ney_reads_any_window_that_holds_its_order(data, window, order):
+    training, words, _, counts = data
+    corpus = corpora.Corpus.from_lines(training[:30], PIECES)
+    vocabulary = corpora.Vocabulary(np.arange(PIECES), np.ones(PIECES, int), TARGETS, PIECES)
+    usual, other = (collect_events(corpus, vocabulary, 40, (0,), w, 4, 4, 4)[0] for w in (4, window))
+    reader = readers.kneser_ney(words.cut(order), counts["log_prior"])
+    np.testing.assert_array_equal(reader.log_posteriors(other), reader.log_posteriors(usual))
+    with pytest.raises(InputError, match="needs events with `window=4`"):
+        readers.kneser_ney(words, counts["log_prior"]).log_posteriors(usual.within(3))
+
+
+def test_the_flat_control_matches_plain_loops(data, rng):
+    training, words, events, counts = data
+    classes = {depth: rng.permutation(PIECES) % 2**depth for depth in (1, 3)}
+    reader = flat_chain(words.cut(3), counts, classes, [classes[3]], beta=0.7)
+    near = events.neighbours()[:6]
+    found = reader.far_evidence(np.broadcast_to(np.arange(8), near.shape), near)[:].reshape(6, 2, 8, TARGETS)
+    pairs = np.zeros((8, PIECES, PIECES))
+    for line in training:
+        for (i, target), (slot, offset) in product(enumerate(line), enumerate(OFFSETS)):
+            if 0 <= i + offset < len(line):
+                pairs[slot, line[i + offset], target] += 1
+    for (event, slot), token in np.ndenumerate(near):
+        own, in_class = pairs[slot, :, :TARGETS], classes[3] == classes[3][token]
+        steps = (np.ones(PIECES, bool), in_class, 8), (in_class, np.arange(PIECES) == token, in_class.sum())
+        for band, (parent, child, children) in enumerate(steps if token >= 0 else ()):
+            share = (own[child].sum() + child.sum() / 2) / (own[parent].sum() + parent.sum() / 2)
+            strength = 0.7 * children / 2
+            p = (own[child].sum(0) + strength * share) / (own[parent].sum(0) + strength)
+            np.testing.assert_allclose(found[event, band, slot], np.log(p / share), atol=1e-5)
+    assert (near < 0).any() and not found.transpose(0, 2, 1, 3)[near < 0].any()
+
+    # Apart from that evidence, it is `chain` itself when its classes happen to nest.
+    tree = Tree(classes[3], 3)
+    on_tree = readers.chain(words.cut(3), counts, tree, depths=(1, 3), cuts=(2,))
+    nested = flat_chain(words.cut(3), counts, {d: tree.bins(d) for d in (1, 3)}, [tree.bins(2)])
+    assert jax.tree.map(np.shape, nested.params) == jax.tree.map(np.shape, on_tree.params)
+    ours, theirs = (one.with_params(bins=0.3, within=0.2).log_posteriors(events) for one in (nested, on_tree))
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
 def test_counts_of_classes_are_those_of_the_relabelled_text(data):
     training, words, _, _ = data
     classes = corpora.Corpus.from_lines([[token % 3 for token in line] for line in training], 3)
@@ -107,13 +152,10 @@ def test_chain_holds_both_the_word_model_and_a_class_model(data):
     np.testing.assert_allclose(alone, expected, atol=0.1)
 
 
-def test_chain_matches_plain_loops_in_every_term(data, rng, monkeypatch):
-    module = sys.modules["treeheap_jax.readers.chain"]
-    monkeypatch.setattr(module, "DEPTHS", (1, 3))
-    monkeypatch.setattr(module, "CUTS", (2,))
+def test_chain_matches_plain_loops_in_every_term(data, rng):
     training, words, events, counts = data
     events, tree = events.take(np.arange(0, 40, 4)), Tree(rng.permutation(PIECES) % 8, 3)
-    start = readers.chain(words.cut(3), counts, tree)
+    start = readers.chain(words.cut(3), counts, tree, depths=(1, 3), cuts=(2,))
     w = {name: rng.uniform(-0.7, 0.7, value.shape) for name, value in start.params.items()}
 
     lines = [[END, *line, END] for line in training]

@@ -1,0 +1,76 @@
+"""`compare`: paired intervals for the difference between finished runs."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from treeheap_jax.errors import InputError
+from treeheap_jax.experiments import Difference, compare
+from treeheap_jax.experiments.config import SEED
+from treeheap_jax.experiments.tree_config import TreeConfig
+from treeheap_jax.settings import Settings, setting, with_default
+from treeheap_jax.storage.results import Row, plain
+
+from .. import flags
+from ..output import terminal
+
+_SHOWN = ("workdir", "model", "measure", "unit", "value", "against_value", "mean", "low", "high")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareConfig(Settings):
+    workdir: Sequence[str] = setting(
+        str, (), "Two or more finished runs. Each is compared with the last.", many=True, path=True
+    )
+    model: str | None = setting(
+        str, None, "A reader, arm or model of all runs, or one for each. By default each run's best on dev."
+    )
+    reader: str | None = setting(str, None, "The same as --model.")
+    split: str = setting(str, "dev", "The events to compare on.", choices=("dev", "test", "sealed"))
+    resamples: int = with_default(TreeConfig, "resamples", TreeConfig.resamples)
+    seed: int = setting(int, 0, "Seeds the bootstrap.", **SEED)
+    json: bool = setting(bool, False, "Print JSON Lines, and nothing else.")
+
+
+def define_flags(values: flags.Values) -> None:
+    flags.define(values, CompareConfig)
+
+
+def main(values: flags.Values) -> None:
+    config = flags.build(values, CompareConfig)
+    *runs, (against, against_model) = _runs(config)
+    options = {"split": config.split, "resamples": config.resamples, "seed": config.seed}
+    rows = [
+        _row(difference)
+        for workdir, model in runs
+        for difference in compare(workdir, against, model=model, against_model=against_model, **options)  # type: ignore[arg-type]
+    ]
+    if config.json:
+        print(*map(json.dumps, rows), sep="\n")
+        return
+    title = (
+        f"On {config.split}, how much better than {rows[0]['against_model']} of {against}, "
+        "with 95% intervals over each unit"
+    )
+    terminal.print_table(title, rows, _SHOWN)
+
+
+def _runs(config: CompareConfig) -> list[tuple[str, str | None]]:
+    """Each workdir with the name of its model."""
+    named = config.model or config.reader
+    models: Sequence[str | None] = named.split(",") if named else [None]
+    workdirs = list(config.workdir) * (len(models) if len(config.workdir) == 1 else 1)
+    if len(workdirs) < 2:
+        raise InputError("Name two runs, as in --workdir=A,B, or one run and two of its models in --model.")
+    if len(models) not in (1, len(workdirs)):
+        raise InputError(
+            f"--model has {len(models)} names for {len(workdirs)} runs. Give one, or one for each."
+        )
+    return list(zip(workdirs, list(models) * (len(workdirs) // len(models)), strict=True))
+
+
+def _row(difference: Difference) -> Row:
+    row = dataclasses.asdict(difference)
+    labels, others = row.pop("labels"), row.pop("against_labels")
+    return plain(row | labels | {f"against_{name}": value for name, value in others.items()})

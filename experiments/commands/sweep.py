@@ -1,0 +1,132 @@
+"""`sweep`: runs an experiment over a grid of settings, and compares the trials on dev."""
+
+import importlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from absl import flags as absl_flags
+
+from treeheap_jax.errors import InputError
+from treeheap_jax.experiments import Execution
+from treeheap_jax.settings import Settings, setting
+from treeheap_jax.storage import results as stored
+from treeheap_jax.storage.environment import environment
+from treeheap_jax.storage.results import Record
+from treeheap_jax.storage.workdir import open_workdir
+
+from .. import flags
+from ..experiment import HOST_FLAGS, Destination, Experiment, write_tables
+from ..output import terminal
+from ..sweeps import grid
+from ..sweeps.folder import TrialFolder
+from ..sweeps.summary import Summary, summarize
+from ..sweeps.worker import Worker
+
+EXPERIMENTS = ("posterior", "pyramid", "numerics", "calibration", "codec", "distortion", "occurrence")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject(Settings):
+    """The first word after `sweep`. It decides which other flags there are."""
+
+    command: str | None = setting(str, None, "The experiment, as in `sweep posterior`.", choices=EXPERIMENTS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerConfig(Settings):
+    trials_at_once: int | None = setting(
+        int, None, "The most trials that a worker takes under one vmap.", low=1, high=grid.MAX_TRIALS
+    )
+    retry_failed: bool = setting(bool, False, "Run the trials that failed again.")
+
+
+def define_flags(values: flags.Values) -> None:
+    flags.define(values, Destination, workdir="runs/sweep")
+    absl_flags.DEFINE_multi_string("over", [], "An axis, as NAME=V1,V2. Give it once for each.", values)
+    flags.define(values, WorkerConfig)
+    if experiment := _experiment(values):
+        flags.define(values, experiment.config)
+        flags.define(values, Execution, set(experiment.execution_flags) - set(HOST_FLAGS))
+
+
+def main(values: flags.Values) -> None:
+    experiment = _experiment(values)
+    if experiment is None:
+        raise InputError(
+            f"Name the experiment, as in `sweep posterior`. Choose from {', '.join(EXPERIMENTS)}."
+        )
+    options, destination = flags.build(values, WorkerConfig), flags.build(values, Destination)
+    axes = grid.parse_axes(experiment, values, values.over)
+    trials = grid.make_trials(experiment, values, axes)
+    record = _record(experiment, values, axes, trials[0])
+    with open_workdir(destination.workdir, destination.overwrite, wait=True) as workdir:
+        workdir.admit(record)
+        folder = TrialFolder(workdir.root)
+        for trial in trials if options.retry_failed else ():
+            folder.forget_failure(trial)
+    Worker(experiment, values, folder, options.trials_at_once).finish(trials)
+
+    summary = summarize(trials, folder, workdir.root)
+    notes = [flags.with_flags(note, set(values)) for note in summary.notes]
+    _publish(destination, record, _over(axes), summary._replace(notes=notes))
+    _show(summary._replace(notes=notes), axes, workdir.root)
+    if not summary.best:
+        raise InputError(f"Every trial failed. The first says: {summary.table.rows[0]['error']}")
+
+
+def _experiment(values: flags.Values) -> Experiment | None:
+    name = flags.build(values, Subject).command
+    return importlib.import_module(f".{name}", __package__).EXPERIMENT if name else None
+
+
+def _record(experiment: Experiment, values: flags.Values, axes: grid.Axes, first: grid.Trial) -> Record:
+    """What tells this sweep from another: all but its axes, which may grow."""
+    fixed = {name: value for name, value in first.config.record().items() if name not in axes}
+    # A trial may have been given these, to keep its events.
+    fixed |= {name: values[name].value for name in ("event_window", "event_contexts") if name in fixed}
+    plugins = {"plugins": values.plugins} if values.plugins else {}
+    files = {f"{name}_files_sha256": digest for name, digest in first.files.items() if name not in axes}
+    return stored.new_results("sweep", {"command": experiment.name} | fixed | plugins) | {"data": files}
+
+
+def _over(axes: grid.Axes) -> list[str]:
+    """The axes as flags that give them again, with absolute paths."""
+    return [
+        f"{name}={flags.as_text([flags.as_text(value) for value in values])}" for name, values in axes.items()
+    ]
+
+
+def _publish(destination: Destination, record: Record, over: list[str], summary: Summary) -> None:
+    flagfile = flags.flagfile(record["flags"]) + "".join(flags.flagfile({"over": axis}) for axis in over)
+    with open_workdir(destination.workdir, destination.overwrite, wait=True) as workdir:
+        workdir.begin(record)
+        (workdir.out / "flags.txt").write_text(flagfile, encoding="utf-8", errors="surrogateescape")
+        findings = {
+            "flags": record["flags"] | {"over": over},
+            "tables": write_tables(workdir.out, "sweep", {"trials": summary.table}),
+            "best": summary.best,
+            "notes": summary.notes,
+        }
+        workdir.publish(record | findings | {"environment": environment()})
+
+
+def _show(summary: Summary, axes: grid.Axes, root: Path) -> None:
+    rows = summary.table.rows
+    varied = [
+        name for name in ("status", "model", "event_set") if len({row[name] for row in rows} - {None}) > 1
+    ]
+    over_seeds = [name for name in ("seed_mean", "seed_low", "seed_high") if any(row[name] for row in rows)]
+    shown = [row | {name: str(row[name]) for name in axes} for row in rows]
+    terminal.print_table(
+        "trials: the NLL on dev, and how far it is below the best trial's, with 95% intervals",
+        shown,
+        [*axes, *varied, "nll", "mean", "low", "high", *over_seeds, "best"],
+    )
+    for best in summary.best:
+        print(f"\nThe best on dev is {terminal.printable(best['trial'])}. To repeat it:")
+        print(f"  {terminal.printable(best['command'])}")
+    terminal.print_notes(summary.notes)
+    _log.info("Results are in %s", root)

@@ -1,0 +1,141 @@
+"""From `--over` flags to checked trials. All that can be refused is refused here, before any trial runs."""
+
+import csv
+import dataclasses
+import difflib
+import math
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from treeheap_jax import settings
+from treeheap_jax.data.counts import WINDOW
+from treeheap_jax.data.events import CONTEXTS_PER_EVENT
+from treeheap_jax.errors import InputError
+from treeheap_jax.experiments.config import Config
+from treeheap_jax.storage.digests import file_sha256, json_sha256
+from treeheap_jax.storage.results import plain
+from treeheap_jax.text import words
+from treeheap_jax.text.lines import require_file
+from treeheap_jax.text.source import list_files
+from treeheap_jax.text.tokenizer import load_tokenizer
+
+from .. import flags
+from ..experiment import Experiment
+
+MAX_TRIALS = 1_000
+
+_NAME_CHARACTERS = 80
+
+Axes = dict[str, list[Any]]
+
+
+class Trial(NamedTuple):
+    point: dict[str, Any]  # Its value on each axis.
+    config: Config
+    files: dict[str, str]  # By setting, a hash of the files that it names.
+    identity: str  # Of all that decides its results. It does not depend on which settings are axes.
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{name}={cell(value)}" for name, value in self.point.items())
+
+    @property
+    def folder_name(self) -> str:
+        short = "_".join(f"{name}={Path(str(cell(value))).name}" for name, value in self.point.items())
+        return f"{re.sub(r'[^A-Za-z0-9_.=-]', '+', short)[:_NAME_CHARACTERS]}-{self.identity}"
+
+
+def cell(value: Any) -> Any:
+    """A value as the table holds it. A list of one is its item."""
+    if isinstance(value, tuple):
+        return value[0] if len(value) == 1 else ",".join(map(str, value))
+    return value
+
+
+def parse_axes(experiment: Experiment, values: flags.Values, texts: Sequence[str]) -> Axes:
+    """An axis that is named twice has the values of both, so that one can be added to a flagfile's."""
+    declared, axes = settings.declared(experiment.config), Axes()
+    if not texts:
+        raise InputError("A sweep needs an axis, such as --over=alpha=0.05,1.")
+    for text in texts:
+        name, _, listed = text.partition("=")
+        if name not in declared:
+            close = difflib.get_close_matches(name, declared, 1)
+            raise InputError(
+                f"{experiment.name} has no setting {name!r} to sweep. "
+                + (f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(sorted(declared))}.")
+            )
+        try:
+            items = next(csv.reader([listed], strict=True, skipinitialspace=True))
+        except csv.Error as error:
+            raise InputError(f"--over={text} cannot be read: {error}.") from None
+        if not items or not all(items):
+            raise InputError(f"--over={text} lacks a value. Write --over={name}=V1,V2.")
+        parsed = [flags.parse_value(values, name, declared[name], item) for item in items]
+        axes[name] = list(dict.fromkeys(axes.get(name, []) + parsed))
+    if (size := math.prod(map(len, axes.values()))) > MAX_TRIALS:
+        raise InputError(f"This grid has {size:,} trials, and a sweep takes at most {MAX_TRIALS:,}.")
+    return axes
+
+
+def make_trials(experiment: Experiment, values: flags.Values, axes: Axes) -> list[Trial]:
+    """The grid, with the last axis changing fastest."""
+    defaults, hash_of, trials = plain(settings.defaults(experiment.config)), cache(file_sha256), []
+    for point in (dict(zip(axes, own, strict=True)) for own in product(*axes.values())):
+        if point.get("open_sealed") or ("open_sealed" in values and values.open_sealed):
+            raise InputError(
+                "A sweep chooses on dev and opens nothing. Rerun its best trial with `open_sealed`."
+            )
+        config = flags.build(values, experiment.config, **_same_events(values, point) | point)
+        record, files = plain(config.record()), _file_hashes(config, hash_of)
+        flags.flagfile(record)
+        # Without the defaults, so that a release with more settings finds the same trials.
+        changed = {name: value for name, value in record.items() if value != defaults[name]}
+        hashes = {name: value for name, value in config.referred_to().items() if name.endswith("_sha256")}
+        identity = json_sha256([experiment.name, changed, files, hashes, values.plugins])
+        trials.append(Trial(point, config, files, identity[:12]))
+    return trials
+
+
+def batch_key(trial: Trial) -> Any:
+    """It is equal for trials that can run under one `vmap`."""
+    config = trial.config
+    return [
+        getattr(config, field.name)
+        for field in dataclasses.fields(config)
+        if field.name not in config.VMAPPED
+    ]
+
+
+def _same_events(values: flags.Values, point: dict[str, Any]) -> dict[str, int]:
+    """Where an axis would change the events, the settings that keep them the published ones."""
+    if "event_window" not in values:
+        return {}
+    own = {name: values[name].value for name in ("window", "event_window", "event_contexts")} | point
+    fixed = {}
+    if "window" in point and own["event_window"] is None and point["window"] != WINDOW:
+        fixed["event_window"] = WINDOW
+    if "contexts" in point and own["event_contexts"] is None:
+        reach = fixed.get("event_window", 0) or own["event_window"] or own["window"]
+        needed = min(CONTEXTS_PER_EVENT, 2 * reach)
+        if needed != max(point["contexts"]):
+            fixed["event_contexts"] = needed
+    return fixed
+
+
+def _file_hashes(config: Config, hash_of: Callable[[Path], str]) -> dict[str, str]:
+    config.splits.require_apart(config.source)
+    files = {name: list_files(source) for name, source in config.splits.sources(config.source).items()}
+    if config.tokenizer not in (None, words.NAME):
+        files["tokenizer"] = [_usable_tokenizer(Path(str(config.tokenizer)))]
+    return {name: json_sha256([hash_of(path) for path in paths]) for name, paths in files.items()}
+
+
+def _usable_tokenizer(path: Path) -> Path:
+    require_file(path)
+    load_tokenizer(path.read_bytes(), path)
+    return path

@@ -1,0 +1,96 @@
+"""Runs the trials of a sweep that nobody else is running, until all have ended."""
+
+import dataclasses
+import logging
+import time
+import traceback
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from treeheap_jax.errors import InputError, IntegrityError
+from treeheap_jax.experiments import Execution
+from treeheap_jax.sharing import sharing
+
+from .. import flags
+from ..experiment import Destination, Experiment
+from .folder import TrialFolder
+from .grid import Trial, batch_key
+
+_WAIT_SECONDS = 1.0
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Worker:
+    experiment: Experiment
+    values: flags.Values
+    folder: TrialFolder
+    trials_at_once: int | None
+
+    def finish(self, trials: list[Trial]) -> None:
+        """It waits for the trials of other workers, so as to take one up if its worker dies."""
+        execution, waiting = flags.build(self.values, Execution), False
+        pending = self._pending(_in_sharing_order(trials))
+        _log.info("%d of %d trials are still to run.", len(pending), len(trials))
+        with sharing(), execution.folder() as cache:
+            execution = dataclasses.replace(execution, cache_dir=cache)
+            while pending:
+                with ExitStack() as claims:
+                    if batch := self._claim_batch(pending, claims):
+                        self._run(batch, execution)
+                pending = self._pending(pending)
+                if pending and not batch:
+                    if not waiting:
+                        _log.info("Waiting for %d trial(s) that other workers are running.", len(pending))
+                    time.sleep(_WAIT_SECONDS)
+                waiting = not batch
+
+    def _pending(self, trials: list[Trial]) -> list[Trial]:
+        self.folder.refresh()
+        return [trial for trial in trials if not self.folder.has_ended(trial)]
+
+    def _claim_batch(self, pending: list[Trial], claims: ExitStack) -> list[Trial]:
+        """The first trial that is free, and those that can run under one `vmap` with it."""
+        batch: list[Trial] = []
+        for trial in pending:
+            if (not batch or batch_key(trial) == batch_key(batch[0])) and self.folder.claim(trial, claims):
+                batch.append(trial)
+                most = batch[0].config.trials_at_once()
+                if len(batch) >= min(most, self.trials_at_once or most):
+                    break
+        return batch
+
+    def _run(self, batch: list[Trial], execution: Execution) -> None:
+        together = dataclasses.replace(execution, batch=tuple(trial.config for trial in batch))
+        for place, trial in enumerate(batch):
+            _log.info("Trial %s", trial.label)
+            error = self._attempt(trial, together)
+            if error and len(batch) > 1:  # The fault may be that of any trial in the batch.
+                _log.info("A batch of trials failed, so each runs alone.")
+                for alone in batch[place:]:
+                    self._run([alone], execution)
+                return
+            if error:
+                _log.warning("Trial %s failed: %s", trial.label, error)
+                self.folder.record_failure(trial, error)
+
+    def _attempt(self, trial: Trial, execution: Execution) -> str | None:
+        """Returns what went wrong, if anything did."""
+        # A folder belongs to one trial for good, so there is no other run to protect.
+        destination = Destination(workdir=str(self.folder.workdir(trial)), overwrite=True)
+        try:
+            self.experiment.store(trial.config, destination, self.values, execution)
+        except (InputError, IntegrityError) as error:
+            return flags.with_flags(str(error), set(self.values))
+        except OSError:
+            raise  # A full disk is no fault of this trial, and would fail all others too.
+        except Exception as error:  # Such as too little memory, or a fault in a plugin.
+            traceback.print_exc()
+            return f"{type(error).__name__}: {error}"
+        return None
+
+
+def _in_sharing_order(trials: list[Trial]) -> list[Trial]:
+    """Each trial once. Those with the same tokens, and then those with the same counts, stand together."""
+    distinct = {trial.identity: trial for trial in trials}.values()
+    return sorted(distinct, key=lambda trial: repr(trial.config.counts_identity))

@@ -1,0 +1,130 @@
+"""Every experiment on the user's own dev and sealed files, with whole words."""
+
+import numpy as np
+import pytest
+
+from treeheap_experiments.output.rows import mean_of
+from treeheap_jax.storage import checkpoints
+
+slow = pytest.mark.slow
+OPEN = ("--open_sealed",)
+FLAGS = {
+    "posterior": OPEN,
+    "pyramid": OPEN,
+    "numerics": ("--context_vocab=32",),
+    "calibration": ("--readers=temperature,backoff,kneser_ney", "--contexts=2", "--orders=3", *OPEN),
+    "codec": ("--topology=learned",),
+    "distortion": (),
+    "occurrence": OPEN,
+}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory, sentences):
+    """Flags for a dev and a sealed file, and for versions of each in which some lines are changed."""
+    folder, flags = tmp_path_factory.mktemp("splits"), {}
+    for name, lines in (
+        ("corpus", sentences[:1200]),
+        ("dev_corpus", sentences[1200:1350]),
+        ("sealed_corpus", sentences[1350:]),
+    ):
+        changed = ["of the of the zebra and the people of the United States to the"] * 20 + lines[20:]
+        for key, own in ((name, lines), (f"changed {name}", changed)):
+            (folder / f"{key}.txt").write_text("\n".join(own), encoding="utf-8")
+            flags[key] = f"--{name}={folder / f'{key}.txt'}"
+    return flags
+
+
+def run(treeheap, files, command, *more):
+    own = [files[name] for name in ("corpus", "dev_corpus", "sealed_corpus")]
+    return treeheap.finished(command, *own, "--tokenizer=words", "--max_tokens=40", *FLAGS[command], *more)
+
+
+def arrays(workdir):
+    found = {path.name: checkpoints.load(path).arrays for path in workdir.glob("checkpoints/*")}
+    return {(model, name): array.tobytes() for model, own in found.items() for name, array in own.items()}
+
+
+def scores(workdir):
+    with np.load(workdir / "event_scores.npz") as kept:
+        return {name: kept[name].tobytes() for name in kept if name.endswith("_nll")}
+
+
+@slow
+@pytest.mark.parametrize("command", FLAGS)
+def test_a_changed_sealed_line_changes_no_trained_value(treeheap, files, command):
+    before, after = (
+        run(treeheap, files, command),
+        run(treeheap, files, command, files["changed sealed_corpus"]),
+    )
+    assert arrays(after) == arrays(before)
+    for name in ("tree.tsv", "tokenizer.model"):
+        assert (after / name).read_bytes() == (before / name).read_bytes()
+    changed = [name for name, value in scores(after).items() if value != scores(before)[name]]
+    expected = {"numerics": [], "codec": ["test_nll"], "distortion": ["test_nll"]}.get(
+        command, ["sealed_nll"]
+    )
+    assert changed == expected and (after / "sealed_openings.log").exists() == bool(expected)
+
+
+@slow
+@pytest.mark.parametrize("command", FLAGS)
+def test_a_changed_dev_line_changes_no_count(treeheap, files, command):
+    before, after = run(treeheap, files, command), run(treeheap, files, command, files["changed dev_corpus"])
+    changed = {name for (model, name), value in arrays(after).items() if value != arrays(before)[model, name]}
+    # A reader's weights are fitted on dev, and its probe is taken from there.
+    assert all(command == "calibration" and name.startswith(("params.", "probe.")) for name in changed)
+    assert treeheap.read(after)["data"]["train_pairs"] == treeheap.read(before)["data"]["train_pairs"]
+    for name in ("tree.tsv", "tokenizer.model"):
+        assert (after / name).read_bytes() == (before / name).read_bytes()
+    assert scores(after)["dev_nll"] != scores(before)["dev_nll"]
+
+
+@slow
+def test_words_are_stored_and_serve_predict_and_another_run(treeheap, files, tmp_path):
+    workdir = run(treeheap, files, "calibration")
+    outcome = treeheap("predict", workdir, "--text=the zebra people of the ____ States", "--top=1")
+    assert "United" in outcome.out.split("by context")[0] and treeheap("verify", workdir).status == 0
+    first = run(treeheap, files, "posterior")
+    again = run(
+        treeheap,
+        files,
+        "posterior",
+        f"--tokenizer={first / 'tokenizer.model'}",
+        f"--tree={first / 'tree.tsv'}",
+    )
+    assert treeheap.read(again)["tables"] == treeheap.read(first)["tables"]
+
+
+@slow
+def test_less_training_text_leaves_the_dev_file_whole(treeheap, files):
+    data = treeheap.read(run(treeheap, files, "posterior", "--max_lines=100"))["data"]
+    assert (data["lines"], data["dev_lines"], data["sealed_lines"]) == (400, 150, 150)
+
+
+@slow
+@pytest.mark.parametrize("command", ["codec", "distortion"])
+def test_a_codec_without_a_test_says_so(treeheap, files, command, tmp_path):
+    results = treeheap.results(command, tmp_path, files["corpus"], files["dev_corpus"])
+    assert "test figures are blank" in results["notes"][0] and treeheap("report", tmp_path).status == 0
+    tables = results["tables"]
+    dev, test = (
+        (("runs", "dev_nll"), ("runs", "test_nll"))
+        if command == "codec"
+        else (("dev_parts", "total"), ("parts", "total"))
+    )
+    assert np.isfinite(mean_of(tables[dev[0]], dev[1])) and np.isnan(mean_of(tables[test[0]], test[1]))
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "message"),
+    [
+        ("posterior", ["--open_sealed"], "no sealed lines"),
+        ("calibration", ["--open_sealed", "--dev_corpus=dev.txt"], "no sealed lines"),
+        ("posterior", ["--dev_corpus="], "--dev_corpus is empty"),
+        ("codec", ["--sealed_corpus=/no/such.txt"], "does not exist"),
+    ],
+)
+def test_refusals(treeheap, tmp_path, command, flags, message):
+    outcome = treeheap(command, tmp_path, *flags)
+    assert outcome.status == 2 and message in outcome.err

@@ -1,0 +1,19 @@
+"""A batch of lines as any tokenizer returns it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+
+class Encoded(NamedTuple):
+    ids: Int[np.ndarray, " tokens"]  # The lines, end to end.
+    lengths: Int[np.ndarray, " lines"]
+    unknown: Bool[np.ndarray, " tokens"]  # It stands for a word that the tokenizer lacks.
+    dropped: int  # Unknown tokens that were left out.
+
+    def cut(self, max_tokens: int) -> "Encoded":
+        """Each line's first `max_tokens` tokens."""
+        starts = np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        kept = np.arange(len(self.ids)) - starts < max_tokens
+        return Encoded(self.ids[kept], np.minimum(self.lengths, max_tokens), self.unknown[kept], self.dropped)

@@ -1,0 +1,56 @@
+"""Which lines are training, dev and sealed: by their numbers, or because each has files of its own."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED
+from ..errors import InputError
+from .source import Source, list_files, read_texts
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Without files of their own, the dev and sealed lines are every tenth block of `block_lines` lines.
+
+    With `dev`, the whole corpus is training text. With either, the corpus gives no sealed lines.
+    """
+
+    dev: Source | None = None
+    sealed: Source | None = None
+    block_lines: int = 1
+
+    def sources(self, corpus: Source) -> dict[str, Source]:
+        """In reading order, by the name of the setting."""
+        named = {"corpus": corpus, "dev_corpus": self.dev, "sealed_corpus": self.sealed}
+        return {name: source for name, source in named.items() if source}
+
+    def require_apart(self, corpus: Source) -> None:
+        """Refuses a file that is in two splits, as when the dev file lies in the corpus's folder."""
+        owners: dict[tuple[int, int], str] = {}
+        for name, source in self.sources(corpus).items():
+            for path in list_files(source):
+                status = path.stat()
+                owner = owners.setdefault((status.st_dev, status.st_ino), name)
+                if owner != name:
+                    raise InputError(
+                        f"{path} is in both `{owner}` and `{name}`, so it would not be held out. "
+                        "Name each file once."
+                    )
+
+    def read(
+        self, name: str, source: Source, dropped: Counter[str] | None = None
+    ) -> Iterator[tuple[int, str]]:
+        """Each line of one of the `sources`, with the part of the corpus that it belongs to."""
+        for number, text in enumerate(read_texts(source, dropped)):
+            yield self._part(name, number), text
+
+    def training_texts(self, corpus: Source) -> Iterator[str]:
+        """The lines that a tokenizer may see."""
+        return (text for part, text in self.read("corpus", corpus) if part in UNSEALED)
+
+    def _part(self, name: str, number: int) -> int:
+        if name != "corpus":
+            return HELDOUT[0] if name == "dev_corpus" else OWN_SEALED[0]
+        residue = number // self.block_lines % 10
+        return UNSEALED[0] if self.dev or (self.sealed and residue in SEALED) else residue
