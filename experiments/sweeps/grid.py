@@ -115,7 +115,8 @@ def _same_events(values: flags.Values, point: dict[str, Any]) -> dict[str, int]:
     """Where an axis would change the events, the settings that keep them the published ones."""
     if "event_window" not in values:
         return {}
-    own = {name: values[name].value for name in ("window", "event_window", "event_contexts")} | point
+    names = "window", "event_window", "event_contexts"
+    own: dict[str, Any] = {name: values[name].value for name in names} | point
     fixed = {}
     if "window" in point and own["event_window"] is None and point["window"] != WINDOW:
         fixed["event_window"] = WINDOW
