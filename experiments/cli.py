@@ -138,7 +138,8 @@ def _fill(values: flags.Values, name: str, arguments: Sequence[str], known_only:
         return values([name, *arguments], known_only)[1:]
     except (absl_flags.Error, UnicodeError) as error:
         cause = str(error).removeprefix("ERROR:: ").rstrip(".")
-        raise InputError(f"{cause}. See `treeheap {name} --help`.") from None
+        subject = f" {values.command}" if "command" in values and values.command else ""
+        raise InputError(f"{cause}. See `treeheap {name}{subject} --help`.") from None
 
 
 def _help(arguments: Sequence[str]) -> str:

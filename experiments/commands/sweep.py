@@ -40,7 +40,7 @@ class WorkerConfig(Settings):
     trials_at_once: int | None = setting(
         int, None, "The most trials that a worker takes under one vmap.", low=1, high=grid.MAX_TRIALS
     )
-    retry_failed: bool = setting(bool, False, "Run the trials that failed again.")
+    retry_failed: bool = setting(bool, False, "Run the trials that failed without results again.")
 
 
 def define_flags(values: flags.Values) -> None:
@@ -121,12 +121,13 @@ def _show(summary: Summary, axes: grid.Axes, root: Path) -> None:
     over_seeds = [name for name in ("seed_mean", "seed_low", "seed_high") if any(row[name] for row in rows)]
     shown = [row | {name: str(row[name]) for name in axes} for row in rows]
     terminal.print_table(
-        "trials: the NLL on dev, and how far it is below the best trial's, with 95% intervals",
+        "trials: the NLL on dev, and the best trial's NLL minus it, with 95% intervals",
         shown,
         [*axes, *varied, "nll", "mean", "low", "high", *over_seeds, "best"],
     )
     for best in summary.best:
-        print(f"\nThe best on dev is {terminal.printable(best['trial'])}. To repeat it:")
+        among = f" in event set {best['event_set']}" if len(summary.best) > 1 else ""
+        print(f"\nThe best on dev{among} is {terminal.printable(best['trial'])}. To repeat it:")
         print(f"  {terminal.printable(best['command'])}")
     terminal.print_notes(summary.notes)
     _log.info("Results are in %s", root)

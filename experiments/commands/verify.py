@@ -86,6 +86,8 @@ def _probe(run: FinishedRun, name: str, bitwise: bool) -> str:
 
 def _notes(run: FinishedRun) -> list[str]:
     notes = []
+    if failed := sum(row["status"] == "failed" for row in run.results["tables"].get("trials", [])):
+        notes.append(f"{run.folder} has {failed} failed trial(s), which were not checked.")
     if run.moving_in:
         notes.append(
             f"{run.folder} was stopped while its files were moved into place. Any run there completes that."

@@ -22,7 +22,8 @@ def _along(trials: pd.DataFrame, name: str, names: list[str]) -> Figure:
     figure, (axes,) = plots.panels(
         ["Dev NLL, with 95% intervals of the difference from the best"], name, "nats"
     )
-    others = [other for other in names if other != name]
+    # No line may join trials that scored different events.
+    others = [other for other in names if other != name] + ["event_set"] * (trials.event_set.nunique() > 1)
     lines = [rows for _, rows in trials.groupby(others, sort=False)] if others else [trials]
     shown = sorted(lines, key=lambda rows: rows.nll.min())[: len(plots.COLOURS)]
     places = _set_ticks(axes, trials[name])

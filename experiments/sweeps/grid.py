@@ -19,9 +19,8 @@ from treeheap_jax.experiments.config import Config
 from treeheap_jax.storage.digests import file_sha256, json_sha256
 from treeheap_jax.storage.results import plain
 from treeheap_jax.text import words
-from treeheap_jax.text.lines import require_file
 from treeheap_jax.text.source import list_files
-from treeheap_jax.text.tokenizer import load_tokenizer
+from treeheap_jax.text.tokenizer import read_tokenizer
 
 from .. import flags
 from ..experiment import Experiment
@@ -132,11 +131,6 @@ def _file_hashes(config: Config, hash_of: Callable[[Path], str]) -> dict[str, st
     config.splits.require_apart(config.source)
     files = {name: list_files(source) for name, source in config.splits.sources(config.source).items()}
     if config.tokenizer not in (None, words.NAME):
-        files["tokenizer"] = [_usable_tokenizer(Path(str(config.tokenizer)))]
+        files["tokenizer"] = [Path(str(config.tokenizer))]
+        read_tokenizer(files["tokenizer"][0])
     return {name: json_sha256([hash_of(path) for path in paths]) for name, paths in files.items()}
-
-
-def _usable_tokenizer(path: Path) -> Path:
-    require_file(path)
-    load_tokenizer(path.read_bytes(), path)
-    return path

@@ -65,7 +65,7 @@ def summarize(trials: list[Trial], folder: TrialFolder, root: Path) -> Summary:
         row = {name: cell(value) for name, value in trial.point.items()} | dict.fromkeys(_COLUMNS)
         row |= {"trial": workdir.relative_to(root).as_posix(), "status": "failed", "best": False}
         try:
-            row["error"] = folder.failure(trial)
+            row["error"] = folder.failure(trial) or _failed_checks(workdir)
             if not row["error"]:
                 finished = _read(trial, workdir, row)
                 by_events[finished.events.sha256].append(finished)
@@ -75,19 +75,32 @@ def summarize(trials: list[Trial], folder: TrialFolder, root: Path) -> Summary:
     best = [_compare_with_best(group, number) for number, group in enumerate(by_events.values(), 1)]
     return Summary(
         Table(list(rows[0]), (list(row.values()) for row in rows)),
-        [{"trial": one.row["trial"], "nll": one.row["nll"], "command": one.command} for one in best],
+        [
+            {key: one.row[key] for key in ("trial", "nll", "event_set")} | {"command": one.command}
+            for one in best
+        ],
         list(_notes(rows, best, list(by_events.values()))),
     )
 
 
+def _failed_checks(workdir: Path) -> str | None:
+    """Such a trial has results, but they cannot be trusted. Running it again would give the same."""
+    run = read_run(workdir)
+    scores = stored_scores(run)
+    nll = scores.splits["dev"].mean_nll(scores.choose())
+    failed = [name for name, passed in run.results["checks"].items() if not passed]
+    if failed or not math.isfinite(nll):
+        return (
+            f"Its dev NLL is {nll:.4g}, and it failed these checks: {', '.join(failed or ['a finite NLL'])}."
+        )
+    return None
+
+
 def _read(trial: Trial, workdir: Path, row: Row) -> _Finished:
     run = read_run(workdir)
-    if failed := [name for name, passed in run.results["checks"].items() if not passed]:
-        raise IntegrityError(f"Failed checks: {', '.join(failed)}.")
     scores = stored_scores(run)
     headline, dev = scores.choose(), scores.splits["dev"]
-    if not math.isfinite(nll := dev.mean_nll(headline)):
-        raise IntegrityError("Its dev NLL is not finite.")
+    nll = dev.mean_nll(headline)
     row |= {"status": "finished", "model": scores.models[headline[0]].name, "nll": nll}
     by_seed = {scores.models[index].seed: dev.mean_nll([index]) for index in headline}
     return _Finished(trial, workdir, row, by_seed, dev.without_events(), _command(run.results, trial))
@@ -127,7 +140,9 @@ def _command(results: Record, trial: Trial) -> str:
 
 def _notes(rows: list[Row], best: list[_Finished], groups: list[list[_Finished]]) -> Iterator[str]:
     if failed := sum(row["status"] == "failed" for row in rows):
-        yield f"{failed} of {len(rows)} trials failed: see the column error. `retry_failed` reruns them."
+        yield f"{failed} of {len(rows)} trials failed: the column error of trials.csv says why."
+    if any(one.trial.config.scores_sealed for one in best):
+        yield "Each trial also scored `sealed_corpus` as its test, and logged that. This table ignores it."
     if len(best) > 1:
         yield (
             f"The trials scored {len(best)} different sets of events, so an NLL compares only within "

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from treeheap_experiments.output.rows import mean_of
+from treeheap_jax.experiments import Execution, PosteriorConfig
+from treeheap_jax.experiments.prepare import read_text
 from treeheap_jax.storage import checkpoints
 
 slow = pytest.mark.slow
@@ -96,6 +98,14 @@ def test_words_are_stored_and_serve_predict_and_another_run(treeheap, files, tmp
     assert treeheap.read(again)["tables"] == treeheap.read(first)["tables"]
 
 
+def test_a_dev_file_of_unknown_words_is_warned_of(tmp_path, corpus_file, cache_dir, caplog):
+    for name in ("dev.txt", "copy.txt"):
+        (tmp_path / name).write_text("the Zebra Okapi Quagga", "utf-8")
+    own = {"dev_corpus": tmp_path / "dev.txt", "sealed_corpus": tmp_path / "copy.txt"}
+    read_text(PosteriorConfig(corpus=corpus_file, tokenizer="words", **own), Execution(cache_dir=cache_dir))
+    assert "75% of the tokens of `dev_corpus` are unknown" in caplog.text and "same text" in caplog.text
+
+
 @slow
 def test_less_training_text_leaves_the_dev_file_whole(treeheap, files):
     data = treeheap.read(run(treeheap, files, "posterior", "--max_lines=100"))["data"]
@@ -121,6 +131,8 @@ def test_a_codec_without_a_test_says_so(treeheap, files, command, tmp_path):
     [
         ("posterior", ["--open_sealed"], "no sealed lines"),
         ("calibration", ["--open_sealed", "--dev_corpus=dev.txt"], "no sealed lines"),
+        ("posterior", ["--block_lines=2000"], "lower --block_lines"),
+        ("posterior", ["--tokenizer=word"], "--tokenizer is words, or a file"),
         ("posterior", ["--dev_corpus="], "--dev_corpus is empty"),
         ("codec", ["--sealed_corpus=/no/such.txt"], "does not exist"),
     ],

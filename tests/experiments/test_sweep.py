@@ -253,6 +253,18 @@ def test_a_failed_trial_is_a_row_and_the_rest_of_its_batch_goes_on(treeheap, tmp
 
 
 @slow
+def test_a_trial_that_diverges_is_a_row(treeheap, tmp_path):
+    results = treeheap.results(
+        "sweep codec", tmp_path, "--over=learning_rate=0.01,1e6", "--weight_decay=1", "--seed_group=2"
+    )
+    assert [(row["status"], row["best"]) for row in results["tables"]["trials"]] == [
+        ("finished", True),
+        ("failed", False),
+    ]
+    assert "1 failed trial(s)" in treeheap("verify", tmp_path).out
+
+
+@slow
 def test_trials_on_other_events_are_not_ranked_against_each_other(treeheap, tmp_path):
     results = treeheap.results(
         "sweep posterior", tmp_path, *TINY, "--over=target_vocab=64,96", "--over=alpha=1,9"

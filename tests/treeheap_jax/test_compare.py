@@ -35,12 +35,12 @@ def test_the_interval_by_line_covers_the_true_difference():
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
-@pytest.mark.parametrize("other_seeds", [(0, 1, 2, 3), (7, 8, 9, 10, 11), (None,)])
+@pytest.mark.parametrize("other_seeds", [(0, 1, 2, 3), (7, 8, 9, 10, 11), (7,), (None,)])
 def test_the_interval_over_seeds_covers_the_true_difference(other_seeds):
-    rng, covered = np.random.default_rng(0), []
+    rng, covered, spread = np.random.default_rng(0), [], 0.1 if len(other_seeds) > 1 else 0.2
     for _ in range(1000):
         own = {seed: TRUTH + rng.normal(0, 0.2) for seed in range(4)}
-        other = {seed: 0.0 if seed is None else rng.normal(0, 0.1) for seed in other_seeds}
+        other = {seed: 0.0 if seed is None else rng.normal(0, spread) for seed in other_seeds}
         _, low, high = paired.over_seeds(own, other)
         covered.append(low <= TRUTH <= high)
     assert 0.92 <= np.mean(covered) <= 0.98

@@ -33,13 +33,16 @@ def by_line(
 def over_seeds(own: Mapping[int | None, float], other: Mapping[int | None, float]) -> Bounds:
     """The mean of `own` minus that of `other`, from a value for each seed.
 
-    Equal seeds are paired. Other seeds get Welch's interval, and a single value is taken as fixed.
+    Equal seeds are paired. Other seeds get Welch's interval. A side with one seed is taken to vary as
+    much as the other, and one that has no seed, like a reader, as fixed.
     """
     if own.keys() == other.keys():
         return student_interval(np.array([own[seed] - other[seed] for seed in own]))
     ours, theirs = (np.array(list(side.values())) for side in (own, other))
     if min(len(ours), len(theirs)) == 1:
-        return student_interval(ours - theirs)
+        mean, _, high = student_interval(ours - theirs)
+        widening = 1 if None in {*own, *other} else math.sqrt(1 + max(len(ours), len(theirs)))
+        return mean, mean - widening * (high - mean), mean + widening * (high - mean)
     mean = float(ours.mean() - theirs.mean())
     variances = np.array([side.var(ddof=1) / len(side) for side in (ours, theirs)])
     if not variances.any():

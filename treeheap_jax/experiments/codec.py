@@ -28,6 +28,7 @@ from .config import Execution
 from .results import Results
 
 _BRANCHLESS_TOLERANCE = 1e-5
+_LARGEST_EXPONENT = 700  # Training that has diverged can pass it.
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,7 @@ def _measure(
         parameters=trained.codec.parameters,
         dev_nll=nll.dev,
         test_nll=nll.test,
-        perplexity=float(np.exp(nll.test)),
+        perplexity=math.inf if nll.test > _LARGEST_EXPONENT else float(np.exp(nll.test)),
         gain=bounds["prior"].test - nll.test,
         shuffle_damage=measures.shuffle_damage(
             np.random.default_rng(config.seed), levels[-1], data.counts.test

@@ -1,5 +1,6 @@
 """Paired comparisons between runs, from the scores that each kept for its events."""
 
+import logging
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -145,6 +146,8 @@ def _chosen(run: Run, name: str, model: str | None, split: str) -> EventScores:
         found = survey(run).finished
         if len(found) > 1:
             raise InputError(f"{run} holds several runs. Name one, such as {found[0].folder}.")
+        if not all(found[0].results["checks"].values()):
+            logging.getLogger(__name__).warning("%s failed a check, so its scores may be wrong.", run)
         scores = stored_scores(found[0])
     else:
         scores = run.event_scores if isinstance(run, Results) else run

@@ -16,13 +16,13 @@ from ..devices.hosts import Hosts
 from ..errors import InputError
 from ..progress import stage, track
 from ..sharing import is_sharing, shared
-from ..text import Tokenized, load_corpus, words
+from ..text import Tokenized, load_corpus
 from ..trees import Tree
 from .config import Config, Execution
 from .results import Basis
+from .text_warnings import report_text
 from .tree_config import TreeConfig
 
-_NOTABLE_LOSS = 0.05
 _KEPT_TREES = 32
 _log = logging.getLogger(__name__)
 
@@ -50,47 +50,11 @@ def read_text(config: Config, execution: Execution) -> Tokenized:
             text = load_corpus(
                 config.source, cache, config.tokenizer, config.pieces, config.max_tokens, config.splits
             )
-        _report_losses(text.facts, config)
+        report_text(text, config)
         return text
 
     referred_to, text = config.referred_to(), shared("tokens", config.text_identity, tokenise)
     return text._replace(facts=referred_to | text.facts)
-
-
-def _report_losses(facts: dict, config: Config) -> None:
-    repeated = " and ".join(
-        f"{facts[f'{split}_lines_in_training']:,} of {facts[f'{split}_lines']:,} {split} lines"
-        for split in ("dev", "sealed")
-        if facts[f"{split}_lines"]
-    )
-    _log.info(
-        "%s lines, %s tokens; %s also stand in training",
-        f"{facts['lines']:,}",
-        f"{facts['tokens']:,}",
-        repeated,
-    )
-    whole = facts["tokens"] + facts["cut_tokens"] + facts["unknown_tokens"]
-    shorten = "Break up the longest lines" if config.split_sentences else "Try `split_sentences`"
-    unknown = "are unknown to the tokenizer. Check `tokenizer`."
-    if config.tokenizer == words.NAME:
-        unknown = "are words that training lacks, and are not scored."
-    unrepeat = "Remove them from `corpus`." if config.dev_corpus or config.sealed_corpus else "Try `dedupe`."
-    for share, message in (
-        (
-            facts["cut_tokens"] / whole,
-            f"of the tokens lie past a line's first {config.max_tokens}. {shorten}, or raise `max_tokens`.",
-        ),
-        (facts["unknown_tokens"] / whole, f"of the tokens {unknown}"),
-        (facts["heldout_in_training"], f"of the held-out lines repeat training lines. {unrepeat}"),
-        (
-            facts["sealed_lines_in_training"] / facts["sealed_lines"] if config.sealed_corpus else 0,
-            f"of the sealed lines repeat training lines. {unrepeat}",
-        ),
-    ):
-        if share > _NOTABLE_LOSS:
-            _log.warning("%.0f%% %s", 100 * share, message)
-    if facts["bad_rows"]:
-        _log.warning("Skipped %d malformed row(s).", facts["bad_rows"])
 
 
 def count_splits(

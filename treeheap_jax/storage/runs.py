@@ -12,7 +12,14 @@ from .results import NAME, Record, read_results
 PARTIAL = ".partial"  # A run that is under way.
 COMPLETE = ".complete"  # A finished run whose files are being moved into place.
 
-_SIGNS_OF_A_RUN = ("flags.txt", "tokenizer.model", "tree.tsv", "checkpoints", f"{PARTIAL}/run.json")
+_SIGNS_OF_A_RUN = (
+    "flags.txt",
+    "tokenizer.model",
+    "tree.tsv",
+    "checkpoints",
+    "trials/.claims",
+    f"{PARTIAL}/run.json",
+)
 
 
 class FinishedRun(NamedTuple):

@@ -19,10 +19,9 @@ from ..errors import InputError
 from ..progress import track
 from ..storage.digests import file_sha256
 from . import words
-from .lines import require_file
 from .source import Source, fingerprint, list_files
 from .splits import Splits
-from .tokenizer import AnyTokenizer, load_tokenizer, train_tokenizer
+from .tokenizer import AnyTokenizer, load_tokenizer, read_tokenizer, train_tokenizer
 
 MAX_TOKENS_PER_LINE = 96
 
@@ -54,8 +53,7 @@ def load_corpus(
     splits.require_apart(source)
     given = None
     if tokenizer is not None and tokenizer != words.NAME:
-        require_file(Path(tokenizer))
-        given = load_tokenizer(Path(tokenizer).read_bytes(), tokenizer)
+        given = read_tokenizer(Path(tokenizer))
     model_key = hashlib.sha256(given.model).hexdigest() if given else tokenizer or pieces
     entry = Path(cache_dir) / "tokens" / _key(source, splits, [model_key, max_tokens])
     entry.parent.mkdir(parents=True, exist_ok=True)
@@ -113,7 +111,8 @@ def _read(entry: Path) -> Tokenized:
 
 def _write(entry: Path, corpus: Source, splits: Splits, tokenizer: AnyTokenizer, max_tokens: int) -> None:
     tally: Counter[str] = Counter()
-    hashes, marks = {}, bytearray()
+    by_source: dict[str, Any] = {}
+    marks = bytearray()
     with ExitStack() as stack:
         files = {name: stack.enter_context((entry / name).open("wb")) for name in _ARRAYS}
 
@@ -122,7 +121,7 @@ def _write(entry: Path, corpus: Source, splits: Splits, tokenizer: AnyTokenizer,
                 files[name].write(np.asarray(values, _ARRAYS[name]).tobytes())
 
         for name, source in splits.sources(corpus).items():
-            digest, tokens_before = hashlib.sha256(), tally["tokens"]
+            digest, before, dropped = hashlib.sha256(), tally.copy(), 0
             append(file_starts=tally["lines"])
             lines = iter(track(splits.read(name, source, tally), "tokens"))
             while batch := list(islice(lines, _BATCH_LINES)):
@@ -130,7 +129,7 @@ def _write(entry: Path, corpus: Source, splits: Splits, tokenizer: AnyTokenizer,
                 digest.update("".join(text + "\n" for text in texts).encode())
                 marks += b"".join(map(fingerprint, texts))
                 whole = tokenizer.encode_lines(texts)
-                kept = whole.cut(max_tokens)
+                kept, dropped = whole.cut(max_tokens), dropped + whole.dropped
                 unknown = tally["tokens"] + np.flatnonzero(kept.unknown)
                 append(tokens=kept.ids, lengths=kept.lengths, parts=parts, unknown=unknown)
                 tally.update(
@@ -139,16 +138,19 @@ def _write(entry: Path, corpus: Source, splits: Splits, tokenizer: AnyTokenizer,
                     cut_tokens=len(whole.ids) - len(kept.ids),
                     unknown_tokens=whole.dropped + len(unknown),
                 )
-            if tally["tokens"] == tokens_before:
+            own = tally - before
+            if not own["tokens"]:
                 raise InputError(
                     f"The {name.replace('_', ' ')} holds no text that the tokenizer knows. "
                     f"Check `{name}` and `tokenizer`."
                 )
-            hashes[f"{name}_sha256"] = digest.hexdigest()
+            by_source[f"{name}_sha256"] = digest.hexdigest()
+            if name != "corpus":
+                by_source[f"{name}_unknown"] = own["unknown_tokens"] / (own["tokens"] + dropped)
     facts = {
         **{k: tally[k] for k in ("lines", "tokens", "cut_tokens", "unknown_tokens", "bad_rows", "repeats")},
         **_overlap(np.frombuffer(marks, np.uint64), np.fromfile(entry / "parts", _ARRAYS["parts"])),
-        **hashes,
+        **by_source,
         "tokenizer_sha256": hashlib.sha256(tokenizer.model).hexdigest(),
     }
     (entry / "tokenizer.model").write_bytes(tokenizer.model)

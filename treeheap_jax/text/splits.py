@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED
 from ..errors import InputError
@@ -47,7 +48,11 @@ class Splits:
 
     def training_texts(self, corpus: Source) -> Iterator[str]:
         """The lines that a tokenizer may see."""
-        return (text for part, text in self.read("corpus", corpus) if part in UNSEALED)
+        texts = (text for part, text in self.read("corpus", corpus) if part in UNSEALED)
+        if (first := next(texts, None)) is None:
+            advice = "lower `block_lines`" if self.block_lines > 1 else "try `split_sentences`"
+            raise InputError(f"The corpus has no training lines. It needs many lines: {advice}.")
+        return chain([first], texts)
 
     def _part(self, name: str, number: int) -> int:
         if name != "corpus":

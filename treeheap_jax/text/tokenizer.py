@@ -4,6 +4,7 @@ import io
 import random
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import sentencepiece
@@ -11,6 +12,7 @@ from jaxtyping import Bool
 
 from ..errors import InputError
 from .encoded import Encoded
+from .lines import require_file
 from .words import WordTokenizer, is_word_list
 
 _SAMPLE_LINES = 200_000
@@ -27,8 +29,6 @@ def train_tokenizer(texts: Iterable[str], pieces: int) -> bytes:
             sample.append(text)
         elif (slot := draw.randrange(seen + 1)) < _SAMPLE_LINES:
             sample[slot] = text
-    if not sample:
-        raise InputError("The corpus has no training lines. It needs many lines: try `split_sentences`.")
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -91,3 +91,10 @@ AnyTokenizer = Tokenizer | WordTokenizer
 def load_tokenizer(model: bytes, name: object = "The tokenizer") -> AnyTokenizer:
     """From the contents of a run's tokenizer.model, or of any SentencePiece model."""
     return WordTokenizer(model, name) if is_word_list(model) else Tokenizer(model, name)
+
+
+def read_tokenizer(path: Path) -> AnyTokenizer:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. `tokenizer` is words, or a file.")
+    require_file(path)
+    return load_tokenizer(path.read_bytes(), path)

@@ -24,8 +24,6 @@ def is_word_list(model: bytes) -> bool:
 def list_words(texts: Iterable[str]) -> bytes:
     """The model of a `WordTokenizer`: every word of the texts, most frequent first."""
     times = Counter(chain.from_iterable(map(str.split, texts)))
-    if not times:
-        raise InputError("The corpus has no training lines. It needs many lines: try `split_sentences`.")
     words = sorted(times, key=lambda word: (-times[word], word))
     return json.dumps({"tokenizer": NAME, "format": _FORMAT, "words": words}, ensure_ascii=False).encode()
 
