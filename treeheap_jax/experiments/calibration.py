@@ -151,19 +151,10 @@ def _event_scores(
         )
         for setup in scores["dev"]
     ]
-    splits = {}
-    for split, by_setup in scores.items():
-        nll, _, _, rank = zip(*by_setup.values(), strict=True)
-        splits[split] = kept_scores.of_tokens(
-            data.basis,
-            data.corpus,
-            split,
-            events[split].gold,
-            events[split].line,
-            nll,
-            rank,
-            rule=config.event_rule,
-        )
+    splits = {
+        split: kept_scores.of_posteriors(config, data, split, events[split], by_setup.values())
+        for split, by_setup in scores.items()
+    }
     return EventScores(models, splits)
 
 

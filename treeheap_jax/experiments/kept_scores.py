@@ -9,9 +9,13 @@ from scipy import special
 
 from ..data.corpus import Corpus
 from ..data.counts import list_pairs
+from ..data.events import Events
 from ..evaluation.event_scores import SplitScores
+from ..evaluation.measures import Scores
 from ..storage.digests import arrays_sha256, json_sha256
+from .prepare import Prepared
 from .results import Basis
+from .tree_config import TreeConfig
 
 _GROUPS = 2_000  # For pairs without lines.
 
@@ -41,6 +45,16 @@ def of_tokens(
         defined_by=_defined_by(basis, task, f"{split}_corpus_sha256", ["events"]) | dict(rule),
         token=tokens,
         rank=None if rank is None else np.array(rank, np.int32),
+    )
+
+
+def of_posteriors(
+    config: TreeConfig, data: Prepared, split: str, events: Events, scores: Iterable[Scores]
+) -> SplitScores:
+    """`of_tokens` for the scores of several posteriors of these events."""
+    nll, _, _, rank = zip(*scores, strict=True)
+    return of_tokens(
+        data.basis, data.corpus, split, events.gold, events.line, nll, rank, rule=config.event_rule
     )
 
 

@@ -62,16 +62,7 @@ def _event_scores(config: NumericsConfig, data: Prepared) -> EventScores:
     scores = score_under_tables(
         posterior.log_prior(counts), table[None], leaves_of_contexts(tree, events), events.gold
     )
-    kept = kept_scores.of_tokens(
-        data.basis,
-        data.corpus,
-        "dev",
-        events.gold,
-        events.line,
-        list(scores.nll),
-        list(scores.rank),
-        rule=config.event_rule,
-    )
+    kept = kept_scores.of_posteriors(config, data, "dev", events, [jax.tree.map(lambda x: x[0], scores)])
     return EventScores([posterior_row(config, "learned", len(table), max(config.contexts))], {"dev": kept})
 
 

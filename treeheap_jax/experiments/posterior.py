@@ -195,17 +195,8 @@ def _score(
 def _event_scores(
     config: PosteriorConfig, data: Prepared, events: dict[str, Events], measured: dict[str, _Measured]
 ) -> EventScores:
-    splits = {}
-    for split, own in measured.items():
-        nll, _, _, rank = zip(*own.by_event.values(), strict=True)
-        splits[split] = kept_scores.of_tokens(
-            data.basis,
-            data.corpus,
-            split,
-            events[split].gold,
-            events[split].line,
-            nll,
-            rank,
-            rule=config.event_rule,
-        )
+    splits = {
+        split: kept_scores.of_posteriors(config, data, split, events[split], own.by_event.values())
+        for split, own in measured.items()
+    }
     return EventScores([posterior_row(config, *key) for key in measured["dev"].by_event], splits)
