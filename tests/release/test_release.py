@@ -1,5 +1,6 @@
 """What release 5b2336a offered and stored still works."""
 
+import dataclasses
 import importlib
 import inspect
 import json
@@ -11,6 +12,7 @@ import pytest
 from treeheap_experiments import cli
 from treeheap_experiments.output.rows import select
 from treeheap_jax import codec, readers
+from treeheap_jax.corpus import Corpus
 from treeheap_jax.errors import InputError
 from treeheap_jax.models import load_model
 from treeheap_jax.models.kinds import PROBE_OUTPUT
@@ -55,6 +57,13 @@ def test_every_public_name_keeps_its_arguments_and_members(release):
         assert_takes(value, released["arguments"], name)
         for member, arguments in released["members"].items():
             assert_takes(getattr(value, member), arguments, f"{name}.{member}")
+
+
+@pytest.mark.parametrize("unknown", [[], [1]])
+def test_a_chunk_unpacks_as_a_pair(unknown):
+    corpus = dataclasses.replace(Corpus.from_lines([[3, 0], [2]], 4), unknown=np.array(unknown, np.int64))
+    ((tokens, lines),) = corpus.chunks(range(10))
+    assert (tokens.tolist(), lines.tolist()) == ([3, 0, 2], [0, 0, 1])
 
 
 def test_every_flag_keeps_its_default(release):

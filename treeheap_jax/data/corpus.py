@@ -24,12 +24,19 @@ class Chunk(NamedTuple):
 
     tokens: Int[np.ndarray, " tokens"]
     lines: Int[np.ndarray, " tokens"]  # The number of the line that each token stands in.
-    unknown: Bool[np.ndarray, " tokens"] | None = None  # It is a word that training lacks, read as `<unk>`.
 
     def known_ranks(self, vocabulary: "Vocabulary") -> Int[np.ndarray, " tokens"]:
         """The tokens' ranks. An unknown word's is past the last, so that it is neither counted nor scored."""
-        ranks = vocabulary.ranks[self.tokens]
-        return ranks if self.unknown is None else np.where(self.unknown, len(vocabulary.ids), ranks)
+        return vocabulary.ranks[self.tokens]
+
+
+class _ChunkWithUnknownWords(Chunk):
+    """The marks are no third field, because callers unpack a chunk as a pair."""
+
+    unknown: Bool[np.ndarray, " tokens"]  # It is a word that training lacks, read as `<unk>`.
+
+    def known_ranks(self, vocabulary: "Vocabulary") -> Int[np.ndarray, " tokens"]:
+        return np.where(self.unknown, len(vocabulary.ids), super().known_ranks(vocabulary))
 
 
 @dataclass(frozen=True)
@@ -84,11 +91,12 @@ class Corpus:
             end, kept = start + int(lengths.sum()), np.repeat(chosen, lengths)
             unknown = np.zeros(end - start, bool)
             unknown[self.unknown[slice(*np.searchsorted(self.unknown, [start, end]))] - start] = True
-            yield Chunk(
-                np.asarray(self.tokens[start:end])[kept],
-                np.repeat(numbers[chosen], lengths[chosen]),
-                unknown[kept] if unknown.any() else None,
-            )
+            tokens = np.asarray(self.tokens[start:end])[kept]
+            chunk = Chunk(tokens, np.repeat(numbers[chosen], lengths[chosen]))
+            if unknown.any():
+                chunk = _ChunkWithUnknownWords(*chunk)
+                chunk.unknown = unknown[kept]
+            yield chunk
             start = end
 
 
