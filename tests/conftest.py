@@ -17,6 +17,7 @@ import pytest
 from treeheap_experiments import cli, runtime
 from treeheap_jax import codec, readers
 from treeheap_jax.corpus import Corpus, rank_tokens
+from treeheap_jax.devices.programs import drop_programs_if_many
 from treeheap_jax.text import Source, load_corpus, read_texts
 
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
@@ -47,6 +48,12 @@ def cache_dir(tmp_path_factory, worker_id):
     os.environ["JAX_COMPILATION_CACHE_DIR"] = jax.config.jax_compilation_cache_dir
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    """Earlier than the experiments would, so that none of them does it within a test."""
+    drop_programs_if_many(share=0.35)
 
 
 @pytest.fixture(scope="session")

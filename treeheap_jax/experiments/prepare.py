@@ -13,6 +13,7 @@ from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED, Corpus, Vocabul
 from ..data.counts import count_pairs
 from ..data.events import Events, collect_events
 from ..devices.hosts import Hosts
+from ..devices.programs import drop_programs_if_many
 from ..errors import InputError
 from ..progress import stage, track
 from ..sharing import is_sharing, shared
@@ -53,6 +54,7 @@ def read_text(config: Config, execution: Execution) -> Tokenized:
         report_text(text, config)
         return text
 
+    drop_programs_if_many()  # Experiments start here, in a sweep and in a caller's own loop.
     referred_to, text = config.referred_to(), shared("tokens", config.text_identity, tokenise)
     return text._replace(facts=referred_to | text.facts)
 
