@@ -70,9 +70,9 @@ def main(values: flags.Values) -> None:
     Worker(experiment, values, folder, options.trials_at_once).finish(trials)
 
     summary = summarize(trials, folder, workdir.root)
-    notes = [flags.with_flags(note, set(values)) for note in summary.notes]
-    _publish(destination, record, _over(axes), summary._replace(notes=notes))
-    _show(summary._replace(notes=notes), axes, workdir.root)
+    summary = summary._replace(notes=[flags.with_flags(note, set(values)) for note in summary.notes])
+    _publish(destination, record, _over(axes), summary)
+    _show(summary, axes, workdir.root)
     if not summary.best:
         raise InputError(f"Every trial failed. The first says: {summary.table.rows[0]['error']}")
 

@@ -65,9 +65,8 @@ def summarize(trials: list[Trial], folder: TrialFolder, root: Path) -> Summary:
         row = {name: cell(value) for name, value in trial.point.items()} | dict.fromkeys(_COLUMNS)
         row |= {"trial": workdir.relative_to(root).as_posix(), "status": "failed", "best": False}
         try:
-            row["error"] = folder.failure(trial) or _failed_checks(workdir)
-            if not row["error"]:
-                finished = _read(trial, workdir, row)
+            row["error"] = folder.failure(trial)
+            if not row["error"] and (finished := _read(trial, workdir, row)):
                 by_events[finished.events.sha256].append(finished)
         except IntegrityError as error:
             row["error"] = f"{error} Delete its folder to run it again."
@@ -83,12 +82,9 @@ def summarize(trials: list[Trial], folder: TrialFolder, root: Path) -> Summary:
     )
 
 
-def _failed_checks(workdir: Path) -> str | None:
+def _failed_checks(results: Record, nll: float) -> str | None:
     """Such a trial has results, but they cannot be trusted. Running it again would give the same."""
-    run = read_run(workdir)
-    scores = stored_scores(run)
-    nll = scores.splits["dev"].mean_nll(scores.choose())
-    failed = [name for name, passed in run.results["checks"].items() if not passed]
+    failed = [name for name, passed in results["checks"].items() if not passed]
     if failed or not math.isfinite(nll):
         return (
             f"Its dev NLL is {nll:.4g}, and it failed these checks: {', '.join(failed or ['a finite NLL'])}."
@@ -96,11 +92,15 @@ def _failed_checks(workdir: Path) -> str | None:
     return None
 
 
-def _read(trial: Trial, workdir: Path, row: Row) -> _Finished:
+def _read(trial: Trial, workdir: Path, row: Row) -> _Finished | None:
+    """Fills in the trial's row. One that failed a check gets its error, and gives None."""
     run = read_run(workdir)
     scores = stored_scores(run)
     headline, dev = scores.choose(), scores.splits["dev"]
     nll = dev.mean_nll(headline)
+    if error := _failed_checks(run.results, nll):
+        row["error"] = error
+        return None
     row |= {"status": "finished", "model": scores.models[headline[0]].name, "nll": nll}
     by_seed = {scores.models[index].seed: dev.mean_nll([index]) for index in headline}
     return _Finished(trial, workdir, row, by_seed, dev.without_events(), _command(run.results, trial))
@@ -109,9 +109,10 @@ def _read(trial: Trial, workdir: Path, row: Row) -> _Finished:
 def _compare_with_best(group: list[_Finished], event_set: int) -> _Finished:
     """Fills in the rows of trials that scored the same events, and returns the best."""
     best, by_setting = min(group, key=lambda one: one.row["nll"]), _by_setting(group)
+    best_scores = stored_scores(read_run(best.workdir))
     for one in group:
         resamples = getattr(one.trial.config, "resamples", 1000)
-        by_line = compare(one.workdir, best.workdir, resamples=resamples)[0]
+        by_line = compare(one.workdir, best_scores, resamples=resamples)[0]
         one.row.update(
             mean=by_line.mean, low=by_line.low, high=by_line.high, event_set=event_set, best=one is best
         )
