@@ -99,11 +99,22 @@ def list_pairs(
     """The pairs that `count_pairs` counts, one offset at a time: their targets, contexts and lines."""
     ranks = chunk.known_ranks(vocabulary)
     for distance in range(1, window + 1):
-        early, late, lines = ranks[:-distance], ranks[distance:], chunk.lines[distance:]
-        for target, context in ((early, late), (late, early)):
-            valid = (target < vocabulary.targets) & (context < vocabulary.contexts)
-            valid &= chunk.lines[:-distance] == lines
-            yield target[valid], context[valid], lines[valid]
+        for offset in (distance, -distance):
+            yield _pairs_at(offset, ranks, chunk.lines, vocabulary.targets, vocabulary.contexts)
+
+
+def _pairs_at(
+    offset: int,
+    ranks: Int[np.ndarray, " tokens"],
+    lines: Int[np.ndarray, " tokens"],
+    targets: int,
+    contexts: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The target, context and line of each pair whose context stands `offset` places after its target."""
+    early, late = slice(None, -abs(offset)), slice(abs(offset), None)
+    target, context = (ranks[early], ranks[late]) if offset > 0 else (ranks[late], ranks[early])
+    valid = (lines[early] == lines[late]) & (target < targets) & (context < contexts)
+    return target[valid], context[valid], lines[late][valid]
 
 
 def count_offsets(
@@ -114,11 +125,8 @@ def count_offsets(
     for chunk in chunks:
         rank = ranks[chunk.tokens]
         for i, offset in enumerate(offsets):
-            early, late = slice(None, -abs(offset)), slice(abs(offset), None)
-            target, context = (rank[early], rank[late]) if offset > 0 else (rank[late], rank[early])
-            valid = (chunk.lines[early] == chunk.lines[late]) & (context < shape[0]) & (target < shape[1])
-            ones = np.ones(valid.sum(), np.int64)
-            tables[i] += sparse.csr_array((ones, (context[valid], target[valid])), shape=shape)
+            target, context, _ = _pairs_at(offset, rank, chunk.lines, targets=shape[1], contexts=shape[0])
+            tables[i] += sparse.csr_array((np.ones(len(target), np.int64), (context, target)), shape=shape)
     return tables
 
 

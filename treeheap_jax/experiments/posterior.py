@@ -26,7 +26,7 @@ from ..progress import stage, track
 from ..text import Tokenized
 from . import kept_scores
 from .config import Execution
-from .prepare import Prepared, prepare, sealed_events, with_controls
+from .prepare import Prepared, leaves_of_contexts, prepare, sealed_events, with_controls
 from .results import Results
 from .tree_config import PosteriorConfig, TreeConfig
 
@@ -166,7 +166,7 @@ def _score(
     nlls: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)  # The learned tree's come first.
 
     def score(arm: str, replicate: int, tables: jax.Array, bins: np.ndarray, into: list[_Measured]) -> None:
-        size, bins = tables.shape[1], np.where(events.contexts < 0, -1, bins)
+        size = tables.shape[1]
         for m in config.contexts:
             scored = score_under_tables(log_prior, tables, bins[:, :m], events.gold)
             for own, scores in zip(into, map(Scores._make, zip(*scored, strict=True)), strict=True):
@@ -180,7 +180,7 @@ def _score(
     for arm, replicate, tree in track(with_controls(data.basis.tree, config), "trees"):
         leaf_counts = pool_counts(data.counts, tree.leaves, 2**tree.depth)
         for depth, tables in enumerate(over_alphas(leaf_counts, config.smoothing, jnp.array(alphas))):
-            score(arm, replicate, tables, tree.bins(depth)[events.contexts], measured)
+            score(arm, replicate, tables, leaves_of_contexts(tree.cut(depth), events), measured)
     for alpha, own in zip(alphas, measured, strict=True):  # These tables are too large to hold several.
         score(
             "uncompressed",

@@ -127,12 +127,12 @@ def chain(
     """The reader for a tree over all tokens. `counts` are `offset_counts` with every token as a context."""
     classes = {depth: tree.bins(depth) for depth in sorted({min(depth, tree.depth) for depth in depths})}
     far = path_arrays(tree, cuts, beta)
-    arrays, params = chain_parts(words, counts, classes, (len(far["cuts"]), count_of_offsets(counts, tree)))
+    arrays, params = chain_parts(words, counts, classes, bands=len(far["cuts"]))
     return Chain("chain", arrays | far, params)
 
 
 def chain_parts(
-    words: Trie, counts: Arrays, classes: dict[int, np.ndarray], far_shape: tuple[int, int]
+    words: Trie, counts: Arrays, classes: dict[int, np.ndarray], bands: int
 ) -> tuple[Arrays, Arrays]:
     """The counted arrays and the starting parameters, for each token's bin by depth."""
     base = kneser_ney(words, counts["log_prior"])
@@ -143,6 +143,6 @@ def chain_parts(
         "mix": np.full((len(_mixed(words.order)), len(classes)), -2, np.float32),
         "bins": np.zeros((len(classes), words.order), np.float32),
         "within": np.zeros(len(classes), np.float32),
-        "far": np.zeros(far_shape, np.float32),
+        "far": np.zeros((bands, count_of_offsets(counts, words.symbols - 1)), np.float32),
     }
     return arrays, params

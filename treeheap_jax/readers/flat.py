@@ -75,7 +75,6 @@ def flat_chain(
     levels = [np.zeros(tokens, np.int64)]
     for clustering in (*bands, np.arange(tokens)):
         levels.append(np.unique(levels[-1] * tokens + clustering, return_inverse=True)[1])
-    far_shape = len(levels) - 1, int(counts["counts.shape"][0]) // tokens
-    arrays, params = chain_parts(words, counts, dict(classes), far_shape)
+    arrays, params = chain_parts(words, counts, dict(classes), bands=len(levels) - 1)
     arrays |= {f"classes{depth}": bins for depth, bins in classes.items()}
     return FlatChain("chain", arrays | {"levels": np.stack(levels), "beta": np.array(beta)}, params)

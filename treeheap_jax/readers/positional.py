@@ -68,7 +68,7 @@ def positional(
 ) -> Positional:
     """A reader of `offset_counts` down to the tree's leaves. A new band starts at each of `cuts`."""
     paths = path_arrays(tree, cuts, beta)
-    weight = np.full((len(paths["cuts"]), count_of_offsets(counts, tree)), 0.5, np.float32)
+    weight = np.full((len(paths["cuts"]), count_of_offsets(counts, len(tree.leaves))), 0.5, np.float32)
     return Positional(name, counts | paths, {"prior": np.ones((), np.float32), "weight": weight})
 
 
@@ -78,8 +78,8 @@ def path_arrays(tree: Tree, cuts: Sequence[int], beta: float) -> Arrays:
     return {"leaves": tree.leaves, "cuts": ends, "beta": np.array(beta)}
 
 
-def count_of_offsets(counts: Arrays, tree: Tree) -> int:
-    return int(counts["counts.shape"][0]) // len(tree.leaves)
+def count_of_offsets(counts: Arrays, contexts: int) -> int:
+    return int(counts["counts.shape"][0]) // contexts
 
 
 def path_evidence(
