@@ -36,6 +36,7 @@ if [ "$(cat "$venv/stamp" 2>/dev/null)" != "$stamp" ]; then
   echo "$stamp" >"$venv/stamp"
 fi
 
+export TREEHEAP_LAUNCHER=$0  # For the commands that the demo suggests.
 case ${1:-} in
   test) shift; cd "$root"; exec "$venv/bin/python" -m pytest "$@" ;;
   -h | --help) exec "$venv/bin/treeheap" --help ;;

@@ -16,12 +16,14 @@ from .process import signals
 from .process.plugins import Plugins
 
 COMMANDS = {
-    "demo": "posterior, then one evidence_fold codec, and a report",
+    "demo": "posterior, one evidence_fold codec and the reader chain, then a report and a filled gap",
     "posterior": "the posterior of a masked token, by scale and number of contexts",
     "pyramid": "retrieval, the mass pyramid and the coarse-to-fine recursion",
     "numerics": "JAX against the float64 reference",
     "calibration": "remedies for correlated evidence, and stronger readers",
-    "predict": "fills the ____ in a sentence from a saved reader",
+    "predict": "fills each ____ in a sentence or a file, from a stored model",
+    "score": "the NLL of each line of a file, under a stored model",
+    "embed": "writes a stored model's vectors, or lists a word's neighbours",
     "codec": "trains and measures the FOLD and READ codecs",
     "distortion": "where a codec loses information",
     "occurrence": "roots of tokens in their sentences",
@@ -49,6 +51,7 @@ def parse(name: str, arguments: Sequence[str]) -> flags.Values:
     if stray := _fill(values, name, arguments):
         raise InputError(f"Unexpected argument {stray[0]!r}. Write --name=value, with commas in lists.")
     values.plugins = plugins
+    flags.refuse_empty_corpus(values, arguments)
     return values
 
 
@@ -68,7 +71,7 @@ def main() -> None:
 
 def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
     """The exit status, and the message if there is one."""
-    names = {"plugins", "command", "flagfile"}
+    names = {"plugins", "command", "flagfile", "corpus"}
 
     def reword(message: str) -> str:
         return terminal.printable(flags.with_flags(message, names))

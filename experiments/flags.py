@@ -1,13 +1,14 @@
 """From declared settings to absl flags, and from parsed flags back to settings and to a flagfile."""
 
+import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
 
 from treeheap_jax.errors import InputError
-from treeheap_jax.settings import Setting, Settings, declared, defaults
+from treeheap_jax.settings import Setting, Settings, declared, defaults, empty_path
 
 Values = flags.FlagValues
 Declared = TypeVar("Declared", bound=Settings)
@@ -20,6 +21,21 @@ _DEFINERS = {
 }
 
 
+class _PathsParser(flags.ListParser):
+    """A comma that is a part of an existing path separates nothing."""
+
+    def parse(self, argument: Any) -> list[str]:
+        if not isinstance(argument, str) or not argument or '"' in argument:
+            return super().parse(argument)
+        rest, paths = argument.split(","), []
+        while rest:
+            joined = (n for n in range(len(rest), 1, -1) if os.path.lexists(",".join(rest[:n]).strip()))
+            used = 1 if os.path.lexists(rest[0].strip()) else next(joined, 1)
+            paths.append(",".join(rest[:used]).strip())
+            rest = rest[used:]
+        return paths
+
+
 def define(
     values: Values, owner: type[Settings], only: Collection[str] | None = None, **own_defaults: Any
 ) -> None:
@@ -30,9 +46,21 @@ def define(
             continue
         default = default_of[name]
         if setting.many:
-            flags.DEFINE_list(name, None if default is None else list(default), _help(setting), values)
+            parser = _PathsParser() if setting.path else flags.ListParser()
+            items = None if default is None else list(default)
+            flags.DEFINE(parser, name, items, _help(setting), values, flags.CsvListSerializer(","))
         else:
             _DEFINERS[setting.kind](name, default, _help(setting), flag_values=values)  # type: ignore[operator]
+
+
+def refuse_empty_corpus(values: Values, arguments: Sequence[str]) -> None:
+    """Only a flagfile may say `--corpus=`, as those of the first release do for the bundled corpus."""
+    if (
+        "corpus" in values
+        and not values.corpus
+        and any(re.match("--?corpus(=|$)", word) for word in arguments)
+    ):
+        raise InputError(empty_path("corpus"))
 
 
 def build(values: Values, owner: type[Declared], **given: Any) -> Declared:
@@ -66,7 +94,7 @@ def flagfile(record: Mapping[str, Any]) -> str:
     for name, value in record.items():
         if isinstance(value, bool):
             lines.append(f"--{name}" if value else f"--no{name}")
-        elif value is not None:
+        elif value not in (None, [], ()):
             items = [str(item) for item in value] if isinstance(value, list | tuple) else None
             if any(text != text.rstrip() or re.search("[\r\n]", text) for text in items or [str(value)]):
                 raise InputError(

@@ -1,7 +1,8 @@
 """TreeHeap in JAX: multiscale probability trees over a corpus's word contexts.
 
-Import the modules that you need, as in `from treeheap_jax import experiments`. The package itself loads
-none of them, so that its NumPy-only parts work without JAX. docs/api.md lists what is public.
+`treeheap_jax.load(workdir)` gives a trained model. For the rest, import the modules that you need, as in
+`from treeheap_jax import experiments`. The package itself loads none of them, so that its NumPy-only parts
+work without JAX. docs/api.md lists what is public.
 """
 
 from typing import Any
@@ -14,6 +15,10 @@ def __getattr__(name: str) -> Any:
         from .experiments import compare
 
         return compare
+    if name == "load":
+        from .models import load
+
+        return load
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -33,12 +33,14 @@ class Setting:
         """The value in its one form, or an error that says what is allowed."""
         several = self.many and isinstance(given, Iterable) and not isinstance(given, str)
         values = list(given) if several else [given]
+        if self.path and "" in values:
+            raise InputError(empty_path(name))
         if not all(map(self._allows, values)) or not (values or self.path):
             raise InputError(f"`{name}={','.join(map(str, values))}` cannot be used: {self._allowed()}.")
         if not self.many:
             return self._normal(given)
         if self.path:  # A file may be read twice.
-            return tuple(self._normal(value) for value in values if value != "")
+            return tuple(self._normal(value) for value in values)
         return tuple(dict.fromkeys(map(self._normal, values)))
 
     def _allows(self, value: Any) -> bool:
@@ -50,7 +52,7 @@ class Setting:
 
     def _normal(self, value: Any) -> Any:
         if self.path and value not in (self.choices or ()):
-            return str(Path(value).expanduser().resolve())
+            return str(_absolute(Path(value).expanduser()))
         return self.kind(value)
 
     def _allowed(self) -> str:
@@ -61,6 +63,17 @@ class Setting:
         noun = "whole number" if self.kind is int else "number"
         span = f"from {self.low:,}" if self.high is None else f"from {self.low:,} to {self.high:,}"
         return f"give {noun}s {span}" if self.many else f"give a {noun} {span}"
+
+
+def empty_path(name: str) -> str:
+    return f"`{name}` is empty, or has an empty item. Is a variable unset? Name a file, or leave it out."
+
+
+def _absolute(path: Path) -> Path:
+    """A link to a file stays a link if its suffix says more than its target's, as in a download cache."""
+    target = path.resolve()
+    keeps_link = path.suffix and path.suffixes[-2:] != target.suffixes[-2:] and not target.is_dir()
+    return path.parent.resolve() / path.name if keeps_link else target
 
 
 def setting(kind: type, default: Any, help: str, **limits: Any) -> Any:

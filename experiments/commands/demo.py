@@ -1,14 +1,31 @@
-"""`demo`: both published results at their published sizes, and one page that shows them."""
+"""`demo`: both published results at their published sizes, the best reader, a report and a filled gap."""
 
 import dataclasses
+import logging
+import os
+import shlex
+from itertools import islice
+from pathlib import Path
 
-from treeheap_jax.experiments import CodecConfig, Execution, PosteriorConfig
+from treeheap_jax.data.corpus import HELDOUT
+from treeheap_jax.experiments import CalibrationConfig, CodecConfig, Execution, PosteriorConfig
+from treeheap_jax.experiments.config import Config
+from treeheap_jax.models import TextModel, load
+from treeheap_jax.storage.results import read_results
 from treeheap_jax.storage.workdir import workdir_path
+from treeheap_jax.text.gaps import with_gap
 
 from .. import flags
-from ..experiment import ONE_HOST, Destination
+from ..experiment import ONE_HOST, Destination, Experiment
+from ..output import terminal
 from ..output.page import write_report
-from . import codec, posterior
+from . import calibration, codec, posterior, predict
+
+_MOST_TOKENS_FOR_CHAIN = 5_000_000  # Its memory grows with the text, and that of `backoff` hardly does.
+_LINES_FOR_AN_EXAMPLE = 2_000
+_EXAMPLE_TOKENS = 12
+_SHOWN_CANDIDATES = 5
+_log = logging.getLogger(__name__)
 
 
 def define_flags(values: flags.Values) -> None:
@@ -30,13 +47,67 @@ def main(values: flags.Values) -> None:
         context_vocab=1 << (contexts.bit_length() - 1),  # The codec needs a power of two.
     )
     root = workdir_path(destination.workdir)
-    steps = [
-        (experiment, config, dataclasses.replace(destination, workdir=str(root / experiment.name)))
-        for experiment, config in ((posterior.EXPERIMENT, first), (codec.EXPERIMENT, second))
-    ]
-    for experiment, config, own in steps:
-        with experiment.admitted(config, own, values):
+
+    def own_folder(experiment: Experiment) -> Destination:
+        return dataclasses.replace(destination, workdir=str(root / experiment.name))
+
+    published: list[tuple[Experiment, Config]] = [(posterior.EXPERIMENT, first), (codec.EXPERIMENT, second)]
+    for experiment, config in published:
+        with experiment.admitted(config, own_folder(experiment), values):
             pass  # Refuse now what would be refused minutes from now.
-    for experiment, config, own in steps:
-        experiment.launch(config, own, values)
-    write_report([root / experiment.name for experiment, _, _ in steps], root)
+    for experiment, config in published:
+        experiment.launch(config, own_folder(experiment), values)
+    third = flags.build(
+        values,
+        CalibrationConfig,
+        readers=[_reader_for(read_results(root / "posterior")["data"]["tokens"])],
+        contexts=[max(first.contexts)],
+        chain_controls=["none"],
+    )
+    calibration.EXPERIMENT.launch(third, own_folder(calibration.EXPERIMENT), values)
+    write_report([root / name for name in ("posterior", "codec", "calibration")], root)
+    _show_a_gap_and_next_steps(first, root)
+
+
+def _reader_for(tokens: int) -> str:
+    if tokens <= _MOST_TOKENS_FOR_CHAIN:
+        return "chain"
+    _log.info("On this much text chain needs many GB, so the demo fits backoff in its place.")
+    return "backoff"
+
+
+def _show_a_gap_and_next_steps(config: Config, root: Path) -> None:
+    model = load(root / "calibration")
+    sentence, text, hidden = _example(config, model)
+    predict.print_candidates(f"{model.name}: {text}", model.fill(text, _SHOWN_CANDIDATES)["gaps"][0])
+    print(f"The dev line has {terminal.printable(hidden)}.")
+    words = load(root / "codec").words
+    word = max(words[: len(words) // 4], key=len)
+    workdir = root.relative_to(Path.cwd()) if root.is_relative_to(Path.cwd()) else root
+    print("\nTry next:")
+    for command, name, value in (
+        ("predict", "text", text),
+        ("score", "text", sentence),
+        ("embed", "text", word),
+        ("embed", "output", str(workdir / "roots.vec")),
+    ):
+        line = f"{_program()} {command} --workdir={shlex.quote(str(workdir))} --{name}={shlex.quote(value)}"
+        print(f"  {terminal.printable(line)}")
+    print("predict, score and embed also take a file, as --corpus=FILE.")
+
+
+def _example(config: Config, model: TextModel) -> tuple[str, str, str]:
+    """An early dev line of handy length, the same with a gap, and the hidden token. Scores play no part."""
+    name = "dev_corpus" if config.dev_corpus else "corpus"
+    lines = config.splits.read(name, config.splits.sources(config.source)[name])
+    dev = islice((line.text for part, line in lines if part in HELDOUT), _LINES_FOR_AN_EXAMPLE)
+    tokenizer, targets = model.tokenizer, set(model.stored.token_ids[: model.stored.targets].tolist())
+    usable = (ids for ids in map(tokenizer.encode, dev) if targets.intersection(ids))
+    ids = min(usable, key=lambda ids: abs(len(ids) - _EXAMPLE_TOKENS), default=sorted(targets)[:1])
+    at = min((at for at, i in enumerate(ids) if i in targets), key=lambda at: abs(at - len(ids) // 2))
+    return tokenizer.decode(ids), with_gap(tokenizer, ids, at), tokenizer.pieces[ids[at]]
+
+
+def _program() -> str:
+    """As the user can type it: without an active environment, `treeheap` is not on the path."""
+    return shlex.quote(os.environ.get("TREEHEAP_LAUNCHER", "treeheap"))

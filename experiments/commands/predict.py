@@ -1,83 +1,99 @@
-"""`predict`: fills a gap from a saved reader, and shows how the candidates sharpen."""
+"""`predict`: fills gaps, and shows how the candidates for each sharpen."""
 
+import logging
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
 
-from treeheap_jax.data.corpus import Vocabulary
-from treeheap_jax.data.counts import WINDOW
+from treeheap_jax.data.events import Events
 from treeheap_jax.errors import InputError
-from treeheap_jax.models.stored import load_from_run
+from treeheap_jax.models import TextModel
+from treeheap_jax.models.gap_filler import Candidate, GapFiller
+from treeheap_jax.models.loading import FOR_GAPS
+from treeheap_jax.models.text_model import require_gap
 from treeheap_jax.readers import gaps
-from treeheap_jax.readers.definitions import CONTROL_TREES
-from treeheap_jax.settings import Settings, setting
-from treeheap_jax.storage.cache import Cache
+from treeheap_jax.settings import setting
 from treeheap_jax.storage.results import Row
-from treeheap_jax.storage.runs import FinishedRun, survey
-from treeheap_jax.text.tokenizer import load_tokenizer
 
 from .. import flags
 from ..output import terminal
+from ..queries import Query, place, print_json
 
 _PER_STEP = 4
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictConfig(Settings):
-    workdir: str | None = setting(str, None, "A finished calibration run.")
-    text: str = setting(str, "", "A sentence with ____ in place of one token.")
-    reader: str | None = setting(str, None, "One of the run's readers. By default the best on dev.")
+class PredictConfig(Query):
+    text: str = setting(str, "", "A sentence with ____, [MASK] or <mask> in place of each hidden token.")
     top: int = setting(int, 10, "How many candidates to list.", low=1)
 
 
-def define_flags(values: flags.Values) -> None:
-    flags.define(values, PredictConfig)
-    flags.define(values, Cache)
+define_flags = PredictConfig.define_flags
 
 
 def main(values: flags.Values) -> None:
     config = flags.build(values, PredictConfig)
-    run, name = _choose(config)
-    tokenizer, stored = load_tokenizer(run.tokenizer_model()), load_from_run(run, name)
-    reader, pieces = stored.model, stored.tokens
-    vocabulary = Vocabulary(
-        stored.token_ids, np.zeros_like(stored.token_ids), stored.targets, stored.contexts
-    )
-    window = stored.settings.get("window", WINDOW)  # The first release had no such setting.
-    event = gaps.gap_event(config.text, tokenizer, vocabulary, window)
-    offsets = gaps.neighbours(reader, event, reader.max_contexts)
+    if not config.corpus:
+        require_gap(config.text)
+    model = config.load(FOR_GAPS)
+    if config.corpus or config.json:
+        _fill_lines(config, model)
+    else:
+        _explain(config, model)
 
-    def step(label: str, log_q: np.ndarray) -> Row:
-        top = ", ".join(
-            f"{pieces[t]} {np.exp(log_q[t]):.2f}" for t in np.argsort(-log_q, kind="stable")[:_PER_STEP]
+
+def print_candidates(title: str, candidates: list[Candidate]) -> None:
+    rows = [{"rank": rank, **candidate} for rank, candidate in enumerate(candidates, 1)]
+    terminal.print_table(f"{title}  (\u2581 starts a word)", rows)
+
+
+def _fill_lines(config: PredictConfig, model: TextModel) -> None:
+    without_gap = 0
+    for line, filled in config.answers(partial(model.filler.fill, top=config.top)):
+        without_gap += bool(line.text) and not filled["gaps"]
+        if config.json:
+            print_json({**filled, **place(line)})
+        elif line.text:
+            print(f"{line.number}: {terminal.printable(line.text)}")
+            for candidates in filled["gaps"]:
+                print(f"    {terminal.printable(_in_short(candidates))}")
+    if without_gap:
+        _log.warning("%d line(s) have no gap. Write ____, [MASK] or <mask> for a hidden token.", without_gap)
+
+
+def _explain(config: PredictConfig, model: TextModel) -> None:
+    filler, events = model.filler, model.filler.gap_events([config.text])
+    each = [events.take(np.array([row])) for row in range(len(events.gold))]
+    if not any(gaps.neighbours(filler.reader, event) for event in each):
+        raise InputError(
+            f"No token near the gap is known to the reader {model.name!r}. Put common words beside the gap."
         )
-        return {"reads": label, "entropy": float(special.entr(np.exp(log_q)).sum()), "top candidates": top}
+    for number, event in enumerate(each, 1):
+        (answer,) = filler.reader.log_posteriors_one_by_one(event)
+        which = f", gap {number} of {len(each)}" if len(each) > 1 else ""
+        print_candidates(f"{model.name}{which}: {config.text}", filler.candidates(answer, config.top))
+        _print_sharpening(filler, event, answer)
 
-    stages = gaps.by_neighbour(reader, event, offsets)
-    answer, prior = stages[-1], step("nothing", reader.arrays["log_prior"])
-    ranked = enumerate(np.argsort(-answer, kind="stable")[: config.top], 1)
-    rows = [{"rank": rank, "token": pieces[t], "probability": float(np.exp(answer[t]))} for rank, t in ranked]
-    terminal.print_table(f"{name}: {config.text}  (\u2581 starts a word)", rows)
+
+def _print_sharpening(filler: GapFiller, event: Events, answer: np.ndarray) -> None:
+    def step(label: str, log_q: np.ndarray) -> Row:
+        entropy, top = float(special.entr(np.exp(log_q)).sum()), filler.candidates(log_q, _PER_STEP)
+        return {"reads": label, "entropy": entropy, "top candidates": _in_short(top)}
+
+    reader, prior = filler.reader, step("nothing", filler.reader.arrays["log_prior"])
+    if not (offsets := gaps.neighbours(reader, event)):
+        print("No token near this gap is known.")
+        return
     if scales := reader.scales(event.nearest(len(offsets))):
         coarse = [step(label, log_q[0]) for label, log_q in scales.items()]
         terminal.print_table("by scale", [prior, *coarse, step("every scale", answer)])
-    labels = [f"{pieces[event.window[0, window + offset]]} at {offset:+d}" for offset in offsets]
+    labels = [f"{filler.tokens[event.window[0, event.reach + offset]]} at {offset:+d}" for offset in offsets]
+    stages = [*gaps.by_neighbour(reader, event, offsets)[:-1], answer]
     terminal.print_table("by context, each added to those above", [prior, *map(step, labels, stages)])
 
 
-def _choose(config: PredictConfig) -> tuple[FinishedRun, str]:
-    found = survey(config.workdir).finished
-    runs = [run for run in found if run.results["experiment"] == "calibration"]
-    if len(runs) != 1:
-        held = ", ".join(run.results["experiment"] for run in found)
-        raise InputError(
-            f"--workdir must name one run of `treeheap calibration`, and {config.workdir} holds: {held}."
-        )
-    results = runs[0].results
-    saved = results["checkpoints"]
-    rows = [row for row in results["tables"]["readers"] if row["split"] == "dev" and row["reader"] in saved]
-    name = config.reader or min(rows, key=lambda row: (row["tree"] in CONTROL_TREES, row["nll"]))["reader"]
-    if name not in saved:
-        raise InputError(f"This run has no reader {name!r}. Set --reader to one of {', '.join(saved)}.")
-    return runs[0], name
+def _in_short(candidates: list[Candidate]) -> str:
+    return ", ".join(f"{candidate['token']} {candidate['probability']:.2f}" for candidate in candidates)

@@ -13,6 +13,7 @@ from .counts import WINDOW
 CONTEXTS_PER_EVENT = 4
 CONTEXT_COUNTS = (1, 2, 4)  # As published, the nearest m contexts are scored for each of these m.
 OUTSIDE = -1  # In a window: beyond the line's ends. Among the contexts: there is none.
+HIDDEN = -2  # In a window, or among a line's ids: a token that is there but not known, such as another gap.
 
 
 def offsets(window: int) -> tuple[int, ...]:
@@ -65,15 +66,33 @@ def events_at(
 ) -> Events:
     """The events at given positions. Where fewer than `contexts` exist, the rest are OUTSIDE."""
     ranks = vocabulary.ranks[chunk.tokens]
+    return events_among(ranks, chunk.lines, positions, vocabulary.contexts, window, contexts)
+
+
+def events_among(
+    ranks: Int[np.ndarray, " tokens"],
+    lines: Int[np.ndarray, " tokens"],
+    positions: Int[np.ndarray, " events"],
+    context_vocab: int,
+    window: int,
+    contexts: int,
+) -> Events:
+    """`events_at` for tokens that are ranked already. Any of them may be HIDDEN."""
     places = positions[:, None] + np.arange(-window, window + 1)
     inside = places.clip(0, len(ranks) - 1)
-    same_line = (places == inside) & (chunk.lines[inside] == chunk.lines[positions, None])
+    same_line = (places == inside) & (lines[inside] == lines[positions, None])
     around = np.where(same_line, ranks[inside], OUTSIDE)
     around[:, window] = 0
     near = around[:, window + np.array(offsets(window))]
-    near = np.where(near < vocabulary.contexts, near, OUTSIDE)
+    near = np.where((near >= 0) & (near < context_vocab), near, OUTSIDE)
     slots = np.argsort(near == OUTSIDE, axis=1, kind="stable")[:, :contexts].astype(np.int32)
-    return Events(ranks[positions], np.take_along_axis(near, slots, 1), slots, around, chunk.lines[positions])
+    return Events(ranks[positions], np.take_along_axis(near, slots, 1), slots, around, lines[positions])
+
+
+def has_contexts(events: Events, context_vocab: int, needed: int) -> Bool[np.ndarray, " events"]:
+    """Whether each window holds that many contexts."""
+    near = events.neighbours()
+    return ((near >= 0) & (near < context_vocab)).sum(1) >= needed
 
 
 def collect_events(
@@ -94,8 +113,7 @@ def collect_events(
     needed, reach = event_contexts or contexts, event_window or window
 
     def has_enough(events: Events) -> np.ndarray:
-        near = events.within(reach).neighbours()
-        return ((near != OUTSIDE) & (near < vocabulary.contexts)).sum(1) >= needed
+        return has_contexts(events.within(reach), vocabulary.contexts, needed)
 
     events, eligible = sample_events(
         corpus, vocabulary, limit, split, has_enough, max(window, reach), contexts

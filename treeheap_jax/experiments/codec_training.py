@@ -193,12 +193,10 @@ def shared_results(data: Data, trained: list[Trained]) -> dict[str, Any]:
     """The fields of `Results` that follow from the trained codecs."""
     facts = data.basis.facts | {"seed_group": max(one.group for one in trained)}
     basis, probe = dataclasses.replace(data.basis, facts=facts), {PROBE_INPUT: data.p[:PROBE_ROWS]}
-    models = {
-        one.labels.name: basis.stored(
-            "codec", one.codec, dataclasses.asdict(one.labels), probe, max(data.p.shape)
-        )
-        for one in trained
-    }
+    models = {}
+    for one in trained:
+        stored = basis.stored("codec", one.codec, dataclasses.asdict(one.labels), probe, max(data.p.shape))
+        models[one.labels.name] = dataclasses.replace(stored, roots=one.codec.fold(data.p))
     return {"basis": basis, "models": models, "curves": {one.labels.name: one.curve for one in trained}}
 
 

@@ -10,11 +10,12 @@ from ..data.counts import WINDOW
 from ..devices.hosts import Hosts
 from ..errors import InputError
 from ..probability.posterior import ALPHA
-from ..settings import Settings, setting
+from ..settings import Settings, empty_path, setting
 from ..sharing import shared
 from ..storage.cache import Cache
 from ..text import Source, Splits, words
 from ..text.cache import MAX_TOKENS_PER_LINE
+from ..text.formats import FORMATS
 
 SEED = {"low": 0, "high": 2**31 - 1}
 PSEUDO_COUNT = {"low": 1e-6, "high": 1_000_000}
@@ -57,7 +58,7 @@ class Config(Settings):
 
     seed: int = setting(int, 0, "Seeds the control trees, shuffles and bootstrap.", **SEED)
     corpus: Sequence[str | Path] | str | Path = setting(
-        str, (), "Files or folders. The State of the Union addresses if absent.", many=True, path=True
+        str, (), "Files, folders or globs. The State of the Union addresses if absent.", many=True, path=True
     )
     dev_corpus: Sequence[str | Path] | str | Path | None = setting(
         str, None, "Your own dev files. The whole corpus is then training text.", many=True, path=True
@@ -69,8 +70,9 @@ class Config(Settings):
         int, 1, "Split the corpus by blocks of this many lines.", low=1, high=2**31 - 1
     )
     column: str | int | None = setting(
-        str, None, "The text's column: a number from 1, or a header or key name."
+        str, None, "The text's column: a number from 1, a header name, or a key such as translation.en."
     )
+    format: str | None = setting(str, None, "The files' format, whatever their suffix.", choices=FORMATS)
     encoding: str = setting(str, Source.encoding, "The corpus's text encoding.")
     max_lines: int | None = setting(
         int, None, "Read only this many lines of the corpus.", low=1, high=2**31 - 1
@@ -79,6 +81,9 @@ class Config(Settings):
         int, MAX_TOKENS_PER_LINE, "Cut each line after this many tokens.", low=2, high=1_000_000
     )
     split_sentences: bool = setting(bool, False, "Cut each record into sentences.")
+    wrap: int | None = setting(
+        int, None, "Break lines between words, after at most this many characters.", low=1, high=1_000_000
+    )
     dedupe: bool = setting(bool, False, "Drop lines that stood earlier in the corpus.")
     skip_bad_rows: bool = setting(bool, False, "Skip and count malformed rows.")
     tokenizer: str | Path | None = setting(
@@ -104,7 +109,7 @@ class Config(Settings):
         super().__post_init__()
         for name in ("dev_corpus", "sealed_corpus"):
             if getattr(self, name) == ():
-                raise InputError(f"`{name}` is empty. Name a file, or leave it out.")
+                raise InputError(empty_path(name))
 
     @property
     def source(self) -> Source:

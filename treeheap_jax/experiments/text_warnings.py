@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ..data.corpus import UNSEALED
 from ..text import Tokenized, words
+from ..text.splits import how_to_break_lines
 from .config import Config
 
 _NOTABLE_SHARE = 0.05
@@ -19,6 +20,8 @@ def report_text(text: Tokenized, config: Config) -> None:
         if facts[f"{split}_lines"]
     )
     sizes = f"{facts['lines']:,} lines, {facts['tokens']:,} tokens"
+    if files := sum(len(facts[f"{name}_files"]) for name in config.splits.sources(config.source)):
+        sizes += f" from {files:,} file{'s' if files > 1 else ''}"
     _log.info("%s; %s also stand in training", sizes, repeated)
     for share, message in (*_lost(text, config), *_repeated(text, config)):
         if share > _NOTABLE_SHARE:
@@ -32,15 +35,19 @@ def report_text(text: Tokenized, config: Config) -> None:
 def _lost(text: Tokenized, config: Config) -> Iterator[tuple[float, str]]:
     facts, corpus = text.facts, text.corpus
     whole = facts["tokens"] + facts["cut_tokens"] + facts["unknown_tokens"]
-    shorten = "Break up the longest lines" if config.split_sentences else "Try `split_sentences`"
-    advice = f"{shorten}, or raise `max_tokens`."
+    advice = f"Raise `max_tokens`, or {how_to_break_lines(config.source)}."
     yield facts["cut_tokens"] / whole, f"of the tokens lie past a line's first {config.max_tokens}. {advice}"
+    unit = "tokens" if isinstance(text.tokenizer, words.WordTokenizer) else "characters"
     for name in ("dev_corpus", "sealed_corpus"):
-        yield facts.get(f"{name}_unknown", 0), f"of the tokens of `{name}` are unknown, and are not scored."
-    if config.tokenizer != words.NAME:
+        yield facts.get(f"{name}_unknown", 0), f"of the {unit} of `{name}` are unknown, and are not scored."
+    if unit == "characters":
         yield (
-            facts["unknown_tokens"] / whole,
-            "of the tokens are unknown to the tokenizer. Check `tokenizer`.",
+            facts["unknown_characters"] / facts["characters"],
+            "of the characters are unknown to the tokenizer, and are left out. Check `tokenizer`.",
+        )
+        yield (
+            facts["unk_marks"] / (whole + facts["unk_marks"]),
+            "of the tokens are a literal <unk>, and are left out. With `tokenizer=words` it is a word.",
         )
     elif not config.dev_corpus:  # Only held-out lines can have unknown words.
         heldout = facts["tokens"] - int(corpus.lengths[corpus.lines_of(UNSEALED)].sum())

@@ -184,7 +184,7 @@ class CalibrationConfig(TreeConfig):
         ("random",),
         "What takes the place of chain's tree in its controls.",
         many=True,
-        choices=CONTROL_TREES,
+        choices=(*CONTROL_TREES, "none"),
     )
     open_sealed: bool = open_sealed_setting()
 

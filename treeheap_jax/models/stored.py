@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from ..errors import InputError, IntegrityError
 from ..storage import checkpoints
@@ -31,6 +31,7 @@ class StoredModel:
     contexts: int
     settings: dict[str, Any] = field(repr=False)  # Of the run that made it.
     probe: Arrays = field(repr=False)
+    roots: Float[np.ndarray, "targets dim"] | None = field(default=None, repr=False)  # Of a codec's targets.
 
     @property
     def architecture(self) -> dict[str, Any]:
@@ -49,6 +50,8 @@ def save_model(path: str | Path, stored: StoredModel) -> Saved:
     """Writes a new checkpoint, and loads it again to check it."""
     kind, output = KINDS[stored.kind], stored.probe_output()
     arrays = kind.arrays(stored.model) | stored.probe | {"token_ids": stored.token_ids, PROBE_OUTPUT: output}
+    if stored.roots is not None:
+        arrays["roots"] = stored.roots
     about = {
         "kind": stored.kind,
         **stored.labels,
@@ -122,6 +125,7 @@ def _from_checkpoint(checkpoint: checkpoints.Checkpoint, path: object) -> Stored
             targets=about["vocabulary"]["targets"],
             contexts=about["vocabulary"]["contexts"],
             settings=about["settings"],
+            roots=arrays.get("roots"),
             probe={
                 name: array for name, array in arrays.items() if name.startswith((PROBE_INPUT, PROBE_OUTPUT))
             },

@@ -19,6 +19,7 @@ MOST_ROWS = 128
 
 Arrays = dict[str, np.ndarray]
 Logits = Callable[[Any, Any, Any], Array]
+Derived = TypeVar("Derived")
 _Same = TypeVar("_Same", bound="Reader")
 
 
@@ -30,6 +31,7 @@ class Reader:
     arrays: Arrays  # What is counted on the training lines. It includes the targets' `log_prior`.
     params: dict[str, Any]  # The few numbers that are fitted on dev. They are held as arrays.
     max_contexts: int | None = dataclasses.field(default=None, kw_only=True)  # The m that it was fitted at.
+    _derived: dict[str, Any] | None = dataclasses.field(default=None, init=False, repr=False)
 
     reads_window: ClassVar[bool] = False  # It reads an event's whole window, and not its contexts.
 
@@ -37,13 +39,33 @@ class Reader:
         if not all(isinstance(value, np.ndarray) for value in self.params.values()):
             object.__setattr__(self, "params", {k: np.asarray(v, np.float32) for k, v in self.params.items()})
 
+    def keeping_derived(self: _Same) -> _Same:
+        """A copy for many queries. A run holds many readers, and would pay for this in memory."""
+        copy = dataclasses.replace(self)
+        object.__setattr__(copy, "_derived", {})
+        return copy
+
+    def derived(self, name: str, make: Callable[[], Derived]) -> Derived:
+        """What `make` works out from the arrays. A loaded reader does that once."""
+        kept = {} if self._derived is None else self._derived
+        if name not in kept:
+            kept[name] = make()
+        return kept[name]
+
     def inputs(self, events: Events) -> tuple[Any, Any]:
         """`prepare`, with no more contexts than this reader was fitted with."""
-        return self.prepare(events if self.max_contexts is None else events.nearest(self.max_contexts))
+        return self.prepare(self._nearest(events))
+
+    def _nearest(self, events: Events) -> Events:
+        return events if self.max_contexts is None else events.nearest(self.max_contexts)
 
     def prepare(self, events: Events) -> tuple[Any, Any]:
         """On the host: the tables that all events share, and a pytree with one row for each event."""
         raise NotImplementedError
+
+    def prepare_one(self, event: Events) -> tuple[Any, Any]:
+        """`prepare` for a single event, where a reader has a quicker way to the same numbers."""
+        return self.prepare(event)
 
     @staticmethod
     def logits(params: Any, tables: Any, inputs: Any) -> Float[Array, " targets"]:
@@ -69,6 +91,14 @@ class Reader:
 
     def log_posteriors(self, events: Events, prepared: Any = None) -> Float[np.ndarray, "events targets"]:
         return self.map(_log_posterior, prepared or self.inputs(events), events.gold)
+
+    def log_posteriors_one_by_one(self, events: Events) -> Float[np.ndarray, "events targets"]:
+        """`log_posteriors` up to rounding. It spares a few events the fixed cost of a batch."""
+        singles = (self._nearest(events.take(np.array([row]))) for row in range(len(events.gold)))
+        logits = type(self).logits
+        return np.stack(
+            [_log_posterior_of_one(logits, self.params, *self.prepare_one(one)) for one in singles]
+        )
 
     def score(self, events: Events, prepared: Any = None) -> Scores:
         return self.map(score, prepared or self.inputs(events), events.gold)
@@ -103,6 +133,16 @@ def add_weighted(total: Any, weights: Array, rows: Array | Sequence[Any]) -> Arr
 
 def _log_posterior(logits: Array, gold: Array) -> Array:
     return jax.nn.log_softmax(logits)
+
+
+def _log_posterior_of_one(logits: Logits, params: Any, tables: Any, inputs: Any) -> np.ndarray:
+    row = jax.tree.map(lambda field: field[np.zeros(1, int)][0], inputs)
+    return np.asarray(_compiled_for_one(logits)((params, tables), (row, 0)))
+
+
+@cache
+def _compiled_for_one(logits: Logits) -> Callable[..., Any]:
+    return jax.jit(_on_event(logits, _log_posterior, False))
 
 
 @cache

@@ -1,6 +1,7 @@
 """`chain`: Kneser-Ney over words, which backs off to the same n-grams over a tree's bins."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +10,24 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..data.events import Events
-from ..storage.checkpoints import nest, under
+from ..storage.checkpoints import nest
 from ..trees import Tree
 from .base import Arrays, Reader, add_weighted, within
-from .kneser_ney import Gap, cover, interpolate, kneser_ney, log_factors, multiply, steps, with_line_ends
+from .kneser_ney import (
+    Cover,
+    Gap,
+    Ngrams,
+    interpolate,
+    kneser_ney,
+    log_factors,
+    multiply,
+    ngrams_of,
+    steps,
+    with_line_ends,
+)
 from .lookup import Lookup
 from .ngrams import Trie
-from .positional import BAND_CUTS, BETA, count_of_offsets, path_arrays, path_evidence
+from .positional import BAND_CUTS, BETA, count_of_offsets, path_arrays, path_evidence, single_paths
 
 DEPTHS = (6, 8, 10)
 
@@ -52,23 +64,33 @@ class Chain(Reader):
     reads_window = True
 
     def prepare(self, events: Events) -> tuple[Tables, Inputs]:
-        arrays, targets = self.arrays, len(self.arrays["log_prior"])
-        words = Trie.from_arrays(under("words", arrays))
-        events = within(events, self.params["far"].shape[1] // 2)
-        window = with_line_ends(events.window, words.symbols - 1)
-        times = np.full(words.symbols, 0.5)
-        times[words.levels[1].last] += words.levels[1].times
+        return self._prepare(events, Ngrams.cover, self.far_evidence)
+
+    def prepare_one(self, event: Events) -> tuple[Tables, Inputs]:
+        return self._prepare(event, Ngrams.cover_one, single_paths(self).evidence)
+
+    def _prepare(
+        self, events: Events, cover: Cover, far_evidence: Callable[..., Any]
+    ) -> tuple[Tables, Inputs]:
+        log_prior, words = self.arrays["log_prior"], ngrams_of(self, "words")
+        events, targets = within(events, self.params["far"].shape[1] // 2), len(log_prior)
+        window = with_line_ends(events.window, words.trie.symbols - 1)
         tables, by_scale = [], []
-        for depth in map(int, arrays["depths"]):
-            bins = np.append(self.classes(depth), 2**depth)
-            in_bin = (times / np.bincount(bins, times)[bins]).astype(np.float32)
-            trie = Trie.from_arrays(under(f"bins{depth}", arrays))
-            gap = cover(trie, np.where(window < 0, window, bins[window]), 2**depth)
+        for depth in map(int, self.arrays["depths"]):
+            bins, in_bin = self.derived(f"scale{depth}", partial(self._scale, words.trie, depth))
+            gap = cover(ngrams_of(self, f"bins{depth}"), np.where(window < 0, window, bins[window]), 2**depth)
             tables.append(ScaleTables(bins[:targets].astype(np.int32), in_bin[:targets]))
             by_scale.append(ScaleInputs(gap, in_bin[window[:, events.reach :]]))
         near = events.neighbours()
-        far = self.far_evidence(np.broadcast_to(np.arange(near.shape[1]), near.shape), near)
-        return Tables(arrays["log_prior"], tables), Inputs(cover(words, window, targets), by_scale, far)
+        far = far_evidence(np.broadcast_to(np.arange(near.shape[1]), near.shape), near)
+        return Tables(log_prior, tables), Inputs(cover(words, window, targets), by_scale, far)
+
+    def _scale(self, words: Trie, depth: int) -> ScaleTables:
+        """For every token, and for the mark of a line's end."""
+        times = np.full(words.symbols, 0.5)
+        times[words.levels[1].last] += words.levels[1].times
+        bins = np.append(self.classes(depth), 2**depth)
+        return ScaleTables(bins, (times / np.bincount(bins, times)[bins]).astype(np.float32))
 
     def classes(self, depth: int) -> Int[np.ndarray, " tokens"]:
         """Each token's bin at the scale of 2^depth bins."""

@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Int
 from scipy import sparse
 
+from ..data.events import Events
 from ..storage.checkpoints import under
 from .base import Arrays
-from .chain import Chain, chain_parts
+from .chain import Chain, Inputs, Tables, chain_parts
 from .lookup import Lookup, join, narrow, unpack
 from .ngrams import Trie
 from .positional import BETA
@@ -21,6 +22,9 @@ class FlatChain(Chain):
     In `far`, a band is one step: from all tokens to a class, and from the class to the token. A step to
     k children is smoothed by β·k/2, so that a child gets as much on average as in a tree's split.
     """
+
+    def prepare_one(self, event: Events) -> tuple[Tables, Inputs]:
+        return self.prepare(event)  # It has no paths for `SinglePaths` to follow.
 
     def classes(self, depth: int) -> Int[np.ndarray, " tokens"]:
         return self.arrays[f"classes{depth}"]

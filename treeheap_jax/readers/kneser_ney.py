@@ -5,6 +5,7 @@ before the gap: p ← own + backoff·p.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from ..data.events import OUTSIDE, Events
 from ..storage.checkpoints import nest, under
 from .base import Arrays, Reader, within
 from .lookup import Lookup
-from .ngrams import Trie
+from .ngrams import Trie, Walk
 
 ORDERS = (3, 5)
 
@@ -45,9 +46,15 @@ class KneserNey(Reader):
     reads_window = True
 
     def prepare(self, events: Events) -> tuple[np.ndarray, Gap]:
-        trie, log_prior = Trie.from_arrays(under("words", self.arrays)), self.arrays["log_prior"]
-        window = within(events, trie.order - 1).window
-        return log_prior, cover(trie, with_line_ends(window, trie.symbols - 1), len(log_prior))
+        return self._prepare(events, Ngrams.cover)
+
+    def prepare_one(self, event: Events) -> tuple[np.ndarray, Gap]:
+        return self._prepare(event, Ngrams.cover_one)
+
+    def _prepare(self, events: Events, cover: "Cover") -> tuple[np.ndarray, Gap]:
+        words, log_prior = ngrams_of(self, "words"), self.arrays["log_prior"]
+        window = with_line_ends(within(events, words.trie.order - 1).window, words.trie.symbols - 1)
+        return log_prior, cover(words, window, len(log_prior))
 
     @staticmethod
     def logits(params: Any, log_prior: Float[Array, " targets"], gap: Gap) -> Float[Array, " targets"]:
@@ -126,24 +133,64 @@ def _weights(trie: Trie) -> tuple[list[np.ndarray], list[np.ndarray]]:
     return owns, backoffs
 
 
-def cover(trie: Trie, window: Int[np.ndarray, "events places"], width: int) -> Gap:
-    """Looks up all n-grams that cover the windows' centres, for the candidates below `width`."""
-    order, (owns, backoffs) = trie.order, _weights(trie)
-    own, backoff, centre = [], [], window.shape[1] // 2
-    for j, a in steps(order):
-        rows, row, gap, nodes = trie.fill(
-            window[:, centre - a : centre], window[:, centre + 1 : centre + 1 + j], width
-        )
-        shape, places = (rows.max() + 1, width), (row.astype(np.int32), gap)
-        own.append((sparse.csr_array((owns[j + a + 1][nodes], places), shape), rows))
-        if j + a + 1 < order:
-            backoff.append((sparse.csr_array((backoffs[j + a + 1][nodes], places), shape), rows))
-    first = [backoffs[a][trie.find(window[:, centre - a : centre])] for a in range(order)]
-    start = np.full((len(window), order), 1 / trie.symbols, np.float32)
-    for j in range(order):
-        for n in range(1, j + 1):
-            gram = window[:, centre + j + 1 - n : centre + j + 1]
-            weight = backoffs[n - 1][trie.find(gram[:, :-1])]
-            start[:, j] = owns[n][trie.find(gram)] + np.where(weight > 0, weight, 1) * start[:, j]
-    present = (window[:, centre : centre + order] >= 0).astype(np.float32)
-    return Gap(Lookup.stack(own), Lookup.stack(backoff), np.stack(first, 1), start, present)
+class Ngrams:
+    """A trie with its discounted weights. It looks up the n-grams that cover a gap."""
+
+    def __init__(self, trie: Trie) -> None:
+        self.trie = trie
+        self._owns, self._backoffs = _weights(trie)
+
+    def cover(self, window: Int[np.ndarray, "events places"], width: int) -> Gap:
+        """For the windows' centres, and the candidates below `width`."""
+        trie, order = self.trie, self.trie.order
+        own, backoff, centre = [], [], window.shape[1] // 2
+        for j, a in steps(order):
+            rows, row, gap, nodes = trie.fill(
+                window[:, centre - a : centre], window[:, centre + 1 : centre + 1 + j], width
+            )
+            shape, places = (rows.max() + 1, width), (row.astype(np.int32), gap)
+            own.append((sparse.csr_array((self._owns[j + a + 1][nodes], places), shape), rows))
+            if j + a + 1 < order:
+                backoff.append((sparse.csr_array((self._backoffs[j + a + 1][nodes], places), shape), rows))
+        return Gap(Lookup.stack(own), Lookup.stack(backoff), *self._without_the_gap(window, trie.find))
+
+    def cover_one(self, window: Int[np.ndarray, "1 places"], width: int) -> Gap:
+        """`cover` for one event, with dense rows. Each history's candidates walk down the trie together."""
+        order, centre, walk = self.trie.order, window.shape[1] // 2, self._walk
+        own, backoff = (np.zeros((1, len(steps(n)), width), np.float32) for n in (order, order - 1))
+        for a in range(order):
+            gap, nodes = walk.children(a, int(walk.find(window[:, centre - a : centre])[0]), width)
+            for j in range(order - a):
+                if j:
+                    nodes = walk.extend(a + j, nodes, window[0, centre + j])
+                    gap, nodes = gap[nodes >= 0], nodes[nodes >= 0]
+                own[0, steps(order).index((j, a)), gap] = self._owns[j + a + 1][nodes]
+                if j + a + 1 < order:
+                    backoff[0, steps(order - 1).index((j, a)), gap] = self._backoffs[j + a + 1][nodes]
+        return Gap(own, backoff, *self._without_the_gap(window, walk.find))
+
+    @cached_property
+    def _walk(self) -> Walk:
+        return Walk(self.trie)
+
+    def _without_the_gap(
+        self, window: np.ndarray, find: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`first_backoff`, `start` and `present`, which no candidate changes."""
+        order, centre = self.trie.order, window.shape[1] // 2
+        first = [self._backoffs[a][find(window[:, centre - a : centre])] for a in range(order)]
+        start = np.full((len(window), order), 1 / self.trie.symbols, np.float32)
+        for j in range(order):
+            for n in range(1, j + 1):
+                gram = window[:, centre + j + 1 - n : centre + j + 1]
+                weight = self._backoffs[n - 1][find(gram[:, :-1])]
+                start[:, j] = self._owns[n][find(gram)] + np.where(weight > 0, weight, 1) * start[:, j]
+        return np.stack(first, 1), start, (window[:, centre : centre + order] >= 0).astype(np.float32)
+
+
+Cover = Callable[[Ngrams, np.ndarray, int], Gap]
+
+
+def ngrams_of(reader: Reader, name: str) -> Ngrams:
+    """The trie that a reader stores under this name."""
+    return reader.derived(name, lambda: Ngrams(Trie.from_arrays(under(name, reader.arrays))))

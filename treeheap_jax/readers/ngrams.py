@@ -1,7 +1,7 @@
 """Exact n-gram counts as a trie of arrays, and the search for the n-grams that cover a gap."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -94,6 +94,37 @@ class Trie(NamedTuple):
         first, end = (np.searchsorted(prefix, nodes.astype(prefix.dtype), side) for side in ("left", "right"))  # type: ignore[call-overload]
         parent = np.repeat(np.arange(len(nodes)), end - first)
         return parent, np.arange(len(parent)) + (end - np.cumsum(end - first))[parent]
+
+
+class Walk:
+    """A trie's index for single queries: one sorted key for each n-gram. A node of −1 is an unseen one."""
+
+    def __init__(self, trie: Trie) -> None:
+        self._symbols = trie.symbols
+        # Each level ends in a key that is above all others, so that every search lands on one.
+        self._keys = [
+            np.append(level.prefix * np.int64(trie.symbols) + level.last, np.iinfo(np.int64).max)
+            for level in trie.levels
+        ]
+
+    def extend(self, order: int, nodes: np.ndarray, symbols: Any) -> np.ndarray:
+        """The n-grams that add a symbol to these of `order`."""
+        keys, wanted = self._keys[order + 1], nodes * self._symbols + symbols
+        place = keys.searchsorted(wanted)
+        return np.where((keys[place] == wanted) & (symbols >= 0), place, -1)
+
+    def find(self, grams: Int[np.ndarray, "rows order"]) -> Int[np.ndarray, " rows"]:
+        """As `Trie.find`."""
+        nodes = np.zeros(len(grams), np.int64)
+        for order, symbols in enumerate(grams.T):
+            nodes = self.extend(order, nodes, symbols)
+        return nodes
+
+    def children(self, order: int, node: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """The symbols below `width` that follow an n-gram, and the nodes that they lead to."""
+        keys, first = self._keys[order + 1], node * self._symbols
+        nodes = np.arange(*keys.searchsorted([first, first + width]))
+        return keys[nodes] - first, nodes
 
 
 def count_ngrams(chunks: Iterable[Chunk], ranks: Int[np.ndarray, " pieces"], order: int) -> Trie:

@@ -16,6 +16,7 @@ from ..storage.checkpoints import nest, under
 from ..trees import Tree
 from .base import Arrays, Reader, add_weighted
 from .lookup import Lookup, join, narrow, pack, unpack
+from .single_paths import SinglePaths
 
 BETA = 1.0
 BAND_CUTS = (6,)
@@ -36,6 +37,11 @@ class Positional(Reader):
         events = events.within(self.params["weight"].shape[1] // 2)
         evidence = path_evidence(self.arrays, self.arrays["cuts"], events.slots, events.contexts)
         return self.arrays["log_prior"], Inputs(events.slots, evidence)
+
+    def prepare_one(self, event: Events) -> tuple[np.ndarray, Inputs]:
+        event = event.within(self.params["weight"].shape[1] // 2)
+        evidence = single_paths(self).evidence(event.slots, event.contexts)
+        return self.arrays["log_prior"], Inputs(event.slots, evidence)
 
     @staticmethod
     def logits(params: Any, log_prior: Float[Array, " targets"], inputs: Inputs) -> Float[Array, " targets"]:
@@ -82,6 +88,14 @@ def count_of_offsets(counts: Arrays, contexts: int) -> int:
     return int(counts["counts.shape"][0]) // contexts
 
 
+def single_paths(reader: Reader) -> SinglePaths:
+    return reader.derived("paths", lambda: SinglePaths(reader.arrays, _beta(reader.arrays)))
+
+
+def _beta(arrays: Arrays) -> float:
+    return float(arrays.get("beta", BETA))  # The first release stored none.
+
+
 def path_evidence(
     arrays: Arrays,
     cuts: Int[np.ndarray, " bands"],
@@ -94,7 +108,7 @@ def path_evidence(
     therefore gets 0, which keeps the rows sparse. So does a negative context.
     """
     counts, tree = unpack(under("counts", arrays)), Tree(arrays["leaves"], int(cuts[-1]))
-    size, beta = len(tree.leaves), float(arrays.get("beta", BETA))  # The first release stored no β.
+    size, beta = len(tree.leaves), _beta(arrays)
     tables = [sparse.csr_array((1, counts.shape[1]), dtype=np.float32)]
     index, start = np.zeros((len(slots), len(cuts), slots.shape[1], 1 + len(_SHARED_DEPTHS)), np.int32), 1
     for slot in np.unique(slots[contexts >= 0]):

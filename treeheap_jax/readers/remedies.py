@@ -62,17 +62,22 @@ class Remedy(Reader):
         leaves = self.arrays["leaves"][np.maximum(events.contexts, 0)]
         if self.layered:
             depths = range(1, depth + 1)
-            layers = [self._table(d) - np.repeat(self._table(d - 1), 2, 0) for d in depths]
             nodes = np.stack([2**d - 2 + (leaves >> (self._leaf_depth - d)) for d in depths], 1)
         else:
-            layers, nodes = [self._table(depth)], (leaves >> (self._leaf_depth - depth))[:, None]
-        evidence = np.concatenate([*layers, np.zeros_like(layers[0][:1])])
+            nodes = (leaves >> (self._leaf_depth - depth))[:, None]
+        evidence = self.derived("evidence", self._evidence)
         nodes = np.where(events.contexts[:, None] < 0, len(evidence) - 1, nodes)
         repeats = np.tril(nodes[..., :, None] == nodes[..., None, :], -1)
         explained = np.zeros(nodes.shape, np.float32)
         if "rho" in self.fitted:
             explained[:] = explained_variance(evidence, np.exp(log_prior), nodes)
         return Tables(log_prior, evidence), Inputs(nodes, repeats, explained)
+
+    def prepare_one(self, event: Events) -> tuple[Tables, Inputs]:
+        """Only the rows that it reads go to the device."""
+        tables, inputs = self.prepare(event)
+        own = np.arange(inputs.nodes.size).reshape(inputs.nodes.shape)
+        return tables._replace(evidence=tables.evidence[inputs.nodes.ravel()]), inputs._replace(nodes=own)
 
     @staticmethod
     def logits(params: Any, tables: Tables, inputs: Inputs) -> Float[Array, " targets"]:
@@ -95,6 +100,14 @@ class Remedy(Reader):
     @property
     def _leaf_depth(self) -> int:
         return int(self.arrays["counts.shape"][1] - 1).bit_length()
+
+    def _evidence(self) -> Float[np.ndarray, "nodes targets"]:
+        depth = int(self.arrays["depth"])
+        if self.layered:
+            layers = [self._table(d) - np.repeat(self._table(d - 1), 2, 0) for d in range(1, depth + 1)]
+        else:
+            layers = [self._table(depth)]
+        return np.concatenate([*layers, np.zeros_like(layers[0][:1])])
 
     def _table(self, depth: int) -> np.ndarray:
         counts = unpack(under("counts", self.arrays)).astype(np.float32).toarray()

@@ -22,7 +22,8 @@ def from_checkpoint(arrays: Arrays, about: Mapping[str, Any]) -> Reader:
         name, under("arrays", arrays), under("params", arrays)
     )
     # The first release stored no architecture, but it labelled each reader with its number of contexts.
-    return with_architecture(reader, about.get("architecture", {"max_contexts": about.get("contexts")}))
+    fields = about.get("architecture", {"max_contexts": about.get("contexts")})
+    return with_architecture(reader, fields).keeping_derived()
 
 
 def load_reader(path: str | Path) -> Reader:

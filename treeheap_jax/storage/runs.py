@@ -66,6 +66,15 @@ def is_moving_in(folder: Path) -> bool:
     return True
 
 
+def names_of_a_run(folder: Path) -> set[str]:
+    """What a run or a sweep has written into this folder, if it is a workdir."""
+    names = {"trials"} if (folder / "trials/.claims").exists() else set()
+    try:
+        return names | {NAME, *read_run(folder).results.get("files", [])}
+    except (InputError, IntegrityError):
+        return names
+
+
 def has_saved_training(folder: Path) -> bool:
     return any((folder / PARTIAL / "resume").glob("*/[!.]*"))
 

@@ -19,15 +19,20 @@ from ..errors import InputError
 from ..progress import track
 from ..storage.digests import file_sha256
 from . import words
+from .formats import format_of
 from .source import Source, fingerprint, list_files
 from .splits import Splits
 from .tokenizer import AnyTokenizer, load_tokenizer, read_tokenizer, train_tokenizer
 
 MAX_TOKENS_PER_LINE = 96
 
-_FORMAT = 2
+_FORMAT = 3
 _ARRAYS = {"tokens": "<i4", "lengths": "<i4", "parts": "u1", "unknown": "<i8", "file_starts": "<i8"}
 _FILES = (*_ARRAYS, "tokenizer.model", "facts.json")
+_TALLIES = (
+    *("lines", "tokens", "characters", "cut_tokens", "unknown_tokens", "unknown_characters", "unk_marks"),
+    *("bad_rows", "repeats"),
+)
 _BATCH_LINES = 2_048
 
 
@@ -68,13 +73,17 @@ def load_corpus(
             entry.mkdir()
             _write(entry, source, splits, given, max_tokens)
             (entry / "seal").write_text(_seal(entry))
-        return _read(entry)
+        text = _read(entry)
+    for name, own in splits.sources(source).items():  # The entry serves the same files under any names.
+        files = list_files(own)
+        text.facts[f"{name}_files"] = [str(file) for file in files[: text.facts[f"{name}_files"]]]
+    return text
 
 
 def _key(corpus: Source, splits: Splits, settings: list[Any]) -> str:
     def described(source: Source) -> dict[str, Any]:
         files = list_files(source, warn=True)
-        contents = [("".join(path.suffixes[-2:]).lower(), file_sha256(path)) for path in files]
+        contents = [(format_of(path), path.suffix.lower(), file_sha256(path)) for path in files]
         return dataclasses.asdict(source) | {"paths": contents}
 
     sources = {name: described(source) for name, source in splits.sources(corpus).items()}
@@ -121,22 +130,26 @@ def _write(entry: Path, corpus: Source, splits: Splits, tokenizer: AnyTokenizer,
                 files[name].write(np.asarray(values, _ARRAYS[name]).tobytes())
 
         for name, source in splits.sources(corpus).items():
-            digest, before, dropped = hashlib.sha256(), tally.copy(), 0
+            digest, before = hashlib.sha256(), tally.copy()
             append(file_starts=tally["lines"])
             lines = iter(track(splits.read(name, source, tally), "tokens"))
             while batch := list(islice(lines, _BATCH_LINES)):
-                parts, texts = zip(*batch, strict=True)
+                parts, texts = [part for part, _ in batch], [line.text for _, line in batch]
+                last_file = batch[-1][1].file
                 digest.update("".join(text + "\n" for text in texts).encode())
                 marks += b"".join(map(fingerprint, texts))
                 whole = tokenizer.encode_lines(texts)
-                kept, dropped = whole.cut(max_tokens), dropped + whole.dropped
+                kept = whole.cut(max_tokens)
                 unknown = tally["tokens"] + np.flatnonzero(kept.unknown)
                 append(tokens=kept.ids, lengths=kept.lengths, parts=parts, unknown=unknown)
                 tally.update(
                     lines=len(texts),
                     tokens=len(kept.ids),
                     cut_tokens=len(whole.ids) - len(kept.ids),
-                    unknown_tokens=whole.dropped + len(unknown),
+                    unknown_tokens=int(whole.lost.tokens.sum()) + len(unknown),
+                    characters=sum(len(text) - text.count(" ") for text in texts),
+                    unknown_characters=int(whole.lost.characters.sum()),
+                    unk_marks=int(whole.lost.marks.sum()),
                 )
             own = tally - before
             if not own["tokens"]:
@@ -145,16 +158,24 @@ def _write(entry: Path, corpus: Source, splits: Splits, tokenizer: AnyTokenizer,
                     f"Check `{name}` and `tokenizer`."
                 )
             by_source[f"{name}_sha256"] = digest.hexdigest()
+            by_source[f"{name}_files"] = _files_read(source, last_file, own["lines"])
             if name != "corpus":
-                by_source[f"{name}_unknown"] = own["unknown_tokens"] / (own["tokens"] + dropped)
+                unit = "tokens" if isinstance(tokenizer, words.WordTokenizer) else "characters"
+                by_source[f"{name}_unknown"] = own[f"unknown_{unit}"] / own[unit]
     facts = {
-        **{k: tally[k] for k in ("lines", "tokens", "cut_tokens", "unknown_tokens", "bad_rows", "repeats")},
+        **{k: tally[k] for k in _TALLIES},
         **_overlap(np.frombuffer(marks, np.uint64), np.fromfile(entry / "parts", _ARRAYS["parts"])),
         **by_source,
         "tokenizer_sha256": hashlib.sha256(tokenizer.model).hexdigest(),
     }
     (entry / "tokenizer.model").write_bytes(tokenizer.model)
     (entry / "facts.json").write_text(json.dumps(facts))
+
+
+def _files_read(source: Source, last: Path | None, lines: int) -> int:
+    """`max_lines` may stop before the last file."""
+    files = list_files(source)
+    return files.index(last) + 1 if last and lines == source.max_lines else len(files)
 
 
 def _overlap(marks: np.ndarray, parts: np.ndarray) -> dict[str, int | float]:

@@ -1,59 +1,66 @@
-"""A file's physical lines: decompressed, decoded, and ended by LF alone."""
+"""A file's physical lines: decoded, and ended by LF alone."""
 
-import bz2
-import gzip
-import lzma
-import zlib
-from collections.abc import Callable, Generator
+import codecs
+import io
+from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import IO, Any
 
 from ..errors import InputError
+from .archives import open_bytes
 
 MAX_LINE_CHARACTERS = 10_000_000
 
-_OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}  # type: ignore[dict-item]
+_UNDECODABLE = "\udfff"  # Half of a surrogate pair, which no decoded text holds.
+_MOST_CRS_PER_LINE = 20  # On average. With more, CR is what ends the lines.
+
+codecs.register_error(__name__, lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
 
 
-def format_suffix(path: Path) -> str:
-    """The lower-case suffix that stands before any compression suffix."""
-    return (Path(path.stem) if path.suffix.lower() in _OPENERS else path).suffix.lower()
+def read_pieces(path: Path, encoding: str, fix: str) -> Generator[tuple[int, str], None, None]:
+    """Yields each line's number and its text with the ending. A line past the limit comes in pieces.
+
+    `fix` is the advice to give when the bytes do not decode.
+    """
+    with open_bytes(path) as raw:
+        stream, number = io.TextIOWrapper(raw, encoding, errors=__name__, newline="\n"), 1
+        try:
+            piece = stream.readline(MAX_LINE_CHARACTERS + 1).removeprefix("\ufeff")
+        except UnicodeError as error:  # As when UTF-16 has no byte-order mark.
+            raise InputError(f"{path} is not {encoding} text ({error}). {fix}") from None
+        if piece.count("\0") > 3 and 3 * piece.count("\0") > len(piece):
+            raise InputError(f"{path} is full of NUL characters, so it is not {encoding} text. {fix}")
+        while piece:
+            if _UNDECODABLE in piece:
+                place = f"line {number}, character {piece.index(_UNDECODABLE) + 1}"
+                raise InputError(f"{path} is not {encoding} text at {place}. {fix}")
+            yield number, piece
+            number += piece.endswith("\n")
+            piece = stream.readline(MAX_LINE_CHARACTERS + 1)
 
 
-def require_file(path: Path) -> None:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    if not path.is_file():
-        raise InputError(f"{path} is not a regular file. Save the data as one file and name that.")
+def read_lines(path: Path, encoding: str, fix: str, break_long: bool = False) -> Iterator[tuple[int, str]]:
+    """Yields each line's number and text. One past the limit is refused, or else broken between words."""
+    filled = inner_crs = 0
+    carried, number = "", 0
+    for number, piece in read_pieces(path, encoding, fix):
+        stripped = piece.strip()
+        filled, inner_crs = filled + bool(stripped), inner_crs + stripped.count("\r")
+        line, carried = carried + piece, ""
+        if len(piece) >= MAX_LINE_CHARACTERS and not piece.endswith("\n"):
+            _refuse_cr_endings(path, filled, inner_crs)
+            if not break_long:
+                raise InputError(
+                    f"{path}, line {number}: longer than {MAX_LINE_CHARACTERS:,} characters. Break it up, "
+                    "as `wrap=400` does for plain text."
+                )
+            if " " in piece:
+                line, _, carried = line.rpartition(" ")
+        yield number, line
+    if carried:
+        yield number, carried
+    _refuse_cr_endings(path, filled, inner_crs)
 
 
-def read_lines(path: Path, encoding: str, fix: str) -> Generator[str, None, None]:
-    """Yields each line with its ending. `fix` is the advice to give when the bytes do not decode."""
-    require_file(path)
-    opener = _OPENERS.get(path.suffix.lower(), open)
-    try:
-        with opener(path, "rt", encoding=encoding, newline="\n") as stream:
-            line, number = stream.readline(MAX_LINE_CHARACTERS + 1).removeprefix("\ufeff"), 1
-            if line.count("\0") > 3 and 3 * line.count("\0") > len(line):
-                raise InputError(f"{path} is full of NUL characters, so it is not {encoding} text. {fix}")
-            while line:
-                following = stream.readline(MAX_LINE_CHARACTERS + 1)
-                too_long = len(line) > MAX_LINE_CHARACTERS
-                if number == 1 and (too_long or not following) and "\r" in line.strip():
-                    raise InputError(f"{path} ends its lines in CR alone. Save it with LF or CRLF line ends.")
-                if too_long:
-                    raise InputError(
-                        f"{path}, line {number}: longer than {MAX_LINE_CHARACTERS:,} characters. Break it up."
-                    )
-                yield line
-                line, number = following, number + 1
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). {fix}"
-        ) from None
-    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
-        if getattr(error, "errno", None):
-            raise
-        raise InputError(
-            f"{path} is a truncated or damaged archive ({error}). Fetch it again, or correct its suffix."
-        ) from None
+def _refuse_cr_endings(path: Path, lines: int, inner_crs: int) -> None:
+    if inner_crs and (lines == 1 or inner_crs > _MOST_CRS_PER_LINE * lines):
+        raise InputError(f"{path} ends its lines in CR alone. Save it with LF or CRLF line ends.")

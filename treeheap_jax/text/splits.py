@@ -7,7 +7,14 @@ from itertools import chain
 
 from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED
 from ..errors import InputError
-from .source import Source, list_files, read_texts
+from .source import Line, Source, list_files, read_corpus_lines
+
+
+def how_to_break_lines(source: Source) -> str:
+    """Advice that has not been taken yet."""
+    if source.wrap:
+        return "lower `wrap`"
+    return "try `wrap=200`" if source.split_sentences else "try `split_sentences`, or `wrap=200`"
 
 
 @dataclass(frozen=True)
@@ -41,16 +48,16 @@ class Splits:
 
     def read(
         self, name: str, source: Source, dropped: Counter[str] | None = None
-    ) -> Iterator[tuple[int, str]]:
+    ) -> Iterator[tuple[int, Line]]:
         """Each line of one of the `sources`, with the part of the corpus that it belongs to."""
-        for number, text in enumerate(read_texts(source, dropped)):
-            yield self._part(name, number), text
+        for number, line in enumerate(read_corpus_lines(source, Counter() if dropped is None else dropped)):
+            yield self._part(name, number), line
 
     def training_texts(self, corpus: Source) -> Iterator[str]:
         """The lines that a tokenizer may see."""
-        texts = (text for part, text in self.read("corpus", corpus) if part in UNSEALED)
+        texts = (line.text for part, line in self.read("corpus", corpus) if part in UNSEALED)
         if (first := next(texts, None)) is None:
-            advice = "lower `block_lines`" if self.block_lines > 1 else "try `split_sentences`"
+            advice = "lower `block_lines`" if self.block_lines > 1 else how_to_break_lines(corpus)
             raise InputError(f"The corpus has no training lines. It needs many lines: {advice}.")
         return chain([first], texts)
 

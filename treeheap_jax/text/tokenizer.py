@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -10,21 +11,26 @@ import numpy as np
 import sentencepiece
 from jaxtyping import Bool
 
+from ..data.events import HIDDEN
 from ..errors import InputError
-from .encoded import Encoded
-from .lines import require_file
+from .archives import require_file
+from .encoded import Encoded, Lost
 from .words import WordTokenizer, is_word_list
+
+SPACE = "\u2581"  # In a piece.
 
 _SAMPLE_LINES = 200_000
 _SAMPLE_CHARACTERS = 1_000  # At four bytes each, still under the 4,192 bytes at which training skips a line.
-_STAND_IN = "\ue000"  # A private-use character, which no piece joins with what follows it.
+_STAND_IN = "\U0010fffd"  # The last private-use character, which no piece holds.
+_STAND_IN_BYTES = "\n".join(f"<0x{byte:02X}>" for byte in _STAND_IN.encode())  # Under byte fallback.
+_UNKNOWN_MARK = re.compile("<unk>", re.IGNORECASE)
 
 
 def train_tokenizer(texts: Iterable[str], pieces: int) -> bytes:
     """A BPE model of at most `pieces` pieces, from a fixed sample of the texts."""
     draw = random.Random(0)
     sample: list[str] = []
-    for seen, text in enumerate(whole[:_SAMPLE_CHARACTERS] for whole in texts):
+    for seen, text in enumerate(_without_marks(whole)[0][:_SAMPLE_CHARACTERS] for whole in texts):
         if seen < _SAMPLE_LINES:
             sample.append(text)
         elif (slot := draw.randrange(seen + 1)) < _SAMPLE_LINES:
@@ -63,26 +69,59 @@ class Tokenizer:
         self.ordinary: Bool[np.ndarray, " pieces"] = np.array(
             [not (self.processor.is_control(i) or self.processor.is_unknown(i)) for i in ids]
         )
+        self.space_ends_words = sum(piece.endswith(SPACE) for piece in self.pieces) > sum(
+            piece.startswith(SPACE) for piece in self.pieces
+        )
+        self.joins_spaces = any(SPACE in piece and piece.strip(SPACE) for piece in self.pieces)
 
     def encode(self, text: str) -> list[int]:
         """The ids of a text, without control and unknown ids."""
-        return [i for i in self.processor.encode(text) if self.ordinary[i]]
+        return [i for i in self.processor.encode(_without_marks(text)[0]) if self.ordinary[i]]
 
     def encode_lines(self, texts: Sequence[str]) -> Encoded:
-        encoded = self.processor.encode(list(texts))
+        plain, marks = zip(*map(_without_marks, texts), strict=True)
+        encoded = self.processor.encode(list(plain))
         ids = np.fromiter(chain.from_iterable(encoded), np.int32)
-        ordinary = self.ordinary[ids]
-        line = np.repeat(np.arange(len(texts)), [len(row) for row in encoded])[ordinary]
-        lengths = np.bincount(line, minlength=len(texts))
-        return Encoded(ids[ordinary], lengths, np.zeros(len(line), bool), dropped=int((~ordinary).sum()))
+        ordinary, line = self.ordinary[ids], np.repeat(np.arange(len(texts)), [len(row) for row in encoded])
+        lengths, dropped = (np.bincount(line[own], minlength=len(texts)) for own in (ordinary, ~ordinary))
+        characters = np.zeros_like(dropped)
+        for at in np.flatnonzero(dropped):
+            pieces = zip(encoded[at], self.processor.encode(plain[at], out_type=str), strict=True)
+            characters[at] = sum(len(piece.replace(SPACE, "")) for i, piece in pieces if not self.ordinary[i])
+        lost = Lost(dropped, characters, np.array(marks))
+        return Encoded(ids[ordinary], lengths, np.zeros(lengths.sum(), bool), lost)
 
-    def encode_around_gap(self, before: str, after: str) -> tuple[list[int], list[int]]:
-        """The ids on either side of a hidden token."""
-        left = self.encode(before)
-        # Encoded alone, "." would start a word, which it does not do after a gap.
-        right = self.encode(_STAND_IN + after)[len(self.encode(_STAND_IN)) :]
-        # Unknown words leave only their spaces.
-        return (left, right) if self.processor.decode(left + right).strip() else ([], [])
+    def encode_around_gaps(self, parts: Sequence[str]) -> list[int]:
+        """The ids of a line that has a gap between each two parts, with `HIDDEN` for each gap.
+
+        The line is encoded whole, with a stand-in for each gap, so its other tokens are those of training.
+        """
+        line = _STAND_IN.join(part.replace(_STAND_IN, " ") for part in parts)
+        pieces = "\n".join(self.processor.encode(_without_marks(line)[0], out_type=str))
+        pieces = pieces.replace(_STAND_IN_BYTES, _STAND_IN).replace(_STAND_IN, f"\n{_STAND_IN}\n")
+        found = list(filter(None, pieces.split("\n")))
+        if self.joins_spaces:  # The space beside a gap is then a part of the hidden token.
+            beside = ["", *found] if self.space_ends_words else [*found[1:], ""]
+            found = [
+                own for own, other in zip(found, beside, strict=False) if (own, other) != (SPACE, _STAND_IN)
+            ]
+        ids = [HIDDEN if piece == _STAND_IN else self.processor.piece_to_id(piece) for piece in found]
+        return [i for i in ids if i == HIDDEN or self.ordinary[i]]
+
+    def encode_word(self, word: str) -> list[int]:
+        """A word's ids as it stands between two others, without a space that is a piece of its own."""
+        ids = self.encode_around_gaps(["", f" {word} ", ""])
+        return [i for i in ids if i != HIDDEN and self.pieces[i] != SPACE]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.processor.decode(list(ids))
+
+
+def _without_marks(text: str) -> tuple[str, int]:
+    """The text without any literal `<unk>`, and how many it had."""
+    if "<" not in text or len(parts := _UNKNOWN_MARK.split(text)) == 1:
+        return text, 0
+    return " ".join(filter(None, map(str.strip, parts))), len(parts) - 1
 
 
 AnyTokenizer = Tokenizer | WordTokenizer

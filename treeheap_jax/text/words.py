@@ -7,8 +7,9 @@ from itertools import chain
 
 import numpy as np
 
+from ..data.events import HIDDEN
 from ..errors import InputError, require_format
-from .encoded import Encoded
+from .encoded import Encoded, Lost
 
 NAME = "words"
 UNKNOWN = "<unk>"
@@ -31,6 +32,8 @@ def list_words(texts: Iterable[str]) -> bytes:
 class WordTokenizer:
     """A word that it lacks keeps its place as `<unk>`. A literal `<unk>` is a word like any other."""
 
+    space_ends_words = False
+
     def __init__(self, model: bytes, name: object = "The tokenizer") -> None:
         self.model = model
         try:
@@ -50,7 +53,11 @@ class WordTokenizer:
         lines = [text.split() for text in texts]
         ids = np.fromiter((self._ids.get(word, -1) for line in lines for word in line), np.int32)
         lengths = np.array([len(line) for line in lines])
-        return Encoded(np.where(ids < 0, self._unknown_id, ids), lengths, unknown=ids < 0, dropped=0)
+        nothing = Lost(*np.zeros((3, len(lines)), int))
+        return Encoded(np.where(ids < 0, self._unknown_id, ids), lengths, ids < 0, nothing)
 
-    def encode_around_gap(self, before: str, after: str) -> tuple[list[int], list[int]]:
-        return self.encode(before), self.encode(after)
+    def encode_around_gaps(self, parts: Sequence[str]) -> list[int]:
+        return [i for part in parts for i in (HIDDEN, *self.encode(part))][1:]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self.pieces[i] for i in ids)

@@ -1,7 +1,7 @@
 """Tree files: bit path, token and frequency on each line, as in Brown-cluster `paths` files."""
 
 import re
-from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +12,10 @@ from ..data.counts import pool_counts
 from ..errors import InputError
 from ..probability.posterior import ALPHA
 from ..text.lines import read_lines
-from ..text.tokenizer import AnyTokenizer
+from ..text.tokenizer import SPACE, AnyTokenizer
 from ..text.words import WordTokenizer
 from .tree import Tree
 
-_WORD_START = "\u2581"
 _ROW = re.compile(r"([01]+)[\t ]+([^\t ]+)(?:[\t ]+([0-9]{1,18}))?")
 
 
@@ -42,7 +41,8 @@ def read_tree(
     """
     rows = parse_tree(path)
     contexts = [tokenizer.pieces[i] for i in vocabulary.ids[: vocabulary.contexts]]
-    paths = _paths_by_piece(rows, contexts, tokenizer)
+    frequencies = dict(zip(contexts, vocabulary.frequencies.tolist(), strict=False))
+    paths = _paths_by_piece(rows, frequencies, tokenizer)
     leaves = np.array(
         [int(paths[c].ljust(depth, "0")[:depth], 2) if c in paths else -1 for c in contexts], np.int32
     )
@@ -59,7 +59,7 @@ def read_tree(
 def parse_tree(path: Path) -> dict[str, tuple[str, int]]:
     """Each token's bit path and frequency."""
     rows: dict[str, tuple[str, int]] = {}
-    for number, line in enumerate(read_lines(path, "utf-8", "Save the tree as UTF-8."), 1):
+    for number, line in read_lines(path, "utf-8", "Save the tree as UTF-8."):
         if not line.strip():
             continue
         match = _ROW.fullmatch(line.strip(" \t\r\n"))
@@ -73,20 +73,31 @@ def parse_tree(path: Path) -> dict[str, tuple[str, int]]:
             raise InputError(f"{path}, line {number}: {token!r} already has another path. Keep one.")
     if not rows:
         raise InputError(f"{path} is empty. Give a tree file, or `tree=spectral`.")
+    for above, below in pairwise(sorted({bits for bits, _ in rows.values()})):
+        if below.startswith(above):
+            raise InputError(
+                f"The paths of {path} are not prefix-free: {above} is a leaf, and also begins {below}. A "
+                "spreadsheet drops leading zeros. Use the original file, or open its first column as text."
+            )
     return rows
 
 
 def _paths_by_piece(
-    rows: dict[str, tuple[str, int]], contexts: Sequence[str], tokenizer: AnyTokenizer
+    rows: dict[str, tuple[str, int]], contexts: dict[str, int], tokenizer: AnyTokenizer
 ) -> dict[str, str]:
-    of_pieces = rows.keys() == set(contexts) or any(token.startswith(_WORD_START) for token in rows)
-    if of_pieces or isinstance(tokenizer, WordTokenizer):
+    """`contexts` has the frequency of each."""
+    if isinstance(tokenizer, WordTokenizer) or _holds_pieces(rows, contexts):
         return {token: bits for token, (bits, _) in rows.items()}
     # A file of words. Each stands for its first piece: a whole word wins it, or else the most frequent.
     claims = []
     for word, (bits, frequency) in rows.items():
-        pieces = [tokenizer.pieces[i] for i in tokenizer.encode(word)]
-        pieces = pieces[1:] if pieces[:1] == [_WORD_START] else pieces
-        if pieces:
-            claims.append((len(pieces) == 1, frequency, word, pieces[0], bits))
+        if ids := tokenizer.encode_word(word):
+            claims.append((len(ids) == 1, frequency, word, tokenizer.pieces[ids[0]], bits))
     return {piece: bits for *_, piece, bits in sorted(claims)}
+
+
+def _holds_pieces(rows: dict[str, tuple[str, int]], contexts: dict[str, int]) -> bool:
+    """Whether its tokens have the mark of a space, and match more of the text as pieces than as words."""
+    as_pieces = sum(contexts.get(token, 0) for token in rows)
+    as_words = sum(contexts.get(SPACE + token, 0) + contexts.get(token + SPACE, 0) for token in rows)
+    return rows.keys() == contexts.keys() or (any(SPACE in token for token in rows) and as_pieces >= as_words)

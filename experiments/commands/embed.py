@@ -1,0 +1,76 @@
+"""`embed`: a codec's roots or a posterior's field, for the vocabulary or for a file's lines."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from treeheap_jax.errors import InputError
+from treeheap_jax.models import TextModel
+from treeheap_jax.models.loading import FOR_VECTORS
+from treeheap_jax.settings import setting
+
+from .. import flags
+from ..output import terminal, vector_files
+from ..queries import Query, place, print_json
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedConfig(Query):
+    text: str = setting(str, "", "A word or a sentence. Its nearest tokens are listed.")
+    top: int = setting(int, 10, "How many neighbours to list.", low=1)
+    output: str | None = setting(
+        str, None, "FILE.vec for gensim, FILE.tsv for TensorBoard's projector, or FILE.npy.", path=True
+    )
+    overwrite: bool = setting(bool, False, "Replace the output if it exists.")
+
+
+define_flags = EmbedConfig.define_flags
+
+
+def main(values: flags.Values) -> None:
+    config = flags.build(values, EmbedConfig)
+    if not (config.output or config.json or config.text):
+        raise InputError(
+            "Give --output=FILE.vec, .tsv or .npy, or --json, or --text for a word's neighbours."
+        )
+    files = vector_files.files_for(Path(config.output), config.overwrite) if config.output else []
+    model = config.load(FOR_VECTORS)
+    if not (files or config.json):
+        rows = [
+            {"token": name, "cosine": cosine} for name, cosine in model.neighbours(config.text, config.top)
+        ]
+        terminal.print_table(f"{model.name}: nearest to {config.text}", rows)
+        return
+    names, vectors, dim = [], [], model.vectors.table.shape[1]
+    for record in _records(config, model):
+        if config.json:
+            print_json(record)
+        if files:
+            names.append(record["text"])
+            vectors.append(np.full(dim, np.nan) if record["vector"] is None else record["vector"])
+    if files:
+        vector_files.write_vectors(files, names, np.array(vectors, np.float32).reshape(-1, dim))
+        _log.info("Wrote %s", " and ".join(map(str, files)))
+
+
+def _records(config: EmbedConfig, model: TextModel) -> Iterator[dict[str, Any]]:
+    if config.text:
+        yield {"text": config.text, "vector": model.embed(config.text)}
+        return
+    model.vectors.require_all()
+    if not config.corpus:
+        for name, vector in zip(model.words, model.vectors.table, strict=True):
+            yield {"text": name, "vector": vector}
+        return
+    lacking = 0
+    for line, vector in config.answers(model.vectors.each):
+        lacking += vector is None and bool(line.text)
+        yield {"text": line.text, "vector": vector, **place(line)}
+    if lacking:
+        _log.warning("%d line(s) have no vector: their words are not among the model's targets.", lacking)

@@ -1,0 +1,76 @@
+"""`score`: the NLL of each line of a file under a stored model, and how much of it was scored."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from treeheap_jax.errors import InputError
+from treeheap_jax.models import TextModel, summarize_scores
+from treeheap_jax.models.line_scores import LineScore
+from treeheap_jax.models.loading import FOR_GAPS
+from treeheap_jax.settings import setting
+
+from .. import flags
+from ..output import terminal
+from ..queries import Query, place, print_json
+
+_SHOWN_CHARACTERS = 60
+_ROW = "{:>7}  {:>6}  {:>6}  {:>10}  {}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreConfig(Query):
+    max_tokens: int | None = setting(
+        int, None, "Cut each line here, as a run does. By default nothing is cut.", low=1
+    )
+    per_token: bool = setting(bool, False, "Give each token's NLL too.")
+
+
+define_flags = ScoreConfig.define_flags
+
+
+def main(values: flags.Values) -> None:
+    config = flags.build(values, ScoreConfig)
+    if not (config.corpus or config.text):
+        raise InputError("Name the file to score with --corpus, or give a sentence as --text.")
+    model = config.load(FOR_GAPS)
+    summary = summarize_scores(_printed(config, model))
+    print("", *_in_words(summary, model), sep="\n", file=sys.stderr if config.json else sys.stdout)
+
+
+def _printed(config: ScoreConfig, model: TextModel) -> Iterator[LineScore]:
+    score = partial(model.filler.score, max_tokens=config.max_tokens, per_token=config.per_token)
+    for at, (line, found) in enumerate(config.answers(score)):
+        if config.json:
+            print_json({**found, **place(line)})
+        else:
+            if not at:
+                print(_ROW.format("line", "tokens", "scored", "nll", "text"))
+            text = line.text[:_SHOWN_CHARACTERS] + ("…" if len(line.text) > _SHOWN_CHARACTERS else "")
+            figures = line.number, found["tokens"], found["scored"], f"{found['nll']:.4f}"
+            print(_ROW.format(*figures, terminal.printable(text)))
+            for token in found.get("per_token", []):
+                print(_ROW.format("", "", "", terminal.cell(token["nll"]), terminal.cell(token["token"])))
+        yield found
+
+
+def _in_words(summary: dict[str, Any], model: TextModel) -> Iterator[str]:
+    def nll(prefix: str) -> str:
+        mean, low, high = (summary[prefix + name] for name in ("nll", "low", "high"))
+        return f"{mean:.4f}" + ("" if low is None else f" [{low:.4f}, {high:.4f}]")
+
+    share = "" if summary["coverage"] is None else f" ({summary['coverage']:.1%})"
+    yield "{lines:,} line(s). Scored {scored:,} of {tokens:,} tokens{share}.".format(**summary, share=share)
+    causes = {
+        "rare": f"rare: not among the model's {model.stored.targets:,} targets",
+        "unknown": "unknown to the tokenizer",
+        "cut": "cut by --max_tokens",
+    }
+    yield from (f"  {summary[name]:,} {cause}" for name, cause in causes.items() if summary[name])
+    if summary["scored"]:
+        interval = "" if summary["low"] is None else ", with a 95% interval by line"
+        yield f"NLL of a scored token{interval}: {nll('')}"
+    if summary["events"]:
+        yield f"Of the {summary['events']:,} with as many contexts as the run's events: {nll('events_')}"

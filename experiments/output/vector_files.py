@@ -1,0 +1,61 @@
+"""Named vectors as files for gensim, TensorBoard's projector and NumPy."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from treeheap_jax import stopping
+from treeheap_jax.errors import InputError
+
+_LABELS = {".vec": None, ".tsv": ".metadata.tsv", ".npy": ".labels.txt"}  # The file beside each format's own.
+
+
+def files_for(output: Path, overwrite: bool) -> list[Path]:
+    """The files that `write_vectors` will write, if it may."""
+    if output.suffix.lower() not in _LABELS:
+        raise InputError(f"--output must end in .vec (word2vec text), .tsv (projector) or .npy: {output}.")
+    labels = _LABELS[output.suffix.lower()]
+    files = [output, output.with_suffix(labels)] if labels else [output]
+    for file in files:
+        if file.is_dir() or (os.path.lexists(file) and not overwrite):
+            raise InputError(f"{file} exists. Name another --output, or replace a file with --overwrite.")
+    return files
+
+
+def write_vectors(files: Sequence[Path], names: Sequence[str], rows: Float[np.ndarray, "names dim"]) -> None:
+    """A row of NaN is a text without a vector. Only `.npy` keeps it, so that its rows stay the lines."""
+    known = np.flatnonzero(~np.isnan(rows[:, 0])).tolist()
+    kind = files[0].suffix.lower()
+    if kind == ".vec":  # A key ends at the first space, and stands once.
+        keyed = {re.sub("[ \t\r\n]", "_", names[row]): row for row in known}
+        body = (f"{key} {_numbers(rows[row], ' ')}" for key, row in keyed.items())
+        writers = [_lines([f"{len(keyed)} {rows.shape[1]}"], body)]
+    elif kind == ".tsv":
+        writers = [_lines(_numbers(rows[row], "\t") for row in known), _lines(names[row] for row in known)]
+    else:
+        writers = [lambda stream: np.save(stream, rows), _lines(names)]
+    files[0].parent.mkdir(parents=True, exist_ok=True)
+    drafts = [file.with_name(f".{file.name}.{os.getpid()}") for file in files]
+    with stopping.postponed():
+        try:
+            for draft, write in zip(drafts, writers, strict=True):
+                with draft.open("wb") as stream:
+                    write(stream)
+            for draft, file in zip(drafts, files, strict=True):
+                draft.replace(file)
+        finally:
+            for draft in drafts:
+                draft.unlink(missing_ok=True)
+
+
+def _numbers(vector: np.ndarray, separator: str) -> str:
+    return separator.join(map(str, vector))  # The fewest digits that give the same float32 back.
+
+
+def _lines(*parts: Iterable[str]) -> Callable[[Any], Any]:
+    return lambda stream: stream.writelines(f"{line}\n".encode() for lines in parts for line in lines)

@@ -1,0 +1,76 @@
+"""What `score` gives for each line, and their summary in constant memory."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import NotRequired, TypedDict
+
+from scipy import special
+
+_COUNTS = ("tokens", "scored", "rare", "unknown", "cut", "events")
+
+
+class TokenScore(TypedDict):
+    token: str
+    nll: float | None  # None if it is not scored.
+    event: bool
+
+
+class LineScore(TypedDict):
+    """`tokens` is the sum of `scored`, `rare`, `unknown` and `cut`."""
+
+    line: int  # From 1.
+    tokens: int
+    scored: int
+    nll: float  # The sum over the scored tokens.
+    rare: int  # They are not among the model's targets.
+    unknown: int  # Characters or words that the tokenizer lacks.
+    cut: int  # They lie past `max_tokens`.
+    events: int  # Scored tokens with as many contexts as the run's own events.
+    events_nll: float
+    per_token: NotRequired[list[TokenScore]]
+
+
+class _MeanByLine:
+    """The NLL of a token, as a ratio of two sums over lines, with the delta method's 95% interval."""
+
+    def __init__(self) -> None:
+        self._lines = self._tokens = self._tokens_squared = 0
+        self._nll = self._nll_squared = self._products = 0.0
+
+    def add(self, nll: float, tokens: int) -> None:
+        self._lines += tokens > 0
+        self._tokens += tokens
+        self._tokens_squared += tokens**2
+        self._nll += nll
+        self._nll_squared += nll**2
+        self._products += nll * tokens
+
+    def bounds(self) -> tuple[float | None, float | None, float | None]:
+        """The mean needs a token, and its interval two lines."""
+        mean = self._nll / self._tokens if self._tokens else None
+        if mean is None or self._lines < 2:
+            return mean, None, None
+        residuals = self._nll_squared - 2 * mean * self._products + mean**2 * self._tokens_squared
+        error = math.sqrt(max(residuals, 0) * self._lines / (self._lines - 1)) / self._tokens
+        half = float(special.stdtrit(self._lines - 1, 0.975)) * error
+        return mean, mean - half, mean + half
+
+
+def summarize_scores(scores: Iterable[LineScore]) -> dict[str, int | float | None]:
+    """The lines' counts added up, the `coverage`, and the mean NLL of scored tokens and of events.
+
+    `low` and `high` are a 95% interval that takes the lines as independent. What is undefined is None.
+    """
+    totals: Counter[str] = Counter(dict.fromkeys(("lines", *_COUNTS), 0))
+    of_tokens, of_events = _MeanByLine(), _MeanByLine()
+    for score in scores:
+        totals.update({name: score[name] for name in _COUNTS}, lines=1)  # type: ignore[literal-required]
+        of_tokens.add(score["nll"], score["scored"])
+        of_events.add(score["events_nll"], score["events"])
+    return {
+        **totals,
+        "coverage": totals["scored"] / totals["tokens"] if totals["tokens"] else None,
+        **dict(zip(("nll", "low", "high"), of_tokens.bounds(), strict=True)),
+        **dict(zip(("events_nll", "events_low", "events_high"), of_events.bounds(), strict=True)),
+    }

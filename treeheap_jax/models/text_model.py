@@ -1,0 +1,126 @@
+"""A trained model that takes and returns strings."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..probability.posterior import ALPHA, all_scales
+from ..readers import remedy
+from ..text.gaps import count_gaps
+from ..text.tokenizer import AnyTokenizer
+from ..trees import Tree
+from .gap_filler import GapFiller
+from .kinds import PROBE_INPUT
+from .stored import StoredModel
+from .vectors import Vectors
+
+Texts = str | Iterable[str]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TextModel:
+    """What `treeheap_jax.load` gives. Each method takes one string for one result, or many for a list."""
+
+    workdir: Path
+    name: str
+    stored: StoredModel = dataclasses.field(repr=False)
+    tokenizer: AnyTokenizer = dataclasses.field(repr=False)
+
+    def fill(self, texts: Texts, top: int = 10) -> Any:
+        """For each text, `{"text", "gaps"}`. A gap is a list of its `top` `{"token", "probability"}`.
+
+        A gap stands for one token, and is written `____`, `[MASK]` or `<mask>`.
+        """
+        _require_count("top", top)
+
+        def fill(batch: list[str]) -> list[Any]:
+            for text in batch:
+                require_gap(text)
+            return list(self.filler.fill(batch, top))
+
+        return _one_or_many(fill, texts)
+
+    def score(self, texts: Texts, max_tokens: int | None = None, per_token: bool = False) -> Any:
+        """For each text, a `LineScore`: each of its tokens is hidden in turn, and their NLLs are added."""
+        if max_tokens is not None:
+            _require_count("max_tokens", max_tokens)
+        return _one_or_many(lambda batch: list(self.filler.score(batch, max_tokens, per_token)), texts)
+
+    def embed(self, texts: Texts) -> np.ndarray:
+        """A row for each text: a token's vector, or the mean over a sentence's tokens that have one."""
+        vectors = self.vectors
+        shape = -1, vectors.table.shape[1]
+        return _one_or_many(lambda batch: np.reshape([*map(vectors.of, batch)], shape), texts)
+
+    def neighbours(self, texts: Texts, top: int = 10) -> Any:
+        """For each text, the `top` nearest tokens as (name, cosine)."""
+        _require_count("top", top)
+        return _one_or_many(lambda batch: [self.vectors.neighbours(text, top) for text in batch], texts)
+
+    @property
+    def words(self) -> list[str]:
+        """The names of the tokens that have a vector, most frequent first."""
+        return self.vectors.names[: len(self.vectors.table)]
+
+    @cached_property
+    def filler(self) -> GapFiller:
+        model = self.stored.model
+        if self.stored.kind == "reader":
+            return GapFiller(model, self.stored, self.tokenizer)
+        if self.stored.kind != "posterior":
+            raise self._lacks("fills no gaps and scores no text", "calibration")
+        plain_product = remedy("naive", model.leaf_counts, Tree(model.leaves, model.depth), **self._smoothing)
+        contexts = self.stored.probe[PROBE_INPUT].shape[1]  # The most that its run scored.
+        reader = dataclasses.replace(plain_product, name=self.name, max_contexts=contexts)
+        return GapFiller(reader.keeping_derived(), self.stored, self.tokenizer)
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        model, table = self.stored.model, self.stored.roots
+        if self.stored.kind == "posterior":
+            table = np.exp(np.concatenate(all_scales(model.leaf_counts, **self._smoothing)[1:])).T
+        elif self.stored.kind != "codec":
+            raise self._lacks("has no vectors", "codec")
+        elif table is None:  # The first release kept the inputs of a few tokens, as its probe.
+            table = model.fold(self.stored.probe[PROBE_INPUT])
+        return Vectors(np.ascontiguousarray(table), self.stored, self.tokenizer)
+
+    @property
+    def _smoothing(self) -> dict[str, Any]:
+        settings = self.stored.settings
+        return {"smoothing": settings["smoothing"], "alpha": float(settings.get("alpha", ALPHA))}
+
+    def _lacks(self, what: str, command: str) -> InputError:
+        beside = self.workdir.with_name(command)
+        there = f", such as {beside}" if (beside / "checkpoints").is_dir() else ""
+        return InputError(
+            f"The {self.stored.kind} {self.name!r} {what}. That takes a run of `treeheap posterior` or "
+            f"`treeheap {command}`{there}."
+        )
+
+
+def require_gap(text: str) -> None:
+    if not count_gaps(text):
+        raise InputError(
+            f'The text {text[:60]!r} has no gap. Write ____ for a hidden token, as in "of the ____ States".'
+        )
+
+
+def _require_count(name: str, value: Any) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise InputError(f"`{name}={value}` cannot be used: give a whole number from 1.")
+
+
+def _one_or_many(function: Callable[[list[str]], Any], texts: Any) -> Any:
+    batch = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | bytes) else [texts]
+    for at, text in enumerate(batch):
+        if not isinstance(text, str):
+            raise InputError(f"Texts must be strings, and the one at index {at} is {text!r:.60}.")
+    found = function([text.encode(errors="replace").decode() for text in batch])
+    return found[0] if isinstance(texts, str) else found

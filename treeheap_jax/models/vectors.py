@@ -1,0 +1,90 @@
+"""A vector for each target, found by its word: a codec's roots, or a posterior's multiscale field."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float
+
+from ..errors import InputError
+from ..text.gaps import UNSPACED
+from ..text.names import token_names
+from ..text.source import clean
+from ..text.tokenizer import SPACE, AnyTokenizer
+from ..text.words import WordTokenizer
+from .stored import StoredModel
+
+
+class Vectors:
+    """`table` has a row for each target or, from a released codec, for the first few alone."""
+
+    def __init__(
+        self, table: Float[np.ndarray, "rows dim"], stored: StoredModel, tokenizer: AnyTokenizer
+    ) -> None:
+        self.table, self._tokenizer = table, tokenizer
+        pieces = stored.tokens[: stored.targets]
+        self.names = token_names(pieces, tokenizer)
+        self._rank_of_id = {int(i): rank for rank, i in enumerate(stored.token_ids[: stored.targets])}
+        self._rank_of_name = {name: rank for own in (pieces, self.names) for rank, name in enumerate(own)}
+
+    def require_all(self) -> None:
+        if len(self.table) < len(self.names):
+            raise InputError(
+                f"This workdir is of the first release, and gives the roots of only {len(self.table)} "
+                f"tokens ({', '.join(self.names[: len(self.table)])}). For the others, run its command again "
+                "on the same workdir, with its flags.txt as `flagfile`."
+            )
+
+    def each(self, texts: Iterable[str]) -> Iterator[np.ndarray | None]:
+        """As `of`, with None in place of an error for a text that has no vector."""
+        for text in texts:
+            yield self._mean(ranks) if (ranks := self._ranks(text)) else None
+
+    def of(self, text: str) -> Float[np.ndarray, " dim"]:
+        """A token's vector, or else the mean over the text's tokens that have one."""
+        return self._mean(self._required_ranks(text))
+
+    def neighbours(self, text: str, top: int) -> list[tuple[str, float]]:
+        """The nearest tokens by cosine, other than the text's own."""
+        self.require_all()
+        own = self._required_ranks(text)
+        cosines = self._units @ _unit(self._mean(own))
+        order = np.argsort(-cosines, kind="stable")
+        return [(self.names[rank], float(cosines[rank])) for rank in order[~np.isin(order, own)][:top]]
+
+    @cached_property
+    def _units(self) -> np.ndarray:
+        return _unit(self.table)
+
+    def _mean(self, ranks: list[int]) -> np.ndarray:
+        if max(ranks) >= len(self.table):
+            self.require_all()
+        return self.table[ranks].mean(0)
+
+    def _ranks(self, text: str) -> list[int]:
+        """A single word needs all its pieces, since some of them would pass for another word."""
+        if (text := clean(text)) in self._rank_of_name:
+            return [self._rank_of_name[text]]
+        encoded = self._tokenizer.encode_lines([text])
+        ranks = [
+            None if unknown else self._rank_of_id.get(i)
+            for i, unknown in zip(encoded.ids.tolist(), encoded.unknown, strict=True)
+            if self._tokenizer.pieces[i] != SPACE
+        ]
+        is_word = len(text.split()) == 1 and not UNSPACED.search(text)
+        if is_word and (None in ranks or encoded.lost.tokens.any()):
+            return []
+        return [rank for rank in ranks if rank is not None]
+
+    def _required_ranks(self, text: str) -> list[int]:
+        if ranks := self._ranks(text):
+            return ranks
+        cause = f"the model has one for each of its {len(self.names):,} most frequent tokens"
+        if not isinstance(self._tokenizer, WordTokenizer):
+            pieces = [self._tokenizer.pieces[i] for i in self._tokenizer.encode(text)[:10]]
+            cause += f", and it is cut into {pieces}"
+        raise InputError(f"{text[:60]!r} has no vector: {cause}. Train with a larger `target_vocab`.")
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)

@@ -1,0 +1,74 @@
+"""A file's bytes: decompressed as a stream, and refused if they are a container and not text."""
+
+import errno
+import gzip
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import filetype
+import xz
+from filetype.types import ARCHIVE, DOCUMENT
+
+from ..errors import InputError
+
+_COMPRESSIONS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
+_HEAD_BYTES = 8_192
+
+
+def format_suffix(path: Path) -> str:
+    """The lower-case suffix that stands before any compression suffix."""
+    return (Path(path.stem) if path.suffix.lower() in _COMPRESSIONS else path).suffix.lower()
+
+
+def require_file(path: Path) -> None:
+    if path.is_symlink() and not path.exists():
+        raise InputError(f"{path} is a link to {path.readlink()}, which does not exist. Fetch it again.")
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file. Save the data as one file and name that.")
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """The decompressed bytes. Damage in any of an archive's streams is an error."""
+    require_file(path)
+    try:
+        with _open(path) as stream:
+            _refuse_containers(path, stream.read(_HEAD_BYTES))
+        with _open(path) as stream:
+            yield stream
+    except (EOFError, OSError, xz.XZError, zlib.error) as error:
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # That is a seek past a cut.
+            raise
+        raise InputError(
+            f"{path} is a truncated or damaged archive ({error}). Fetch it again, or correct its suffix."
+        ) from None
+
+
+def _open(path: Path) -> Any:
+    """Python's own bz2 and lzma would stop without a word at a damaged or padded second stream."""
+    compression = _COMPRESSIONS.get(path.suffix.lower()) or filetype.guess_extension(path)
+    if compression == "gz":
+        return gzip.open(path)
+    if compression == "xz":
+        return xz.open(path)
+    if compression in ("bz2", "zst"):
+        import pyarrow  # It is slow to import, and plain files do without it.
+
+        return pyarrow.CompressedInputStream(path.open("rb"), "zstd" if compression == "zst" else "bz2")
+    return path.open("rb")
+
+
+def _refuse_containers(path: Path, head: bytes) -> None:
+    """Under an encoding such as latin-1, their bytes would pass for text."""
+    if head.startswith(b"PAR1\x15"):
+        raise InputError(f"{path} is a Parquet file. Read it with `format=parquet`.")
+    kind = filetype.match(head, (*DOCUMENT, *ARCHIVE))
+    if kind and (b"\0" in head or kind.extension == "pdf"):  # Some signatures are ordinary words.
+        raise InputError(
+            f"{path} is a {kind.extension} file, which is not read. Unpack it, or export its text."
+        )

@@ -1,0 +1,73 @@
+"""A sentence with gaps, as users type it, into the token ids that training would have seen around them."""
+
+import re
+
+import numpy as np
+from jaxtyping import Int
+
+from ..data.events import HIDDEN
+from .source import clean
+from .tokenizer import SPACE, AnyTokenizer, Tokenizer
+
+# Han, kana and their punctuation, and the scripts of South-East Asia and Tibet, put no spaces between words.
+UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U000323af]"
+)
+
+_GAP = re.compile(r"[_＿]{3,}|＿+|\[mask\]|<mask>", re.IGNORECASE)
+_CLOSING_MARK = re.compile(r"[.,;:!?](?!\S)")
+
+
+def count_gaps(text: str) -> int:
+    return len(_GAP.findall(text))
+
+
+def with_gap(tokenizer: AnyTokenizer, ids: list[int], hidden: int) -> str:
+    """A line's text with `____` in place of the token at index `hidden`."""
+    pieces = [tokenizer.pieces[i] for i in ids]
+    if not isinstance(tokenizer, Tokenizer):
+        return " ".join([*pieces[:hidden], "____", *pieces[hidden + 1 :]])
+    gap = SPACE * pieces[hidden].startswith(SPACE) + "____" + SPACE * pieces[hidden].endswith(SPACE)
+    text = tokenizer.processor.decode_pieces([*pieces[:hidden], gap, *pieces[hidden + 1 :]])
+    return text.replace(SPACE, " ").strip()
+
+
+class GapEncoder:
+    """`ranks` order the tokenizer's ids by their frequency in training."""
+
+    def __init__(self, tokenizer: AnyTokenizer, ranks: Int[np.ndarray, " pieces"]) -> None:
+        self._tokenizer = tokenizer
+        self._rank_of = dict(zip(tokenizer.pieces, ranks.tolist(), strict=True))
+        words = [piece for piece in tokenizer.pieces if len(piece) > 1 and UNSPACED.search(piece)]
+        # Its training text was cut into words, though their script has no spaces.
+        self._segmented = 2 * sum(SPACE in word for word in words) > len(words)
+
+    def encode(self, text: str) -> list[int]:
+        """The line's ids, with `HIDDEN` for each gap."""
+        parts = _GAP.split(clean(text))
+        if isinstance(self._tokenizer, Tokenizer) and len(parts) > 1:
+            parts = self._without_padding(parts)
+        ids = self._tokenizer.encode_around_gaps(parts)
+        if not self._tokenizer.decode([i for i in ids if i != HIDDEN]).strip():
+            return [i for i in ids if i == HIDDEN]  # Unknown words leave only their spaces.
+        return ids
+
+    def _without_padding(self, parts: list[str]) -> list[str]:
+        """Keeps one space beside a gap where the text would have one, and none that only sets it off."""
+        bare = [part.strip() for part in parts]
+        joined = "".join(bare)
+        has_no_spaces = not self._segmented and UNSPACED.search(joined) and " " not in joined
+        tidy = []
+        for part, text in zip(parts, bare, strict=True):
+            unspaced = [not self._segmented and UNSPACED.match(end) for end in (text[:1], text[-1:])]
+            before = part[:1].isspace() and not (has_no_spaces or unspaced[0] or self._clings(text))
+            after = part[-1:].isspace() and not (has_no_spaces or unspaced[1])
+            tidy.append(" " * before + text + " " * (after and bool(text)))
+        return tidy
+
+    def _clings(self, text: str) -> bool:
+        """Whether it starts with a punctuation mark that training mostly has without a space before it."""
+        if self._tokenizer.space_ends_words or not _CLOSING_MARK.match(text):
+            return False
+        never = len(self._rank_of)
+        return self._rank_of.get(text[0], never) < self._rank_of.get(SPACE + text[0], never)

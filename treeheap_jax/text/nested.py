@@ -1,0 +1,88 @@
+"""The chosen field of records that may be nested, as those of JSON and Parquet are."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from .records import BadRow, Column, Record, matches, several_columns, show
+
+
+class _Unreadable(Exception):
+    """Its message is the cause of a bad row."""
+
+
+def nested_records(
+    path: Path, values: Iterable[tuple[int, Any] | BadRow], column: Column, unit: str = "line"
+) -> Iterator[Record | BadRow]:
+    """The texts of numbered values. A key that leads through a list gives a text for each of its items."""
+    key = None
+    for item in values:
+        if isinstance(item, BadRow):
+            yield item
+            continue
+        number, value = item
+        if key is None and column.number is not None and isinstance(value, dict):
+            key = column.key_among(path, list(value))
+        try:
+            texts = [_text(field) for field in _chosen(path, value, column, key)]
+        except _Unreadable as error:
+            yield BadRow(number, str(error), unit)
+        else:
+            yield from (Record(number, text) for text in texts or [""])
+
+
+def first_key(keys: Sequence[str], dotted: str) -> tuple[str, str] | None:
+    """The one key with which a dotted name begins, and the rest. A key may hold dots of its own."""
+    parts = dotted.split(".")
+    for used in range(len(parts), 0, -1):
+        if found := matches(keys, ".".join(parts[:used])):
+            return (keys[found[0]], ".".join(parts[used:])) if len(found) == 1 else None
+    return None
+
+
+def _chosen(path: Path, value: Any, column: Column, key: str | None) -> list[Any]:
+    if column.number is None and column.name is not None:
+        return _follow(value, column.name, column.name)
+    fields = list(value) if isinstance(value, dict | list) else [value]
+    if column.number is None and len(fields) > 1:
+        raise several_columns(path, fields)
+    if isinstance(value, dict) and column.number is not None:
+        if key not in value:
+            raise _Unreadable(f"it lacks the key of `column={column.number}` ({show(fields)})")
+        return [value[key]]
+    number = 1 if column.number is None else column.number
+    if not 0 < number <= len(fields):
+        raise _Unreadable(f"it has no field number {number} ({show(fields)})")
+    return list(value.values()) if isinstance(value, dict) else [fields[number - 1]]
+
+
+def _follow(value: Any, rest: str, whole: str) -> list[Any]:
+    if not rest or value is None:
+        return [value]
+    if isinstance(value, dict) and (step := first_key(list(value), rest)):
+        return _follow(value[step[0]], step[1], whole)
+    if isinstance(value, list):
+        part, _, after = rest.partition(".")
+        if part.isdecimal() and 0 < int(part) <= len(value):
+            return _follow(value[int(part) - 1], after, whole)
+        if not part.isdecimal() and all(isinstance(item, dict) for item in value):
+            return [field for item in value for field in _follow(item, rest, whole)]
+    fields = value if isinstance(value, dict | list) else [value]
+    raise _Unreadable(f"`column={whole}` is not exactly one of its fields ({show(fields)})")
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return ""
+    inner = value[0] if isinstance(value, list) and value else value
+    if isinstance(inner, dict):
+        raise _Unreadable(
+            f"the chosen field holds more fields ({show(inner)}), so `column` needs a dot and one of these"
+        )
+    if not isinstance(value, str):
+        raise _Unreadable("the chosen field is not a string")
+    try:
+        value.encode()
+    except UnicodeError:
+        raise _Unreadable("the text holds half of a surrogate pair") from None
+    return value

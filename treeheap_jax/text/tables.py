@@ -1,0 +1,148 @@
+"""One column of a TSV or CSV file."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import InputError
+from .lines import MAX_LINE_CHARACTERS
+from .records import BadRow, Column, Record, matches, no_such_column, several_columns
+
+HEAD_LINES = 200  # How far to look for a table's header, delimiter and width.
+
+_MOST_TITLE_ROWS = 5  # Of those that are as wide as the table.
+
+
+class Row(NamedTuple):
+    line: int
+    fields: list[str]
+
+    @property
+    def filled_width(self) -> int:
+        """Without the empty fields at its end, with which a spreadsheet pads a title."""
+        return max((i for i, field in enumerate(self.fields, 1) if field.strip()), default=0)
+
+
+def tab_rows(lines: Iterable[str]) -> Iterator[Row]:
+    return (Row(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def csv_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row | BadRow]:
+    csv.field_size_limit(MAX_LINE_CHARACTERS)
+    plain = (line.replace("\r", " ").rstrip(" \n") + "\n" for line in lines)
+    reader = csv.reader(plain, delimiter=delimiter, strict=True, skipinitialspace=True)
+    while True:
+        start = reader.line_num + 1
+        try:
+            fields = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if reader.line_num > start:
+                raise InputError(
+                    f"{path}, line {start}: a quote opens here and swallows the rows after it. Close it."
+                ) from None
+            yield BadRow(start, f"its quotes are malformed ({error})")
+        else:
+            if any(field.strip() for field in fields):
+                yield Row(start, fields)
+
+
+def usual_width(rows: Iterable[Row | BadRow]) -> tuple[int, float]:
+    """The commonest number of fields, and the share of rows that have it."""
+    return _commonest(0 if isinstance(row, BadRow) else len(row.fields) for row in rows)
+
+
+def _commonest(numbers: Iterable[int]) -> tuple[int, float]:
+    times = Counter(numbers)
+    if not times:
+        return 1, 0.0
+    number = max(times, key=lambda number: (times[number], number))
+    return number, times[number] / times.total()
+
+
+def csv_delimiter(path: Path, head: Sequence[str], column: Column) -> str:
+    """Of comma, semicolon and tab, the one that makes the first lines a regular table."""
+    fits = {}
+    for delimiter in ",;\t":
+        rows: list[Row | BadRow] = []
+        try:
+            rows.extend(csv_rows(path, head, delimiter))
+        except InputError:  # The head may end inside a quoted field.
+            rows.append(BadRow(0, ""))
+        width, share = usual_width(rows)
+        named = column.number is None and _find_header(rows, column) is not None
+        fits[delimiter] = (named, width > 1, share)
+    best, second = sorted(fits, key=fits.__getitem__, reverse=True)[:2]
+    if fits[best] == fits[second] and fits[best][1]:
+        raise InputError(
+            f"{path} reads as a table with {best!r} and with {second!r} between its fields. "
+            "Give it a header and name the column, or save it as TSV."
+        )
+    return best
+
+
+def _find_header(head: Sequence[Row | BadRow], column: Column) -> Row | None:
+    """The row that holds the column's name. Only a title may stand above it, and no data."""
+    rows = [row for row in head if isinstance(row, Row)]
+    width, _ = _commonest(row.filled_width for row in rows)
+    if column.name is None:
+        return None
+    below_data = False
+    for at, row in enumerate(rows):
+        may_be_header = not below_data or _follows_a_title_block(rows, at)
+        if may_be_header and row.filled_width >= min(width, 2) and matches(row.fields, column.name):
+            return row
+        below_data = below_data or row.filled_width >= width
+    return None
+
+
+def _follows_a_title_block(rows: Sequence[Row], at: int) -> bool:
+    """Whether the first blank line, near the top, stands above this row, and none below it."""
+    if at > _MOST_TITLE_ROWS:
+        return False
+    spaced = [below.line - above.line > 1 for above, below in zip(rows, rows[1 : at + 2], strict=False)]
+    return spaced.count(True) == 1 and spaced[at - 1]
+
+
+def _heads_text(header: Row, head: Sequence[Row | BadRow], index: int) -> bool:
+    """Whether words stand below a number, which shows that the number is a name and not data."""
+    below = [row for row in head if isinstance(row, Row) and row.line > header.line]
+    cells = [cell for row in below for cell in row.fields[index : index + 1]]
+    return 2 * sum(any(map(str.isalpha, cell)) for cell in cells) > len(cells)
+
+
+def table_records(path: Path, rows: Iterator[Row | BadRow], column: Column) -> Iterator[Record | BadRow]:
+    head = list(islice(rows, HEAD_LINES))
+    if not head:
+        return
+    width, header = usual_width(head)[0], _find_header(head, column)
+    regular = [row for row in head if isinstance(row, Row) and len(row.fields) == width]
+    names = next((row.fields for row in regular if row.filled_width >= min(width, 2)), [])
+    named = matches(header.fields, column.name) if header and column.name else []
+    if not column.is_given:
+        if width > 1:
+            raise several_columns(path, names or regular[0].fields)
+        index = 0
+    elif column.number is not None:
+        index = column.number - 1
+        if header and named[0] != index and _heads_text(header, head, named[0]):
+            raise column.ambiguity(path, header.fields)
+        if not 0 <= index < width:
+            raise no_such_column(path, column, names)
+    elif header is None:
+        raise no_such_column(path, column, names)
+    elif len(named) > 1:
+        raise InputError(f"{path} has several columns named {column.name!r}. Rename all but one.")
+    else:
+        index, width, head = named[0], len(header.fields), head[head.index(header) + 1 :]
+    for row in chain(head, rows):
+        if isinstance(row, BadRow):
+            yield row
+        elif len(row.fields) < width or "".join(row.fields[width:]).strip():
+            yield BadRow(row.line, f"it has {len(row.fields)} field(s) where the table has {width}")
+        else:
+            yield Record(row.line, row.fields[index])
