@@ -80,7 +80,7 @@ def _show_a_gap_and_next_steps(config: Config, root: Path) -> None:
     model = load(root / "calibration")
     sentence, text, hidden = _example(config, model)
     predict.print_candidates(f"{model.name}: {text}", model.fill(text, _SHOWN_CANDIDATES)["gaps"][0])
-    print(f"The dev line has {terminal.printable(hidden)}.")
+    print(f"The dev line has: {terminal.printable(hidden)}")
     words = load(root / "codec").words
     word = max(words[: len(words) // 4], key=len)
     workdir = root.relative_to(Path.cwd()) if root.is_relative_to(Path.cwd()) else root
@@ -104,7 +104,8 @@ def _example(config: Config, model: TextModel) -> tuple[str, str, str]:
     tokenizer, targets = model.tokenizer, set(model.stored.token_ids[: model.stored.targets].tolist())
     usable = (ids for ids in map(tokenizer.encode, dev) if targets.intersection(ids))
     ids = min(usable, key=lambda ids: abs(len(ids) - _EXAMPLE_TOKENS), default=sorted(targets)[:1])
-    at = min((at for at, i in enumerate(ids) if i in targets), key=lambda at: abs(at - len(ids) // 2))
+    places = [at for at, i in enumerate(ids) if i in targets]
+    at = min(places, key=lambda at: (len(tokenizer.pieces[ids[at]]) < 5, abs(at - len(ids) // 2)))
     return tokenizer.decode(ids), with_gap(tokenizer, ids, at), tokenizer.pieces[ids[at]]
 
 

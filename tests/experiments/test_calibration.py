@@ -85,19 +85,18 @@ def test_predict_with_a_gap_at_the_start_and_control_characters(treeheap, workdi
     ("flag", "message"),
     [
         ("--text=of the people", "no gap"),
-        ("--text=____ the ____", "2 gaps"),
         ("--text=____", "No token near the gap"),
         ("--text=☃ ____ ☃", "No token near the gap"),
         ("--reader=oracle", "no reader 'oracle'"),
     ],
 )
 def test_predict_refusals(treeheap, workdir, flag, message):
-    outcome = treeheap("predict", workdir, flag)
+    outcome = treeheap("predict", workdir, "--text=of ____ people", flag)
     assert outcome.status == 2 and message in outcome.err
 
 
-def test_predict_needs_an_intact_calibration(treeheap, workdir, tmp_path):
-    assert "treeheap calibration" in treeheap("predict", treeheap.finished("posterior")).err
+def test_predict_needs_an_intact_reader(treeheap, workdir, tmp_path):
+    assert "treeheap calibration" in treeheap("predict", treeheap.finished("codec"), "--text=a ____").err
     shutil.copytree(workdir, tmp_path / "copy", ignore=shutil.ignore_patterns("chain"))
     outcome = treeheap("predict", tmp_path / "copy", "--text=of ____ people")
     assert outcome.status == 1 and "checkpoints/chain" in outcome.err

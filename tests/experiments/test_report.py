@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import shlex
 import shutil
 
@@ -8,6 +9,7 @@ import sentencepiece
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+import treeheap_jax
 from treeheap_jax.storage.results import csv_bytes
 
 HOSTILE = ["<script>document.title='run'</script>", "<script>", "=1+1", "$\\frac$"]
@@ -94,13 +96,20 @@ def test_only_an_earlier_report_is_replaced(treeheap, tmp_path):
 
 
 @pytest.mark.slow
-def test_demo_runs_both_halves_and_ends_with_a_report(treeheap, tmp_path):
-    assert treeheap("demo", tmp_path).status == 0
+def test_demo_runs_both_halves_and_a_reader_and_its_next_commands_work(treeheap, tmp_path):
+    outcome = treeheap("demo", tmp_path := tmp_path / "my demo")
+    assert outcome.status == 0 and re.search(r"\nchain: .*____.*\n", outcome.out), outcome.err
+    suggested = re.findall(r"^  treeheap (.*)", outcome.out, re.MULTILINE)
+    assert {line.split()[0] for line in suggested} == {"predict", "score", "embed"}
+    assert [treeheap.exactly(*shlex.split(line)).status for line in suggested] == [0] * len(suggested)
+    assert (tmp_path / "roots.vec").read_text("utf-8").startswith("32 16\n")
+    kinds = [treeheap_jax.load(tmp_path, name).stored.kind for name in (None, "codec", "posterior")]
+    assert kinds == ["reader", "codec", "posterior"]
     (run,) = treeheap.read(tmp_path / "codec")["tables"]["runs"]
     assert (run["arm"], run["dim"], run["parameters"]) == ("evidence_fold", 16, 3297)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert f"{run['test_nll']:.4f}" in page and "beats random ones" in page
-    assert "2 checkpoint(s)" in treeheap("verify", tmp_path).out
+    assert "3 checkpoint(s)" in treeheap("verify", tmp_path).out
 
     before = (tmp_path / "posterior/results.json").read_bytes()
     assert "--epochs was 2" in treeheap("demo", tmp_path, "--epochs=3").err

@@ -43,10 +43,10 @@ def read_records(
     if kind == "json":
         return json_records(path, encoding, _NAME_THE_ENCODING, column)
     numbered = lines.read_lines(path, encoding, _NAME_THE_ENCODING, break_long and kind == "txt")
-    if kind == "jsonl":
-        return json_lines_records(path, numbered, column)
     first = _head(numbered)
     numbered, head = chain(first, numbered), [line for _, line in first]
+    if kind == "jsonl":
+        return json_lines_records(path, numbered, column)
     if kind == "txt" and not named_format:
         _refuse_json(path, head)
         is_table = column.is_given or tables.usual_width(tables.tab_rows(map(str.strip, head)))[0] > 1

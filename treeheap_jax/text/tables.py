@@ -96,7 +96,8 @@ def _find_header(head: Sequence[Row | BadRow], column: Column) -> Row | None:
         may_be_header = not below_data or _follows_a_title_block(rows, at)
         if may_be_header and row.filled_width >= min(width, 2) and matches(row.fields, column.name):
             return row
-        below_data = below_data or row.filled_width >= width
+        is_remark = row.fields[0].startswith(("#", "sep="))
+        below_data = below_data or (row.filled_width >= width and not is_remark)
     return None
 
 

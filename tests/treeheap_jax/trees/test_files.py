@@ -1,8 +1,13 @@
+import io
+
 import numpy as np
 import pytest
+import sentencepiece
 
 from treeheap_jax import trees
+from treeheap_jax.data.corpus import Corpus, rank_tokens
 from treeheap_jax.errors import InputError
+from treeheap_jax.text.tokenizer import load_tokenizer
 
 
 @pytest.fixture
@@ -54,3 +59,28 @@ def test_brown_clusters_of_words(read, rank):
 def test_refusals_name_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content, 2)
+
+
+def test_paths_that_lost_their_leading_zeros_are_refused(read):
+    rows = "".join(f"{int(f'{leaf:04b}')}\tword{leaf}\t1\n" for leaf in range(16))
+    with pytest.raises(InputError, match="not prefix-free: 1 is a leaf, and also begins 10. A spreadsheet"):
+        read(rows, 4)
+
+
+def test_a_word_that_starts_like_a_piece_leaves_it_a_file_of_words(read, rank):
+    tree, _ = read("0\tthe\t9\n10\tof\t5\n11\t▁odd\t1\n11\t,\t7\n", 2)
+    assert [tree.leaves[rank(piece)] for piece in ("▁the", "▁of")] == [0, 2]
+
+
+def test_words_match_under_a_model_without_a_dummy_prefix(tmp_path, sentences):
+    options = {"vocab_size": 300, "add_dummy_prefix": False, "num_threads": 1, "minloglevel": 2}
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(sentences[:300]), model_writer=model, **options
+    )
+    tokenizer = load_tokenizer(model.getvalue())
+    vocabulary = rank_tokens(Corpus.from_lines([*map(tokenizer.encode, sentences[:300])], 300), 16, 16)
+    (tmp_path / "paths").write_text("0\tthe\t9\n1\tof\t5\n")
+    tree, lacking = trees.read_tree(tmp_path / "paths", 1, vocabulary, tokenizer, np.ones((16, 16), int))
+    ranks = vocabulary.ranks[[tokenizer.pieces.index(piece) for piece in ("▁the", "▁of")]]
+    assert (tree.leaves[ranks].tolist(), lacking) == ([0, 1], 14)
