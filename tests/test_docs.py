@@ -21,8 +21,10 @@ EXAMPLES = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize("code", EXAMPLES, ids=range(len(EXAMPLES)))
-def test_examples_run(code, capsys, tmp_path, monkeypatch):
+def test_examples_run(code, capsys, tmp_path, monkeypatch, treeheap):
     monkeypatch.chdir(tmp_path)
+    if "runs/demo" in code:
+        assert treeheap("demo", "runs/demo", "--pieces=2000", "--target_vocab=256").status == 0
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     exec(code, {})
     printed = capsys.readouterr().out

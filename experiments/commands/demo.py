@@ -82,7 +82,7 @@ def _show_a_gap_and_next_steps(config: Config, root: Path) -> None:
     predict.print_candidates(f"{model.name}: {text}", model.fill(text, _SHOWN_CANDIDATES)["gaps"][0])
     print(f"The dev line has: {terminal.printable(hidden)}")
     words = load(root / "codec").words
-    word = max(words[: len(words) // 4], key=len)
+    word = max(words[: len(words) // 4 + 1], key=len)
     workdir = root.relative_to(Path.cwd()) if root.is_relative_to(Path.cwd()) else root
     print("\nTry next:")
     for command, name, value in (

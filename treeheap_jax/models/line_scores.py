@@ -54,7 +54,7 @@ class _MeanByLine:
         residuals = self._nll_squared - 2 * mean * self._products + mean**2 * self._tokens_squared
         error = math.sqrt(max(residuals, 0) * self._lines / (self._lines - 1)) / self._tokens
         half = float(special.stdtrit(self._lines - 1, 0.975)) * error
-        return mean, mean - half, mean + half
+        return mean, max(mean - half, 0), mean + half
 
 
 def summarize_scores(scores: Iterable[LineScore]) -> dict[str, int | float | None]:
