@@ -73,7 +73,8 @@ def _absolute(path: Path) -> Path:
     """A link to a file stays a link if its suffix says more than its target's, as in a download cache."""
     target = path.resolve()
     keeps_link = path.suffix and path.suffixes[-2:] != target.suffixes[-2:] and not target.is_dir()
-    return path.parent.resolve() / path.name if keeps_link else target
+    is_pipe = path.exists() and not target.exists()  # Such as /dev/stdin, whose target is no path.
+    return path.parent.resolve() / path.name if keeps_link or is_pipe else target
 
 
 def setting(kind: type, default: Any, help: str, **limits: Any) -> Any:

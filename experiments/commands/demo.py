@@ -82,7 +82,7 @@ def _show_a_gap_and_next_steps(config: Config, root: Path) -> None:
     predict.print_candidates(f"{model.name}: {text}", model.fill(text, _SHOWN_CANDIDATES)["gaps"][0])
     print(f"The dev line has: {terminal.printable(hidden)}")
     words = load(root / "codec").words
-    word = max(words[: len(words) // 4 + 1], key=len)
+    word = max(words[: len(words) // 4 + 1], key=lambda word: (word.isalpha(), len(word)))
     workdir = root.relative_to(Path.cwd()) if root.is_relative_to(Path.cwd()) else root
     print("\nTry next:")
     for command, name, value in (
@@ -97,13 +97,18 @@ def _show_a_gap_and_next_steps(config: Config, root: Path) -> None:
 
 
 def _example(config: Config, model: TextModel) -> tuple[str, str, str]:
-    """An early dev line of handy length, the same with a gap, and the hidden token. Scores play no part."""
+    """An early dev line of a handy length, the same with a gap, and the hidden token. Scores play no part."""
     name = "dev_corpus" if config.dev_corpus else "corpus"
     lines = config.splits.read(name, config.splits.sources(config.source)[name])
     dev = islice((line.text for part, line in lines if part in HELDOUT), _LINES_FOR_AN_EXAMPLE)
     tokenizer, targets = model.tokenizer, set(model.stored.token_ids[: model.stored.targets].tolist())
-    usable = (ids for ids in map(tokenizer.encode, dev) if targets.intersection(ids))
-    ids = min(usable, key=lambda ids: abs(len(ids) - _EXAMPLE_TOKENS), default=sorted(targets)[:1])
+    encoded = ((tokenizer.encode(text), text) for text in dev)
+    usable = (
+        (tokenizer.decode(ids) != text, abs(len(ids) - _EXAMPLE_TOKENS), at, ids)  # Whole lines come first.
+        for at, (ids, text) in enumerate(encoded)
+        if targets.intersection(ids)
+    )
+    *_, ids = min(usable, default=[[min(targets)]])
     places = [at for at, i in enumerate(ids) if i in targets]
     at = min(places, key=lambda at: (len(tokenizer.pieces[ids[at]]) < 5, abs(at - len(ids) // 2)))
     return tokenizer.decode(ids), with_gap(tokenizer, ids, at), tokenizer.pieces[ids[at]]
