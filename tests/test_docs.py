@@ -24,7 +24,7 @@ EXAMPLES = [
 def test_examples_run(code, capsys, tmp_path, monkeypatch, treeheap):
     monkeypatch.chdir(tmp_path)
     if "runs/demo" in code:
-        assert treeheap("demo", "runs/demo", "--pieces=2000", "--target_vocab=256").status == 0
+        assert treeheap("demo", "runs/demo", "--pieces=6000", "--target_vocab=512").status == 0
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     exec(code, {})
     printed = capsys.readouterr().out

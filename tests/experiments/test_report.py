@@ -96,7 +96,8 @@ def test_only_an_earlier_report_is_replaced(treeheap, tmp_path):
 
 
 @pytest.mark.slow
-def test_demo_runs_both_halves_and_a_reader_and_its_next_commands_work(treeheap, tmp_path):
+def test_demo_runs_both_halves_and_a_reader_and_its_next_commands_work(treeheap, tmp_path, monkeypatch):
+    monkeypatch.delenv("TREEHEAP_LAUNCHER", raising=False)
     outcome = treeheap("demo", tmp_path := tmp_path / "my demo")
     assert outcome.status == 0 and re.search(r"\nchain: .*____.*\n", outcome.out), outcome.err
     suggested = re.findall(r"^  treeheap (.*)", outcome.out, re.MULTILINE)
@@ -114,3 +115,9 @@ def test_demo_runs_both_halves_and_a_reader_and_its_next_commands_work(treeheap,
     before = (tmp_path / "posterior/results.json").read_bytes()
     assert "--epochs was 2" in treeheap("demo", tmp_path, "--epochs=3").err
     assert (tmp_path / "posterior/results.json").read_bytes() == before
+
+
+@pytest.mark.slow
+def test_on_much_text_the_demo_fits_backoff(treeheap, tmp_path, monkeypatch):
+    monkeypatch.setattr("treeheap_experiments.commands.demo._MOST_TOKENS_FOR_CHAIN", 1000)
+    assert treeheap("demo", tmp_path).status == 0 and treeheap_jax.load(tmp_path).name == "backoff"
