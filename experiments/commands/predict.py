@@ -67,31 +67,31 @@ def _fill_lines(config: PredictConfig, model: TextModel) -> None:
 def _explain(config: PredictConfig, model: TextModel) -> None:
     filler, events = model.filler, model.filler.gap_events([config.text])
     each = [events.take(np.array([row])) for row in range(len(events.gold))]
-    if not any(gaps.neighbours(filler.reader, event) for event in each):
+    read = [gaps.neighbours(filler.reader, event) for event in each]
+    if not any(read):
         raise InputError(
             f"No token near the gap is known to the reader {model.name!r}. Put common words beside the gap."
         )
-    for number, event in enumerate(each, 1):
-        (answer,) = filler.reader.log_posteriors_one_by_one(event)
+    for number, (event, offsets) in enumerate(zip(each, read, strict=True), 1):
+        stages = gaps.by_neighbour(filler.reader, event, offsets)
         which = f", gap {number} of {len(each)}" if len(each) > 1 else ""
-        print_candidates(f"{model.name}{which}: {config.text}", filler.candidates(answer, config.top))
-        _print_sharpening(filler, event, answer)
+        print_candidates(f"{model.name}{which}: {config.text}", filler.candidates(stages[-1], config.top))
+        if offsets:
+            _print_sharpening(filler, event, offsets, stages)
+        else:
+            print("No token near this gap is known.")
 
 
-def _print_sharpening(filler: GapFiller, event: Events, answer: np.ndarray) -> None:
+def _print_sharpening(filler: GapFiller, event: Events, offsets: list[int], stages: np.ndarray) -> None:
     def step(label: str, log_q: np.ndarray) -> Row:
         entropy, top = float(special.entr(np.exp(log_q)).sum()), filler.candidates(log_q, _PER_STEP)
         return {"reads": label, "entropy": entropy, "top candidates": _in_short(top)}
 
     reader, prior = filler.reader, step("nothing", filler.reader.arrays["log_prior"])
-    if not (offsets := gaps.neighbours(reader, event)):
-        print("No token near this gap is known.")
-        return
     if scales := reader.scales(event.nearest(len(offsets))):
         coarse = [step(label, log_q[0]) for label, log_q in scales.items()]
-        terminal.print_table("by scale", [prior, *coarse, step("every scale", answer)])
+        terminal.print_table("by scale", [prior, *coarse, step("every scale", stages[-1])])
     labels = [f"{filler.tokens[event.window[0, event.reach + offset]]} at {offset:+d}" for offset in offsets]
-    stages = [*gaps.by_neighbour(reader, event, offsets)[:-1], answer]
     terminal.print_table("by context, each added to those above", [prior, *map(step, labels, stages)])
 
 

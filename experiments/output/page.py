@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from treeheap_jax import stopping
 from treeheap_jax.errors import InputError, IntegrityError
-from treeheap_jax.storage.replacing import set_aside
+from treeheap_jax.storage.replacing import drafts_of, set_aside
 from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun, survey
 from treeheap_jax.trees.files import parse_tree
@@ -73,17 +72,11 @@ def _signed(page: bytes) -> bytes:
 
 def _replace(output: Path, page: bytes) -> None:
     """An earlier report that has been edited since is kept."""
-    output.parent.mkdir(parents=True, exist_ok=True)
-    draft = output.with_name(f".{output.name}.{os.getpid()}")
-    with stopping.postponed():
-        try:
-            draft.write_bytes(page)
-            earlier = output.read_bytes() if output.exists() else b""
-            if _HASH_FOLLOWS in earlier and earlier != _signed(earlier.rpartition(_HASH_FOLLOWS)[0]):
-                set_aside(output)
-            draft.replace(output)
-        finally:
-            draft.unlink(missing_ok=True)
+    with drafts_of(output) as (draft,):
+        draft.write_bytes(page)
+        earlier = output.read_bytes() if output.exists() else b""
+        if _HASH_FOLLOWS in earlier and earlier != _signed(earlier.rpartition(_HASH_FOLLOWS)[0]):
+            set_aside(output)
 
 
 def _section(run: FinishedRun, name: str, page: Path) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from treeheap_jax import stopping
 from treeheap_jax.errors import InputError
+from treeheap_jax.storage.replacing import drafts_of
 
 _LABELS = {".vec": None, ".tsv": ".metadata.tsv", ".npy": ".labels.txt"}  # The file beside each format's own.
 
@@ -39,18 +39,10 @@ def write_vectors(files: Sequence[Path], names: Sequence[str], rows: Float[np.nd
         writers = [_lines(_numbers(rows[row], "\t") for row in known), _lines(names[row] for row in known)]
     else:
         writers = [lambda stream: np.save(stream, rows), _lines(names)]
-    files[0].parent.mkdir(parents=True, exist_ok=True)
-    drafts = [file.with_name(f".{file.name}.{os.getpid()}") for file in files]
-    with stopping.postponed():
-        try:
-            for draft, write in zip(drafts, writers, strict=True):
-                with draft.open("wb") as stream:
-                    write(stream)
-            for draft, file in zip(drafts, files, strict=True):
-                draft.replace(file)
-        finally:
-            for draft in drafts:
-                draft.unlink(missing_ok=True)
+    with drafts_of(*files) as drafts:
+        for draft, write in zip(drafts, writers, strict=True):
+            with draft.open("wb") as stream:
+                write(stream)
 
 
 def _numbers(vector: np.ndarray, separator: str) -> str:

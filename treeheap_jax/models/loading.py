@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..errors import InputError
 from ..readers.definitions import CONTROL_TREES
+from ..storage.inventory import CODEC_NAME
 from ..storage.results import Record
 from ..storage.runs import FinishedRun, read_run, survey
 from ..text.tokenizer import load_tokenizer
@@ -15,8 +16,6 @@ from .text_model import TextModel
 # The experiments that store a model, in the order in which they are chosen from a folder of runs.
 FOR_GAPS = ("calibration", "posterior", "codec", "occurrence", "distortion")
 FOR_VECTORS = ("codec", "occurrence", "distortion", "posterior", "calibration")
-
-_CODEC_NAME = "{arm}-d{dim}-{topology}-{recipe}-seed{seed}"
 
 
 def load(workdir: str | os.PathLike[str], name: str | None = None) -> TextModel:
@@ -89,5 +88,5 @@ def _dev_losses(results: Record) -> list[tuple[str, float | None]]:
         rows = [row for row in tables["arms"] if (row["split"], row["arm"]) == ("dev", "occurrence")]
         return [(row["codec"], row["nll"]) for row in rows]
     if results["experiment"] == "distortion":  # The first release measured its parts on test alone.
-        return [(_CODEC_NAME.format(**row), row["total"]) for row in tables.get("dev_parts", [])]
-    return [(_CODEC_NAME.format(**row), row["dev_nll"]) for row in tables["runs"]]
+        return [(CODEC_NAME.format(**row), row["total"]) for row in tables.get("dev_parts", [])]
+    return [(CODEC_NAME.format(**row), row["dev_nll"]) for row in tables["runs"]]

@@ -1,7 +1,6 @@
 """A trained model that takes and returns strings."""
 
 import dataclasses
-import numbers
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from ..errors import InputError
 from ..probability.posterior import ALPHA, all_scales
 from ..readers import remedy
+from ..settings import Setting
 from ..text.gaps import count_gaps
 from ..text.tokenizer import AnyTokenizer
 from ..trees import Tree
@@ -21,6 +21,8 @@ from .stored import StoredModel
 from .vectors import Vectors
 
 Texts = str | Iterable[str]
+
+_COUNT = Setting(int, "A number of tokens.", low=1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,7 +39,7 @@ class TextModel:
 
         A gap stands for one token, and is written `____`, `[MASK]` or `<mask>`.
         """
-        _require_count("top", top)
+        _COUNT.checked("top", top)
 
         def fill(batch: list[str]) -> list[Any]:
             for text in batch:
@@ -49,7 +51,7 @@ class TextModel:
     def score(self, texts: Texts, max_tokens: int | None = None, per_token: bool = False) -> Any:
         """For each text, a `LineScore`: each of its tokens is hidden in turn, and their NLLs are added."""
         if max_tokens is not None:
-            _require_count("max_tokens", max_tokens)
+            _COUNT.checked("max_tokens", max_tokens)
         return _one_or_many(lambda batch: list(self.filler.score(batch, max_tokens, per_token)), texts)
 
     def embed(self, texts: Texts) -> np.ndarray:
@@ -60,7 +62,7 @@ class TextModel:
 
     def neighbours(self, texts: Texts, top: int = 10) -> Any:
         """For each text, the `top` nearest tokens as (name, cosine)."""
-        _require_count("top", top)
+        _COUNT.checked("top", top)
         return _one_or_many(lambda batch: [self.vectors.neighbours(text, top) for text in batch], texts)
 
     @property
@@ -110,11 +112,6 @@ def require_gap(text: str) -> None:
         raise InputError(
             f'The text {text[:60]!r} has no gap. Write ____ for a hidden token, as in "of the ____ States".'
         )
-
-
-def _require_count(name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise InputError(f"`{name}={value}` cannot be used: give a whole number from 1.")
 
 
 def _one_or_many(function: Callable[[list[str]], Any], texts: Any) -> Any:

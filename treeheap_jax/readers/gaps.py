@@ -16,8 +16,8 @@ def neighbours(reader: Reader, event: Events) -> list[int]:
 
 
 def by_neighbour(reader: Reader, event: Events, offsets: list[int]) -> np.ndarray:
-    """The [neighbours, targets] log posteriors given the first 1, 2, … offsets. The last is the answer."""
-    stages, places = event.take(np.zeros(len(offsets), int)), offsets_within(event.reach)
+    """The log posteriors given the first 1, 2, … offsets. The last is the answer, with no offsets too."""
+    stages, places = event.take(np.zeros(max(len(offsets), 1), int)), offsets_within(event.reach)
     for stage, last in enumerate(offsets[:-1]):
         stages.window[stage, event.reach + np.array(places[places.index(last) + 1 :])] = HIDDEN
         stages.contexts[stage, stage + 1 :] = OUTSIDE

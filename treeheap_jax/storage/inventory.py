@@ -10,6 +10,8 @@ from .digests import file_sha256
 from .results import NAME, Record, csv_bytes, is_as_written
 from .runs import FinishedRun
 
+CODEC_NAME = "{arm}-d{dim}-{topology}-{recipe}-seed{seed}"  # Of a checkpoint, from its labels.
+
 _PNG_END = b"IEND\xaeB`\x82"
 _ALTERED = ""  # In place of a hash, so that nothing matches it.
 
@@ -71,7 +73,7 @@ def _about_agrees(about: dict[str, Any], name: str, results: Record) -> bool:
         best = [row for row in candidates if row["nll"] <= min(row["nll"] for row in candidates) + 1e-5]
         labels = ("reader", "tree", "bins", "contexts", "sees")
         return about in [{"kind": "reader"} | {label: row[label] for label in labels} for row in best]
-    named = "{arm}-d{dim}-{topology}-{recipe}-seed{seed}".format(**about)
+    named = CODEC_NAME.format(**about)
     return (about["kind"], named, len(about)) == ("codec", name, 6)
 
 

@@ -8,10 +8,12 @@ import filecmp
 import logging
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+from .. import stopping
 from ..errors import InputError, IntegrityError
 from .digests import file_sha256
 from .inventory import written_files
@@ -52,6 +54,22 @@ def kept_name(path: Path) -> Path:
 def set_aside(path: Path) -> None:
     kept = path.rename(kept_name(path))
     _log.warning("%s may hold your own work, so it is kept as %s.", path, kept.name)
+
+
+@contextmanager
+def drafts_of(*files: Path) -> Iterator[list[Path]]:
+    """Hidden files to write to. They take the places of `files` only if the block ends well."""
+    drafts = [file.with_name(f".{file.name}.{os.getpid()}") for file in files]
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    with stopping.postponed():
+        try:
+            yield drafts
+            for draft, file in zip(drafts, files, strict=True):
+                draft.replace(file)
+        finally:
+            for draft in drafts:
+                draft.unlink(missing_ok=True)
 
 
 def _withdraw_results(root: Path, earlier: Path) -> None:

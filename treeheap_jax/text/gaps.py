@@ -37,6 +37,7 @@ class GapEncoder:
 
     def __init__(self, tokenizer: AnyTokenizer, ranks: Int[np.ndarray, " pieces"]) -> None:
         self._tokenizer = tokenizer
+        self._space_ends_words = isinstance(tokenizer, Tokenizer) and tokenizer.space_ends_words
         self._rank_of = dict(zip(tokenizer.pieces, ranks.tolist(), strict=True))
         words = [piece for piece in tokenizer.pieces if len(piece) > 1 and UNSPACED.search(piece)]
         # Its training text was cut into words, though their script has no spaces.
@@ -67,7 +68,7 @@ class GapEncoder:
 
     def _clings(self, text: str) -> bool:
         """Whether it starts with a punctuation mark that training mostly has without a space before it."""
-        if self._tokenizer.space_ends_words or not _CLOSING_MARK.match(text):
+        if self._space_ends_words or not _CLOSING_MARK.match(text):
             return False
         never = len(self._rank_of)
         return self._rank_of.get(text[0], never) < self._rank_of.get(SPACE + text[0], never)

@@ -7,7 +7,6 @@ import pyarrow
 from pyarrow import parquet
 
 from ..errors import InputError
-from .archives import require_file
 from .nested import first_key, nested_records
 from .records import BadRow, Column, Record, no_such_column, several_columns
 
@@ -16,7 +15,6 @@ _BUFFER_BYTES = 1 << 20  # Without a buffer, a row group's whole column is read 
 
 
 def parquet_records(path: Path, column: Column) -> Iterator[Record | BadRow]:
-    require_file(path)
     options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False, "page_checksum_verification": True}
     with path.open("rb") as stream:
         try:

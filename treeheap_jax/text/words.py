@@ -32,8 +32,6 @@ def list_words(texts: Iterable[str]) -> bytes:
 class WordTokenizer:
     """A word that it lacks keeps its place as `<unk>`. A literal `<unk>` is a word like any other."""
 
-    space_ends_words = False
-
     def __init__(self, model: bytes, name: object = "The tokenizer") -> None:
         self.model = model
         try:
