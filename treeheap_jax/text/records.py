@@ -32,7 +32,7 @@ class Column:
 
     @classmethod
     def parse(cls, setting: str | int | None) -> "Column":
-        if setting is None:
+        if setting in (None, ""):
             return cls()
         kind, _, value = (text := str(setting)).partition(":")
         if kind == "name" and value:

@@ -97,6 +97,7 @@ CLEAN = {
     "parquet struct": ("a.parquet", as_parquet(NESTED), {"column": "translation.en"}),
     "parquet list": ("a.parquet", as_parquet(CHATS), {"column": "turns.says"}),
     "parquet with nulls": ("blob", as_parquet([{"t": t} for t in [*TEXTS, None]]), {"format": "parquet"}),
+    "empty column": ("a.txt", PLAIN, {"column": ""}),
     "line markers": ("a.txt", "".join(f"<s> {text}</s>\n<s> </s>\n" for text in TEXTS), {}),
     "tabs in plain text": ("a.txt", PLAIN.replace(b" says", b"\tsays"), {"format": "txt"}),
     "name in digits": ("a.tsv", "\t0\t1\n" + "".join(f"0\tx\t{t}\n" for t in TEXTS), {"column": "name:1"}),
