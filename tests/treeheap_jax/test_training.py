@@ -127,6 +127,18 @@ def test_a_stop_within_an_epoch_resumes_bitwise_with_dropout_and_batch_statistic
     assert np.abs(resumed[0].variables["batch_stats"]["BatchNorm_0"]["var"] - 1).min() > 1e-3
 
 
+def test_the_best_epoch_on_dev_is_kept_for_each_seed_and_across_a_stop(tmp_path):
+    def bias(variables):
+        return variables["params"]["Dense_1"]["bias"][0]
+
+    job = dataclasses.replace(PLAIN, seeds=[7, 8], evaluate=bias, evaluations=3, keep_best=True)
+    stopped_at(job, (7, 25), tmp_path, group=2)
+    resumed = training.fit(job, tmp_path)
+    assert as_bytes(resumed) == as_bytes(training.fit(job, group=2))
+    assert all(bias(one.variables) == one.dev.min() for one in resumed)
+    assert any(one.dev.min() < one.dev[-1] for one in resumed)
+
+
 def test_saved_seeds_keep_their_groups_and_the_rest_take_the_new_size(tmp_path):
     job = dataclasses.replace(PLAIN, seeds=[1, 2, 3, 4, 5, 6])
     stopped_at(job, (2, 13), tmp_path, group=1)

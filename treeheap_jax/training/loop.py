@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from jaxtyping import Float
 
 from .. import stopping
 from ..devices.choices import seeds_at_once
+from ..errors import InputError
 from ..progress import stage, track
 from ..storage import checkpoints, snapshots
 from ..storage.architecture import architecture
@@ -33,6 +34,9 @@ class Progress(NamedTuple):
     losses: Float[np.ndarray, "seeds epochs"]
     dev: Float[np.ndarray, "seeds epochs"]
     step_losses: Float[np.ndarray, "seeds steps_per_epoch"]  # Of the epoch that is under way.
+    # These two are kept only for a job with `keep_best`.
+    best: Any = None  # The variables of each seed's best epoch on dev.
+    seconds: Float[np.ndarray, " epochs"] | None = None  # Spent on the group's steps.
 
 
 class Fitted(NamedTuple):
@@ -41,6 +45,7 @@ class Fitted(NamedTuple):
     losses: Float[np.ndarray, " epochs"]  # The mean over each epoch's steps.
     dev: Float[np.ndarray, " epochs"]  # What `evaluate` gave after an epoch, or NaN if it was not called.
     group: int  # How many seeds were trained at once. It can change the low bits of the weights.
+    seconds: Float[np.ndarray, " epochs"] | None = None  # With `keep_best`: its share of its group's time.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,12 +62,21 @@ class Job:
     evaluations: int = 20  # At most this many, evenly spaced and ending with the last epoch.
     data_identity: str = ""  # Such as a hash. Progress that was saved under another is not resumed.
     rates: Sequence[Rates] = ()  # One for each of `seeds`, which may then repeat. By default the recipe's.
+    keep_best: bool = False  # Give each seed's variables from its best evaluation, and time the epochs.
+
+    def __post_init__(self) -> None:
+        if self.keep_best and self.evaluate is None:
+            raise InputError("A job with `keep_best` needs `evaluate`.")
 
     def start(self, seeds: Sequence[int], rates: Sequence[Rates] = ()) -> Progress:
         trainer = self.trainer
         losses, dev = np.full((2, len(seeds), trainer.recipe.epochs), np.nan)
         step_losses = np.full((len(seeds), trainer.steps_per_epoch), np.nan, np.float32)
-        return Progress(trainer.init(seeds, *self.example, rates=rates), losses, dev, step_losses)
+        progress = Progress(trainer.init(seeds, *self.example, rates=rates), losses, dev, step_losses)
+        if not self.keep_best:
+            return progress
+        best = jax.tree.map(np.array, progress.state.variables)
+        return progress._replace(best=best, seconds=np.zeros(trainer.recipe.epochs))
 
     def folder(self, resume_dir: Path, first_seed: int, place: int = 0) -> Path:
         """Where a group's progress is saved. Another model, recipe or list of seeds gets another folder."""
@@ -74,6 +88,8 @@ class Job:
             [int(seed) for seed in self.seeds],
             self.data_identity,
         ]
+        if self.keep_best:
+            identity.append("keep_best")
         if self.rates:  # The seed alone may not tell the groups apart.
             identity += [list(self.rates), place]
         return resume_dir / f"{self.name}-seed-{first_seed}-{json_sha256(identity)[:12]}".replace(" ", "-")
@@ -96,11 +112,11 @@ def fit(
             members = slice(len(fitted), len(fitted) + (group or seeds_at_once()))
             progress = _resume(job, folder, name) or job.start(job.seeds[members], job.rates[members])
             progress = _train(job, progress, name, folder, save_seconds)
-        for index, seed in enumerate(remaining[: len(progress.losses)]):
-            variables = _of_seed(progress.state.variables, index)
-            fitted.append(
-                Fitted(seed, variables, progress.losses[index], progress.dev[index], len(progress.dev))
-            )
+        size = len(progress.losses)
+        seconds = None if progress.seconds is None else progress.seconds / size
+        for index, seed in enumerate(remaining[:size]):
+            variables = _of_seed(progress.best if job.keep_best else progress.state.variables, index)
+            fitted.append(Fitted(seed, variables, progress.losses[index], progress.dev[index], size, seconds))
     return fitted
 
 
@@ -124,13 +140,13 @@ def _train(
     trainer, saved_at = job.trainer, time.monotonic()
     if _steps_done(progress.state) == trainer.steps:
         return progress
-    updates = trainer.run(progress.state, job.batches, job.shared)
+    updates = _timed(trainer.run(progress.state, job.batches, job.shared))
     first = next(updates)  # This compiles. A stop need not wait for that, since there is nothing to save yet.
     first_epoch = _steps_done(progress.state) // trainer.steps_per_epoch
     epochs = iter(track(range(first_epoch, trainer.recipe.epochs), name))
     with stopping.postponed():
-        for state, losses in chain([first], updates):
-            progress = _record(job, progress, state, losses)
+        for state, losses, seconds in chain([first], updates):
+            progress = _record(job, progress, state, losses, seconds)
             if _steps_done(state) % trainer.steps_per_epoch == 0:
                 next(epochs)
             last = stopping.requested() or _steps_done(state) == trainer.steps
@@ -142,18 +158,39 @@ def _train(
     return progress
 
 
-def _record(job: Job, progress: Progress, state: State, losses: Float[np.ndarray, "seeds steps"]) -> Progress:
+def _timed(updates: Iterator[tuple[State, np.ndarray]]) -> Iterator[tuple[State, np.ndarray, float]]:
+    start = time.perf_counter()
+    for state, losses in updates:
+        yield state, losses, time.perf_counter() - start
+        start = time.perf_counter()
+
+
+def _record(
+    job: Job, progress: Progress, state: State, losses: Float[np.ndarray, "seeds steps"], seconds: float
+) -> Progress:
     """Adds the latest steps to the curves, and evaluates on dev if that is due."""
     epochs = job.trainer.recipe.epochs
     epoch, start = divmod(_steps_done(progress.state), job.trainer.steps_per_epoch)
     end = start + losses.shape[1]
     progress.step_losses[:, start:end] = losses
+    if progress.seconds is not None:
+        progress.seconds[epoch] += seconds
     if end == job.trainer.steps_per_epoch:
         progress.losses[:, epoch] = progress.step_losses.mean(1)
         spacing = -(-epochs // job.evaluations)
         if job.evaluate and (epochs - 1 - epoch) % spacing == 0:
             progress.dev[:, epoch] = [job.evaluate(_of_seed(state.variables, i)) for i in range(len(losses))]
+            if job.keep_best:
+                _keep_best(job, progress, state, epoch)
     return progress._replace(state=state)
+
+
+def _keep_best(job: Job, progress: Progress, state: State, epoch: int) -> None:
+    dev = progress.dev[:, epoch]
+    is_best = ~(progress.dev[:, :epoch] <= dev[:, None]).any(1)
+    for kept, latest in zip(jax.tree.leaves(progress.best), jax.tree.leaves(state.variables), strict=True):
+        kept[is_best] = np.asarray(latest)[is_best]
+    _log.info("%s, epoch %d: %s on dev", job.name, epoch + 1, ", ".join(f"{loss:.4f}" for loss in dev))
 
 
 def _steps_done(state: State) -> int:
