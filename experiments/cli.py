@@ -27,6 +27,8 @@ COMMANDS = {
     "codec": "trains and measures the FOLD and READ codecs",
     "distortion": "where a codec loses information",
     "occurrence": "roots of tokens in their sentences",
+    "sentence": "trains the sentence model and its rivals, to fill gaps or to write",
+    "generate": "writes lines with a stored model of the next token",
     "sweep": "runs an experiment over a grid of settings, as in `sweep posterior --over=alpha=0.05,1`",
     "compare": "paired intervals for the difference between runs",
     "verify": "checks all that a run wrote",

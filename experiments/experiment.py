@@ -112,7 +112,8 @@ class Experiment:
             flags.flagfile(record["flags"]), encoding="utf-8", errors="surrogateescape"
         )
         (out / "tokenizer.model").write_bytes(basis.tokenizer.model)
-        trees.write_tree(out / "tree.tsv", basis.tree, basis.vocabulary, basis.tokenizer)
+        if basis.tree.depth:
+            trees.write_tree(out / "tree.tsv", basis.tree, basis.vocabulary, basis.tokenizer)
         results.event_scores.save(out / event_scores.NAME)
         for name, curve in results.curves.items():
             tensorboard.write_curve(out / "tensorboard" / name, curve)

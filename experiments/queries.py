@@ -1,4 +1,4 @@
-"""What `predict`, `score` and `embed` share: the flags that choose a model, and the lines to give it."""
+"""What the commands that use a model share: the flags that choose it, and the lines to give it."""
 
 import json
 import logging
@@ -25,12 +25,34 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Query(Settings):
+class Choice(Settings):
+    """A stored model, and a sentence for it."""
+
     workdir: str | None = setting(str, None, "A finished run, a sweep, or the demo's folder.")
-    model: str | None = setting(str, None, "One of its readers or codecs. By default the best on dev.")
+    model: str | None = setting(str, None, "One of its models. By default the best on dev.")
     reader: str | None = setting(str, None, "The same as --model.")
     json: bool = setting(bool, False, "Print JSON Lines, and nothing else.")
     text: str = setting(str, "", "One sentence.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model and self.reader and self.model != self.reader:
+            raise InputError("--model and --reader are one setting. Give one of them.")
+        object.__setattr__(self, "text", self.text.encode(errors="replace").decode())
+
+    @classmethod
+    def define_flags(cls, values: flags.Values) -> None:
+        flags.define(values, cls)
+        flags.define(values, Cache)
+
+    def load(self, preferred: Sequence[str]) -> TextModel:
+        model = load_preferring(preferred, self.workdir, self.model or self.reader or None)
+        _log.info("Using %s of %s", model.name, model.workdir)
+        return model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query(Choice):
     corpus: Sequence[str] = setting(
         str, (), "Files, folders or globs, with a sentence a line.", many=True, path=True
     )
@@ -46,20 +68,7 @@ class Query(Settings):
         super().__post_init__()
         if self.text and self.corpus:
             raise InputError("Give --text or --corpus, and not both.")
-        if self.model and self.reader and self.model != self.reader:
-            raise InputError("--model and --reader are one setting. Give one of them.")
-        object.__setattr__(self, "text", self.text.encode(errors="replace").decode())
         list_files(self._source, warn=True)  # A wrong path is refused before a model is loaded.
-
-    @classmethod
-    def define_flags(cls, values: flags.Values) -> None:
-        flags.define(values, cls)
-        flags.define(values, Cache)
-
-    def load(self, preferred: Sequence[str]) -> TextModel:
-        model = load_preferring(preferred, self.workdir, self.model or self.reader or None)
-        _log.info("Using %s of %s", model.name, model.workdir)
-        return model
 
     def answers(self, answer: Callable[[Iterable[str]], Iterable[Answer]]) -> Iterator[tuple[Line, Answer]]:
         """Streams each line of the input, blank ones too, with what `answer` gives for it."""

@@ -108,6 +108,18 @@ _SMALL = {
     "codec": _CODEC,
     "distortion": _CODEC,
     "occurrence": (*_CODEC, *_TREE),
+    "sentence": (
+        *(
+            *_TREE,
+            "--max_tokens=14",
+            "--dim=8",
+            "--heads=2",
+            "--layers=1",
+            "--transformer_layers=1",
+            "--reach=2",
+        ),
+        *("--epochs=4", "--learning_rate=0.02", "--batch_size=512", "--candidates=128"),
+    ),
 }
 
 
@@ -167,7 +179,7 @@ class Commands:
     def wait(self, process):
         with process:
             try:
-                streams = process.communicate(timeout=400)
+                streams = process.communicate(timeout=900)
             finally:
                 process.kill()
         return Outcome(process.returncode, *streams)

@@ -1,6 +1,7 @@
 """`calibration`: the remedies for correlated evidence and the stronger readers, on the same events."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from treeheap_jax.readers.definitions import Setup
 from ..claims.calibration import judge
 from ..experiment import SEVERAL_HOSTS, Experiment
 from ..output.tables import Output, Table
+
+RELIABILITY = ("bin", "events", "confidence", "top1")
 
 
 def present(results: CalibrationResults, saved: Mapping[str, Saved]) -> Output:
@@ -75,24 +78,19 @@ def _parameters(results: CalibrationResults) -> Table:
 
 def _reliability(results: CalibrationResults) -> Table:
     rows = (
-        (
-            setup.reader,
-            setup.tree,
-            setup.contexts,
-            split,
-            number,
-            int(events),
-            confidence / events,
-            hits / events,
-        )
+        (setup.reader, setup.tree, setup.contexts, split, *row)
         for setup in results.readers
         for split, by_setup in results.scores.items()
-        for number, (events, confidence, hits) in enumerate(
-            np.asarray(measures.reliability(by_setup[setup])).T
-        )
-        if events
+        for row in reliability_rows(by_setup[setup])
     )
-    return Table(("reader", "tree", "contexts", "split", "bin", "events", "confidence", "top1"), rows)
+    return Table(("reader", "tree", "contexts", "split", *RELIABILITY), rows)
+
+
+def reliability_rows(scores: measures.Scores) -> Iterator[tuple[int, int, Any, Any]]:
+    """A row of `RELIABILITY` for each bin of confidence that has events."""
+    for number, (events, confidence, hits) in enumerate(np.asarray(measures.reliability(scores)).T):
+        if events:
+            yield number, int(events), confidence / events, hits / events
 
 
 EXPERIMENT = Experiment("calibration", CalibrationConfig, run_calibration, present, SEVERAL_HOSTS)

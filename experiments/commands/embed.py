@@ -1,4 +1,4 @@
-"""`embed`: a codec's roots or a posterior's field, for the vocabulary or for a file's lines."""
+"""`embed`: a model's vectors, for the vocabulary, for a file's lines or for their tokens."""
 
 import logging
 from collections.abc import Iterator
@@ -28,6 +28,7 @@ class EmbedConfig(Query):
         str, None, "FILE.vec for gensim, FILE.tsv for TensorBoard's projector, or FILE.npy.", path=True
     )
     overwrite: bool = setting(bool, False, "Replace the output if it exists.")
+    per_token: bool = setting(bool, False, "With a sentence model: a vector for each token, in its sentence.")
 
 
 define_flags = EmbedConfig.define_flags
@@ -39,6 +40,8 @@ def main(values: flags.Values) -> None:
         raise InputError(
             "Give --output=FILE.vec, .tsv or .npy, or --json, or --text for a word's neighbours."
         )
+    if config.per_token and not ((config.text or config.corpus) and (config.output or config.json)):
+        raise InputError("--per_token needs sentences, as --text or --corpus, and --output or --json.")
     files = vector_files.files_for(Path(config.output), config.overwrite) if config.output else []
     model = config.load(FOR_VECTORS)
     if not (files or config.json):
@@ -60,6 +63,13 @@ def main(values: flags.Values) -> None:
 
 
 def _records(config: EmbedConfig, model: TextModel) -> Iterator[dict[str, Any]]:
+    if config.per_token:
+        for line, found in config.answers(model.in_context):
+            for position, (token, vector) in enumerate(
+                zip(found["tokens"], found["vectors"], strict=True), 1
+            ):
+                yield {"text": token, "vector": vector, **place(line), "position": position}
+        return
     if config.text:
         yield {"text": config.text, "vector": model.embed(config.text)}
         return

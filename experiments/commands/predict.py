@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -10,7 +11,8 @@ from scipy import special
 from treeheap_jax.data.events import Events
 from treeheap_jax.errors import InputError
 from treeheap_jax.models import TextModel
-from treeheap_jax.models.gap_filler import Candidate, GapFiller
+from treeheap_jax.models.filler import Candidate, Filler
+from treeheap_jax.models.gap_filler import GapFiller
 from treeheap_jax.models.loading import FOR_GAPS
 from treeheap_jax.models.text_model import require_gap
 from treeheap_jax.readers import gaps
@@ -41,8 +43,10 @@ def main(values: flags.Values) -> None:
     model = config.load(FOR_GAPS)
     if config.corpus or config.json:
         _fill_lines(config, model)
+    elif isinstance(model.filler, GapFiller):
+        _explain(config, model, model.filler)
     else:
-        _explain(config, model)
+        _explain_by_resolution(config, model)
 
 
 def print_candidates(title: str, candidates: list[Candidate]) -> None:
@@ -64,29 +68,46 @@ def _fill_lines(config: PredictConfig, model: TextModel) -> None:
         _log.warning("%d line(s) have no gap. Write ____, [MASK] or <mask> for a hidden token.", without_gap)
 
 
-def _explain(config: PredictConfig, model: TextModel) -> None:
-    filler, events = model.filler, model.filler.gap_events([config.text])
+def _title(config: PredictConfig, model: TextModel, gap: int, gaps: int) -> str:
+    which = f", gap {gap + 1} of {gaps}" if gaps > 1 else ""
+    side = ", from the left alone" if model.filler.scores_line_ends else ""
+    return f"{model.name}{which}{side}: {config.text}"
+
+
+def _explain_by_resolution(config: PredictConfig, model: TextModel) -> None:
+    filler: Any = model.filler
+    filled, stages = model.fill(config.text, config.top)["gaps"], filler.by_resolution(config.text)
+    for gap, candidates in enumerate(filled):
+        print_candidates(_title(config, model, gap, len(filled)), candidates)
+        terminal.print_table(
+            "by resolution", [_step(filler, label, log_q[gap]) for label, log_q in stages.items()]
+        )
+
+
+def _explain(config: PredictConfig, model: TextModel, filler: GapFiller) -> None:
+    events = filler.gap_events([config.text])
     each = [events.take(np.array([row])) for row in range(len(events.gold))]
     read = [gaps.neighbours(filler.reader, event) for event in each]
     if not any(read):
         raise InputError(
             f"No token near the gap is known to the reader {model.name!r}. Put common words beside the gap."
         )
-    for number, (event, offsets) in enumerate(zip(each, read, strict=True), 1):
+    for number, (event, offsets) in enumerate(zip(each, read, strict=True)):
         stages = gaps.by_neighbour(filler.reader, event, offsets)
-        which = f", gap {number} of {len(each)}" if len(each) > 1 else ""
-        print_candidates(f"{model.name}{which}: {config.text}", filler.candidates(stages[-1], config.top))
+        print_candidates(_title(config, model, number, len(each)), filler.candidates(stages[-1], config.top))
         if offsets:
             _print_sharpening(filler, event, offsets, stages)
         else:
             print("No token near this gap is known.")
 
 
-def _print_sharpening(filler: GapFiller, event: Events, offsets: list[int], stages: np.ndarray) -> None:
-    def step(label: str, log_q: np.ndarray) -> Row:
-        entropy, top = float(special.entr(np.exp(log_q)).sum()), filler.candidates(log_q, _PER_STEP)
-        return {"reads": label, "entropy": entropy, "top candidates": _in_short(top)}
+def _step(filler: Filler, label: str, log_q: np.ndarray) -> Row:
+    entropy, top = float(special.entr(np.exp(log_q)).sum()), filler.candidates(log_q, _PER_STEP)
+    return {"reads": label, "entropy": entropy, "top candidates": _in_short(top)}
 
+
+def _print_sharpening(filler: GapFiller, event: Events, offsets: list[int], stages: np.ndarray) -> None:
+    step = partial(_step, filler)
     reader, prior = filler.reader, step("nothing", filler.reader.arrays["log_prior"])
     if scales := reader.scales(event.nearest(len(offsets))):
         coarse = [step(label, log_q[0]) for label, log_q in scales.items()]

@@ -72,5 +72,5 @@ def _in_words(summary: dict[str, Any], model: TextModel) -> Iterator[str]:
     if summary["scored"]:
         interval = "" if summary["low"] is None else ", with a 95% interval by line"
         yield f"NLL of a scored token{interval}: {nll('')}"
-    if summary["events"]:
+    if summary["events"] and not model.filler.scores_line_ends:
         yield f"Of the {summary['events']:,} with as many contexts as the run's events: {nll('events_')}"

@@ -23,7 +23,16 @@ from ..sweeps.folder import TrialFolder
 from ..sweeps.summary import Summary, summarize
 from ..sweeps.worker import Worker
 
-EXPERIMENTS = ("posterior", "pyramid", "numerics", "calibration", "codec", "distortion", "occurrence")
+EXPERIMENTS = (
+    "posterior",
+    "pyramid",
+    "numerics",
+    "calibration",
+    "codec",
+    "distortion",
+    "occurrence",
+    "sentence",
+)
 
 _log = logging.getLogger(__name__)
 

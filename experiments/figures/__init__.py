@@ -7,7 +7,7 @@ import pandas as pd
 from treeheap_jax.errors import InputError
 from treeheap_jax.storage.results import Row
 
-from . import calibration, codec, distortion, numerics, occurrence, plots, posterior, pyramid, sweep
+from . import calibration, codec, distortion, numerics, occurrence, plots, posterior, pyramid, sentence, sweep
 
 _FIGURES = {
     "posterior": posterior.figures,
@@ -17,6 +17,7 @@ _FIGURES = {
     "codec": codec.figures,
     "distortion": distortion.figures,
     "occurrence": occurrence.figures,
+    "sentence": sentence.figures,
     "sweep": sweep.figures,
 }
 

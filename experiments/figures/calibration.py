@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from . import plots
 from .plots import Tables
 
-_FEWEST_SHOWN = 20  # Events in a bin of a reliability diagram.
+FEWEST_SHOWN = 20  # Events in a bin of a reliability diagram.
 
 
 def figures(tables: Tables) -> dict[str, Figure]:
@@ -13,7 +13,7 @@ def figures(tables: Tables) -> dict[str, Figure]:
     split = rows.split.iloc[-1]
     rows = rows[rows.split == split]
     widest = rows.loc[rows.groupby(["reader", "tree"], sort=False).contexts.idxmax()]
-    points = points[(points.split == split) & (points.events >= _FEWEST_SHOWN)]
+    points = points[(points.split == split) & (points.events >= FEWEST_SHOWN)]
 
     names = widest.reader.unique().tolist()
     diagram, panels = plots.panels([f"{name}, on {split}" for name in names], "confidence", "top-1")
@@ -24,10 +24,6 @@ def figures(tables: Tables) -> dict[str, Figure]:
         axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
         axes.legend(fontsize=8, loc="upper left")
 
-    ladder, (axes,) = plots.panels([f"NLL on {split}, with each reader's most contexts"], "nats")
-    bars = axes.barh((widest.reader + " (" + widest.tree + ")").tolist(), widest.nll.astype(float))
-    axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
-    axes.margins(x=0.1)
-    axes.invert_yaxis()
-    ladder.set_figheight(1.5 + 0.25 * len(widest))
+    nlls = widest.nll.set_axis(widest.reader + " (" + widest.tree + ")")
+    ladder = plots.bars(f"NLL on {split}, with each reader's most contexts", nlls)
     return {"readers": ladder, "reliability": diagram}

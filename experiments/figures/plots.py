@@ -37,6 +37,16 @@ def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, **style: Any) -> None:
     axes.plot(means.index, means.to_numpy(), marker="o", markersize=4, **style)
 
 
+def bars(title: str, nats: pd.Series) -> Figure:
+    """A labelled bar for each item, from the top down."""
+    figure, (axes,) = panels([title], "nats")
+    axes.bar_label(axes.barh(nats.index.tolist(), nats.astype(float)), fmt="%.2f", padding=2, fontsize=8)
+    axes.margins(x=0.1)
+    axes.invert_yaxis()
+    figure.set_figheight(1.5 + 0.25 * len(nats))
+    return figure
+
+
 def doubling_axis(axes: Axes, values: Sequence[int]) -> None:
     axes.set_xscale("log", base=2)
     ticks = sorted(set(values))

@@ -85,6 +85,15 @@ def test_sigterm_saves_training_and_says_how_to_go_on(treeheap, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_sentence_model_resumes_to_the_same_bytes(treeheap, tmp_path):
+    flags = "--task=next", "--checkpoint_seconds=1000"
+    assert treeheap.fresh("sentence", tmp_path, *flags, prelude=AT_EPOCH_3).status == 143
+    assert "tree seed 0: resuming after epoch 3" in treeheap.fresh("sentence", tmp_path, *flags).err
+    whole = treeheap.read(treeheap.finished("sentence", "--task=next"))
+    assert treeheap.read(tmp_path)["checkpoints"] == whole["checkpoints"]
+
+
+@pytest.mark.slow
 def test_sigterm_leaves_no_temporary_folder(treeheap, tmp_path, monkeypatch):
     (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))

@@ -1,7 +1,7 @@
 """A tokenised corpus, its splits, and the ranking of its tokens."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,10 @@ class Chunk(NamedTuple):
 
     def known_ranks(self, vocabulary: "Vocabulary") -> Int[np.ndarray, " tokens"]:
         """The tokens' ranks. An unknown word's is past the last, so that it is neither counted nor scored."""
-        return vocabulary.ranks[self.tokens]
+        return np.where(self.is_unknown(), len(vocabulary.ids), vocabulary.ranks[self.tokens])
+
+    def is_unknown(self) -> Bool[np.ndarray, " tokens"]:
+        return np.zeros(len(self.tokens), bool)
 
 
 class _ChunkWithUnknownWords(Chunk):
@@ -35,8 +38,13 @@ class _ChunkWithUnknownWords(Chunk):
 
     unknown: Bool[np.ndarray, " tokens"]  # It is a word that training lacks, read as `<unk>`.
 
-    def known_ranks(self, vocabulary: "Vocabulary") -> Int[np.ndarray, " tokens"]:
-        return np.where(self.unknown, len(vocabulary.ids), super().known_ranks(vocabulary))
+    def is_unknown(self) -> Bool[np.ndarray, " tokens"]:
+        return self.unknown
+
+
+def columns(lines: Int[np.ndarray, " tokens"]) -> Int[np.ndarray, " tokens"]:
+    """Each token's place in its line, from the lines' numbers in rising order."""
+    return np.arange(len(lines)) - np.searchsorted(lines, lines)
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,23 @@ class Corpus:
             raise InputError(f"Token ids must lie in 0..{pieces - 1}.")
         return cls(tokens, np.array([len(line) for line in lines], np.int32), pieces)
 
+    def narrowed(self, without: int | None, max_tokens: int | None = None) -> "Corpus":
+        """The same lines without one token id, and then cut. It is held in memory."""
+        tokens, unknown, lengths = [], [], np.zeros_like(self.lengths)
+        for chunk in self.chunks(HELDOUT + TRAINING + OWN_SEALED):
+            kept = np.flatnonzero(chunk.tokens != without)
+            if max_tokens is not None:
+                kept = kept[columns(chunk.lines[kept]) < max_tokens]
+            tokens.append(chunk.tokens[kept])
+            unknown.append(chunk.is_unknown()[kept])
+            np.add.at(lengths, chunk.lines[kept], 1)
+        return replace(
+            self,
+            tokens=np.concatenate(tokens),
+            lengths=lengths,
+            unknown=np.flatnonzero(np.concatenate(unknown)),
+        )
+
     def chunks(self, split: Sequence[int], share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
         """The lines of a split in corpus order, a bounded number at a time.
 
@@ -114,11 +139,17 @@ class Vocabulary(NamedTuple):
         return np.argsort(self.ids).astype(np.int32)
 
 
-def rank_tokens(corpus: Corpus, targets: int, contexts: int) -> Vocabulary:
-    """Ranks tokens by frequency outside the dev and sealed lines, with ties by id."""
+def count_tokens(corpus: Corpus) -> Int[np.ndarray, " pieces"]:
+    """How often each id stands outside the dev and sealed lines."""
     frequencies = np.zeros(corpus.pieces, np.int64)
     for chunk in corpus.chunks(UNSEALED):
         frequencies += np.bincount(chunk.tokens, minlength=corpus.pieces)
+    return frequencies
+
+
+def rank_tokens(corpus: Corpus, targets: int, contexts: int) -> Vocabulary:
+    """Ranks tokens by frequency outside the dev and sealed lines, with ties by id."""
+    frequencies = count_tokens(corpus)
     seen = np.count_nonzero(frequencies)
     if seen < max(targets, contexts):
         raise InputError(

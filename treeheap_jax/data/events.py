@@ -1,13 +1,14 @@
 """Masked-token events: a hidden target and its nearest contexts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
 
 from ..errors import InputError
-from .corpus import HELDOUT, Chunk, Corpus, Vocabulary
+from .corpus import HELDOUT, Chunk, Corpus, Vocabulary, columns
 from .counts import WINDOW
 
 CONTEXTS_PER_EVENT = 4
@@ -111,19 +112,22 @@ def collect_events(
     Give `event_contexts` and `event_window` to decide that apart from what the events hold.
     """
     needed, reach = event_contexts or contexts, event_window or window
-
-    def has_enough(events: Events) -> np.ndarray:
-        return has_contexts(events.within(reach), vocabulary.contexts, needed)
-
-    events, eligible = sample_events(
-        corpus, vocabulary, limit, split, has_enough, max(window, reach), contexts
-    )
-    if not eligible:
-        raise InputError(
-            f"No held-out token has {needed} known neighbours within {reach} places. Add longer lines, raise "
-            "`context_vocab`, or lower `contexts`."
-        )
+    chosen, eligible = _with_contexts(corpus, vocabulary, limit, split, reach, needed)
+    events = _events_of(corpus.chunks(split), chosen, vocabulary, max(window, reach), contexts)
     return events.within(window).nearest(2 * window), eligible
+
+
+def locate_events(
+    corpus: Corpus, vocabulary: Vocabulary, limit: int, split: Sequence[int], window: int, contexts: int
+) -> tuple[Int[np.ndarray, " events"], Int[np.ndarray, " events"]]:
+    """The line of each of `collect_events`, and its place in that line."""
+    chosen, _ = _with_contexts(corpus, vocabulary, limit, split, window, contexts)
+    places = [
+        (chunk.lines[positions], columns(chunk.lines)[positions])
+        for chunk, positions in zip(corpus.chunks(split), chosen, strict=True)
+    ]
+    lines, within_line = map(np.concatenate, zip(*places, strict=True))
+    return lines, within_line
 
 
 def sample_events(
@@ -139,17 +143,53 @@ def sample_events(
 
     An event is eligible if its token is a target and `wanted` marks it.
     """
+    chosen, eligible = _sample(corpus, vocabulary, limit, split, wanted, window, contexts)
+    return _events_of(corpus.chunks(split), chosen, vocabulary, window, contexts), eligible
 
-    def eligible(chunk: Chunk) -> Events:
+
+def _with_contexts(
+    corpus: Corpus, vocabulary: Vocabulary, limit: int, split: Sequence[int], window: int, needed: int
+) -> tuple[list[np.ndarray], int]:
+    has_enough = partial(has_contexts, context_vocab=vocabulary.contexts, needed=needed)
+    chosen, eligible = _sample(corpus, vocabulary, limit, split, has_enough, window, needed)
+    if not eligible:
+        raise InputError(
+            f"No held-out token has {needed} known neighbours within {window} places. Add longer lines, "
+            "raise `context_vocab`, or lower `contexts`."
+        )
+    return chosen, eligible
+
+
+def _sample(
+    corpus: Corpus,
+    vocabulary: Vocabulary,
+    limit: int,
+    split: Sequence[int],
+    wanted: Callable[[Events], np.ndarray],
+    window: int,
+    contexts: int,
+) -> tuple[list[np.ndarray], int]:
+    """The chosen positions of each chunk, and the number that were eligible."""
+
+    def eligible(chunk: Chunk) -> np.ndarray:
         positions = np.flatnonzero(chunk.known_ranks(vocabulary) < vocabulary.targets)
-        found = events_at(chunk, positions, vocabulary, window, contexts)
-        return found.take(wanted(found))
+        return positions[wanted(events_at(chunk, positions, vocabulary, window, contexts))]
 
-    ends = np.cumsum([0] + [len(eligible(chunk).gold) for chunk in corpus.chunks(split)])
+    ends = np.cumsum([0] + [len(eligible(chunk)) for chunk in corpus.chunks(split)])
     total = int(ends[-1])
     kept = np.arange(min(limit, total)) * total // max(min(limit, total), 1)
-    parts = [
-        eligible(chunk).take(kept[(start <= kept) & (kept < end)] - start)
+    chosen = [
+        eligible(chunk)[kept[(start <= kept) & (kept < end)] - start]
         for chunk, start, end in zip(corpus.chunks(split), ends, ends[1:], strict=False)
     ]
-    return Events(*map(np.concatenate, zip(*parts, strict=True))), total
+    return chosen, total
+
+
+def _events_of(
+    chunks: Iterable[Chunk], chosen: list[np.ndarray], vocabulary: Vocabulary, window: int, contexts: int
+) -> Events:
+    parts = [
+        events_at(chunk, positions, vocabulary, window, contexts)
+        for chunk, positions in zip(chunks, chosen, strict=True)
+    ]
+    return Events(*map(np.concatenate, zip(*parts, strict=True)))

@@ -11,6 +11,8 @@ from .occurrence import OccurrenceResults, run_occurrence
 from .posterior import PosteriorResults, run_posterior
 from .pyramid import PyramidResults, run_pyramid
 from .results import Results
+from .sentence import SentenceResults, run_sentence
+from .sentence_config import SentenceConfig
 from .tree_config import CalibrationConfig, NumericsConfig, PosteriorConfig, PyramidConfig
 
 __all__ = [
@@ -31,6 +33,8 @@ __all__ = [
     "PyramidConfig",
     "PyramidResults",
     "Results",
+    "SentenceConfig",
+    "SentenceResults",
     "compare",
     "run_calibration",
     "run_codec",
@@ -39,4 +43,5 @@ __all__ = [
     "run_occurrence",
     "run_posterior",
     "run_pyramid",
+    "run_sentence",
 ]

@@ -55,6 +55,7 @@ class Config(Settings):
     """The corpus, its splits, its tokens and its counts."""
 
     VMAPPED: ClassVar[tuple[str, ...]] = ()  # Trials that differ only in these can run under one `vmap`.
+    KEEPS_UNKNOWN: ClassVar[bool] = False  # Characters that the tokenizer lacks keep their place in a line.
 
     seed: int = setting(int, 0, "Seeds the control trees, shuffles and bootstrap.", **SEED)
     corpus: Sequence[str | Path] | str | Path = setting(
@@ -77,7 +78,7 @@ class Config(Settings):
     max_lines: int | None = setting(
         int, None, "Read only this many lines of the corpus.", low=1, high=2**31 - 1
     )
-    max_tokens: int = setting(
+    max_tokens: int | None = setting(
         int, MAX_TOKENS_PER_LINE, "Cut each line after this many tokens.", low=2, high=1_000_000
     )
     split_sentences: bool = setting(bool, False, "Cut each record into sentences.")
@@ -128,7 +129,7 @@ class Config(Settings):
     @property
     def text_identity(self) -> tuple[Any, ...]:
         """Runs in which it is equal have the same tokens."""
-        return self.source, self.splits, self.tokenizer, self.pieces, self.max_tokens
+        return self.source, self.splits, self.tokenizer, self.pieces, self.max_tokens, self.KEEPS_UNKNOWN
 
     @property
     def counts_identity(self) -> tuple[Any, ...]:

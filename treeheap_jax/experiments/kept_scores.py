@@ -12,6 +12,7 @@ from ..data.counts import list_pairs
 from ..data.events import Events
 from ..evaluation.event_scores import SplitScores
 from ..evaluation.measures import Scores
+from ..sentence.lines import END_MARK
 from ..storage.digests import arrays_sha256, json_sha256
 from .prepare import Prepared
 from .results import Basis
@@ -36,12 +37,14 @@ def of_tokens(
     task: str = "hidden tokens",
 ) -> SplitScores:
     """For events that are single tokens. `rule` holds the settings that make a token an event."""
-    lines, tokens = corpus.line_in_source(lines), basis.vocabulary.ids[gold].astype(np.int32)
+    pieces = [*basis.tokenizer.pieces, END_MARK]
+    ids = np.append(basis.vocabulary.ids, len(pieces) - 1)
+    lines, tokens = corpus.line_in_source(lines), ids[gold].astype(np.int32)
     return SplitScores(
         line=lines,
         weight=np.ones(len(lines), np.float32),
         nll=np.array(nll, np.float32),
-        sha256=json_sha256([task, lines.tolist(), [basis.tokenizer.pieces[i] for i in tokens]]),
+        sha256=json_sha256([task, lines.tolist(), [pieces[i] for i in tokens]]),
         defined_by=_defined_by(basis, task, f"{split}_corpus_sha256", ["events"]) | dict(rule),
         token=tokens,
         rank=None if rank is None else np.array(rank, np.int32),

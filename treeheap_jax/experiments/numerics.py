@@ -18,6 +18,7 @@ from ..progress import stage, track
 from ..text import Tokenized
 from . import kept_scores, numerics_cases
 from .config import Execution
+from .numerics_sentence import sentence_cases
 from .posterior import posterior_row
 from .prepare import Prepared, leaves_of_contexts, prepare
 from .results import Results
@@ -38,6 +39,7 @@ def run_numerics(
         numerics_cases.posterior_cases(data, config.seed, config.alpha),
         numerics_cases.pyramid_cases(data, config.alpha),
         *(numerics_cases.codec_cases(data, ARMS[arm], config.seed) for arm in config.arms),
+        sentence_cases(data, config.seed),
     )
     with stage("comparisons"):
         errors = [

@@ -23,7 +23,7 @@ _FEW = 8
 _LINES, _EVENTS, _ROWS = 5_000, 512, 512  # The reference is slow, so it gets a sample.
 _CODEC_ROWS, _CODEC_DIM = 4, 16
 _PER_LEVEL = 16  # Roundings in one FOLD or READ, with the growth of those before it.
-_DIFFERENCE_ERROR = 1e-9
+DIFFERENCE_ERROR = 1e-9
 
 
 class Case(NamedTuple):
@@ -221,4 +221,4 @@ def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
     yield Case(
         f"{arm.name}: loss", lambda *inputs: fast(*inputs)[0][0], slow_loss, arguments, _sum_of(counts.size)
     )
-    yield Case(f"{arm.name}: gradient", slopes, differences, arguments, roundings, _DIFFERENCE_ERROR)
+    yield Case(f"{arm.name}: gradient", slopes, differences, arguments, roundings, DIFFERENCE_ERROR)

@@ -49,7 +49,13 @@ def read_text(config: Config, execution: Execution) -> Tokenized:
     def tokenise() -> Tokenized:
         with stage("tokens"), execution.folder() as cache:
             text = load_corpus(
-                config.source, cache, config.tokenizer, config.pieces, config.max_tokens, config.splits
+                config.source,
+                cache,
+                config.tokenizer,
+                config.pieces,
+                config.max_tokens,
+                config.splits,
+                config.KEEPS_UNKNOWN,
             )
         report_text(text, config)
         return text

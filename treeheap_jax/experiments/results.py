@@ -29,7 +29,9 @@ class Basis:
     config: Config
     tokenizer: AnyTokenizer = field(repr=False)
     vocabulary: Vocabulary = field(repr=False)
-    tree: Tree = field(repr=False)  # It has seen neither dev nor sealed lines.
+    tree: Tree = field(
+        repr=False
+    )  # It has seen neither dev nor sealed lines. For `sentence` it is a bare root.
     facts: dict[str, Any]  # The corpus's sizes and hashes, and what was lost on the way.
 
     def stored(

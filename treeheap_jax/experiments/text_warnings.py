@@ -41,9 +41,10 @@ def _lost(text: Tokenized, config: Config) -> Iterator[tuple[float, str]]:
     for name in ("dev_corpus", "sealed_corpus"):
         yield facts.get(f"{name}_unknown", 0), f"of the {unit} of `{name}` are unknown, and are not scored."
     if unit == "characters":
+        fate = "not scored" if config.KEEPS_UNKNOWN else "left out"
         yield (
             facts["unknown_characters"] / facts["characters"],
-            "of the characters are unknown to the tokenizer, and are left out. Check `tokenizer`.",
+            f"of the characters are unknown to the tokenizer, and are {fate}. Check `tokenizer`.",
         )
         yield (
             facts["unk_marks"] / (whole + facts["unk_marks"]),

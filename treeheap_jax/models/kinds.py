@@ -3,6 +3,7 @@
 A probe is a few inputs that are stored with a model. Their output shows whether it still computes the same.
 """
 
+import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -33,8 +34,17 @@ def probe_of_events(events: Events) -> Arrays:
     return nest(PROBE_INPUT, events._asdict())
 
 
+def probe_of_lines(lines: Any) -> Arrays:
+    return nest(PROBE_INPUT, lines._asdict())
+
+
+def _sentence(module: str) -> Any:
+    """Flax is slow to import, and only the networks need it."""
+    return importlib.import_module(f"..sentence.{module}", __package__)
+
+
 def _load_codec(arrays: Arrays, about: Mapping[str, Any]) -> Any:
-    from ..codec import TrainedCodec  # Flax is slow to import, and only a codec needs it.
+    from ..codec import TrainedCodec
 
     return TrainedCodec.from_checkpoint(arrays, about)
 
@@ -67,6 +77,14 @@ KINDS = {
         arrays=lambda codec: codec.arrays(),
         describe=_describe_codec,
         probe=lambda codec, probe: codec.read(codec.fold(probe[PROBE_INPUT])),
+    ),
+    "sentence": Kind(
+        load=lambda arrays, about: _sentence("stored").from_checkpoint(arrays, about),
+        arrays=lambda model: _sentence("stored").to_arrays(model),
+        describe=lambda model, _: _sentence("stored").describe(model),
+        probe=lambda model, probe: model.log_posteriors(
+            _sentence("lines").Lines(**under(PROBE_INPUT, probe))
+        ),
     ),
 }
 

@@ -22,7 +22,9 @@ class StoredModel:
     """A model and what it means. Its targets and contexts are the first tokens of `tokens`."""
 
     kind: str
-    model: Any = field(repr=False)  # By kind, a `TreePosterior`, a `Reader` or a `TrainedCodec`.
+    model: Any = field(
+        repr=False
+    )  # By kind, a `TreePosterior`, a `Reader`, a `TrainedCodec` or a `SentenceModel`.
     labels: dict[str, Any]  # Such as its arm and seed.
     tokenizer_sha256: str
     tokens: tuple[str, ...] = field(repr=False)  # By rank.

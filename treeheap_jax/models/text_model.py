@@ -1,7 +1,7 @@
 """A trained model that takes and returns strings."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ import numpy as np
 from ..errors import InputError
 from ..probability.posterior import ALPHA, all_scales
 from ..readers import remedy
-from ..settings import Setting
+from ..settings import Setting, Settings, setting
 from ..text.gaps import count_gaps
 from ..text.tokenizer import AnyTokenizer
 from ..trees import Tree
+from .filler import Filler
 from .gap_filler import GapFiller
 from .kinds import PROBE_INPUT
 from .stored import StoredModel
@@ -23,6 +24,19 @@ from .vectors import Vectors
 Texts = str | Iterable[str]
 
 _COUNT = Setting(int, "A number of tokens.", low=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sampling(Settings):
+    count: int = setting(int, 1, "How many lines to write.", low=1, high=1_000_000)
+    temperature: float | int = setting(
+        float, 1.0, "Lower is safer, and 0 takes the likeliest token.", low=0, high=1_000
+    )
+    top_p: float | int = setting(
+        float, 1.0, "Draw from the fewest likeliest tokens whose probabilities reach this.", low=0, high=1
+    )
+    seed: int = setting(int, 0, "Seeds the draws.", low=0, high=2**31 - 1)
+    max_tokens: int = setting(int, 200, "Stop a line after this many new tokens.", low=1, high=8_192)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,11 +68,56 @@ class TextModel:
             _COUNT.checked("max_tokens", max_tokens)
         return _one_or_many(lambda batch: list(self.filler.score(batch, max_tokens, per_token)), texts)
 
-    def embed(self, texts: Texts) -> np.ndarray:
-        """A row for each text: a token's vector, or the mean over a sentence's tokens that have one."""
+    def embed(self, texts: Texts, per_token: bool = False) -> Any:
+        """A row for each text: a token's vector, or the mean over a sentence's tokens that have one.
+
+        With `per_token`, a sentence model gives `{"tokens", "vectors"}`: each token's vector in its sentence.
+        """
+        if per_token:
+            return _one_or_many(lambda batch: list(self.in_context(batch)), texts)
         vectors = self.vectors
         shape = -1, vectors.table.shape[1]
-        return _one_or_many(lambda batch: np.reshape([*map(vectors.of, batch)], shape), texts)
+        return _one_or_many(lambda batch: np.reshape(vectors.of_all(batch), shape), texts)
+
+    def generate(
+        self,
+        texts: Texts = "",
+        count: int | None = None,
+        temperature: float | int = Sampling.temperature,
+        top_p: float | int = Sampling.top_p,
+        seed: int = Sampling.seed,
+        max_tokens: int = Sampling.max_tokens,
+    ) -> Any:
+        """For each text, a line that begins with it, or with `count` a list of so many."""
+        sampling = Sampling(
+            count=1 if count is None else count,
+            temperature=temperature,
+            top_p=top_p,
+            seed=seed,
+            max_tokens=max_tokens,
+        )
+
+        def generate(batch: list[str]) -> list[Any]:
+            lines = list(self.written(batch, sampling))
+            return lines if count is None else [lines[at : at + count] for at in range(0, len(lines), count)]
+
+        return _one_or_many(generate, texts)
+
+    def written(self, texts: list[str], sampling: Sampling) -> Iterator[str]:
+        """`generate`, line by line."""
+        if self.stored.labels.get("task") != "next":
+            raise self._lacks("writes no text", "sentence", "`treeheap sentence` with `task=next`")
+        filler: Any = self.filler
+        return filler.generate(texts, **sampling.record())
+
+    def in_context(self, texts: Iterable[str]) -> Iterator[Any]:
+        """`embed` with `per_token`, line by line."""
+        if self.stored.kind != "sentence":
+            raise self._lacks(
+                "has no vectors of tokens in their sentences", "sentence", "`treeheap sentence`"
+            )
+        vectors: Any = self.vectors
+        return vectors.in_context(texts)
 
     def neighbours(self, texts: Texts, top: int = 10) -> Any:
         """For each text, the `top` nearest tokens as (name, cosine)."""
@@ -71,8 +130,12 @@ class TextModel:
         return self.vectors.names[: len(self.vectors.table)]
 
     @cached_property
-    def filler(self) -> GapFiller:
+    def filler(self) -> Filler:
         model = self.stored.model
+        if self.stored.kind == "sentence":
+            from .sentence_filler import SentenceFiller  # Flax is slow to import.
+
+            return SentenceFiller(self.stored, self.tokenizer)
         if self.stored.kind == "reader":
             return GapFiller(model, self.stored, self.tokenizer)
         if self.stored.kind != "posterior":
@@ -85,6 +148,8 @@ class TextModel:
     @cached_property
     def vectors(self) -> Vectors:
         model, table = self.stored.model, self.stored.roots
+        if "task" in self.stored.labels:
+            return self._sentence_vectors()
         if self.stored.kind == "posterior":
             table = np.exp(np.concatenate(all_scales(model.leaf_counts, **self._smoothing)[1:])).T
         elif self.stored.kind != "codec":
@@ -93,18 +158,28 @@ class TextModel:
             table = model.fold(self.stored.probe[PROBE_INPUT])
         return Vectors(np.ascontiguousarray(table), self.stored, self.tokenizer)
 
+    def _sentence_vectors(self) -> Vectors:
+        from ..sentence.stored import network_of
+        from .sentence_vectors import SentenceVectors
+
+        if self.stored.kind != "sentence" or not (network := network_of(self.stored.model)):
+            raise InputError(
+                f"{self.name!r} counts n-grams, and has no vectors. Choose tree or transformer, or train "
+                "one with `treeheap sentence`."
+            )
+        return SentenceVectors(network, self.stored, self.tokenizer)
+
     @property
     def _smoothing(self) -> dict[str, Any]:
         settings = self.stored.settings
         return {"smoothing": settings["smoothing"], "alpha": float(settings.get("alpha", ALPHA))}
 
-    def _lacks(self, what: str, command: str) -> InputError:
+    def _lacks(self, what: str, command: str, runs: str = "") -> InputError:
         beside = self.workdir.with_name(command)
-        there = f", such as {beside}" if (beside / "checkpoints").is_dir() else ""
-        return InputError(
-            f"The {self.stored.kind} {self.name!r} {what}. That takes a run of `treeheap posterior` or "
-            f"`treeheap {command}`{there}."
-        )
+        there = f", such as {beside}" if beside != self.workdir and (beside / "checkpoints").is_dir() else ""
+        runs = runs or f"`treeheap posterior` or `treeheap {command}`"
+        kind = "sentence model" if self.stored.kind == "sentence" else self.stored.kind
+        return InputError(f"The {kind} {self.name!r} {what}. That takes a run of {runs}{there}.")
 
 
 def require_gap(text: str) -> None:

@@ -36,25 +36,25 @@ class Vectors:
             )
 
     def each(self, texts: Iterable[str]) -> Iterator[np.ndarray | None]:
-        """As `of`, with None in place of an error for a text that has no vector."""
+        """As `of_all`, with None in place of an error for a text that has no vector."""
         for text in texts:
             yield self._mean(ranks) if (ranks := self._ranks(text)) else None
 
-    def of(self, text: str) -> Float[np.ndarray, " dim"]:
-        """A token's vector, or else the mean over the text's tokens that have one."""
-        return self._mean(self._required_ranks(text))
+    def of_all(self, texts: list[str]) -> list[np.ndarray]:
+        """For each text a token's vector, or else the mean over its tokens that have one."""
+        return [self._mean(self._required_ranks(text)) for text in texts]
 
     def neighbours(self, text: str, top: int) -> list[tuple[str, float]]:
         """The nearest tokens by cosine, other than the text's own."""
         self.require_all()
         own = self._required_ranks(text)
-        cosines = self._units @ _unit(self._mean(own))
+        cosines = self._units @ unit(self._mean(own))
         order = np.argsort(-cosines, kind="stable")
         return [(self.names[rank], float(cosines[rank])) for rank in order[~np.isin(order, own)][:top]]
 
     @cached_property
     def _units(self) -> np.ndarray:
-        return _unit(self.table)
+        return unit(self.table)
 
     def _mean(self, ranks: list[int]) -> np.ndarray:
         if max(ranks) >= len(self.table):
@@ -86,5 +86,5 @@ class Vectors:
         raise InputError(f"{text[:60]!r} has no vector: {cause}. Train with a larger `target_vocab`.")
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)

@@ -12,7 +12,7 @@ from .flat import flat_chain
 from .kneser_ney import KneserNey, kneser_ney
 from .positional import Positional, positional
 from .remedies import REMEDIES, Remedy, remedy
-from .training_data import TrainingData
+from .training_data import TrainingData, TrainingText
 
 _SPARE_DEPTH = 2  # Beyond the least that gives each token a leaf, so that splits need not be even.
 _SEES_WINDOW = "window, line ends"
@@ -47,13 +47,13 @@ def _backoff_variants(data: TrainingData) -> Iterator[Variant]:
         yield Variant(reader, m, "tokens, offsets", data.tree_name, len(np.unique(deep.leaves)))
 
 
-def _kneser_ney_variants(data: TrainingData) -> Iterator[Variant]:
+def kneser_ney_variants(data: TrainingText) -> Iterator[Variant]:
     for order in data.orders:
         reader = kneser_ney(data.ngrams.cut(order), data.offset_counts_of_all_tokens["log_prior"])
         yield Variant(reader, 2 * (order - 1), _SEES_WINDOW)
 
 
-def _chain_variants(data: TrainingData) -> Iterator[Variant]:
+def chain_variants(data: TrainingText) -> Iterator[Variant]:
     learned = data.once("tree over all tokens", partial(_tree_over_all_tokens, data))
     counted = data.ngrams, data.offset_counts_of_all_tokens
     on_tree = partial(chain, *counted, depths=data.class_depths, cuts=data.band_cuts, beta=data.beta)
@@ -75,7 +75,7 @@ def _chain_variants(data: TrainingData) -> Iterator[Variant]:
         yield Variant(reader, 2 * data.window, _SEES_WINDOW, name, bins)
 
 
-def _tree_over_all_tokens(data: TrainingData) -> trees.Tree:
+def _tree_over_all_tokens(data: TrainingText) -> trees.Tree:
     pieces = len(data.vocabulary.ids)
     features = data.neighbour_features(data.vocabulary._replace(contexts=pieces, targets=pieces))
     return trees.information_tree(features, _depth_to_single_tokens(pieces), refine_at=(4, 6, 8))
@@ -98,7 +98,7 @@ for _name, _traits in REMEDIES.items():
     register_reader(ReaderDefinition(_name, _make, partial(_remedy_variants, _name), remedy=True))
 register_reader(ReaderDefinition("positional", Positional, _positional_variants))
 register_reader(ReaderDefinition("backoff", Positional, _backoff_variants, ablations=_with_two_contexts))
-register_reader(ReaderDefinition("kneser_ney", KneserNey, _kneser_ney_variants))
+register_reader(ReaderDefinition("kneser_ney", KneserNey, kneser_ney_variants))
 register_reader(
-    ReaderDefinition("chain", Chain, _chain_variants, rivals=("kneser_ney",), ablations=_without_its_tree)
+    ReaderDefinition("chain", Chain, chain_variants, rivals=("kneser_ney",), ablations=_without_its_tree)
 )

@@ -145,13 +145,11 @@ class Ngrams:
         trie, order = self.trie, self.trie.order
         own, backoff, centre = [], [], window.shape[1] // 2
         for j, a in steps(order):
-            rows, row, gap, nodes = trie.fill(
-                window[:, centre - a : centre], window[:, centre + 1 : centre + 1 + j], width
-            )
-            shape, places = (rows.max() + 1, width), (row.astype(np.int32), gap)
-            own.append((sparse.csr_array((self._owns[j + a + 1][nodes], places), shape), rows))
-            if j + a + 1 < order:
-                backoff.append((sparse.csr_array((self._backoffs[j + a + 1][nodes], places), shape), rows))
+            weights = [self._owns, self._backoffs] if j + a + 1 < order else [self._owns]
+            left, right = window[:, centre - a : centre], window[:, centre + 1 : centre + 1 + j]
+            tables = self._filled(left, right, width, *weights)
+            own += tables[:1]
+            backoff += tables[1:]
         return Gap(Lookup.stack(own), Lookup.stack(backoff), *self._without_the_gap(window, trie.find))
 
     def cover_one(self, window: Int[np.ndarray, "1 places"], width: int) -> Gap:
@@ -168,6 +166,32 @@ class Ngrams:
                 if j + a + 1 < order:
                     backoff[0, steps(order - 1).index((j, a)), gap] = self._backoffs[j + a + 1][nodes]
         return Gap(own, backoff, *self._without_the_gap(window, walk.find))
+
+    def unigrams(self) -> Float[np.ndarray, " symbols"]:
+        """Each symbol's probability without a history."""
+        p = np.full(self.trie.symbols, self._backoffs[0][0] / self.trie.symbols, np.float32)
+        p[self.trie.levels[1].last] += self._owns[1][:-1]
+        return p
+
+    def following(self, before: Int[np.ndarray, "events places"]) -> tuple[Lookup, np.ndarray]:
+        """For the last 1, 2, … symbols as a history: every next symbol's own share, and the backoff."""
+        histories = [before[:, -length:] for length in range(1, self.trie.order)]
+        own = [
+            self._filled(history, before[:, :0], self.trie.symbols, self._owns)[0] for history in histories
+        ]
+        backoffs = [self._backoffs[history.shape[1]][self.trie.find(history)] for history in histories]
+        return Lookup.stack(own), np.stack(backoffs, 1)
+
+    def _filled(
+        self, left: np.ndarray, right: np.ndarray, width: int, *weights: list[np.ndarray]
+    ) -> list[tuple[sparse.csr_array, np.ndarray]]:
+        """A table of each kind of weight over the n-grams (left, candidate, right), with the events' rows."""
+        rows, row, gap, nodes = self.trie.fill(left, right, width)
+        order, shape = left.shape[1] + 1 + right.shape[1], (rows.max() + 1, width)
+        return [
+            (sparse.csr_array((own[order][nodes], (row.astype(np.int32), gap)), shape), rows)
+            for own in weights
+        ]
 
     @cached_property
     def _walk(self) -> Walk:

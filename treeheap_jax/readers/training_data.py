@@ -22,21 +22,15 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TrainingData:
-    """Counts that several readers share are made once, when the first one asks."""
+class TrainingText:
+    """What the n-gram readers need. Counts that several share are made once, when the first one asks."""
 
     _corpus: Corpus  # It holds dev and sealed lines too, so readers get only `chunks`.
     _text_identity: Any  # Runs in which it is equal have the same tokens.
     vocabulary: Vocabulary
-    counts: Int[np.ndarray, "targets contexts"]
-    tree: Tree
-    tree_name: str  # `spectral`, `information` or `file`.
     # These are the run's settings of the same names.
-    smoothing: str
-    alpha: float
     seed: int
     window: int
-    contexts: Sequence[int]
     orders: Sequence[int]
     beta: float
     band_cuts: Sequence[int]
@@ -54,14 +48,6 @@ class TrainingData:
 
     def neighbour_features(self, vocabulary: Vocabulary) -> sparse.csr_array:
         return neighbour_features(self._corpus, vocabulary)
-
-    @cached_property
-    def leaf_counts(self) -> Int[np.ndarray, "targets leaves"]:
-        return pool_counts(self.counts, self.tree.leaves, 2**self.tree.depth)
-
-    @cached_property
-    def offset_counts(self) -> Arrays:
-        return self._offset_counts(self.vocabulary)
 
     @cached_property
     def offset_counts_of_all_tokens(self) -> Arrays:
@@ -82,3 +68,24 @@ class TrainingData:
     def _offset_counts(self, vocabulary: Vocabulary) -> Arrays:
         name = f"offset counts of {vocabulary.contexts}"
         return self.once(name, lambda: offset_counts(self._corpus, vocabulary, self.window), self.window)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TrainingData(TrainingText):
+    """The text with its pair counts and its tree over the contexts."""
+
+    counts: Int[np.ndarray, "targets contexts"]
+    tree: Tree
+    tree_name: str  # `spectral`, `information` or `file`.
+    # These are the run's settings of the same names.
+    smoothing: str
+    alpha: float
+    contexts: Sequence[int]
+
+    @cached_property
+    def leaf_counts(self) -> Int[np.ndarray, "targets leaves"]:
+        return pool_counts(self.counts, self.tree.leaves, 2**self.tree.depth)
+
+    @cached_property
+    def offset_counts(self) -> Arrays:
+        return self._offset_counts(self.vocabulary)

@@ -47,12 +47,14 @@ def load_corpus(
     cache_dir: str | Path,
     tokenizer: str | Path | None = None,
     pieces: int = 16_000,
-    max_tokens: int = MAX_TOKENS_PER_LINE,
+    max_tokens: int | None = MAX_TOKENS_PER_LINE,
     splits: Splits | None = None,
+    keep_unknown: bool = False,
 ) -> Tokenized:
     """Reads and tokenises a corpus: with a stored tokenizer, into "words", or with a newly trained BPE.
 
     The ids are mapped from `cache_dir`, not held in memory. A damaged entry is made again.
+    With `keep_unknown`, characters that a SentencePiece model lacks keep their place.
     """
     splits = splits or Splits()
     splits.require_apart(source)
@@ -60,7 +62,8 @@ def load_corpus(
     if tokenizer is not None and tokenizer != words.NAME:
         given = read_tokenizer(Path(tokenizer))
     model_key = hashlib.sha256(given.model).hexdigest() if given else tokenizer or pieces
-    entry = Path(cache_dir) / "tokens" / _key(source, splits, [model_key, max_tokens])
+    settings = [model_key, max_tokens, "keep_unknown"] if keep_unknown else [model_key, max_tokens]
+    entry = Path(cache_dir) / "tokens" / _key(source, splits, settings)
     entry.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(entry.with_suffix(".lock")):
         if not _is_whole(entry):
@@ -71,7 +74,7 @@ def load_corpus(
                     words.list_words(texts) if tokenizer else train_tokenizer(texts, pieces)
                 )
             entry.mkdir()
-            _write(entry, source, splits, given, max_tokens)
+            _write(entry, source, splits, given.keeping_unknown() if keep_unknown else given, max_tokens)
             (entry / "seal").write_text(_seal(entry))
         text = _read(entry)
     for name, own in splits.sources(source).items():  # The entry serves the same files under any names.
@@ -118,7 +121,9 @@ def _read(entry: Path) -> Tokenized:
     return Tokenized(corpus, tokenizer, json.loads((entry / "facts.json").read_text()))
 
 
-def _write(entry: Path, corpus: Source, splits: Splits, tokenizer: AnyTokenizer, max_tokens: int) -> None:
+def _write(
+    entry: Path, corpus: Source, splits: Splits, tokenizer: AnyTokenizer, max_tokens: int | None
+) -> None:
     tally: Counter[str] = Counter()
     by_source: dict[str, Any] = {}
     marks = bytearray()

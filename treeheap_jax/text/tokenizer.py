@@ -1,5 +1,6 @@
 """Training and applying a SentencePiece model, and opening a stored tokenizer of either kind."""
 
+import copy
 import io
 import random
 import re
@@ -69,27 +70,36 @@ class Tokenizer:
         self.ordinary: Bool[np.ndarray, " pieces"] = np.array(
             [not (self.processor.is_control(i) or self.processor.is_unknown(i)) for i in ids]
         )
+        self.unknown_id: int = self.processor.unk_id()
+        self.left_out: int | None = self.unknown_id  # The id that has no place in a line, unless it is kept.
+        self._kept = self.ordinary
         self.space_ends_words = sum(piece.endswith(SPACE) for piece in self.pieces) > sum(
             piece.startswith(SPACE) for piece in self.pieces
         )
         self.joins_spaces = any(SPACE in piece and piece.strip(SPACE) for piece in self.pieces)
 
+    def keeping_unknown(self) -> "Tokenizer":
+        """A copy in whose lines unknown characters keep their place, as the unknown id."""
+        other = copy.copy(self)
+        other._kept = self.ordinary | (np.arange(len(self.pieces)) == self.unknown_id)
+        return other
+
     def encode(self, text: str) -> list[int]:
         """The ids of a text, without control and unknown ids."""
-        return [i for i in self.processor.encode(_without_marks(text)[0]) if self.ordinary[i]]
+        return [i for i in self.processor.encode(_without_marks(text)[0]) if self._kept[i]]
 
     def encode_lines(self, texts: Sequence[str]) -> Encoded:
         plain, marks = zip(*map(_without_marks, texts), strict=True)
         encoded = self.processor.encode(list(plain))
         ids = np.fromiter(chain.from_iterable(encoded), np.int32)
-        ordinary, line = self.ordinary[ids], np.repeat(np.arange(len(texts)), [len(row) for row in encoded])
-        lengths, dropped = (np.bincount(line[own], minlength=len(texts)) for own in (ordinary, ~ordinary))
+        kept, line = self._kept[ids], np.repeat(np.arange(len(texts)), [len(row) for row in encoded])
+        lengths, dropped = (np.bincount(line[own], minlength=len(texts)) for own in (kept, ~kept))
         characters = np.zeros_like(dropped)
-        for at in np.flatnonzero(dropped):
+        for at in np.unique(line[~self.ordinary[ids]]):
             pieces = zip(encoded[at], self.processor.encode(plain[at], out_type=str), strict=True)
             characters[at] = sum(len(piece.replace(SPACE, "")) for i, piece in pieces if not self.ordinary[i])
         lost = Lost(dropped, characters, np.array(marks))
-        return Encoded(ids[ordinary], lengths, np.zeros(lengths.sum(), bool), lost)
+        return Encoded(ids[kept], lengths, ~self.ordinary[ids[kept]], lost)
 
     def encode_around_gaps(self, parts: Sequence[str]) -> list[int]:
         """The ids of a line that has a gap between each two parts, with `HIDDEN` for each gap.
@@ -106,7 +116,7 @@ class Tokenizer:
                 own for own, other in zip(found, beside, strict=False) if (own, other) != (SPACE, _STAND_IN)
             ]
         ids = [HIDDEN if piece == _STAND_IN else self.processor.piece_to_id(piece) for piece in found]
-        return [i for i in ids if i == HIDDEN or self.ordinary[i]]
+        return [i for i in ids if i == HIDDEN or self._kept[i]]
 
     def encode_word(self, word: str) -> list[int]:
         """A word's ids as it stands between two others, without a space that is a piece of its own."""

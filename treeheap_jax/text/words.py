@@ -42,17 +42,21 @@ class WordTokenizer:
         require_format(version, _FORMAT, name)
         self._ids = {word: i for i, word in enumerate(words)}
         self.pieces: list[str] = words if UNKNOWN in self._ids else [*words, UNKNOWN]
-        self._unknown_id = self._ids.get(UNKNOWN, len(words))
+        self.unknown_id = self._ids.get(UNKNOWN, len(words))
+        self.left_out: int | None = None
+
+    def keeping_unknown(self) -> "WordTokenizer":
+        return self
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(word, self._unknown_id) for word in text.split()]
+        return [self._ids.get(word, self.unknown_id) for word in text.split()]
 
     def encode_lines(self, texts: Sequence[str]) -> Encoded:
         lines = [text.split() for text in texts]
         ids = np.fromiter((self._ids.get(word, -1) for line in lines for word in line), np.int32)
         lengths = np.array([len(line) for line in lines])
         nothing = Lost(*np.zeros((3, len(lines)), int))
-        return Encoded(np.where(ids < 0, self._unknown_id, ids), lengths, ids < 0, nothing)
+        return Encoded(np.where(ids < 0, self.unknown_id, ids), lengths, ids < 0, nothing)
 
     def encode_around_gaps(self, parts: Sequence[str]) -> list[int]:
         return [i for part in parts for i in (HIDDEN, *self.encode(part))][1:]

@@ -12,6 +12,8 @@ from treeheap_jax.data.corpus import UNSEALED, rank_tokens
 from treeheap_jax.data.events import OFFSETS, collect_events
 from treeheap_jax.errors import InputError
 from treeheap_jax.readers.flat import flat_chain
+from treeheap_jax.sentence.lines import Lines
+from treeheap_jax.sentence.ngram import NextNgrams
 from treeheap_jax.trees import Tree
 
 PIECES, TARGETS, END = 20, 12, 20
@@ -87,6 +89,16 @@ def test_kneser_ney_matches_plain_loops(data, order):
     expected = [[covering(p, order, window, t) for t in range(TARGETS)] for window in events.window.tolist()]
     found = readers.kneser_ney(words.cut(order), counts["log_prior"]).log_posteriors(events)
     np.testing.assert_allclose(found, special.log_softmax(expected, 1), atol=2e-5)
+
+
+def test_the_next_tokens_model_is_the_textbook_one(data, rng):
+    training, words, *_ = data
+    p = textbook([[END, *line, END] for line in training], 5)
+    lines = [*training[:4], *(rng.integers(PIECES, size=size).tolist() for size in (1, 2, 9))]
+    histories = [(END, *line[:at])[-4:] for line in lines for at in range(len(line) + 1)]
+    asked = Lines.of(np.concatenate(lines), np.array([*map(len, lines)]), END)
+    expected = np.log([[p(word, history) for word in range(END + 1)] for history in histories])
+    np.testing.assert_allclose(NextNgrams.from_counts(words).log_posteriors(asked), expected, atol=2e-5)
 
 
 @pytest.mark.parametrize(("window", "order"), [(1, 2), (6, 3)])

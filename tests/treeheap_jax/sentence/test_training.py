@@ -1,0 +1,71 @@
+"""Batches of lines, the sampled softmax, and the draws of generation."""
+
+from collections import Counter
+from itertools import islice
+
+import jax
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from treeheap_jax.sentence.batches import ROWS, CorpusLines, LineBatches
+from treeheap_jax.sentence.loss import Candidates, sampled_nll
+from treeheap_jax.sentence.sampling import draw
+
+
+@pytest.mark.parametrize("tokens_per_batch", [1, 700])
+def test_an_epoch_has_every_line_once_and_whole_in_shapes_that_all_seeds_share(
+    random_lines, tokens_per_batch
+):
+    lines, corpus = random_lines(0, size=150, longest=300)
+    batches = LineBatches(CorpusLines(corpus, np.arange(20)), np.arange(150), tokens_per_batch)
+    steps = batches.steps_per_epoch
+    own, other = (list(islice(batches(seed, 0), 2 * steps)) for seed in (0, 1))
+    for epoch in (own[:steps], own[steps:], other[:steps]):
+        rows = (zip(*(field.reshape(-1, field.shape[2]) for field in batch), strict=True) for batch in epoch)
+        seen = Counter(tuple(tokens[present]) for batch in rows for tokens, present in batch if present.any())
+        assert seen == Counter((20, *line, 20) for line in lines)
+    assert [batch.tokens.shape for batch in own] == [batch.tokens.shape for batch in other]
+    assert all(len(batch.tokens) == ROWS for batch in own)
+    assert any((a.tokens != b.tokens).any() for a, b in zip(own, other, strict=True))
+    assert all((a.tokens == b.tokens).all() for a, b in zip(own[3:], batches(0, 3), strict=False))
+
+
+@pytest.fixture
+def output(rng):
+    params = {"embedding": rng.normal(size=(200, 4)), "bias": -np.log(np.arange(1, 201))}
+    states, gold = rng.normal(size=(6, 4)), np.array([0, 1, 5, 50, 150, 199])
+    exact = -special.log_softmax(states @ params["embedding"].T + params["bias"], 1)[np.arange(6), gold]
+    return jax.device_put((params, states, gold)), exact
+
+
+def test_the_sampled_sum_is_unbiased_and_with_enough_candidates_exact(output):
+    inputs, exact = output
+    counts, keys = 5_000 // np.arange(1, 201), jax.random.split(jax.random.key(0), 4_000)
+
+    def estimates(candidates):
+        nll = jax.jit(
+            jax.vmap(lambda key: sampled_nll(key, *inputs, Candidates.for_counts(counts, candidates)))
+        )
+        return np.asarray(nll(keys), np.float64)
+
+    ratios = np.exp(estimates(40) - exact)
+    assert ratios.std(0).min() > 0.02 and (np.abs(ratios.mean(0) - 1) < 4 * stats.sem(ratios)).all()
+    for enough in (200, 1_024):
+        assert np.abs(estimates(enough) - exact).max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "odds"),
+    [
+        (1, 1, [2, 5, 0, 3]),
+        (0.5, 1, [4, 25, 0, 9]),
+        (1, 0.7, [0, 5, 0, 3]),
+        (1, 0, [0, 1, 0, 0]),
+        (0, 1, [0, 1, 0, 0]),
+    ],
+)
+def test_draws_follow_the_temperature_and_top_p(temperature, top_p, odds):
+    logits = np.array([np.log(2), np.log(5), -np.inf, np.log(3)], np.float32)
+    drawn = [draw(logits, float(uniform), temperature, top_p) for uniform in np.arange(1_000) / 1_000]
+    np.testing.assert_allclose(np.bincount(drawn, minlength=4) / 1_000, np.divide(odds, sum(odds)), atol=2e-3)

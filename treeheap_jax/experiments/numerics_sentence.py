@@ -1,0 +1,88 @@
+"""What `numerics` compares of the sentence networks: their logits, their gradients and their decoders."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..evaluation.numerics import directional_derivative
+from ..reference import sentence as reference
+from ..reference.posterior import log_softmax
+from ..sentence import sizes
+from ..sentence.base import TASKS, SentenceNetwork
+from ..sentence.lines import Lines
+from ..sentence.tree import TreeNetwork
+from .numerics_cases import DIFFERENCE_ERROR, Case
+from .prepare import Prepared
+
+_SYMBOLS, _DIM = 256, 16
+_TOKENS, _PADDED = 37, 48  # Long enough for a gathered frontier, and no power of two.
+_ROUNDINGS = 64
+_DIRECTIONS = 3
+
+
+def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
+    """On the corpus's first tokens as one line. The weights are the initial ones plus noise."""
+    ranks = data.basis.vocabulary.ranks[np.asarray(data.corpus.tokens[:_TOKENS])] % (_SYMBOLS - 1)
+    tokens, present = Lines.of(ranks, np.array([len(ranks)]), _SYMBOLS - 1).padded(1, _PADDED)
+    for task in TASKS:
+        tree = TreeNetwork(_SYMBOLS, task, _DIM, hidden=3 * _DIM, layers=2, reach=5, fold_hidden=2 * _DIM)
+        for name, network in (("tree", tree), ("transformer", sizes.transformer_like(tree, layers=1))):
+            yield from _cases(f"{name}, {task}", network, tokens, present, seed)
+
+
+def _cases(
+    name: str, network: SentenceNetwork, tokens: np.ndarray, present: np.ndarray, seed: int
+) -> Iterator[Case]:
+    line, rng = tokens[present], np.random.default_rng(seed)
+    start = jax.jit(network.init)(jax.random.key(seed), *sizes.EXAMPLE)["params"]
+    weights = jax.tree.map(lambda x: np.asarray(x) + rng.normal(0, 0.05, x.shape), start)
+    directions = [
+        jax.tree.map(lambda x: rng.normal(0, 0.1 * x.size**-0.5, x.shape), weights)
+        for _ in range(_DIRECTIONS)
+    ]
+    asked, gold = slice(1, len(line)), (np.arange(len(line) - 1, dtype=np.int32), line[1:])
+
+    def slow_logits(weights: Any) -> np.ndarray:
+        if isinstance(network, TreeNetwork):
+            design = network.task, network.heads, network.reach
+            return reference.tree_logits(weights, line.tolist(), *design)[asked]
+        return reference.transformer_logits(weights, line.tolist(), network.task, network.heads)[asked]
+
+    def slow_loss(weights: Any) -> float:
+        return -log_softmax(slow_logits(weights))[gold].mean()
+
+    @jax.jit
+    def fast(weights: Any) -> tuple[Any, Any]:
+        def loss(weights: Any) -> tuple[Any, Any]:
+            logits = network.bind({"params": weights})(*map(jnp.asarray, (tokens, present)))[0, asked]
+            return -jax.nn.log_softmax(logits)[gold].mean(), logits
+
+        return jax.grad(loss, has_aux=True)(weights)
+
+    def slopes(weights: Any) -> list[float]:
+        gradient = jax.tree.map(np.asarray, fast(weights)[0])
+        return [sum(jax.tree.leaves(jax.tree.map(np.vdot, gradient, way))) for way in directions]
+
+    @jax.jit
+    def decoded(weights: Any) -> Any:
+        def step(memory: Any, symbol: Any) -> tuple[Any, Any]:
+            bound = network.bind({"params": weights})
+            memory, state = bound.step(memory, symbol[None])
+            return memory, bound.logits(state)[0]
+
+        return jax.lax.scan(step, network.bind({"params": weights}).empty_memory(1, _PADDED), line[:-1])[1]
+
+    yield Case(f"{name}: logits", lambda weights: fast(weights)[1], slow_logits, [weights], _ROUNDINGS)
+    yield Case(
+        f"{name}: gradient",
+        slopes,
+        lambda weights: [directional_derivative(slow_loss, weights, way) for way in directions],
+        [weights],
+        _ROUNDINGS,
+        DIFFERENCE_ERROR,
+    )
+    if network.task == "next":
+        yield Case(f"{name}: decoder", decoded, slow_logits, [weights], _ROUNDINGS)

@@ -1,0 +1,210 @@
+"""The sentence model and its rivals, on the same lines and the same held-out tokens."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..evaluation import measures
+from ..evaluation.event_scores import EventScores, Model
+from ..evaluation.measures import Scores
+from ..models import StoredModel
+from ..models.kinds import PROBE_ROWS, probe_of_events, probe_of_lines
+from ..progress import stage
+from ..readers import Reader
+from ..sentence import audits, sizes
+from ..sentence.lines import Lines
+from ..sentence.trained import TrainedNetwork
+from ..text import Tokenized
+from . import kept_scores
+from .config import Execution
+from .prepare import read_text
+from .results import Basis, Results
+from .sentence_comparisons import Comparison, compare_models
+from .sentence_config import SentenceConfig
+from .sentence_data import HeldOut, SentenceData, sample_of
+from .sentence_models import Entrant, events_of, fit_all
+
+_SIZE_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True)
+class SentenceRun:
+    model: str
+    task: str
+    seed: int | None
+    split: str
+    parameters: int  # With the embeddings, and without n-gram counts.
+    tokens: int  # Those that are scored.
+    unknown: int  # Read as the unknown token, and not scored.
+    nll: float
+    perplexity: float
+    top1: float
+    ece: float
+    new_tokens: int  # In the lines that do not stand in training.
+    new_nll: float
+    best_epoch: int | None
+    tokens_per_second: float
+    checkpoint: str
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A network's NLL on the sample of dev, and how far that is above its `intact` one."""
+
+    model: str
+    seed: int
+    audit: str
+    nll: float
+    damage: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SentenceResults(Results):
+    runs: list[SentenceRun]
+    comparisons: list[Comparison]
+    audits: list[Audit]
+    scores: dict[str, dict[str, Scores]] = field(repr=False)  # Each token's, by split and checkpoint.
+
+
+def run_sentence(
+    config: SentenceConfig, execution: Execution | None = None, *, text: Tokenized | None = None
+) -> SentenceResults:
+    """Trains and compares the models. Each network is kept as it was after its best epoch on dev."""
+    execution = execution or Execution()
+    text = text or read_text(config, execution)
+    with stage("lines"):
+        data = SentenceData.prepare(config, text)
+        splits = {split: data.held_out(split) for split in ("dev", "sealed")[: 1 + config.open_sealed]}
+        sample = sample_of(splits["dev"].lines, config.audit_tokens)
+    entrants = fit_all(data, execution, splits["dev"].lines, sample)
+    with stage("audits"):
+        audited = list(_audits(entrants, sample)) if config.audits else []
+
+    scores: dict[str, dict[str, Scores]] = {}
+    comparisons: list[Comparison] = []
+    for split, held_out in splits.items():  # Nothing is chosen after this point.
+        with stage(f"scores on {split}"):
+            scores[split] = {one.full_name: one.scores(data, held_out.lines) for one in entrants}
+        by_model = {
+            name: {one.seed: scores[split][one.full_name] for one in entrants if one.name == name}
+            for name in config.model_names
+        }
+        with stage("bootstrap"):
+            comparisons += compare_models(config, split, held_out, by_model)
+
+    basis = data.basis(seed_group=max(one.group for one in entrants), audit_tokens=int(sample.asked.sum()))
+    finite = all(np.isfinite(own.nll).all() for by_name in scores.values() for own in by_name.values())
+    return SentenceResults(
+        basis=basis,
+        event_scores=_event_scores(data, basis, entrants, splits, scores),
+        checks={"scores_finite": finite},
+        notes=list(_notes(data, entrants, splits)),
+        models={one.full_name: _stored(data, basis, one, sample) for one in entrants},
+        curves={one.full_name: one.curve for one in entrants if one.curve},
+        runs=[
+            _run(config, one, split, splits[split], scores[split][one.full_name])
+            for split in splits
+            for one in entrants
+        ],
+        comparisons=comparisons,
+        audits=audited,
+        scores=scores,
+    )
+
+
+def _run(config: SentenceConfig, one: Entrant, split: str, held_out: HeldOut, scores: Scores) -> SentenceRun:
+    nll, summary = np.asarray(scores.nll, np.float64), measures.summarize(scores)
+    return SentenceRun(
+        model=one.name,
+        task=config.task,
+        seed=one.seed,
+        split=split,
+        parameters=one.parameters,
+        tokens=len(nll),
+        unknown=held_out.unknown,
+        nll=float(nll.mean()),
+        perplexity=float(np.exp(min(nll.mean(), 700))),
+        top1=float(summary.top1),
+        ece=float(summary.ece),
+        new_tokens=int(held_out.is_new.sum()),
+        new_nll=float(nll[held_out.is_new].mean()) if held_out.is_new.any() else math.nan,
+        best_epoch=int(np.nanargmin(one.curve.dev_nll)) + 1 if one.curve else None,
+        tokens_per_second=one.tokens_per_second,
+        checkpoint=one.full_name,
+    )
+
+
+def _audits(entrants: Sequence[Entrant], sample: Lines) -> Iterator[Audit]:
+    """A control, which was trained apart, is an audit of the tree of its seed."""
+    intact: dict[tuple[str, int], float] = {}
+    for one in entrants:
+        if not isinstance(one.model, TrainedNetwork) or one.seed is None:
+            continue
+        if one.name not in sizes.CONTROLS:
+            for name, nll in audits.audit(one.model, sample):
+                yield Audit(one.name, one.seed, name, nll, nll - intact.setdefault((one.name, one.seed), nll))
+        elif ("tree", one.seed) in intact:
+            nll = audits.mean_nll(one.model, sample)
+            yield Audit("tree", one.seed, one.name, nll, nll - intact["tree", one.seed])
+
+
+def _stored(data: SentenceData, basis: Basis, one: Entrant, sample: Lines) -> StoredModel:
+    labels = {"model": one.name, "task": data.config.task, "seed": one.seed}
+    few = sample._replace(asked=sample.asked & (np.cumsum(sample.asked) <= PROBE_ROWS))
+    few = few.take(np.unique(few.line[few.asked]))
+    if isinstance(one.model, Reader):
+        return basis.stored(
+            "reader", one.model, labels | {"reader": one.name}, probe_of_events(events_of(data, few))
+        )
+    return basis.stored("sentence", one.model, labels, probe_of_lines(few))
+
+
+def _event_scores(
+    data: SentenceData,
+    basis: Basis,
+    entrants: Sequence[Entrant],
+    splits: Mapping[str, HeldOut],
+    scores: Mapping[str, Mapping[str, Scores]],
+) -> EventScores:
+    config = data.config
+    is_gap, only_controls = config.task == "gap", set(config.model_names) <= set(sizes.CONTROLS)
+    models = [
+        Model(
+            one.name, {"model": one.name}, one.name, only_controls or one.name not in sizes.CONTROLS, one.seed
+        )
+        for one in entrants
+    ]
+    kept = {}
+    for split, held_out in splits.items():
+        nll, _, _, rank = zip(*scores[split].values(), strict=True)
+        kept[split] = kept_scores.of_tokens(
+            *(basis, data.text.corpus, split, held_out.lines.gold, held_out.line, nll, rank),
+            rule=config.event_rule
+            | {"max_tokens": min(config.event_tokens, config.max_tokens or config.event_tokens)}
+            if is_gap
+            else {},
+            task="hidden tokens" if is_gap else "next tokens",
+        )
+    return EventScores(models, kept)
+
+
+def _notes(data: SentenceData, entrants: Sequence[Entrant], splits: Mapping[str, HeldOut]) -> Iterator[str]:
+    config, corpus = data.config, data.text.corpus
+    if config.task == "gap" and data.vocabulary.targets < config.target_vocab:
+        yield f"Training has only {data.vocabulary.targets:,} distinct tokens, so all are targets."
+    if config.task == "gap" and (long := int((corpus.lengths > config.event_tokens).sum())):
+        yield (
+            f"{long:,} line(s) have more than {config.event_tokens} tokens. Every model reads them whole. "
+            f"As in calibration, events stand among their first {config.event_tokens}: see `event_tokens`."
+        )
+    for split, held_out in splits.items():
+        if not held_out.is_new.any():
+            yield f"new_nll is blank on {split}: all its scored lines stand in training. Try `dedupe`."
+    parameters = {one.name: one.parameters for one in entrants if one.name in sizes.NETWORKS}
+    for name, own in parameters.items():
+        if abs(own / parameters.get("tree", own) - 1) > _SIZE_TOLERANCE:
+            yield f"{name} has {own:,} parameters, and tree {parameters['tree']:,}. Compare with care."
+    if config.audits and "tree" in parameters and not set(sizes.CONTROLS) & set(parameters):
+        yield f"To see what the upper levels earn in training, add {','.join(sizes.CONTROLS)} to `models`."

@@ -1,0 +1,130 @@
+"""The text of a `sentence` run: its vocabulary, its training lines, and what is asked of the others."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from ..data.corpus import HELDOUT, UNSEALED, Corpus, Vocabulary, count_tokens, rank_tokens
+from ..data.events import locate_events
+from ..errors import InputError
+from ..sentence.batches import CorpusLines
+from ..sentence.lines import Lines, require_short_enough
+from ..text import Tokenized
+from ..trees import Tree
+from .results import Basis
+from .sentence_config import SentenceConfig
+
+
+class HeldOut(NamedTuple):
+    """A split. The arrays have an item for each position that is asked about."""
+
+    lines: Lines
+    line: Int[np.ndarray, " asked"]  # Its number in the corpus.
+    is_new: Bool[np.ndarray, " asked"]  # Its line does not stand in training.
+    unknown: int  # The split's tokens that were read as the unknown one, and not scored.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SentenceData:
+    config: SentenceConfig
+    text: Tokenized
+    vocabulary: Vocabulary
+    for_events: Corpus  # As `calibration` reads it, so that both have the same targets and events.
+
+    @classmethod
+    def prepare(cls, config: SentenceConfig, text: Tokenized) -> "SentenceData":
+        corpus = text.corpus
+        require_short_enough(corpus.lengths)
+        if config.task == "gap":
+            corpus = corpus.narrowed(text.tokenizer.left_out, config.event_tokens)
+        seen = int(np.count_nonzero(count_tokens(corpus)))
+        if seen < 2:
+            raise InputError(
+                "Too little text: the training lines hold fewer than two distinct tokens. Add text."
+            )
+        vocabulary = rank_tokens(corpus, min(config.target_vocab, seen), min(config.context_vocab, seen))
+        if config.task == "next":
+            vocabulary = vocabulary._replace(targets=corpus.pieces)
+        return cls(config, text, vocabulary, corpus)
+
+    @property
+    def symbols(self) -> int:
+        return self.text.corpus.pieces + 1
+
+    @property
+    def targets(self) -> int:
+        return self.vocabulary.targets if self.config.task == "gap" else self.symbols
+
+    @property
+    def unknown(self) -> int:
+        return int(self.vocabulary.ranks[self.text.tokenizer.unknown_id])
+
+    @property
+    def left_out(self) -> int | None:
+        """The rank that the gap's n-gram readers do not see."""
+        return None if self.text.tokenizer.left_out is None else self.unknown
+
+    @property
+    def corpus_lines(self) -> CorpusLines:
+        return CorpusLines(self.text.corpus, self.vocabulary.ranks)
+
+    @property
+    def training(self) -> Int[np.ndarray, " lines"]:
+        return self._lines_of(UNSEALED)
+
+    @property
+    def training_tokens(self) -> int:
+        return int(self.text.corpus.lengths[self.training].sum())
+
+    def basis(self, **facts: int) -> Basis:
+        no_tree = Tree(np.zeros(self.vocabulary.contexts, np.int32), 0)
+        facts["training_tokens"] = self.training_tokens
+        return Basis(self.config, self.text.tokenizer, self.vocabulary, no_tree, self.text.facts | facts)
+
+    def held_out(self, name: str) -> HeldOut:
+        split = HELDOUT if name == "dev" else self.text.corpus.sealed
+        numbers = self._lines_of(split)
+        if not len(numbers):
+            raise InputError(f"Too little text: there are no {name} lines. Add text.")
+        lines = self.corpus_lines.take(numbers)
+        unknown = int((~lines.asked).sum())
+        if self.config.task == "gap":
+            lines = lines._replace(asked=self._is_event(lines, numbers, split))
+        row = lines.line[lines.asked]
+        return HeldOut(lines, numbers[row], ~self._in_training(numbers)[row], unknown)
+
+    def _lines_of(self, split: Sequence[int]) -> Int[np.ndarray, " lines"]:
+        numbers = self.text.corpus.lines_of(split)
+        return numbers[self.text.corpus.lengths[numbers] > 0]
+
+    def _is_event(self, lines: Lines, numbers: np.ndarray, split: Sequence[int]) -> np.ndarray:
+        config = self.config
+        line, column = locate_events(
+            self.for_events, self.vocabulary, config.events, split, *config.event_rule.values()
+        )
+        seen = np.flatnonzero(lines.symbols != self.left_out)
+        is_event = np.zeros_like(lines.asked)
+        is_event[seen[np.searchsorted(seen, lines.starts[np.searchsorted(numbers, line)]) + column]] = True
+        return is_event
+
+    def _in_training(self, numbers: np.ndarray) -> Bool[np.ndarray, " lines"]:
+        """Whether each line's tokens are those of a training line."""
+        corpus = self.text.corpus
+        tokens, ends = np.asarray(corpus.tokens), np.cumsum(corpus.lengths, dtype=np.int64)
+
+        def contents(number: np.integer) -> bytes:
+            return tokens[ends[number] - corpus.lengths[number] : ends[number]].tobytes()
+
+        held = [*map(contents, numbers)]
+        repeated = set(held).intersection(map(contents, self.training))
+        return np.array([own in repeated for own in held])
+
+
+def sample_of(lines: Lines, asked: int) -> Lines:
+    """Evenly spaced lines, with about this many positions that are asked about."""
+    rows = np.unique(lines.line[lines.asked])
+    wanted = min(-(-len(rows) * asked // int(lines.asked.sum())), len(rows))
+    return lines.take(rows[np.arange(wanted) * len(rows) // wanted])

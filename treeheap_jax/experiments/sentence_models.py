@@ -1,0 +1,156 @@
+"""Trains, counts and fits the models of a `sentence` run. Only dev lines are held out to them."""
+
+import dataclasses
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import readers, training
+from ..data.corpus import UNSEALED, count_tokens
+from ..data.events import Events
+from ..evaluation.measures import Scores
+from ..progress import stage, track
+from ..readers import Reader, catalogue
+from ..readers.chain import DEPTHS
+from ..readers.ngrams import count_ngrams
+from ..readers.positional import BAND_CUTS, BETA
+from ..readers.training_data import TrainingText
+from ..sentence.audits import mean_nll
+from ..sentence.batches import LineBatches
+from ..sentence.lines import Lines
+from ..sentence.loss import Candidates, Shared, line_loss
+from ..sentence.ngram import ORDER, NextNgrams
+from ..sentence.product import TreeChain
+from ..sentence.sizes import EXAMPLE
+from ..sentence.stored import SentenceModel
+from ..sentence.trained import TrainedNetwork
+from ..storage.digests import json_sha256
+from .config import Execution
+from .results import Curve
+from .sentence_data import SentenceData
+
+_GAP_READERS = {"kneser_ney": catalogue.kneser_ney_variants, "chain": catalogue.chain_variants}
+
+
+class Entrant(NamedTuple):
+    """One model of a run."""
+
+    name: str
+    seed: int | None  # The n-gram models have none.
+    model: SentenceModel | Reader
+    tokens_per_second: float  # Of training, or of counting and fitting.
+    curve: Curve | None = None
+    group: int = 1  # How many seeds were trained at once.
+
+    @property
+    def full_name(self) -> str:
+        return self.name if self.seed is None else f"{self.name}-seed{self.seed}"
+
+    @property
+    def parameters(self) -> int:
+        """Counts are not among them."""
+        if isinstance(self.model, Reader):
+            return sum(array.size for array in self.model.free_params.values())
+        return self.model.parameters
+
+    def scores(self, data: SentenceData, lines: Lines) -> Scores:
+        if isinstance(self.model, Reader):
+            return self.model.score(events_of(data, lines))
+        return self.model.scores(lines)
+
+
+def events_of(data: SentenceData, lines: Lines) -> Events:
+    return lines.events(data.vocabulary.contexts, data.config.window, data.left_out)
+
+
+def fit_all(data: SentenceData, execution: Execution, dev: Lines, dev_sample: Lines) -> list[Entrant]:
+    config = data.config
+    entrants = [one for name in config.network_names for one in _train(data, execution, name, dev_sample)]
+    entrants += _gap_readers(data, dev) if config.task == "gap" else _next_ngrams(data)
+    if "tree_chain" in config.model_names:
+        entrants += _products(data, entrants, dev)
+    return sorted(entrants, key=lambda one: config.model_names.index(one.name))
+
+
+def _train(data: SentenceData, execution: Execution, name: str, dev_sample: Lines) -> Iterator[Entrant]:
+    config, corpus, numbers = data.config, data.text.corpus, data.training
+    module = config.network_of(name, data.symbols, corpus.lengths[numbers])
+    batches = LineBatches(data.corpus_lines, numbers, config.batch_size)
+    counts = np.append(count_tokens(corpus)[data.vocabulary.ids], len(numbers))
+
+    def with_weights(variables: Any) -> TrainedNetwork:
+        return TrainedNetwork(module, variables, data.targets, data.unknown)
+
+    hashes = {
+        name: value
+        for name, value in data.text.facts.items()
+        if name.endswith(("corpus_sha256", "tokenizer_sha256"))
+    }
+    job = training.Job(
+        name,
+        training.Trainer(module, line_loss, config.recipe_of(name), batches.steps_per_epoch),
+        config.seeds,
+        EXAMPLE,
+        batches,
+        Shared(Candidates.for_counts(counts, config.candidates), np.array(data.unknown, np.int32)),
+        evaluate=lambda variables: mean_nll(with_weights(variables), dev_sample),
+        data_identity=json_sha256([hashes, [getattr(config, name) for name in _DECIDE_THE_DATA]]),
+        keep_best=True,
+    )
+    for fitted in training.fit(job, execution.resume_dir, execution.checkpoint_seconds, config.seed_group):
+        assert fitted.seconds is not None
+        speed = data.training_tokens / float(np.median(fitted.seconds))
+        curve = Curve(fitted.losses, fitted.dev)
+        yield Entrant(name, fitted.seed, with_weights(fitted.variables), speed, curve, fitted.group)
+
+
+_DECIDE_THE_DATA = (
+    *("max_tokens", "block_lines", "batch_size", "candidates"),
+    *("target_vocab", "context_vocab", "window", "events", "event_tokens", "audit_tokens"),
+)
+
+
+def _gap_readers(data: SentenceData, dev: Lines) -> Iterator[Entrant]:
+    """`calibration`'s own, at their default settings."""
+    config = data.config
+    for name, variants in _GAP_READERS.items():
+        if name not in config.model_names:
+            continue
+        with stage(name):
+            start = time.perf_counter()
+            text = TrainingText(
+                _corpus=data.text.corpus.narrowed(data.text.tokenizer.left_out),
+                _text_identity=(config.text_identity, config.event_tokens),
+                vocabulary=data.vocabulary,
+                seed=config.seed,
+                window=config.window,
+                orders=[min(ORDER, config.window + 1)],
+                beta=BETA,
+                band_cuts=BAND_CUTS,
+                class_depths=DEPTHS,
+                chain_controls=(),
+            )
+            (variant,) = variants(text)
+            reader = dataclasses.replace(variant.reader, max_contexts=variant.contexts)
+            reader = readers.fit(reader, events_of(data, dev))
+        yield Entrant(name, None, reader, data.training_tokens / (time.perf_counter() - start))
+
+
+def _next_ngrams(data: SentenceData) -> Iterator[Entrant]:
+    if "kneser_ney" in data.config.model_names:
+        with stage("kneser_ney"):
+            start, chunks = time.perf_counter(), track(data.text.corpus.chunks(UNSEALED), "n-grams")
+            model = NextNgrams.from_counts(count_ngrams(chunks, data.vocabulary.ranks, ORDER))
+        yield Entrant("kneser_ney", None, model, data.training_tokens / (time.perf_counter() - start))
+
+
+def _products(data: SentenceData, entrants: list[Entrant], dev: Lines) -> list[Entrant]:
+    (chain,), products = (one.model for one in entrants if one.name == "chain"), []
+    for tree in (one for one in entrants if one.name == "tree"):
+        assert isinstance(tree.model, TrainedNetwork) and isinstance(chain, Reader)
+        with stage(f"tree_chain seed {tree.seed}"):
+            product = TreeChain(tree.model, chain, sees_unknown=data.left_out is None).fitted(dev)
+        products.append(Entrant("tree_chain", tree.seed, product, tree.tokens_per_second))
+    return products

@@ -1,0 +1,104 @@
+"""A sentence model with its tokenizer and vocabulary: it fills gaps, scores lines and writes new ones."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ..data.events import HIDDEN, has_contexts
+from ..sentence.audits import coarse_to_fine
+from ..sentence.lines import END_MARK, Lines, require_short_enough
+from ..sentence.product import TreeChain
+from ..sentence.sampling import continue_lines
+from ..sentence.stored import SentenceModel, network_of
+from ..text.source import clean
+from ..text.tokenizer import AnyTokenizer, Tokenizer
+from .filler import Filler, Tokens
+from .stored import StoredModel
+
+_FILLED_AT_ONCE = 8_192  # Symbols, of which any may be a gap.
+_WRITTEN_AT_ONCE = 32
+
+
+class SentenceFiller(Filler):
+    def __init__(self, stored: StoredModel, tokenizer: AnyTokenizer) -> None:
+        super().__init__(stored, tokenizer.keeping_unknown())
+        self.model: SentenceModel = stored.model
+        self.tokens, self.scores_line_ends = (*stored.tokens, END_MARK), self.model.task == "next"
+
+    def by_resolution(self, text: str) -> dict[str, Float[np.ndarray, "gaps targets"]]:
+        """The log posteriors of a text's gaps as a tree reads ever finer levels. Other models have none."""
+        tokens, network = self.with_gaps([text]), network_of(self.model)
+        lines = self._lines(tokens, tokens.ranks == HIDDEN)
+        stages = {
+            f"spans of {2**level} and more" if level else "every level": log_q
+            for level, log_q in (coarse_to_fine(network, lines) if network else ())
+        }
+        if isinstance(self.model, TreeChain):
+            stages["times chain"] = self.model.log_posteriors(lines)
+        return stages
+
+    def generate(
+        self,
+        texts: Sequence[str],
+        count: int,
+        seed: int,
+        max_tokens: int,
+        temperature: float | int,
+        top_p: float | int,
+    ) -> Iterator[str]:
+        """`count` lines that begin with each text. A larger count keeps the earlier draws."""
+        assert not isinstance(self.model, TreeChain)
+        tokenizer, ids = self._tokenizer, self._vocabulary.ids
+        texts = [clean(text) for text in texts]
+        prompts = [tokenizer.encode(text) for text in texts]
+        require_short_enough([*map(len, prompts)])
+        never = (
+            np.flatnonzero(~tokenizer.ordinary)
+            if isinstance(tokenizer, Tokenizer)
+            else [tokenizer.unknown_id]
+        )
+        for start in range(0, len(texts) * count, _WRITTEN_AT_ONCE):
+            draws = [
+                divmod(n, count) for n in range(start, min(start + _WRITTEN_AT_ONCE, len(texts) * count))
+            ]
+            written = continue_lines(
+                self.model,
+                [self._ranks[prompts[text]].tolist() for text, _ in draws],
+                [np.random.default_rng([seed, *draw]) for draw in draws],
+                self._ranks[never],
+                max_tokens,
+                temperature,
+                top_p,
+            )
+            for (text, _), ranks in zip(draws, written, strict=True):
+                whole = tokenizer.decode([*prompts[text], *ids[ranks].tolist()])
+                yield texts[text] + whole[len(tokenizer.decode(prompts[text])) :]
+
+    def _lines(self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]) -> Lines:
+        """Those that have a token. If `tokens` hold the end marks, they may be asked about too."""
+        is_token = tokens.ranks < len(self._ranks)
+        lengths = np.unique(tokens.lines[is_token], return_counts=True)[1]
+        require_short_enough(lengths)
+        lines = Lines.of(tokens.ranks[is_token], lengths, len(self._ranks))
+        return lines._replace(asked=np.insert(asked, np.cumsum(lengths), False) if is_token.all() else asked)
+
+    def _log_posteriors(self, tokens: Tokens) -> Iterator[np.ndarray]:
+        for part in self._lines(tokens, tokens.ranks == HIDDEN).in_parts(_FILLED_AT_ONCE):
+            yield from self.model.log_posteriors(part)
+
+    def _score_tokens(
+        self, tokens: Tokens, scored: Bool[np.ndarray, " tokens"]
+    ) -> tuple[Float[np.ndarray, " tokens"], Bool[np.ndarray, " tokens"]]:
+        nll, is_event = np.zeros(len(scored)), scored.copy()
+        if not scored.any():
+            return nll, is_event
+        lines = self._lines(tokens, scored)
+        nll[scored] = self.model.scores(lines).nll
+        if self.model.task == "gap":
+            left_out = (
+                None if self._tokenizer.left_out is None else int(self._ranks[self._tokenizer.left_out])
+            )
+            events = lines.events(self._vocabulary.contexts, self._event_window, left_out)
+            is_event[scored] = has_contexts(events, self._vocabulary.contexts, self._event_contexts)
+        return nll, is_event

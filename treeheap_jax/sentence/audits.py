@@ -1,0 +1,80 @@
+"""What a trained network loses when it is given less, or something else. Nothing is trained again."""
+
+from collections.abc import Iterator
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from .frontier import level_sizes
+from .lines import Lines
+from .trained import TrainedNetwork
+from .tree import COARSE_LEVELS, TreeNetwork, TreeState
+
+_EVERY_LEVEL = 64
+
+
+def mean_nll(network: TrainedNetwork, lines: Lines) -> float:
+    return float(np.mean(network.scores(lines).nll, dtype=np.float64))
+
+
+def audit(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[str, float]]:
+    """Each audit's name and its NLL on the positions that are asked about, `intact` first."""
+
+    def nll(states: np.ndarray) -> float:
+        return float(np.mean(network.score_states(states, lines.gold).nll, dtype=np.float64))
+
+    others = _other_text(lines)
+    yield "intact", mean_nll(network, lines)
+    yield "reversed_order", mean_nll(network, _reversed(lines))
+    yield "shuffled_states", nll(network.states(others))
+    if not _has_levels(network):
+        return
+    yield "shuffled_upper_states", nll(network.states(lines, _altered, [others], (0, _EVERY_LEVEL)))
+    top = _top_level(lines)
+    for level in range(top + 1):
+        yield f"levels_up_to_{level}", nll(network.states(lines, _altered, [lines], (0, level)))
+    for level in range(top, 0, -1):
+        yield f"levels_down_to_{level}", nll(network.states(lines, _altered, [lines], (level, _EVERY_LEVEL)))
+
+
+def coarse_to_fine(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[int, np.ndarray]]:
+    """Each level of a tree from the top, and the log posteriors when no lower one is read."""
+    for level in range(_top_level(lines), -1, -1) if _has_levels(network) else ():
+        yield level, network.log_posteriors_of_states(network.states(lines, options=[level]))
+
+
+def _has_levels(network: TrainedNetwork) -> bool:
+    return isinstance(network.module, TreeNetwork) and network.module.upper_levels != "none"
+
+
+def _top_level(lines: Lines) -> int:
+    """The one below the root, if training has had positions that read from it upward."""
+    return min(len(level_sizes(int(lines.lengths.max()) + 1)) - 2, COARSE_LEVELS)
+
+
+def _altered(
+    tree: TreeNetwork,
+    tokens: Int[Array, "lines length"],
+    present: Bool[Array, "lines length"],
+    folded: Int[Array, "lines length"],
+    finest: Int[Array, ""],
+    coarsest: Int[Array, ""],
+) -> Float[Array, "lines length dim"]:
+    """The states when the levels above the leaves come from `folded`, and only some levels are read."""
+    leaves = TreeState(jnp.where(present[..., None], tree.leaves(tokens), 0), present.astype(jnp.float32))
+    return tree.last_norm(tree.read([leaves, *tree.pyramid(folded, present)[1:]], finest, coarsest))
+
+
+def _reversed(lines: Lines) -> Lines:
+    positions = np.arange(len(lines.symbols))
+    mirrored = (2 * lines.starts + lines.lengths - 2)[lines.line] - positions
+    order = np.where(lines.is_token, mirrored, positions)
+    return lines._replace(symbols=lines.symbols[order], asked=lines.asked[order])
+
+
+def _other_text(lines: Lines) -> Lines:
+    """Lines of the same lengths, with the tokens that stand half of the text away."""
+    symbols, is_token = lines.symbols.copy(), lines.is_token
+    symbols[is_token] = np.roll(symbols[is_token], is_token.sum() // 2)
+    return lines._replace(symbols=symbols)

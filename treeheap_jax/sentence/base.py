@@ -1,0 +1,65 @@
+"""What every sentence network offers."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from .layers import Norm, dropout, einsum
+
+TASKS = ("gap", "next")
+
+
+class SentenceNetwork(nn.Module):
+    """Gives each position of a line a state that has not seen its token, and the logits of that token.
+
+    A line stands between two end marks, and is then padded. Symbols are tokens by falling frequency, and
+    the last is the end mark. For `gap` a position sees both sides, and for `next` its left.
+    """
+
+    symbols: int
+    task: str = "gap"
+    dim: int = 128
+    hidden: int = 320  # Of the GLUs.
+    layers: int = 4
+    heads: int = 4
+    dropout: float = 0.1
+
+    def setup(self) -> None:
+        shape = self.symbols, self.dim
+        self.embedding = self.param(
+            "embedding", nn.initializers.normal(0.5 * self.dim**-0.5), shape, "float32"
+        )
+        self.bias = self.param("bias", _zipf, self.symbols)
+        self.last_norm = Norm()
+
+    def __call__(
+        self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
+    ) -> Float[Array, "lines length symbols"]:
+        return self.logits(self.states(tokens, present))
+
+    def leaves(self, tokens: Int[Array, "*positions"]) -> Float[Array, "*positions dim"]:
+        return dropout(self, jnp.asarray(self.embedding)[tokens] * self.dim**0.5, self.dropout)
+
+    def logits(self, states: Float[Array, "*positions dim"]) -> Float[Array, "*positions symbols"]:
+        logits = einsum("...d,sd->...s", states, self.embedding)
+        return logits + jnp.broadcast_to(self.bias, logits.shape)
+
+    def states(
+        self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
+    ) -> Float[Array, "lines length dim"]:
+        raise NotImplementedError
+
+    def empty_memory(self, lines: int, length: int) -> Any:
+        """What `step` carries, before the first of at most `length` symbols."""
+        raise NotImplementedError
+
+    def step(self, memory: Any, tokens: Int[Array, " lines"]) -> tuple[Any, Float[Array, "lines dim"]]:
+        """For `next`: takes in one symbol of each line, and gives the state of the position after it."""
+        raise NotImplementedError
+
+
+def _zipf(key: Array, symbols: int) -> Array:
+    """The log frequencies that Zipf's law expects, with the end mark among the commonest."""
+    return -jnp.log1p(jnp.arange(symbols, dtype=jnp.float32).at[-1].set(2))

@@ -1,0 +1,100 @@
+"""Training batches of whole lines. Lines of like length go together, in a few shapes."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from ..data.corpus import Corpus
+from .lines import Lines, spans
+
+ROWS = 4  # A batch has this many groups of lines, which the trainer spreads over the devices.
+
+_SHORTEST = 16
+_FINE_UP_TO = 128  # Longer lines are rare, and are not worth a shape between the powers of two.
+_STEPS_WORTH_A_SHAPE = 8  # Of padding, in each epoch.
+
+
+class Batch(NamedTuple):
+    tokens: Int[np.ndarray, "rows lines length"]
+    present: Bool[np.ndarray, "rows lines length"]
+
+
+class Shape(NamedTuple):
+    lines: int
+    length: int
+    steps: int  # In an epoch.
+
+
+def padded_length(symbols: int) -> int:
+    """16, 24, 32, 48, 64, 96, 128, 256, …"""
+    power = max(1 << (symbols - 1).bit_length(), _SHORTEST)
+    between = power * 3 // 4
+    return between if _SHORTEST < power <= _FINE_UP_TO and symbols <= between else power
+
+
+class CorpusLines:
+    """Finds lines in a corpus, whose tokens stay on disk."""
+
+    def __init__(self, corpus: Corpus, ranks: Int[np.ndarray, " pieces"]) -> None:
+        self._corpus, self._ranks = corpus, ranks
+        self.lengths = corpus.lengths.astype(np.int64)
+        self._starts = np.cumsum(self.lengths) - self.lengths
+
+    def take(self, numbers: Int[np.ndarray, " lines"]) -> Lines:
+        """All positions are asked about but those of unknown tokens."""
+        positions = spans(self._starts[numbers], self.lengths[numbers])
+        ranks = self._ranks[np.asarray(self._corpus.tokens[positions])]
+        lines = Lines.of(ranks, self.lengths[numbers], len(self._ranks))
+        lines.asked[lines.is_token] = ~np.isin(positions, self._corpus.unknown)
+        return lines
+
+
+class LineBatches:
+    """Each epoch visits every line once. Its steps have the same shapes for all seeds, as `vmap` needs."""
+
+    def __init__(
+        self, corpus: CorpusLines, numbers: Int[np.ndarray, " lines"], tokens_per_batch: int
+    ) -> None:
+        self._corpus, self._numbers = corpus, numbers
+        self._lengths = corpus.lengths[numbers]
+        self.shapes = _shapes(self._lengths + 2, tokens_per_batch)
+        self.steps_per_epoch = sum(shape.steps for shape in self.shapes)
+
+    def __call__(self, seed: int, step: int) -> Iterator[Batch]:
+        first_epoch, done = divmod(step, self.steps_per_epoch)
+        for epoch in count(first_epoch):
+            for rows, shape in self._epoch(seed, epoch)[done:]:
+                padded = self._corpus.take(self._numbers[rows]).padded(shape.lines, shape.length)
+                yield Batch(*(field.reshape(ROWS, -1, shape.length) for field in padded))
+            done = 0
+
+    def _epoch(self, seed: int, epoch: int) -> list[tuple[np.ndarray, Shape]]:
+        rng = np.random.default_rng([seed, epoch])
+        longest_first = np.lexsort((rng.random(len(self._lengths)), -self._lengths))
+        ends = np.cumsum([shape.lines * shape.steps for shape in self.shapes])
+        batches = [
+            (rows, shape)
+            for own, shape in zip(np.split(longest_first, ends[:-1]), self.shapes, strict=True)
+            for rows in np.array_split(rng.permutation(own), shape.steps)
+        ]
+        return [batches[i] for i in np.random.default_rng(epoch).permutation(len(batches))]
+
+
+def _shapes(lengths: Int[np.ndarray, " lines"], tokens_per_batch: int) -> list[Shape]:
+    """Shorter lines fill up a shape's last batch. A few join it outright, since each shape is compiled."""
+    distinct, times = np.unique(lengths, return_counts=True)
+    rungs = np.repeat([padded_length(int(length)) for length in distinct], times)[::-1]
+    shapes: list[Shape] = []
+    while len(rungs):
+        length, taken = int(rungs[0]), 0
+        for rung, number in reversed([*zip(*np.unique(rungs, return_counts=True), strict=True)]):
+            if number * (length - rung) > _STEPS_WORTH_A_SHAPE * tokens_per_batch:
+                break
+            taken += int(number)
+        lines = ROWS * max(tokens_per_batch // (ROWS * length), 1)
+        shapes.append(Shape(lines, length, -(-taken // lines)))
+        rungs = rungs[lines * shapes[-1].steps :]
+    return shapes

@@ -1,0 +1,62 @@
+"""Which nodes each position reads. It depends on the length alone, so it is worked out before compiling.
+
+A pyramid's nodes are numbered level by level, from the leaves. Neighbouring positions read nearly the same
+nodes, so a block of them gathers the union once, and each masks what is not its own.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+_BLOCK = 16
+_ONE_BLOCK = 32  # A line up to this long reads all its nodes under a mask, with nothing to gather.
+
+
+class Frontier(NamedTuple):
+    nodes: Int[np.ndarray, "blocks width"]  # The nodes that each block gathers.
+    levels: Int[np.ndarray, " width"]
+    offsets: Int[np.ndarray, "block width"]  # From the node of that level which holds the position.
+    reads: Bool[np.ndarray, "blocks block width"]
+
+
+def level_sizes(length: int) -> list[int]:
+    """The number of nodes at each level, from the leaves to the root."""
+    return [-(-length // 2**level) for level in range((length - 1).bit_length() + 1)]
+
+
+def centres(sizes: tuple[int, ...]) -> Float[np.ndarray, " nodes"]:
+    """The middle of each node's span, in leaves."""
+    return np.concatenate([(np.arange(size) + 0.5) * 2**level - 0.5 for level, size in enumerate(sizes)])
+
+
+@cache
+def frontier(sizes: tuple[int, ...], reach: int, both_sides: bool) -> Frontier:
+    """For levels of these sizes: at each, the `reach` nearest nodes on a side that lack the position."""
+    length = sizes[0]
+    block = length if length <= _ONE_BLOCK else _BLOCK
+    starts, within = np.arange(0, length, block), np.arange(block)
+    parts = []
+    for level, size in enumerate(sizes):
+        steps = np.arange(-reach, ((block - 1) >> level) + reach + 1)  # From the block's first node.
+        nodes, offsets = (starts[:, None] >> level) + steps, steps - (within[:, None] >> level)
+        exists = (nodes >= 0) & (nodes < size)
+        wanted = (np.abs(offsets) <= reach) & (offsets != 0 if both_sides else offsets < 0)
+        reads = exists[:, None] & wanted
+        used = exists[0] if len(starts) == 1 else reads.any((0, 1))
+        numbers = sum(sizes[:level]) + nodes.clip(0, size - 1)
+        parts.append([field[..., used] for field in (numbers, np.full_like(steps, level), offsets, reads)])
+    *numbered, reads = (np.concatenate(field, -1) for field in zip(*parts, strict=True))
+    # JAX remembers the type that it gave an int64 array, also after a switch to float64.
+    nodes, levels, offsets = (field.astype(np.int32) for field in numbered)
+    return Frontier(nodes, levels, offsets, reads)
+
+
+def nodes_read(length: int, reach: int, both_sides: bool, levels: int | None = None) -> int:
+    """The sum over a line's positions of their frontiers' sizes, within the first `levels` levels."""
+    total = 0
+    for level, size in enumerate(level_sizes(length)[:levels]):
+        own = np.arange(length) >> level
+        total += np.minimum(own, reach).sum() + both_sides * np.minimum(size - 1 - own, reach).sum()
+    return int(total)

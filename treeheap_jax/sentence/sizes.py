@@ -1,0 +1,62 @@
+"""The networks by name. Each rival gets the width of GLU that gives it the tree's number of parameters."""
+
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from .base import SentenceNetwork
+from .frontier import nodes_read
+from .transformer import TransformerNetwork
+from .tree import TreeNetwork
+
+NETWORKS: dict[str, type[SentenceNetwork]] = {
+    "tree": TreeNetwork,
+    "transformer": TransformerNetwork,
+    "nearest_leaves": TreeNetwork,
+    "mean_fold": TreeNetwork,
+}
+CONTROLS = ("nearest_leaves", "mean_fold")
+EXAMPLE = np.zeros((1, 4), np.int32), np.ones((1, 4), bool)  # The arguments of `init`.
+
+_ROUND_WIDTH = 8
+
+
+@cache
+def count_parameters(network: SentenceNetwork) -> int:
+    return sum(
+        leaf.size for leaf in jax.tree.leaves(jax.eval_shape(network.init, jax.random.key(0), *EXAMPLE))
+    )
+
+
+def matched(rival: Any, tree: TreeNetwork) -> Any:
+    narrowest = count_parameters(rival.clone(hidden=1))
+    per_unit = count_parameters(rival.clone(hidden=2)) - narrowest
+    hidden = 1 + (count_parameters(tree) - narrowest) / per_unit
+    step = _ROUND_WIDTH if hidden > 16 * _ROUND_WIDTH else 1
+    return rival.clone(hidden=max(step * round(hidden / step), 1))
+
+
+def transformer_like(tree: TreeNetwork, layers: int) -> TransformerNetwork:
+    shared = {name: getattr(tree, name) for name in ("symbols", "task", "dim", "heads", "dropout")}
+    return matched(TransformerNetwork(**shared, layers=layers), tree)
+
+
+def mean_fold_like(tree: TreeNetwork) -> TreeNetwork:
+    return matched(tree.clone(upper_levels="mean"), tree)
+
+
+def nearest_leaves_like(tree: TreeNetwork, lengths: Int[np.ndarray, " lines"]) -> TreeNetwork:
+    """It gets the least reach at which it reads as many leaves, over these lines, as the tree reads nodes."""
+    distinct, times = np.unique(lengths + 2, return_counts=True)
+
+    def total(reach: int, levels: int | None = None) -> int:
+        return int(
+            times @ [nodes_read(int(length), reach, tree.task == "gap", levels) for length in distinct]
+        )
+
+    wanted, longest = total(tree.reach), int(distinct[-1])
+    reach = next((reach for reach in range(tree.reach, longest) if total(reach, 1) >= wanted), longest)
+    return matched(tree.clone(upper_levels="none", reach=reach), tree)

@@ -1,0 +1,251 @@
+"""The tree: one cell FOLDs a line into a pyramid, and each position READs a frontier of O(log n) nodes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from einops import rearrange
+from jaxtyping import Array, Bool, Float, Int
+
+from ..arithmetic import safe_sqrt
+from .base import SentenceNetwork
+from .frontier import centres, frontier, level_sizes
+from .layers import GLU, NEAREST, Linear, Norm, Output, attend, bucket, dropout, rotate, score_biases, shifted
+
+LEVELS = 8  # Those with parameters of their own. Higher levels share the last one's.
+COARSE_LEVELS = 5  # The highest level at which a position in training may stop reading.
+
+
+class TreeState(NamedTuple):
+    """The nodes of one level. A token has the mass 1, and padding the mass 0."""
+
+    h: Float[Array, "*nodes dim"]
+    mass: Float[Array, "*nodes"]
+
+
+class Fold(nn.Module):
+    """From the leaves to the pyramid: a list of levels, the leaves first and the root last."""
+
+    dim: int
+    hidden: int = 128
+    mean: bool = False  # A control: a parent is the plain mean of its leaves.
+
+    def setup(self) -> None:
+        if not self.mean:
+            self.detail, self.glu, self.norm = Linear(self.dim), GLU(self.dim, self.hidden), Norm()
+            self.shifts = self.param("shifts", nn.initializers.zeros, (LEVELS, self.hidden), jnp.float32)
+
+    def __call__(
+        self, leaves: Float[Array, "lines length dim"], present: Bool[Array, "lines length"]
+    ) -> list[TreeState]:
+        pyramid = [TreeState(jnp.where(present[..., None], leaves, 0), present.astype(leaves.dtype))]
+        for level in range(1, len(level_sizes(leaves.shape[1]))):
+            pyramid.append(self.merge(*_in_pairs(pyramid[-1]), level))
+        return pyramid
+
+    def merge(self, left: TreeState, right: TreeState, level: int | Int[Array, ""]) -> TreeState:
+        """The parent. A child without a sibling is passed up as it is, so padding changes no node."""
+        mass = left.mass + right.mass
+        a_left, a_right = (
+            side.mass[..., None] / jnp.where(mass > 0, mass, 1)[..., None] for side in (left, right)
+        )
+        common = a_left * left.h + a_right * right.h
+        if self.mean:
+            return TreeState(common, mass)
+        detail = safe_sqrt(a_left * a_right) * (left.h - right.h)
+        mixed = self.glu(jnp.concatenate([common, detail], -1), self.shifts[jnp.minimum(level, LEVELS - 1)])
+        h = self.norm(common + self.detail(detail) + mixed)
+        return TreeState(jnp.where(a_left * a_right > 0, h, common), mass)
+
+
+def _in_pairs(nodes: TreeState) -> tuple[TreeState, TreeState]:
+    odd = (0, 0), (0, nodes.mass.shape[1] % 2)
+    h = rearrange(jnp.pad(nodes.h, (*odd, (0, 0))), "lines (pairs two) dim -> lines pairs two dim", two=2)
+    mass = rearrange(jnp.pad(nodes.mass, odd), "lines (pairs two) -> lines pairs two", two=2)
+    return TreeState(h[:, :, 0], mass[:, :, 0]), TreeState(h[:, :, 1], mass[:, :, 1])
+
+
+class Gathered(NamedTuple):
+    """The frontiers of blocks of positions."""
+
+    keys: Float[Array, "lines blocks width heads features"]
+    values: Float[Array, "lines blocks width heads features"]
+    visible: Bool[Array, "#lines blocks block width"]
+    levels: Int[np.ndarray, " width"]
+    offsets: Int[np.ndarray, "block width"]
+
+
+class ReadLayer(nn.Module):
+    dim: int
+    hidden: int
+    heads: int
+    reach: int
+    dropout: float
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "lines length dim"], positions: Array | np.ndarray, nodes: Gathered
+    ) -> Float[Array, "lines length dim"]:
+        nodes_between = np.abs(np.arange(-self.reach, self.reach + 1)) - 1
+        biases = score_biases(self, self.heads, np.add.outer(np.arange(LEVELS), bucket(nodes_between)))
+        offsets = nodes.offsets.clip(-self.reach, self.reach) + self.reach
+        bias = biases[:, np.broadcast_to(nodes.levels.clip(max=LEVELS - 1), offsets.shape), offsets]
+
+        queries = Linear(self.dim, name="query")(Norm(name="read_norm")(x))
+        queries = rotate(queries.reshape(*x.shape[:2], self.heads, -1), positions)
+        queries = rearrange(queries, "l (blocks block) h f -> l blocks block h f", block=len(offsets))
+        read = attend(queries, nodes.keys, nodes.values, nodes.visible, bias).reshape(x.shape)
+        x += dropout(self, Output(self.dim, name="out")(read), self.dropout)
+        return x + dropout(
+            self, GLU(self.dim, self.hidden, name="glu")(Norm(name="glu_norm")(x)), self.dropout
+        )
+
+
+class Read(nn.Module):
+    """From a pyramid to a state for each position. It reads no node that holds the position's own leaf."""
+
+    dim: int
+    hidden: int = 320
+    layers: int = 4
+    heads: int = 4
+    reach: int = 8  # The nodes that are read on each side, at each level.
+    both_sides: bool = True  # Or else the left alone.
+    dropout: float = 0.0
+
+    def setup(self) -> None:
+        self.start, self.key, self.value = (Linear(self.dim) for _ in range(3))
+        self.layer = [
+            ReadLayer(self.dim, self.hidden, self.heads, self.reach, self.dropout) for _ in range(self.layers)
+        ]
+
+    def __call__(
+        self,
+        pyramid: Sequence[TreeState],
+        finest: int | Int[Array | np.ndarray, "..."] = 0,
+        coarsest: int | Int[Array | np.ndarray, "..."] | None = None,
+    ) -> Float[Array, "lines length dim"]:
+        """It reads the levels from `finest` to `coarsest`. Each is one number, or one for each position."""
+        leaves, (lines, length) = pyramid[0].h, pyramid[0].mass.shape
+        below_the_root = [pyramid[0], *(level for level in pyramid[1:] if level.mass.shape[1] > 1)]
+        sizes = tuple(level.mass.shape[1] for level in below_the_root)
+        plan = frontier(sizes, self.reach, self.both_sides)
+        blocks, block, _ = plan.reads.shape
+
+        def in_blocks(bound: Array | np.ndarray | int) -> Array:
+            padded = jnp.pad(jnp.broadcast_to(bound, (lines, length)), ((0, 0), (0, blocks * block - length)))
+            return padded.reshape(lines, blocks, block, 1)
+
+        def gather(of_nodes: Array) -> Array:
+            return of_nodes[:, None] if blocks == 1 else of_nodes[:, plan.nodes]
+
+        h, mass = (jnp.concatenate(field, 1) for field in zip(*below_the_root, strict=True))
+        levels = plan.levels[None, None, None]
+        visible = plan.reads[None] & gather(mass > 0)[:, :, None] & (levels >= in_blocks(finest))
+        if coarsest is not None:
+            visible &= levels <= in_blocks(coarsest)
+        keys, values = map(gather, self.keys_and_values(h, centres(sizes)))
+
+        offsets = [*range(-NEAREST, 0), *range(1, NEAREST + 1 if self.both_sides else 0)]
+        x = self.start(jnp.concatenate([shifted(leaves, offset) for offset in offsets], -1))
+        x = jnp.pad(x, ((0, 0), (0, blocks * block - length), (0, 0)))
+        x = jnp.where(in_blocks(finest).reshape(lines, -1, 1) == 0, x, 1)
+        nodes = Gathered(keys, values, visible, plan.levels, plan.offsets)
+        return self.refine(x, np.arange(blocks * block), nodes)[:, :length]
+
+    def keys_and_values(
+        self, h: Float[Array, "lines nodes dim"], centres: Array | np.ndarray
+    ) -> tuple[Array, Array]:
+        """One projection serves all layers."""
+        by_head = *h.shape[:2], self.heads, -1
+        return rotate(self.key(h).reshape(by_head), centres), self.value(h).reshape(by_head)
+
+    def refine(self, x: Array, positions: Array | np.ndarray, nodes: Gathered) -> Array:
+        for layer in self.layer:
+            x = layer(x, positions, nodes)
+        return x
+
+
+class TreeMemory(NamedTuple):
+    """What the decoder carries: the last few finished nodes of each level, the latest last."""
+
+    taken: Int[Array, ""]  # Symbols so far.
+    nearest: Float[Array, "lines nearest dim"]
+    last: Float[Array, "lines levels dim"]
+    keys: Float[Array, "lines levels reach heads features"]
+    values: Float[Array, "lines levels reach heads features"]
+
+
+class TreeNetwork(SentenceNetwork):
+    reach: int = 8
+    fold_hidden: int = 128
+    upper_levels: str = "cell"  # For the controls: `mean`, or `none`.
+    coarse_share: float = 0.02  # Of the positions in training, which read only from a random level upward.
+
+    def setup(self) -> None:
+        super().setup()
+        self.fold = Fold(self.dim, self.fold_hidden, mean=self.upper_levels != "cell")
+        sizes = self.dim, self.hidden, self.layers, self.heads, self.reach
+        self.read = Read(*sizes, both_sides=self.task == "gap", dropout=self.dropout)
+
+    def pyramid(
+        self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
+    ) -> list[TreeState]:
+        return self.fold(self.leaves(tokens), present)[: 1 if self.upper_levels == "none" else None]
+
+    def states(
+        self,
+        tokens: Int[Array, "lines length"],
+        present: Bool[Array, "lines length"],
+        finest: int | Int[Array | np.ndarray, "..."] = 0,
+    ) -> Float[Array, "lines length dim"]:
+        """With `finest`, a position reads no lower level. That gives a coarser posterior."""
+        if self.has_rng("dropout") and self.upper_levels != "none":
+            shares = np.append(
+                1 - self.coarse_share, np.full(COARSE_LEVELS, self.coarse_share / COARSE_LEVELS)
+            )
+            finest = jax.random.choice(self.make_rng("dropout"), len(shares), tokens.shape, p=shares)
+        return self.last_norm(self.read(self.pyramid(tokens, present), finest))
+
+    def empty_memory(self, lines: int, length: int) -> TreeMemory:
+        levels, dtype = 1 if self.upper_levels == "none" else length.bit_length(), self.embedding.dtype
+        keys, values = jnp.zeros((2, lines, levels, self.reach, self.heads, self.dim // self.heads), dtype)
+        nearest, last = (jnp.zeros((lines, nodes, self.dim), dtype) for nodes in (NEAREST, levels))
+        return TreeMemory(jnp.zeros((), jnp.int32), nearest, last, keys, values)
+
+    def step(
+        self, memory: TreeMemory, tokens: Int[Array, " lines"]
+    ) -> tuple[TreeMemory, Float[Array, "lines dim"]]:
+        leaf, taken, (lines, levels, _) = self.leaves(tokens), memory.taken + 1, memory.last.shape
+        memory = memory._replace(taken=taken, nearest=_pushed(memory.nearest, leaf))
+
+        def finish_node(level: Array, carry: tuple[TreeMemory, Array]) -> tuple[TreeMemory, Array]:
+            """Stores this level's new node. Its parent is used only if that is finished too."""
+            memory, h = carry
+            key, value = self.read.keys_and_values(h[:, None], (taken - (2**level + 1) / 2)[None])
+            mass = jnp.ones(lines, h.dtype)
+            parent = self.fold.merge(TreeState(memory.last[:, level], mass), TreeState(h, mass), level + 1)
+            return memory._replace(
+                last=memory.last.at[:, level].set(h),
+                keys=memory.keys.at[:, level].set(_pushed(memory.keys[:, level], key[:, 0])),
+                values=memory.values.at[:, level].set(_pushed(memory.values[:, level], value[:, 0])),
+            ), parent.h
+
+        # As in a binary counter, the leaf finishes one more node for each trailing zero of the count.
+        finished = jnp.minimum(jax.lax.population_count(taken ^ (taken - 1)), levels)
+        memory, _ = jax.lax.fori_loop(0, finished, finish_node, (memory, leaf))
+
+        level, offset = np.repeat(np.arange(levels), self.reach), np.tile(np.arange(-self.reach, 0), levels)
+        keys, values = (
+            rearrange(x, "l levels k h f -> l 1 (levels k) h f") for x in (memory.keys, memory.values)
+        )
+        visible = ((taken >> level) + offset >= 0)[None, None, None]
+        x = self.read.start(memory.nearest.reshape(lines, 1, -1))
+        x = self.read.refine(x, taken[None], Gathered(keys, values, visible, level, offset[None]))
+        return memory, self.last_norm(x[:, 0])
+
+
+def _pushed(queue: Float[Array, "lines slots *rest"], new: Float[Array, "lines *rest"]) -> Array:
+    return jnp.concatenate([queue[:, 1:], new[:, None]], 1)
