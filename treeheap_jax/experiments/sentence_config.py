@@ -34,7 +34,7 @@ _TRANSFORMER_LAYERS = {"gap": 2, "next": 3}
 _LEARNING_RATES = {
     ("tree", "gap"): 0.008,
     ("tree", "next"): 0.008,
-    ("transformer", "gap"): 0.008,
+    ("transformer", "gap"): 0.012,
     ("transformer", "next"): 0.008,
 }
 
@@ -66,7 +66,7 @@ class SentenceConfig(Config):
         int, None, "The layers of one tower. By default 2 for gap, and 3 for next.", low=1, high=32
     )
     dropout: float | int = setting(float, 0.1, "The dropout rate.", low=0, high=0.9)
-    epochs: int = setting(int, 6, "Passes over the training lines.", low=1, high=100_000)
+    epochs: int = setting(int, 4, "Passes over the training lines.", low=1, high=100_000)
     learning_rate: float | int | None = setting(
         float, None, "AdamW's peak rate, in place of each network's own.", low=1e-12, high=1_000_000
     )

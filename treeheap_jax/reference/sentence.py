@@ -66,7 +66,8 @@ def transformer_logits(
     states = []
     for left, right in zip(lefts, _tower(weights["right"], leaves[::-1], heads)[::-1], strict=True):
         both = np.concatenate([_norm(weights["left_norm"], left), _norm(weights["right_norm"], right)])
-        states.append(left + right + _glu(weights["join"], both))
+        joined = left + right + _glu(weights["join"], both)
+        states.append(joined + _glu(weights["glu"], _norm(weights["glu_norm"], joined)))
     return _logits(weights, states)
 
 

@@ -1,4 +1,4 @@
-"""The rival: a causal pre-norm Transformer. For `gap` it has a tower from each side, joined by a GLU."""
+"""The rival: a causal pre-norm Transformer. For `gap` it has a tower from each side, joined by two GLUs."""
 
 from typing import NamedTuple
 
@@ -137,7 +137,8 @@ class TransformerNetwork(SentenceNetwork):
         self.left = Tower(*sizes)
         if self.task == "gap":
             self.right, self.left_norm, self.right_norm = Tower(*sizes), Norm(), Norm()
-            self.join = GLU(self.dim, self.hidden)
+            self.join, self.glu = GLU(self.dim, self.hidden), GLU(self.dim, self.hidden)
+            self.glu_norm = Norm()
 
     def states(
         self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
@@ -149,7 +150,8 @@ class TransformerNetwork(SentenceNetwork):
         right = jnp.where(present[..., None], self.right(leaves[:, ::-1], present[:, ::-1])[:, ::-1], 0)
         right = shifted(right, 1)
         joined = self.join(jnp.concatenate([self.left_norm(left), self.right_norm(right)], -1))
-        return self.last_norm(left + right + dropout(self, joined, self.dropout))
+        x = left + right + dropout(self, joined, self.dropout)
+        return self.last_norm(x + dropout(self, self.glu(self.glu_norm(x)), self.dropout))
 
     def empty_memory(self, lines: int, length: int) -> TransformerMemory:
         shape, dtype = (2, lines, length, self.heads, self.dim // self.heads), self.embedding.dtype
