@@ -37,7 +37,7 @@ def train(model: str, task: str, length: int) -> Callable[[], int]:
     shape = ROWS, max(config.batch_size // (ROWS * length), 1), length
     tokens = np.random.default_rng(0).choice(SYMBOLS, shape, p=odds / odds.sum()).astype(np.int32)
     network = config.network_of(model, SYMBOLS, np.array([length]))
-    trainer = training.Trainer(network, line_loss, config.recipe_of(model), steps_per_epoch=1)
+    trainer = training.Trainer(network, line_loss, config.recipe, steps_per_epoch=1)
     steps = trainer.run(
         trainer.init([0], *EXAMPLE),
         lambda seed, step: itertools.repeat((tokens, np.ones(shape, bool))),

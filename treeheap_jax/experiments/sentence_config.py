@@ -31,12 +31,6 @@ MODELS = ("tree_chain", "tree", "transformer", *sizes.CONTROLS, "chain", "kneser
 _ONLY_FOR_GAPS = ("tree_chain", "chain")
 _RECIPE = Recipe(cosine=True, beta2=0.98, clip=1.0, batch=ROWS)
 _TRANSFORMER_LAYERS = {"gap": 2, "next": 3}
-_LEARNING_RATES = {
-    ("tree", "gap"): 0.008,
-    ("tree", "next"): 0.008,
-    ("transformer", "gap"): 0.012,
-    ("transformer", "next"): 0.008,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,9 +61,7 @@ class SentenceConfig(Config):
     )
     dropout: float | int = setting(float, 0.1, "The dropout rate.", low=0, high=0.9)
     epochs: int = setting(int, 4, "Passes over the training lines.", low=1, high=100_000)
-    learning_rate: float | int | None = setting(
-        float, None, "AdamW's peak rate, in place of each network's own.", low=1e-12, high=1_000_000
-    )
+    learning_rate: float | int = setting(float, 0.008, "AdamW's peak rate.", low=1e-12, high=1_000_000)
     weight_decay: float | int = setting(float, 0.1, "AdamW's decay.", low=0, high=1_000)
     batch_size: int = setting(int, 3072, "Tokens in a batch, padding included.", low=1, high=1 << 18)
     candidates: int = setting(
@@ -118,11 +110,10 @@ class SentenceConfig(Config):
         """As `calibration`'s."""
         return {"event_window": self.window, "event_contexts": min(CONTEXTS_PER_EVENT, 2 * self.window)}
 
-    def recipe_of(self, name: str) -> Recipe:
-        """The controls get the tree's."""
-        rate = self.learning_rate or _LEARNING_RATES["tree" if name in sizes.CONTROLS else name, self.task]
+    @property
+    def recipe(self) -> Recipe:
         return dataclasses.replace(
-            _RECIPE, learning_rate=rate, epochs=self.epochs, weight_decay=self.weight_decay
+            _RECIPE, learning_rate=self.learning_rate, epochs=self.epochs, weight_decay=self.weight_decay
         )
 
     def network_of(self, name: str, symbols: int, lengths: np.ndarray) -> SentenceNetwork:
@@ -135,11 +126,11 @@ class SentenceConfig(Config):
         return sizes.mean_fold_like(tree) if name == "mean_fold" else tree
 
     def referred_to(self) -> dict[str, Any]:
-        recipes = {name: dataclasses.asdict(self.recipe_of(name)) for name in self.network_names}
+        recipe = dataclasses.asdict(self.recipe)
         designs = architecture(self._tree(0)), self.transformer_layers or _TRANSFORMER_LAYERS[self.task]
         return {
-            "recipes": recipes,
-            "recipe_sha256": json_sha256(recipes),
+            "recipe": recipe,
+            "recipe_sha256": json_sha256(recipe),
             "architecture_sha256": json_sha256(designs),
         }
 

@@ -90,7 +90,7 @@ def _train(data: SentenceData, execution: Execution, name: str, dev_sample: Line
     }
     job = training.Job(
         name,
-        training.Trainer(module, line_loss, config.recipe_of(name), batches.steps_per_epoch),
+        training.Trainer(module, line_loss, config.recipe, batches.steps_per_epoch),
         config.seeds,
         EXAMPLE,
         batches,
