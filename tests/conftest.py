@@ -51,6 +51,12 @@ def cache_dir(tmp_path_factory, worker_id):
 
 
 @pytest.fixture(autouse=True)
+def numerics_without_sentence_cases(monkeypatch):
+    """They take minutes to compile. The test of `numerics` runs them, in a process of its own."""
+    monkeypatch.setattr("treeheap_jax.experiments.numerics.sentence_cases", lambda *_: [])
+
+
+@pytest.fixture(autouse=True)
 def room_for_programs():
     """Earlier than the experiments would, so that none of them does it within a test."""
     drop_programs_if_many(share=0.35)

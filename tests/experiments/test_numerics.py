@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from treeheap_jax.experiments import numerics, numerics_cases
+from treeheap_jax.experiments import numerics_cases
 from treeheap_jax.probability import posterior
 
 
@@ -30,7 +30,6 @@ def test_a_wrong_smoothing_fails(treeheap, tmp_path, monkeypatch):
         posterior, "log_conditionals", lambda *inputs, **_: right(*inputs[:3], smoothing="scale")
     )
     monkeypatch.setattr(numerics_cases, "codec_cases", lambda *_: [])
-    monkeypatch.setattr(numerics, "sentence_cases", lambda *_: [])
     outcome = treeheap("numerics", tmp_path)
     assert outcome.status == 1 and "log_conditionals, leaf" in outcome.err
     assert failed(treeheap.read(tmp_path)) == {("log_conditionals, leaf", f"float{n}") for n in (32, 64)}
@@ -51,8 +50,7 @@ def products_in_half_precision(monkeypatch):
 
 
 @pytest.mark.slow
-def test_products_in_half_precision_fail(treeheap, tmp_path, products_in_half_precision, monkeypatch):
-    monkeypatch.setattr(numerics, "sentence_cases", lambda *_: [])
+def test_products_in_half_precision_fail(treeheap, tmp_path, products_in_half_precision):
     assert treeheap("numerics", tmp_path).status == 1
     found = failed(treeheap.read(tmp_path))
     assert {(name, "float32") for name in ("bootstrap", "compact: logits", "compact: gradient")} <= found

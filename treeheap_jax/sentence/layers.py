@@ -77,7 +77,7 @@ def score_biases(module: nn.Module, heads: int, remoteness: np.ndarray) -> Float
     """A learned bias for each head and place. The first head starts by favouring near places most."""
     prior = np.multiply.outer(np.linspace(-1, 0, heads), remoteness)
     learned = module.param("biases", nn.initializers.zeros, prior.shape, jnp.float32)
-    return _BIAS_GAIN * learned + prior.astype(learned.dtype)
+    return _BIAS_GAIN * learned + jnp.asarray(prior, learned.dtype)
 
 
 def attend(
