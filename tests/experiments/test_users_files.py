@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from importlib import metadata
 
 import pytest
 
@@ -15,7 +16,10 @@ POWERLESS = (
 def run(request, treeheap, release, tmp_path, cache_dir):
     """A finished posterior run, and the arguments that repeat it."""
     if request.param == "released":
-        return (workdir := release.copy("posterior")), release.arguments("posterior", workdir, cache_dir)
+        workdir = release.copy("posterior")
+        # Another SentencePiece trains another tokenizer, and that makes it another run.
+        same = treeheap.read(workdir)["environment"]["sentencepiece"] == metadata.version("sentencepiece")
+        return workdir, [*release.arguments("posterior", workdir, cache_dir), f"--overwrite={not same}"]
     workdir = shutil.copytree(treeheap.finished("posterior"), tmp_path / "runs/run")
     return workdir, treeheap.arguments("posterior", workdir)
 
