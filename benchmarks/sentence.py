@@ -10,7 +10,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
@@ -82,13 +82,14 @@ def measure(work: Callable[..., Any], task: str, length: int, rounds: int) -> di
     with ExitStack() as stack:
         fresh = 1, multiprocessing.get_context("spawn"), devices.configure_devices
         process = {model: stack.enter_context(ProcessPoolExecutor(*fresh)) for model in MODELS}
-        for turn in range(rounds + 1):
+        wait([process[model].submit(tokens_per_second, work, model, task, length) for model in MODELS])
+        for turn in range(rounds):  # Both have compiled by now.
             for model in MODELS[:: (-1) ** turn]:
                 speeds[model].append(
                     process[model].submit(tokens_per_second, work, model, task, length).result()
                 )
         peaks = {f"{model} GB": process[model].submit(peak_gb).result() for model in MODELS}
-    tree, transformer = (np.array(speeds[model][1:]) for model in MODELS)  # The first round compiles.
+    tree, transformer = (np.array(speeds[model]) for model in MODELS)
     least, ratio, most = np.quantile(tree / transformer, [0, 0.5, 1])
     medians = {"tree": round(np.median(tree)), "transformer": round(np.median(transformer))}
     return {"length": length, **medians, "ratio": ratio, "least": least, "most": most, **peaks}

@@ -204,6 +204,18 @@ def treeheap(corpus_file, cache_dir, tmp_path_factory):
 
 
 @pytest.fixture
+def records(treeheap):
+    """Runs a command with --json, and gives its records."""
+
+    def records(*arguments):
+        outcome = treeheap(*arguments, "--json")
+        assert outcome.status == 0, outcome.err
+        return [json.loads(line) for line in outcome.out.splitlines()]
+
+    return records
+
+
+@pytest.fixture
 def with_lines_changed(tmp_path, sentences):
     """A --corpus flag for the same text, but with other lines at one residue mod 10."""
 

@@ -25,16 +25,6 @@ def posterior(treeheap):
     return treeheap.finished("posterior")
 
 
-@pytest.fixture
-def records(treeheap):
-    def records(*arguments):
-        outcome = treeheap(*arguments, "--json")
-        assert outcome.status == 0, outcome.err
-        return [json.loads(line) for line in outcome.out.splitlines()]
-
-    return records
-
-
 def write(path, lines):
     path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
     return path

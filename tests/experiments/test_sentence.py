@@ -1,7 +1,5 @@
 """`sentence`, and its models in use. Short lines keep the compiled shapes few."""
 
-import json
-
 import numpy as np
 import pytest
 from scipy import special
@@ -23,16 +21,6 @@ def gap(treeheap):
 @pytest.fixture
 def writer(treeheap):
     return treeheap.finished("sentence", NEXT)
-
-
-@pytest.fixture
-def records(treeheap):
-    def records(*arguments):
-        outcome = treeheap(*arguments, "--json")
-        assert outcome.status == 0, outcome.err
-        return [json.loads(line) for line in outcome.out.splitlines()]
-
-    return records
 
 
 def test_the_tables_agree_with_each_other_and_sealed_stays_shut(treeheap, gap):
