@@ -98,7 +98,7 @@ def measure(work: Callable[..., Any], task: str, length: int, rounds: int) -> di
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--lengths", type=int, nargs="+", default=[32, 128, 512, 2_048, 4_096, 8_192])
+    parser.add_argument("--lengths", type=int, nargs="+", default=[32, 128, 512, 4_096, 8_192])
     chosen = parser.parse_args()
     for work, task in ((train, "gap"), (train, "next"), (generate, "next")):
         rows = [measure(work, task, length, chosen.rounds) for length in chosen.lengths]
