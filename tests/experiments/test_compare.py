@@ -1,4 +1,3 @@
-import json
 import shlex
 import shutil
 
@@ -14,18 +13,17 @@ slow = pytest.mark.slow
 SMOOTHER = ("--alpha=3.0", "--window=4")
 
 
-def records(treeheap, *workdirs, flags=()):
-    outcome = treeheap("compare", ",".join(map(str, workdirs)), "--json", *flags)
-    assert outcome.status == 0, outcome.err
-    return [json.loads(line) for line in outcome.out.splitlines()]
+@pytest.fixture
+def compared(records):
+    return lambda *workdirs, flags=(): records("compare", ",".join(map(str, workdirs)), *flags)
 
 
-def test_the_difference_is_that_of_the_tables_and_python_gives_the_same(treeheap):
+def test_the_difference_is_that_of_the_tables_and_python_gives_the_same(treeheap, compared):
     runs = treeheap.finished("posterior", *SMOOTHER), treeheap.finished("posterior")
     own, other = (
         select(treeheap.read(run)["tables"]["scores"], arm="learned", bins=16, contexts=4)[0] for run in runs
     )
-    nll, top1 = records(treeheap, *runs)
+    nll, top1 = compared(*runs)
     assert (nll["workdir"], nll["against"], nll["bins"], nll["against_arm"]) == (
         *map(str, runs),
         16,
@@ -57,9 +55,9 @@ def test_numpy_alone_opens_the_scores(treeheap, text):
     )
 
 
-def test_two_models_of_one_run(treeheap):
+def test_two_models_of_one_run(treeheap, compared):
     workdir = treeheap.finished("posterior")
-    found = records(treeheap, workdir, flags=["--model=learned-K16-m4,learned-K1-m4"])[0]
+    found = compared(workdir, flags=["--model=learned-K16-m4,learned-K1-m4"])[0]
     assert found["mean"] == pytest.approx(treeheap.read(workdir)["claims"]["beats_prior"]["gain"], abs=1e-5)
 
 
@@ -131,27 +129,27 @@ def test_altered_scores_are_found(treeheap, tmp_path):
 
 
 @slow
-def test_a_released_workdir_says_how_to_get_its_scores_and_that_works(treeheap, release, cache_dir):
+def test_a_released_workdir_says_how_to_get_its_scores_and_that_works(treeheap, compared, release, cache_dir):
     workdir = release.copy("posterior")
     outcome = treeheap("compare", f"{workdir},{workdir}")
     assert outcome.status == 2 and "no per-event scores" in outcome.err
     advice = shlex.split(outcome.err.partition(": treeheap ")[2])
     assert treeheap.exactly(*advice, f"--cache_dir={cache_dir}").status == 0
-    assert records(treeheap, workdir, workdir)[0]["high"] == 0
+    assert compared(workdir, workdir)[0]["high"] == 0
 
 
 @slow
-def test_seeds_get_their_own_interval(treeheap):
+def test_seeds_get_their_own_interval(treeheap, compared):
     runs = [treeheap.finished("codec", "--seeds=1,2,3", *more) for more in (["--learning_rate=0.02"], [])]
     own, other = (mean_of(treeheap.read(run)["tables"]["runs"], "test_nll") for run in runs)
-    by_line, by_seed = records(treeheap, *runs, flags=["--split=test"])
+    by_line, by_seed = compared(*runs, flags=["--split=test"])
     assert (by_line["unit"], by_seed["unit"], by_seed["seeds"]) == ("line", "seed", [1, 2, 3])
     assert [by_line["mean"], by_seed["mean"]] == pytest.approx([other - own] * 2, abs=1e-5)
 
 
 @slow
 @pytest.mark.parametrize("command", ["pyramid", "numerics"])
-def test_the_other_commands_keep_the_posteriors_scores(treeheap, command):
+def test_the_other_commands_keep_the_posteriors_scores(treeheap, compared, command):
     sizes = ("--context_vocab=8", "--depth=2") if command == "numerics" else ()
-    found = records(treeheap, treeheap.finished(command), treeheap.finished("posterior", *sizes))[0]
+    found = compared(treeheap.finished(command), treeheap.finished("posterior", *sizes))[0]
     assert max(abs(found["low"]), abs(found["high"])) < 1e-5
