@@ -23,7 +23,6 @@ from treeheap_jax import devices, training
 from treeheap_jax.experiments import SentenceConfig
 from treeheap_jax.sentence.batches import ROWS
 from treeheap_jax.sentence.loss import Candidates, Shared, line_loss
-from treeheap_jax.sentence.sizes import EXAMPLE
 from treeheap_jax.sentence.trained import TrainedNetwork
 
 MODELS = "tree", "transformer"
@@ -39,7 +38,7 @@ def train(model: str, task: str, length: int) -> Callable[[], int]:
     network = config.network_of(model, SYMBOLS, np.array([length]))
     trainer = training.Trainer(network, line_loss, config.recipe, steps_per_epoch=1)
     steps = trainer.run(
-        trainer.init([0], *EXAMPLE),
+        trainer.init([0], *network.example()),
         lambda seed, step: itertools.repeat((tokens, np.ones(shape, bool))),
         Shared(Candidates.for_counts((1e5 * odds).astype(int), config.candidates), np.array(0, np.int32)),
     )
@@ -50,7 +49,9 @@ def train(model: str, task: str, length: int) -> Callable[[], int]:
 def generate(model: str, task: str, length: int) -> Callable[[], int]:
     """A function that writes one whole line, with the likeliest of all tokens at each step."""
     network = SentenceConfig(task=task).network_of(model, SYMBOLS, np.array([length]))
-    trained = TrainedNetwork(network, jax.jit(network.init)(jax.random.key(0), *EXAMPLE), SYMBOLS, 0)
+    trained = TrainedNetwork(
+        network, jax.jit(network.init)(jax.random.key(0), *network.example()), SYMBOLS, 0
+    )
 
     def write() -> int:
         take, symbol = trained.decoder(1, length), np.zeros(1, np.int32)

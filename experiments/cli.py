@@ -29,6 +29,8 @@ COMMANDS = {
     "occurrence": "roots of tokens in their sentences",
     "sentence": "trains the sentence model and its rivals, to fill gaps or to write",
     "generate": "writes lines with a stored model of the next token",
+    "translation": "trains the tree pair and a Transformer on pairs of sentences",
+    "translate": "translates a sentence or a file, with a stored translator",
     "sweep": "runs an experiment over a grid of settings, as in `sweep posterior --over=alpha=0.05,1`",
     "compare": "paired intervals for the difference between runs",
     "verify": "checks all that a run wrote",

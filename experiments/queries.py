@@ -15,7 +15,7 @@ from treeheap_jax.models.loading import load_preferring
 from treeheap_jax.settings import Settings, setting, with_default
 from treeheap_jax.storage.cache import Cache
 from treeheap_jax.storage.results import plain
-from treeheap_jax.text.source import Line, Source, list_files, read_every_line
+from treeheap_jax.text.source import Line, Source, read_every_line
 
 from . import flags
 
@@ -68,7 +68,7 @@ class Query(Choice):
         super().__post_init__()
         if self.text and self.corpus:
             raise InputError("Give --text or --corpus, and not both.")
-        list_files(self._source, warn=True)  # A wrong path is refused before a model is loaded.
+        self._source.files(warn=True)  # A wrong path is refused before a model is loaded.
 
     def answers(self, answer: Callable[[Iterable[str]], Iterable[Answer]]) -> Iterator[tuple[Line, Answer]]:
         """Streams each line of the input, blank ones too, with what `answer` gives for it."""

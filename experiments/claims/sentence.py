@@ -18,11 +18,13 @@ _CLAIMS = {
 
 
 def judge(comparisons: Sequence[Comparison]) -> Iterator[Claim]:
-    """A claim needs both intervals above zero, or the one by line if there is a single seed."""
     last = {(row.model, row.against): row for row in comparisons if row.measure == "nll"}
-    for pair, (name, statement) in _CLAIMS.items():
-        if row := last.get(pair):
-            figures = {"split": row.split, "mean": row.mean, "low": row.low, "high": row.high}
-            if not math.isnan(row.seeds_low):
-                figures["seeds_low"] = row.seeds_low
-            yield Claim(name, statement, row.low > 0 and not row.seeds_low <= 0, figures)
+    return (claim_of(last[pair], *claim) for pair, claim in _CLAIMS.items() if pair in last)
+
+
+def claim_of(row: Comparison, name: str, statement: str) -> Claim:
+    """It needs both intervals above zero, or the one by line if there is a single seed."""
+    figures = {"split": row.split, "mean": row.mean, "low": row.low, "high": row.high}
+    if not math.isnan(row.seeds_low):
+        figures["seeds_low"] = row.seeds_low
+    return Claim(name, statement, row.low > 0 and not row.seeds_low <= 0, figures)

@@ -32,6 +32,7 @@ EXPERIMENTS = (
     "distortion",
     "occurrence",
     "sentence",
+    "translation",
 )
 
 _log = logging.getLogger(__name__)

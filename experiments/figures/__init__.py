@@ -7,7 +7,19 @@ import pandas as pd
 from treeheap_jax.errors import InputError
 from treeheap_jax.storage.results import Row
 
-from . import calibration, codec, distortion, numerics, occurrence, plots, posterior, pyramid, sentence, sweep
+from . import (
+    calibration,
+    codec,
+    distortion,
+    numerics,
+    occurrence,
+    plots,
+    posterior,
+    pyramid,
+    sentence,
+    sweep,
+    translation,
+)
 
 _FIGURES = {
     "posterior": posterior.figures,
@@ -18,6 +30,7 @@ _FIGURES = {
     "distortion": distortion.figures,
     "occurrence": occurrence.figures,
     "sentence": sentence.figures,
+    "translation": translation.figures,
     "sweep": sweep.figures,
 }
 

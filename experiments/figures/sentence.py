@@ -8,7 +8,7 @@ from .plots import Tables
 
 
 def figures(tables: Tables) -> dict[str, Figure]:
-    runs, points, audits = tables["runs"], tables["reliability"], tables["audits"]
+    runs, points = tables["runs"], tables["reliability"]
     split = runs.split.iloc[-1]
     drawn = {
         "models": plots.bars(
@@ -23,7 +23,11 @@ def figures(tables: Tables) -> dict[str, Figure]:
     ):
         plots.curve(axes, own.groupby("bin")[["confidence", "top1"]].mean(), "confidence", "top1", label=name)
     axes.legend(fontsize=8)
+    return drawn | training_and_audits(tables)
 
+
+def training_and_audits(tables: Tables) -> dict[str, Figure]:
+    drawn, audits = {}, tables["audits"]
     if len(tables["training"]):
         drawn["training"], (axes,) = plots.panels(["Training"], "epoch", "NLL on a sample of dev")
         for name, own in tables["training"].dropna(subset="dev_nll").groupby("model", sort=False):

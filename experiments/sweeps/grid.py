@@ -19,7 +19,6 @@ from treeheap_jax.experiments.config import Config
 from treeheap_jax.storage.digests import file_sha256, json_sha256
 from treeheap_jax.storage.results import plain
 from treeheap_jax.text import words
-from treeheap_jax.text.source import list_files
 from treeheap_jax.text.tokenizer import read_tokenizer
 
 from .. import flags
@@ -129,7 +128,7 @@ def _same_events(values: flags.Values, point: dict[str, Any]) -> dict[str, int]:
 
 def _file_hashes(config: Config, hash_of: Callable[[Path], str]) -> dict[str, str]:
     config.splits.require_apart(config.source)
-    files = {name: list_files(source) for name, source in config.splits.sources(config.source).items()}
+    files = {name: source.files() for name, source in config.splits.sources(config.source).items()}
     if config.tokenizer not in (None, words.NAME):
         files["tokenizer"] = [Path(str(config.tokenizer))]
         read_tokenizer(files["tokenizer"][0])

@@ -13,6 +13,8 @@ from .pyramid import PyramidResults, run_pyramid
 from .results import Results
 from .sentence import SentenceResults, run_sentence
 from .sentence_config import SentenceConfig
+from .translation import TranslationResults, run_translation
+from .translation_config import TranslationConfig
 from .tree_config import CalibrationConfig, NumericsConfig, PosteriorConfig, PyramidConfig
 
 __all__ = [
@@ -35,6 +37,8 @@ __all__ = [
     "Results",
     "SentenceConfig",
     "SentenceResults",
+    "TranslationConfig",
+    "TranslationResults",
     "compare",
     "run_calibration",
     "run_codec",
@@ -44,4 +48,5 @@ __all__ = [
     "run_posterior",
     "run_pyramid",
     "run_sentence",
+    "run_translation",
 ]

@@ -121,5 +121,5 @@ def _defined_by(basis: Basis, task: str, source: str, settings: Sequence[str]) -
         "task": task,
         "scored_text_sha256": basis.facts.get(source, basis.facts["corpus_sha256"]),
         "tokenizer_sha256": basis.facts["tokenizer_sha256"],
-        **{name: getattr(basis.config, name) for name in names},
+        **{name: getattr(basis.config, name) for name in names if hasattr(basis.config, name)},
     }

@@ -37,7 +37,7 @@ def _cases(
     name: str, network: SentenceNetwork, tokens: np.ndarray, present: np.ndarray, seed: int
 ) -> Iterator[Case]:
     line, rng = tokens[present], np.random.default_rng(seed)
-    start = jax.jit(network.init)(jax.random.key(seed), *sizes.EXAMPLE)["params"]
+    start = jax.jit(network.init)(jax.random.key(seed), *network.example())["params"]
     weights = jax.tree.map(lambda x: np.asarray(x) + rng.normal(0, 0.05, x.shape), start)
     directions = [
         jax.tree.map(lambda x: rng.normal(0, 0.1 * x.size**-0.5, x.shape), weights)

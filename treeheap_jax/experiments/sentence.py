@@ -26,7 +26,7 @@ from .sentence_config import SentenceConfig
 from .sentence_data import HeldOut, SentenceData, sample_of
 from .sentence_models import Entrant, events_of, fit_all
 
-_SIZE_TOLERANCE = 0.05
+SIZE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ def _notes(data: SentenceData, entrants: Sequence[Entrant], splits: Mapping[str,
             yield f"new_nll is blank on {split}: all its scored lines stand in training. Try `dedupe`."
     parameters = {one.name: one.parameters for one in entrants if one.name in sizes.NETWORKS}
     for name, own in parameters.items():
-        if abs(own / parameters.get("tree", own) - 1) > _SIZE_TOLERANCE:
+        if abs(own / parameters.get("tree", own) - 1) > SIZE_TOLERANCE:
             yield f"{name} has {own:,} parameters, and tree {parameters['tree']:,}. Compare with care."
     if config.audits and "tree" in parameters and not set(sizes.CONTROLS) & set(parameters):
         yield f"To see what the upper levels earn in training, add {','.join(sizes.CONTROLS)} to `models`."

@@ -29,8 +29,13 @@ from .tree_config import TreeConfig
 MODELS = ("tree_chain", "tree", "transformer", *sizes.CONTROLS, "chain", "kneser_ney")
 
 _ONLY_FOR_GAPS = ("tree_chain", "chain")
-_RECIPE = Recipe(cosine=True, beta2=0.98, clip=1.0, batch=ROWS)
+RECIPE = Recipe(cosine=True, beta2=0.98, clip=1.0, batch=ROWS)
 _TRANSFORMER_LAYERS = {"gap": 2, "next": 3}
+
+
+def require_whole_heads(dim: int, heads: int) -> None:
+    if dim % (2 * heads):
+        raise InputError(f"`dim={dim}` must be a multiple of twice `heads={heads}`. Change one.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,10 +89,7 @@ class SentenceConfig(Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_sealed_lines(from_the_corpus=True)
-        if self.dim % (2 * self.heads):
-            raise InputError(
-                f"`dim={self.dim}` must be a multiple of twice `heads={self.heads}`. Change one."
-            )
+        require_whole_heads(self.dim, self.heads)
         for name in self.models or ():
             if self.task == "next" and name in _ONLY_FOR_GAPS:
                 raise InputError(f"{name} fills gaps alone. Leave it out of `models`, or set `task=gap`.")
@@ -113,7 +115,7 @@ class SentenceConfig(Config):
     @property
     def recipe(self) -> Recipe:
         return dataclasses.replace(
-            _RECIPE, learning_rate=self.learning_rate, epochs=self.epochs, weight_decay=self.weight_decay
+            RECIPE, learning_rate=self.learning_rate, epochs=self.epochs, weight_decay=self.weight_decay
         )
 
     def network_of(self, name: str, symbols: int, lengths: np.ndarray) -> SentenceNetwork:

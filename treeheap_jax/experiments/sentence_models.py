@@ -23,7 +23,6 @@ from ..sentence.lines import Lines
 from ..sentence.loss import Candidates, Shared, line_loss
 from ..sentence.ngram import ORDER, NextNgrams
 from ..sentence.product import TreeChain
-from ..sentence.sizes import EXAMPLE
 from ..sentence.stored import SentenceModel
 from ..sentence.trained import TrainedNetwork
 from ..storage.digests import json_sha256
@@ -92,7 +91,7 @@ def _train(data: SentenceData, execution: Execution, name: str, dev_sample: Line
         name,
         training.Trainer(module, line_loss, config.recipe, batches.steps_per_epoch),
         config.seeds,
-        EXAMPLE,
+        module.example(),
         batches,
         Shared(Candidates.for_counts(counts, config.candidates), np.array(data.unknown, np.int32)),
         evaluate=lambda variables: mean_nll(with_weights(variables), dev_sample),

@@ -28,6 +28,8 @@ def report_text(text: Tokenized, config: Config) -> None:
             _log.warning("%.0f%% %s", 100 * share, message)
     if facts["bad_rows"]:
         _log.warning("Skipped %d malformed row(s).", facts["bad_rows"])
+    if facts.get("half_pairs"):
+        _log.warning("Left out %d pair(s) with a blank side.", facts["half_pairs"])
     if config.sealed_corpus and facts["sealed_corpus_sha256"] == facts.get("dev_corpus_sha256"):
         _log.warning("`sealed_corpus` has the same text as `dev_corpus`, so it tests nothing new.")
 

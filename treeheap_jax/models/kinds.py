@@ -43,6 +43,10 @@ def _sentence(module: str) -> Any:
     return importlib.import_module(f"..sentence.{module}", __package__)
 
 
+def _stored_translators() -> Any:
+    return importlib.import_module("..translation.stored", __package__)
+
+
 def _load_codec(arrays: Arrays, about: Mapping[str, Any]) -> Any:
     from ..codec import TrainedCodec
 
@@ -84,6 +88,14 @@ KINDS = {
         describe=lambda model, _: _sentence("stored").describe(model),
         probe=lambda model, probe: model.log_posteriors(
             _sentence("lines").Lines(**under(PROBE_INPUT, probe))
+        ),
+    ),
+    "translator": Kind(
+        load=lambda arrays, about: _stored_translators().from_checkpoint(arrays, about),
+        arrays=lambda model: _stored_translators().to_arrays(model),
+        describe=lambda model, _: {"architecture": architecture(model.module)},
+        probe=lambda model, probe: model.log_posteriors(
+            _stored_translators().pairs_from_arrays(under(PROBE_INPUT, probe))
         ),
     ),
 }

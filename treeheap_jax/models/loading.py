@@ -14,11 +14,12 @@ from .stored import load_from_run
 from .text_model import TextModel
 
 # The experiments that store a model, in the order in which they are chosen from a folder of runs.
-FOR_GAPS = ("calibration", "sentence", "posterior", "codec", "occurrence", "distortion")
-FOR_VECTORS = ("codec", "occurrence", "distortion", "sentence", "posterior", "calibration")
+FOR_GAPS = ("calibration", "sentence", "posterior", "codec", "occurrence", "distortion", "translation")
+FOR_VECTORS = ("codec", "occurrence", "distortion", "sentence", "posterior", "calibration", "translation")
 FOR_WRITING = ("sentence", *FOR_GAPS)
+FOR_TRANSLATING = ("translation", *FOR_GAPS)
 
-_NOT_BY_DEFAULT = ("nearest_leaves", "mean_fold")  # The controls of `sentence`.
+_NOT_BY_DEFAULT = ("nearest_leaves", "mean_fold")  # The controls.
 _WITHOUT_VECTORS = ("chain", "kneser_ney")
 
 
@@ -48,7 +49,7 @@ def load_preferring(
         folders = ", ".join(str(own.folder) for own in (run, *others))
         raise InputError(f"There are several runs of {preferred}: {folders}. Name one as `workdir`.")
     names = _named(run, name)
-    if preferred == "sentence":
+    if preferred in ("sentence", "translation"):
         passed_over = _NOT_BY_DEFAULT + (_WITHOUT_VECTORS if experiments == FOR_VECTORS else ())
         names = [own for own in names if not own.startswith(passed_over)] or names
     best = _best_on_dev(run, names)
@@ -64,7 +65,7 @@ def _runs_with_models(workdir: str | os.PathLike[str] | None) -> list[FinishedRu
         held = ", ".join(run.results["experiment"] for run in found)
         raise InputError(
             f"{workdir} holds no model, only runs of {held}. `treeheap calibration`, `treeheap posterior`, "
-            "`treeheap codec` and `treeheap sentence` store one."
+            "`treeheap codec`, `treeheap sentence` and `treeheap translation` store one."
         )
     return runs
 
@@ -92,7 +93,7 @@ def _dev_losses(results: Record) -> list[tuple[str, float | None]]:
             row for row in tables["readers"] if row["split"] == "dev" and row["tree"] not in CONTROL_TREES
         ]
         return [(row["reader"], row["nll"]) for row in rows]
-    if results["experiment"] == "sentence":
+    if results["experiment"] in ("sentence", "translation"):
         return [(row["checkpoint"], row["nll"]) for row in tables["runs"] if row["split"] == "dev"]
     if results["experiment"] == "occurrence":
         rows = [row for row in tables["arms"] if (row["split"], row["arm"]) == ("dev", "occurrence")]

@@ -22,9 +22,8 @@ class StoredModel:
     """A model and what it means. Its targets and contexts are the first tokens of `tokens`."""
 
     kind: str
-    model: Any = field(
-        repr=False
-    )  # By kind, a `TreePosterior`, a `Reader`, a `TrainedCodec` or a `SentenceModel`.
+    # By kind, a `TreePosterior`, a `Reader`, a `TrainedCodec`, a `SentenceModel` or a `TrainedTranslator`.
+    model: Any = field(repr=False)
     labels: dict[str, Any]  # Such as its arm and seed.
     tokenizer_sha256: str
     tokens: tuple[str, ...] = field(repr=False)  # By rank.

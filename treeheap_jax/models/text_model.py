@@ -39,6 +39,18 @@ class Sampling(Settings):
     max_tokens: int = setting(int, 200, "Stop a line after this many new tokens.", low=1, high=8_192)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Search(Settings):
+    """What is None is as in the translator's run."""
+
+    beam: int | None = setting(
+        int, None, "The hypotheses that beam search keeps. 1 is greedy.", low=1, high=256
+    )
+    length_penalty: float | int | None = setting(
+        float, None, "A translation's log probability is divided by its length to this power.", low=0, high=10
+    )
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class TextModel:
     """What `treeheap_jax.load` gives. Each method takes one string for one result, or many for a list."""
@@ -109,6 +121,25 @@ class TextModel:
             raise self._lacks("writes no text", "sentence", "`treeheap sentence` with `task=next`")
         filler: Any = self.filler
         return filler.generate(texts, **sampling.record())
+
+    def translate(
+        self, texts: Texts, beam: int | None = None, length_penalty: float | int | None = None
+    ) -> Any:
+        """For each text, its translation. The search is by default that of the translator's run."""
+        search = Search(beam=beam, length_penalty=length_penalty)
+        return _one_or_many(lambda batch: list(self.translated(batch, search)), texts)
+
+    def translated(self, texts: Iterable[str], search: Search) -> Iterator[str]:
+        """`translate`, line by line."""
+        if self.stored.kind != "translator":
+            raise self._lacks("does not translate", "translation", "`treeheap translation`")
+        from .translator import Translator  # Flax is slow to import.
+
+        own = {
+            name: self.stored.settings[name] if value is None else value
+            for name, value in search.record().items()
+        }
+        return Translator(self.stored.model, self.tokenizer, self.stored.token_ids).translate(texts, **own)
 
     def in_context(self, texts: Iterable[str]) -> Iterator[Any]:
         """`embed` with `per_token`, line by line."""

@@ -1,12 +1,15 @@
 """What every sentence network offers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .layers import Norm, dropout, einsum
+from .source import SourceNodes
 
 TASKS = ("gap", "next")
 
@@ -39,6 +42,11 @@ class SentenceNetwork(nn.Module):
     ) -> Float[Array, "lines length symbols"]:
         return self.logits(self.states(tokens, present))
 
+    @staticmethod
+    def example() -> tuple[np.ndarray, ...]:
+        """The arguments of `init`."""
+        return np.zeros((1, 4), np.int32), np.ones((1, 4), bool)
+
     def leaves(self, tokens: Int[Array, "*positions"]) -> Float[Array, "*positions dim"]:
         return dropout(self, jnp.asarray(self.embedding)[tokens] * self.dim**0.5, self.dropout)
 
@@ -55,7 +63,9 @@ class SentenceNetwork(nn.Module):
         """What `step` carries, before the first of at most `length` symbols."""
         raise NotImplementedError
 
-    def step(self, memory: Any, tokens: Int[Array, " lines"]) -> tuple[Any, Float[Array, "lines dim"]]:
+    def step(
+        self, memory: Any, tokens: Int[Array, " lines"], source: Sequence[SourceNodes] = ()
+    ) -> tuple[Any, Float[Array, "lines dim"]]:
         """For `next`: takes in one symbol of each line, and gives the state of the position after it."""
         raise NotImplementedError
 

@@ -1,6 +1,6 @@
 """Training batches of whole lines. Lines of like length go together, in a few shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple
 
@@ -52,23 +52,21 @@ class CorpusLines:
         return lines
 
 
-class LineBatches:
-    """Each epoch visits every line once. Its steps have the same shapes for all seeds, as `vmap` needs."""
+class ByLength:
+    """Each epoch visits every row once. Its steps have the same shapes for all seeds, as `vmap` needs."""
 
     def __init__(
-        self, corpus: CorpusLines, numbers: Int[np.ndarray, " lines"], tokens_per_batch: int
+        self, lengths: Int[np.ndarray, " rows"], tokens_per_batch: int, padded: Callable[[int], int]
     ) -> None:
-        self._corpus, self._numbers = corpus, numbers
-        self._lengths = corpus.lengths[numbers]
-        self.shapes = _shapes(self._lengths + 2, tokens_per_batch)
+        self._lengths = lengths
+        self.shapes = _shapes(lengths, tokens_per_batch, padded)
         self.steps_per_epoch = sum(shape.steps for shape in self.shapes)
 
-    def __call__(self, seed: int, step: int) -> Iterator[Batch]:
+    def steps(self, seed: int, step: int) -> Iterator[tuple[np.ndarray, Shape]]:
+        """The rows and the shape of each step from this one on."""
         first_epoch, done = divmod(step, self.steps_per_epoch)
         for epoch in count(first_epoch):
-            for rows, shape in self._epoch(seed, epoch)[done:]:
-                padded = self._corpus.take(self._numbers[rows]).padded(shape.lines, shape.length)
-                yield Batch(*(field.reshape(ROWS, -1, shape.length) for field in padded))
+            yield from self._epoch(seed, epoch)[done:]
             done = 0
 
     def _epoch(self, seed: int, epoch: int) -> list[tuple[np.ndarray, Shape]]:
@@ -83,10 +81,25 @@ class LineBatches:
         return [batches[i] for i in np.random.default_rng(epoch).permutation(len(batches))]
 
 
-def _shapes(lengths: Int[np.ndarray, " lines"], tokens_per_batch: int) -> list[Shape]:
+class LineBatches(ByLength):
+    def __init__(
+        self, corpus: CorpusLines, numbers: Int[np.ndarray, " lines"], tokens_per_batch: int
+    ) -> None:
+        super().__init__(corpus.lengths[numbers] + 2, tokens_per_batch, padded_length)
+        self._corpus, self._numbers = corpus, numbers
+
+    def __call__(self, seed: int, step: int) -> Iterator[Batch]:
+        for rows, shape in self.steps(seed, step):
+            padded = self._corpus.take(self._numbers[rows]).padded(shape.lines, shape.length)
+            yield Batch(*(field.reshape(ROWS, -1, shape.length) for field in padded))
+
+
+def _shapes(
+    lengths: Int[np.ndarray, " lines"], tokens_per_batch: int, padded: Callable[[int], int]
+) -> list[Shape]:
     """Shorter lines fill up a shape's last batch. A few join it outright, since each shape is compiled."""
     distinct, times = np.unique(lengths, return_counts=True)
-    rungs = np.repeat([padded_length(int(length)) for length in distinct], times)[::-1]
+    rungs = np.repeat([padded(int(length)) for length in distinct], times)[::-1]
     shapes: list[Shape] = []
     while len(rungs):
         length, taken = int(rungs[0]), 0

@@ -85,7 +85,7 @@ def attend(
     keys: Float[Array, "*groups nodes heads features"],
     values: Float[Array, "*groups nodes heads features"],
     visible: Bool[Array | np.ndarray, "*#groups #queries nodes"],
-    bias: Float[Array, "heads queries nodes"],
+    bias: Float[Array, "heads #queries nodes"],
 ) -> Float[Array, "*groups queries heads features"]:
     """Attention with one more node, of score 0 and value 0. A query that sees nothing else gives zeros."""
     scores = einsum("...qhf,...nhf->...hqn", queries * queries.shape[-1] ** -0.5, keys)

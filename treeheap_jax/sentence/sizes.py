@@ -19,19 +19,17 @@ NETWORKS: dict[str, type[SentenceNetwork]] = {
     "mean_fold": TreeNetwork,
 }
 CONTROLS = ("nearest_leaves", "mean_fold")
-EXAMPLE = np.zeros((1, 4), np.int32), np.ones((1, 4), bool)  # The arguments of `init`.
 
 _ROUND_WIDTH = 8
 
 
 @cache
 def count_parameters(network: SentenceNetwork) -> int:
-    return sum(
-        leaf.size for leaf in jax.tree.leaves(jax.eval_shape(network.init, jax.random.key(0), *EXAMPLE))
-    )
+    shapes = jax.eval_shape(network.init, jax.random.key(0), *network.example())
+    return sum(leaf.size for leaf in jax.tree.leaves(shapes))
 
 
-def matched(rival: Any, tree: TreeNetwork) -> Any:
+def matched(rival: Any, tree: SentenceNetwork) -> Any:
     narrowest = count_parameters(rival.clone(hidden=1))
     per_unit = count_parameters(rival.clone(hidden=2)) - narrowest
     hidden = 1 + (count_parameters(tree) - narrowest) / per_unit

@@ -1,5 +1,7 @@
 """The rival: a causal pre-norm Transformer. For `gap` it has a tower from each side, joined by two GLUs."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -24,6 +26,7 @@ from .layers import (
     score_biases,
     shifted,
 )
+from .source import ReadSource, SourceNodes
 
 _QUERIES_AT_ONCE = 512
 
@@ -49,15 +52,21 @@ class Layer(nn.Module):
         self.query, self.key, self.value = (Linear(self.dim) for _ in range(3))
         self.out, self.glu = Output(self.dim), GLU(self.dim, self.hidden)
         self.read_norm, self.glu_norm = Norm(), Norm()
+        self.source = ReadSource(self.heads, self.dropout)  # It has weights only if it is given a source.
         self.by_bucket = score_biases(self, self.heads, np.arange(len(BUCKET_STARTS)))
 
     def __call__(
-        self, x: Float[Array, "lines length dim"], present: Bool[Array, "lines length"]
+        self,
+        x: Float[Array, "lines length dim"],
+        present: Bool[Array, "lines length"],
+        source: SourceNodes | None = None,
     ) -> Float[Array, "lines length dim"]:
-        length = x.shape[1]
-        queries, (keys, values) = self._project(x, np.arange(length))
+        length, positions = x.shape[1], np.arange(x.shape[1])
+        queries, (keys, values) = self._project(x, positions)
         if length <= _QUERIES_AT_ONCE:
-            return self._add(x, _attend_to_the_past(queries, keys, values, present, self.by_bucket))
+            return self._add(
+                x, _attend_to_the_past(queries, keys, values, present, self.by_bucket), positions, source
+            )
         # A long line skips the future's scores, and computes the others again rather than keep them.
         blocks = [
             jax.checkpoint(_attend_to_the_past)(
@@ -67,10 +76,14 @@ class Layer(nn.Module):
             )
             for start in range(0, length, _QUERIES_AT_ONCE)
         ]
-        return self._add(x, jnp.concatenate(blocks, 1))
+        return self._add(x, jnp.concatenate(blocks, 1), positions, source)
 
     def step(
-        self, x: Float[Array, "lines 1 dim"], past: KeysAndValues, position: Array
+        self,
+        x: Float[Array, "lines 1 dim"],
+        past: KeysAndValues,
+        position: Array,
+        source: SourceNodes | None = None,
     ) -> tuple[Array, KeysAndValues]:
         queries, new = self._project(x, position[None])
         past = jax.tree.map(lambda old, own: old.at[:, position].set(own[:, 0]), past, new)
@@ -78,7 +91,7 @@ class Layer(nn.Module):
         read = attend(
             queries, past.keys, past.values, distances[None] >= 0, self.by_bucket[:, bucket(distances)]
         )
-        return self._add(x, read), past
+        return self._add(x, read, position[None], source), past
 
     def _project(self, x: Array, positions: Array | np.ndarray) -> tuple[Array, KeysAndValues]:
         normed = self.read_norm(x)
@@ -88,8 +101,10 @@ class Layer(nn.Module):
         )
         return rotate(queries, positions), KeysAndValues(rotate(keys, positions), values)
 
-    def _add(self, x: Array, read: Array) -> Array:
+    def _add(self, x: Array, read: Array, positions: Array | np.ndarray, source: SourceNodes | None) -> Array:
         x += dropout(self, self.out(read.reshape(x.shape)), self.dropout)
+        if source is not None:
+            x = self.source(x, positions, source)
         return x + dropout(self, self.glu(self.glu_norm(x)), self.dropout)
 
 
@@ -120,11 +135,14 @@ class Tower(nn.Module):
         self.layer = [Layer(self.dim, self.hidden, self.heads, self.dropout) for _ in range(self.layers)]
 
     def __call__(
-        self, leaves: Float[Array, "lines length dim"], present: Bool[Array, "lines length"]
+        self,
+        leaves: Float[Array, "lines length dim"],
+        present: Bool[Array, "lines length"],
+        source: Sequence[SourceNodes] = (),
     ) -> Float[Array, "lines length dim"]:
         x = self.start(jnp.concatenate([shifted(leaves, offset) for offset in range(1 - NEAREST, 1)], -1))
-        for layer in self.layer:
-            x = layer(x, present)
+        for layer, own in zip_longest(self.layer, source):
+            x = layer(x, present, own)
         return x
 
 
@@ -161,11 +179,11 @@ class TransformerNetwork(SentenceNetwork):
         )
 
     def step(
-        self, memory: TransformerMemory, tokens: Int[Array, " lines"]
+        self, memory: TransformerMemory, tokens: Int[Array, " lines"], source: Sequence[SourceNodes] = ()
     ) -> tuple[TransformerMemory, Float[Array, "lines dim"]]:
         nearest = jnp.concatenate([memory.nearest[:, 1:], self.leaves(tokens)[:, None]], 1)
         x, layers = self.left.start(nearest.reshape(len(tokens), 1, -1)), []
-        for layer, past in zip(self.left.layer, memory.layers, strict=True):
-            x, past = layer.step(x, past, memory.taken)
+        for layer, past, own in zip_longest(self.left.layer, memory.layers, source):
+            x, past = layer.step(x, past, memory.taken, own)
             layers.append(past)
         return TransformerMemory(memory.taken + 1, nearest, layers), self.last_norm(x[:, 0])

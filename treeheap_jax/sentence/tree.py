@@ -1,6 +1,7 @@
 """The tree: one cell FOLDs a line into a pyramid, and each position READs a frontier of O(log n) nodes."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -14,6 +15,7 @@ from ..arithmetic import safe_sqrt
 from .base import SentenceNetwork
 from .frontier import centres, frontier, level_sizes
 from .layers import GLU, NEAREST, Linear, Norm, Output, attend, bucket, dropout, rotate, score_biases, shifted
+from .source import ReadSource, SourceNodes
 
 LEVELS = 8  # Those with parameters of their own. Higher levels share the last one's.
 COARSE_LEVELS = 5  # The highest level at which a position in training may stop reading.
@@ -87,7 +89,11 @@ class ReadLayer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "lines length dim"], positions: Array | np.ndarray, nodes: Gathered
+        self,
+        x: Float[Array, "lines length dim"],
+        positions: Array | np.ndarray,
+        nodes: Gathered,
+        source: SourceNodes | None = None,
     ) -> Float[Array, "lines length dim"]:
         nodes_between = np.abs(np.arange(-self.reach, self.reach + 1)) - 1
         biases = score_biases(self, self.heads, np.add.outer(np.arange(LEVELS), bucket(nodes_between)))
@@ -99,6 +105,8 @@ class ReadLayer(nn.Module):
         queries = rearrange(queries, "l (blocks block) h f -> l blocks block h f", block=len(offsets))
         read = attend(queries, nodes.keys, nodes.values, nodes.visible, bias).reshape(x.shape)
         x += dropout(self, Output(self.dim, name="out")(read), self.dropout)
+        if source is not None:
+            x = ReadSource(self.heads, self.dropout, LEVELS, name="source")(x, positions, source)
         return x + dropout(
             self, GLU(self.dim, self.hidden, name="glu")(Norm(name="glu_norm")(x)), self.dropout
         )
@@ -126,8 +134,14 @@ class Read(nn.Module):
         pyramid: Sequence[TreeState],
         finest: int | Int[Array | np.ndarray, "..."] = 0,
         coarsest: int | Int[Array | np.ndarray, "..."] | None = None,
+        *,
+        start: Float[Array, "lines length dim"] | None = None,
+        source: Sequence[SourceNodes] = (),
     ) -> Float[Array, "lines length dim"]:
-        """It reads the levels from `finest` to `coarsest`. Each is one number, or one for each position."""
+        """It reads the levels from `finest` to `coarsest`. Each is one number, or one for each position.
+
+        `start` replaces the first states, which the nearest leaves give. `source` has an item for each layer.
+        """
         leaves, (lines, length) = pyramid[0].h, pyramid[0].mass.shape
         below_the_root = [pyramid[0], *(level for level in pyramid[1:] if level.mass.shape[1] > 1)]
         sizes = tuple(level.mass.shape[1] for level in below_the_root)
@@ -148,12 +162,13 @@ class Read(nn.Module):
             visible &= levels <= in_blocks(coarsest)
         keys, values = map(gather, self.keys_and_values(h, centres(sizes)))
 
-        offsets = [*range(-NEAREST, 0), *range(1, NEAREST + 1 if self.both_sides else 0)]
-        x = self.start(jnp.concatenate([shifted(leaves, offset) for offset in offsets], -1))
-        x = jnp.pad(x, ((0, 0), (0, blocks * block - length), (0, 0)))
+        if start is None:
+            offsets = [*range(-NEAREST, 0), *range(1, NEAREST + 1 if self.both_sides else 0)]
+            start = self.start(jnp.concatenate([shifted(leaves, offset) for offset in offsets], -1))
+        x = jnp.pad(start, ((0, 0), (0, blocks * block - length), (0, 0)))
         x = jnp.where(in_blocks(finest).reshape(lines, -1, 1) == 0, x, 1)
         nodes = Gathered(keys, values, visible, plan.levels, plan.offsets)
-        return self.refine(x, np.arange(blocks * block), nodes)[:, :length]
+        return self.refine(x, np.arange(blocks * block), nodes, source)[:, :length]
 
     def keys_and_values(
         self, h: Float[Array, "lines nodes dim"], centres: Array | np.ndarray
@@ -162,9 +177,11 @@ class Read(nn.Module):
         by_head = *h.shape[:2], self.heads, -1
         return rotate(self.key(h).reshape(by_head), centres), self.value(h).reshape(by_head)
 
-    def refine(self, x: Array, positions: Array | np.ndarray, nodes: Gathered) -> Array:
-        for layer in self.layer:
-            x = layer(x, positions, nodes)
+    def refine(
+        self, x: Array, positions: Array | np.ndarray, nodes: Gathered, source: Sequence[SourceNodes] = ()
+    ) -> Array:
+        for layer, own in zip_longest(self.layer, source):
+            x = layer(x, positions, nodes, own)
         return x
 
 
@@ -216,7 +233,7 @@ class TreeNetwork(SentenceNetwork):
         return TreeMemory(jnp.zeros((), jnp.int32), nearest, last, keys, values)
 
     def step(
-        self, memory: TreeMemory, tokens: Int[Array, " lines"]
+        self, memory: TreeMemory, tokens: Int[Array, " lines"], source: Sequence[SourceNodes] = ()
     ) -> tuple[TreeMemory, Float[Array, "lines dim"]]:
         leaf, taken, (lines, levels, _) = self.leaves(tokens), memory.taken + 1, memory.last.shape
         memory = memory._replace(taken=taken, nearest=_pushed(memory.nearest, leaf))
@@ -243,7 +260,7 @@ class TreeNetwork(SentenceNetwork):
         )
         visible = ((taken >> level) + offset >= 0)[None, None, None]
         x = self.read.start(memory.nearest.reshape(lines, 1, -1))
-        x = self.read.refine(x, taken[None], Gathered(keys, values, visible, level, offset[None]))
+        x = self.read.refine(x, taken[None], Gathered(keys, values, visible, level, offset[None]), source)
         return memory, self.last_norm(x[:, 0])
 
 

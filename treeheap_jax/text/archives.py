@@ -14,13 +14,13 @@ from filetype.types import ARCHIVE, DOCUMENT
 
 from ..errors import InputError
 
-_COMPRESSIONS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
+COMPRESSIONS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
 _HEAD_BYTES = 8_192
 
 
 def format_suffix(path: Path) -> str:
     """The lower-case suffix that stands before any compression suffix."""
-    return (Path(path.stem) if path.suffix.lower() in _COMPRESSIONS else path).suffix.lower()
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
 def require_file(path: Path) -> None:
@@ -51,7 +51,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 def _open(path: Path) -> Any:
     """Python's own bz2 and lzma would stop without a word at a damaged or padded second stream."""
-    compression = _COMPRESSIONS.get(path.suffix.lower()) or filetype.guess_extension(path)
+    compression = COMPRESSIONS.get(path.suffix.lower()) or filetype.guess_extension(path)
     if compression == "gz":
         return gzip.open(path)
     if compression == "xz":

@@ -20,7 +20,7 @@ from ..progress import track
 from ..storage.digests import file_sha256
 from . import words
 from .formats import format_of
-from .source import Source, fingerprint, list_files
+from .source import Source, fingerprint
 from .splits import Splits
 from .tokenizer import AnyTokenizer, load_tokenizer, read_tokenizer, train_tokenizer
 
@@ -71,21 +71,21 @@ def load_corpus(
             if given is None:
                 texts = track(splits.training_texts(source), "tokenizer")
                 given = load_tokenizer(
-                    words.list_words(texts) if tokenizer else train_tokenizer(texts, pieces)
+                    words.list_words(texts) if tokenizer else train_tokenizer(texts, pieces, source.SIDES > 1)
                 )
             entry.mkdir()
             _write(entry, source, splits, given.keeping_unknown() if keep_unknown else given, max_tokens)
             (entry / "seal").write_text(_seal(entry))
         text = _read(entry)
     for name, own in splits.sources(source).items():  # The entry serves the same files under any names.
-        files = list_files(own)
+        files = own.files()
         text.facts[f"{name}_files"] = [str(file) for file in files[: text.facts[f"{name}_files"]]]
     return text
 
 
 def _key(corpus: Source, splits: Splits, settings: list[Any]) -> str:
     def described(source: Source) -> dict[str, Any]:
-        files = list_files(source, warn=True)
+        files = source.files(warn=True)
         contents = [(format_of(path), path.suffix.lower(), file_sha256(path)) for path in files]
         return dataclasses.asdict(source) | {"paths": contents}
 
@@ -169,6 +169,7 @@ def _write(
                 by_source[f"{name}_unknown"] = own[f"unknown_{unit}"] / own[unit]
     facts = {
         **{k: tally[k] for k in _TALLIES},
+        **({"half_pairs": tally["half_pairs"]} if corpus.SIDES > 1 else {}),
         **_overlap(np.frombuffer(marks, np.uint64), np.fromfile(entry / "parts", _ARRAYS["parts"])),
         **by_source,
         "tokenizer_sha256": hashlib.sha256(tokenizer.model).hexdigest(),
@@ -179,8 +180,8 @@ def _write(
 
 def _files_read(source: Source, last: Path | None, lines: int) -> int:
     """`max_lines` may stop before the last file."""
-    files = list_files(source)
-    return files.index(last) + 1 if last and lines == source.max_lines else len(files)
+    files = source.files()
+    return files.index(last) + 1 if last and lines // source.SIDES == source.max_lines else len(files)
 
 
 def _overlap(marks: np.ndarray, parts: np.ndarray) -> dict[str, int | float]:

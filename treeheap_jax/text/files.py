@@ -41,7 +41,7 @@ def _files_of(path: Path, named_format: str | None, warn: bool) -> list[Path]:
     if not path.is_dir():
         require_file(path)
         return [path]
-    inside = sorted(_walk(path, set()))
+    inside = files_below(path)
     if named_format:
         usable = [file for file in inside if format_of(file) == named_format] or inside
     else:
@@ -55,6 +55,10 @@ def _files_of(path: Path, named_format: str | None, warn: bool) -> list[Path]:
     for file in usable:
         require_file(file)
     return usable
+
+
+def files_below(folder: Path) -> list[Path]:
+    return sorted(_walk(folder, set()))
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:

@@ -4,11 +4,11 @@ import hashlib
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import sentencex
 
@@ -21,10 +21,20 @@ _SPACES = re.compile("[\r\n\t\0\u2028\u2029\ufeff]")
 _LINE_MARKER = re.compile("</?s>")
 _BATCH_LINES, _BATCH_CHARACTERS = 8_192, 150_000
 
+Item = TypeVar("Item")
+
+
+class Line(NamedTuple):
+    file: Path | None  # None for the bundled corpus.
+    number: int  # As `Record.line`. The sentences of one record share it.
+    text: str
+
 
 @dataclass(frozen=True)
 class Source:
     """Where a corpus is and how to read it. With no `paths`, it is the State of the Union addresses."""
+
+    SIDES: ClassVar[int] = 1  # The lines in a row that stay together.
 
     paths: Sequence[str | Path] | str | Path = ()
     column: str | int | None = None
@@ -52,20 +62,23 @@ class Source:
         if self.wrap is not None and self.wrap < 1:
             raise InputError(f"`wrap={self.wrap}` must be at least 1.")
 
+    @property
+    def named_paths(self) -> list[Path]:
+        return [Path(path) for path in _as_list(self.paths)]
 
-class Line(NamedTuple):
-    file: Path | None  # None for the bundled corpus.
-    number: int  # As `Record.line`. The sentences of one record share it.
-    text: str
+    def files(self, warn: bool = False) -> list[Path]:
+        """In reading order."""
+        return find_files(self.named_paths, self.format, warn)
+
+    def lines(self, dropped: Counter[str]) -> Iterator[Line]:
+        """As `read_texts`, with the place of each."""
+        lines = (line for line in read_every_line(self, dropped) if line.text)
+        kept = first_occurrences(lines, lambda line: line.text, dropped) if self.dedupe else lines
+        return islice(kept, self.max_lines)
 
 
 def _as_list(paths: Sequence[str | Path] | str | Path) -> list[str | Path]:
     return [paths] if isinstance(paths, str | Path) else list(paths)
-
-
-def list_files(source: Source, warn: bool = False) -> list[Path]:
-    """The files in reading order."""
-    return find_files(map(Path, _as_list(source.paths)), source.format, warn)
 
 
 def fingerprint(text: str) -> bytes:
@@ -97,13 +110,7 @@ def batches(texts: Iterable[str]) -> Iterator[list[str]]:
 
 def read_texts(source: Source, dropped: Counter[str] | None = None) -> Iterator[str]:
     """Streams the corpus's non-blank lines. `dropped` tallies the `bad_rows` and `repeats` left out."""
-    return (line.text for line in read_corpus_lines(source, Counter() if dropped is None else dropped))
-
-
-def read_corpus_lines(source: Source, dropped: Counter[str]) -> Iterator[Line]:
-    """As `read_texts`, with the place of each."""
-    lines: Iterable[Line] = (line for line in read_every_line(source, dropped) if line.text)
-    return islice(_first_occurrences(lines, dropped) if source.dedupe else lines, source.max_lines)
+    return (line.text for line in source.lines(Counter() if dropped is None else dropped))
 
 
 def read_every_line(source: Source, dropped: Counter[str]) -> Iterator[Line]:
@@ -132,12 +139,12 @@ def _addresses() -> Iterator[Line]:
 
 
 def _records(source: Source, dropped: Counter[str]) -> Iterator[Line]:
-    column, named = Column.parse(source.column), set(map(Path, _as_list(source.paths)))
-    for path in list_files(source):
+    column, named = Column.parse(source.column), set(source.named_paths)
+    for path in source.files():
         empty = True
         for record in read_records(path, column, source.encoding, source.format, bool(source.wrap)):
             if isinstance(record, BadRow):
-                _reject(path, record, source.skip_bad_rows)
+                reject(path, record, source.skip_bad_rows)
                 dropped["bad_rows"] += 1
                 yield Line(path, record.line, "")
             else:
@@ -147,17 +154,19 @@ def _records(source: Source, dropped: Counter[str]) -> Iterator[Line]:
             raise InputError(f"{path} holds no text. Check the file and `column`, or leave it out.")
 
 
-def _reject(path: Path, row: BadRow, skip: bool) -> None:
+def reject(path: Path, row: BadRow, skip: bool) -> None:
     if not skip:
         raise InputError(f"{path}, {row.unit} {row.line}: {row.cause}. Correct it, or pass `skip_bad_rows`.")
 
 
-def _first_occurrences(lines: Iterable[Line], dropped: Counter[str]) -> Iterator[Line]:
+def first_occurrences(
+    items: Iterable[Item], text: Callable[[Item], str], dropped: Counter[str]
+) -> Iterator[Item]:
     seen = set()
-    for line in lines:
-        mark = fingerprint(line.text)
+    for item in items:
+        mark = fingerprint(text(item))
         if mark in seen:
             dropped["repeats"] += 1
         else:
             seen.add(mark)
-            yield line
+            yield item

@@ -7,11 +7,13 @@ from itertools import chain
 
 from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED
 from ..errors import InputError
-from .source import Line, Source, list_files, read_corpus_lines
+from .source import Line, Source
 
 
 def how_to_break_lines(source: Source) -> str:
     """Advice that has not been taken yet."""
+    if source.SIDES > 1:
+        return "give a pair of sentences a line"
     if source.wrap:
         return "lower `wrap`"
     return "try `wrap=200`" if source.split_sentences else "try `split_sentences`, or `wrap=200`"
@@ -37,7 +39,7 @@ class Splits:
         """Refuses a file that is in two splits, as when the dev file lies in the corpus's folder."""
         owners: dict[tuple[int, int], str] = {}
         for name, source in self.sources(corpus).items():
-            for path in list_files(source):
+            for path in source.files():
                 status = path.stat()
                 owner = owners.setdefault((status.st_dev, status.st_ino), name)
                 if owner != name:
@@ -50,8 +52,8 @@ class Splits:
         self, name: str, source: Source, dropped: Counter[str] | None = None
     ) -> Iterator[tuple[int, Line]]:
         """Each line of one of the `sources`, with the part of the corpus that it belongs to."""
-        for number, line in enumerate(read_corpus_lines(source, Counter() if dropped is None else dropped)):
-            yield self._part(name, number), line
+        for number, line in enumerate(source.lines(Counter() if dropped is None else dropped)):
+            yield self._part(name, number // source.SIDES), line
 
     def training_texts(self, corpus: Source) -> Iterator[str]:
         """The lines that a tokenizer may see."""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import sentencepiece
@@ -27,8 +28,12 @@ _STAND_IN_BYTES = "\n".join(f"<0x{byte:02X}>" for byte in _STAND_IN.encode())  #
 _UNKNOWN_MARK = re.compile("<unk>", re.IGNORECASE)
 
 
-def train_tokenizer(texts: Iterable[str], pieces: int) -> bytes:
-    """A BPE model of at most `pieces` pieces, from a fixed sample of the texts."""
+def train_tokenizer(texts: Iterable[str], pieces: int, verbatim: bool = False) -> bytes:
+    """A BPE model of at most `pieces` pieces, from a fixed sample of the texts.
+
+    A `verbatim` one, for a translator, has a piece for each of the sample's characters, and normalises none.
+    """
+    options: dict[str, Any] = {"character_coverage": 1.0, "normalization_rule_name": "identity"} if verbatim else {}
     draw = random.Random(0)
     sample: list[str] = []
     for seen, text in enumerate(_without_marks(whole)[0][:_SAMPLE_CHARACTERS] for whole in texts):
@@ -46,6 +51,7 @@ def train_tokenizer(texts: Iterable[str], pieces: int) -> bytes:
             hard_vocab_limit=False,
             num_threads=1,  # The model's bytes depend on it.
             minloglevel=2,
+            **options,
         )
     except (RuntimeError, ValueError) as error:
         raise InputError(

@@ -38,7 +38,7 @@ def make(name, task):
         "mean_fold": lambda: sizes.mean_fold_like(tree),
     }[name]()
     rng = np.random.default_rng(0)
-    shapes = jax.eval_shape(network.init, jax.random.key(0), *sizes.EXAMPLE)
+    shapes = jax.eval_shape(network.init, jax.random.key(0), *network.example())
     variables = jax.tree.map(lambda x: rng.normal(0, 0.4, x.shape).astype(np.float32), shapes)
     apply = jax.jit(network.apply)
     return network, variables, lambda tokens, present: np.asarray(apply(variables, tokens, present))

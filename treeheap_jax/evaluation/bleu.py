@@ -1,0 +1,52 @@
+"""BLEU and chrF from sacreBLEU, and paired intervals for their differences."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int
+from sacrebleu import BLEU, CHRF
+
+from .paired import Bounds
+
+TOKENIZERS = ("13a", "none", "zh", "intl", "char")  # Those that need no download and no other package.
+
+Statistics = Int[np.ndarray, "lines counts"]
+
+
+class Metric:
+    """One of sacreBLEU's, for these references. A score follows from the sum of the lines' counts."""
+
+    def __init__(self, metric: BLEU | CHRF) -> None:
+        self._metric = metric
+        self.signature = str(metric.get_signature())
+
+    def statistics(self, translations: Sequence[str]) -> Statistics:
+        # sacreBLEU's own bootstrap uses these two methods, but gives no interval for a difference.
+        return np.array(self._metric._extract_corpus_statistics(translations, None))
+
+    def score(self, statistics: Statistics) -> float:
+        return float(self._metric._compute_score_from_stats(statistics.sum(0).tolist()).score)
+
+    def difference(
+        self, ours: Sequence[Statistics], theirs: Sequence[Statistics], seed: int, resamples: int
+    ) -> Bounds:
+        """Between the means of two lists of systems, with a 95% interval from resampling the lines of all."""
+
+        def gain(lines: np.ndarray) -> float:
+            own, other = (np.mean([self.score(one[lines]) for one in side]) for side in (ours, theirs))
+            return float(own - other)
+
+        lines, rng = len(ours[0]), np.random.default_rng(seed)
+        if lines < 2:
+            return gain(np.arange(lines)), math.nan, math.nan
+        gains = [gain(rng.integers(lines, size=lines)) for _ in range(resamples)]
+        low, high = np.percentile(gains, [2.5, 97.5]).tolist()
+        return gain(np.arange(lines)), low, high
+
+
+def metrics(references: Sequence[str], tokenizer: str) -> dict[str, Metric]:
+    return {
+        "bleu": Metric(BLEU(tokenize=tokenizer, force=True, references=[references])),
+        "chrf": Metric(CHRF(references=[references])),
+    }

@@ -1,0 +1,191 @@
+"""The tree pair and the Transformer, on the same pairs: NLL, BLEU, chrF and audits."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..evaluation.event_scores import EventScores, Model
+from ..models import StoredModel
+from ..models.kinds import PROBE_INPUT, PROBE_ROWS
+from ..progress import stage
+from ..storage.checkpoints import nest
+from ..text import Tokenized
+from ..text.gaps import UNSPACED
+from ..translation import audits
+from ..translation.pairs import Pairs
+from ..translation.stored import pairs_to_arrays
+from . import kept_scores
+from .config import Execution
+from .prepare import read_text
+from .results import Basis, Results
+from .sentence import SIZE_TOLERANCE, Audit
+from .sentence_comparisons import Comparison
+from .translation_config import CONTROL, TranslationConfig
+from .translation_data import HeldOutPairs, TranslationData
+from .translation_models import Entrant, train
+from .translation_scores import Scored, ScoredSplit
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TranslationRun:
+    model: str
+    seed: int
+    split: str
+    parameters: int  # With the embedding.
+    tokens: int  # Those that are scored: the targets' known tokens, and an end mark for each.
+    nll: float
+    translated: int  # The pairs that the next four figures cover.
+    bleu: float
+    chrf: float
+    length_ratio: float  # The translations' characters over the references'.
+    distinct: float  # Distinct translations for each distinct source.
+    best_epoch: int
+    tokens_per_second: float
+    checkpoint: str
+
+
+@dataclass(frozen=True)
+class Translation:
+    model: str
+    seed: int
+    split: str
+    line: int  # In its file.
+    source: str
+    reference: str
+    translation: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TranslationResults(Results):
+    runs: list[TranslationRun]
+    comparisons: list[Comparison]
+    audits: list[Audit]
+    translations: list[Translation] = field(repr=False)
+
+
+def run_translation(
+    config: TranslationConfig, execution: Execution | None = None, *, text: Tokenized | None = None
+) -> TranslationResults:
+    """Trains and compares the translators. Each is kept as it was after its best epoch on dev."""
+    execution = execution or Execution()
+    text = text or read_text(config, execution)
+    with stage("pairs"):
+        data = TranslationData.prepare(config, text)
+        held_out = {name: data.held_out(name) for name in ("dev", "sealed")[: 1 + config.open_sealed]}
+        dev = held_out["dev"]
+        sample = dev.sample(-(-len(dev.numbers) * config.audit_tokens // len(dev.pair_of_tokens)))
+    _log.info("%s training pairs, and %s for dev", f"{len(data.training):,}", f"{len(dev.numbers):,}")
+    entrants = [one for name in config.model_names for one in train(data, execution, name, sample.pairs)]
+    with stage("audits"):
+        audited = list(_audits(data, entrants, sample)) if config.audits else []
+
+    splits: list[ScoredSplit] = []
+    comparisons: list[Comparison] = []
+    for name, own in held_out.items():  # Nothing is chosen after this point.
+        with stage(f"scores on {name}"):
+            splits.append(ScoredSplit.of(data, name, own, entrants))
+        with stage("bootstrap"):
+            comparisons += splits[-1].comparisons(config.seed, config.resamples)
+
+    basis = data.basis(
+        seed_group=max(one.group for one in entrants),
+        audit_tokens=len(sample.pair_of_tokens),
+        **{f"{measure}_signature": metric.signature for measure, metric in splits[0].metrics.items()},
+    )
+    return TranslationResults(
+        basis=basis,
+        event_scores=_event_scores(data, basis, splits),
+        checks={"scores_finite": all(np.isfinite(one.nll).all() for split in splits for one in split.models)},
+        notes=list(_notes(config, splits[0])),
+        models={one.full_name: _stored(basis, one, sample.pairs) for one in entrants},
+        curves={one.full_name: one.curve for one in entrants},
+        runs=[_run(split, one) for split in splits for one in split.models],
+        comparisons=comparisons,
+        audits=audited,
+        translations=[
+            Translation(one.entrant.name, one.entrant.seed, split.name, *pair, one.translations[row])
+            for split in splits
+            for row, pair in enumerate(split.translated)
+            for one in split.models
+        ],
+    )
+
+
+def _run(split: ScoredSplit, one: Scored) -> TranslationRun:
+    entrant = one.entrant
+    return TranslationRun(
+        model=entrant.name,
+        seed=entrant.seed,
+        split=split.name,
+        parameters=entrant.model.parameters,
+        tokens=len(one.nll),
+        nll=float(one.nll.mean()),
+        translated=len(one.translations),
+        bleu=split.merit(one, "bleu"),
+        chrf=split.merit(one, "chrf"),
+        length_ratio=sum(map(len, one.translations)) / sum(len(pair.reference) for pair in split.translated),
+        distinct=split.distinct(one),
+        best_epoch=int(np.nanargmin(entrant.curve.dev_nll)) + 1,
+        tokens_per_second=entrant.tokens_per_second,
+        checkpoint=entrant.full_name,
+    )
+
+
+def _audits(data: TranslationData, entrants: Sequence[Entrant], sample: HeldOutPairs) -> Iterator[Audit]:
+    """The control, which was trained apart, is an audit of the tree of its seed."""
+    intact: dict[tuple[str, int], float] = {}
+    for one in entrants:
+        if one.name != CONTROL:
+            for name, nll in audits.audit(one.model, sample.pairs, data.word_edges):
+                yield Audit(one.name, one.seed, name, nll, nll - intact.setdefault((one.name, one.seed), nll))
+        elif ("tree", one.seed) in intact:
+            nll = audits.mean_nll(one.model, sample.pairs)
+            yield Audit("tree", one.seed, CONTROL, nll, nll - intact["tree", one.seed])
+
+
+def _stored(basis: Basis, one: Entrant, sample: Pairs) -> StoredModel:
+    source, target = sample.take(sample.widths.argmin(keepdims=True))
+    target = target._replace(asked=target.asked & (np.cumsum(target.asked) <= PROBE_ROWS))
+    probe = nest(PROBE_INPUT, pairs_to_arrays(Pairs(source, target)))
+    return basis.stored("translator", one.model, {"model": one.name, "seed": one.seed}, probe)
+
+
+def _event_scores(data: TranslationData, basis: Basis, splits: Sequence[ScoredSplit]) -> EventScores:
+    entrants, corpus = [one.entrant for one in splits[0].models], data.text.corpus
+    only_control = data.config.model_names == [CONTROL]
+    models = [
+        Model(one.name, {"model": one.name}, one.name, only_control or one.name != CONTROL, one.seed)
+        for one in entrants
+    ]
+    by_pair = dataclasses.replace(corpus, file_starts=tuple(start // 2 for start in corpus.file_starts))
+    kept = {}
+    for split in splits:
+        nll, _, _, rank = zip(*(one.tokens for one in split.models), strict=True)
+        events = split.held_out.pairs.target.gold, split.held_out.pair_of_tokens
+        kept[split.name] = kept_scores.of_tokens(
+            basis, by_pair, split.name, *events, nll, rank, rule={}, task="translated tokens"
+        )
+    return EventScores(models, kept)
+
+
+def _notes(config: TranslationConfig, dev: ScoredSplit) -> Iterator[str]:
+    references = "".join(pair.reference for pair in dev.translated)
+    if 4 * len(UNSPACED.findall(references)) > len(references) and config.bleu_tokenizer not in (
+        "zh",
+        "char",
+    ):
+        yield (
+            "The targets are written without spaces, so this BLEU means little. Read chrF, or set "
+            "`bleu_tokenizer=zh` or `bleu_tokenizer=char`."
+        )
+    parameters = {one.entrant.name: one.entrant.model.parameters for one in dev.models}
+    for name, own in parameters.items():
+        if abs(own / parameters.get("tree", own) - 1) > SIZE_TOLERANCE:
+            yield f"{name} has {own:,} parameters, and tree {parameters['tree']:,}. Compare with care."
+    if config.audits and "tree" in parameters and CONTROL not in parameters:
+        yield f"To see what the upper levels earn in training, add {CONTROL} to `models`."

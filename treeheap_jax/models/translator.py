@@ -1,0 +1,36 @@
+"""A translator with its tokenizer and vocabulary: strings go in, and strings come out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from ..sentence.lines import Lines
+from ..text.pairs import canonical
+from ..text.source import batches
+from ..text.tokenizer import AnyTokenizer
+from ..translation.pairs import require_short_enough
+from ..translation.trained import TrainedTranslator
+
+
+class Translator:
+    def __init__(
+        self, model: TrainedTranslator, tokenizer: AnyTokenizer, token_ids: Int[np.ndarray, " ranks"]
+    ) -> None:
+        self._model, self._tokenizer, self._ids = model, tokenizer.keeping_unknown(), token_ids
+        self._ranks = np.argsort(token_ids)
+
+    def lines(self, texts: Sequence[str]) -> Lines:
+        encoded = self._tokenizer.encode_lines([canonical(text) for text in texts])
+        require_short_enough(encoded.lengths)
+        return Lines.of(self._ranks[encoded.ids], encoded.lengths, len(self._ranks))
+
+    def translate(self, texts: Iterable[str], beam: int, length_penalty: float | int) -> Iterator[str]:
+        """One line for each text. A text without a token gives an empty one."""
+        for batch in batches(texts):
+            sources, found = self.lines(batch), [""] * len(batch)
+            filled = np.flatnonzero(sources.lengths > 1)
+            written = self._model.translate(sources.take(filled), beam, length_penalty)
+            for row, ranks in zip(filled, written, strict=True):
+                found[row] = " ".join(self._tokenizer.decode(self._ids[ranks].tolist()).split())
+            yield from found

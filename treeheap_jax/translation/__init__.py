@@ -1,0 +1,1 @@
+"""Translation: an encoder and a decoder on the sentence model, and their rival."""

@@ -1,0 +1,73 @@
+"""Pairs of lines as the translators take them, and training batches of them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from ..errors import InputError
+from ..sentence.batches import ROWS, ByLength, CorpusLines, padded_length
+from ..sentence.lines import Lines
+
+MAX_SIDE_TOKENS = 1_024  # Reading a source costs the product of the two lengths.
+
+_SHORTEST, _FINE_STEP, _FINE_UP_TO = 12, 4, 32
+
+Padded = tuple[Int[np.ndarray, "lines length"], Bool[np.ndarray, "lines length"]]
+
+
+class Pairs(NamedTuple):
+    source: Lines
+    target: Lines
+
+    @classmethod
+    def of(cls, corpus: CorpusLines, numbers: Int[np.ndarray, " pairs"]) -> "Pairs":
+        """From a corpus in which each source is followed by its target."""
+        return cls(corpus.take(2 * numbers), corpus.take(2 * numbers + 1))
+
+    @property
+    def widths(self) -> Int[np.ndarray, " pairs"]:
+        """The places that the longer side takes, with its marks."""
+        return np.maximum(self.source.lengths, self.target.lengths + 1)
+
+    def take(self, rows: Int[np.ndarray, " rows"]) -> "Pairs":
+        return Pairs(self.source.take(rows), self.target.take(rows))
+
+    def padded(self, lines: int, length: int) -> tuple[np.ndarray, ...]:
+        """The arguments of a `PairNetwork`."""
+        return *padded_sources(self.source, lines, length), *self.target.padded(lines, length)
+
+
+def padded_sources(sources: Lines, lines: int, length: int) -> Padded:
+    tokens, present = sources.padded(lines, length + 1)
+    return tokens[:, 1:], present[:, 1:]
+
+
+def require_short_enough(lengths: Any) -> None:
+    if (longest := np.max(lengths, initial=0)) > MAX_SIDE_TOKENS:
+        raise InputError(
+            f"A line has {longest:,} tokens, and a translator takes at most {MAX_SIDE_TOKENS:,}. "
+            "Give it a sentence a line."
+        )
+
+
+class PairBatches(ByLength):
+    """Both sides of a batch have one length, which keeps the compiled shapes few."""
+
+    def __init__(
+        self, corpus: CorpusLines, numbers: Int[np.ndarray, " pairs"], tokens_per_batch: int
+    ) -> None:
+        widths = np.maximum(corpus.lengths[2 * numbers] + 1, corpus.lengths[2 * numbers + 1] + 2)
+        super().__init__(widths, tokens_per_batch, _padded_width)
+        self._corpus, self._numbers = corpus, numbers
+
+    def __call__(self, seed: int, step: int) -> Iterator[tuple[np.ndarray, ...]]:
+        for rows, shape in self.steps(seed, step):
+            padded = Pairs.of(self._corpus, self._numbers[rows]).padded(shape.lines, shape.length)
+            yield tuple(field.reshape(ROWS, -1, shape.length) for field in padded)
+
+
+def _padded_width(width: int) -> int:
+    """12, 16, 20, …, 32, and then as for single lines."""
+    return max(width + -width % _FINE_STEP, _SHORTEST) if width <= _FINE_UP_TO else padded_length(width)
