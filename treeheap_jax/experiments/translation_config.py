@@ -75,11 +75,18 @@ class TranslationConfig(Config):
     layers: int = setting(int, 3, "The layers of the encoder, and of the decoder.", low=1, high=32)
     heads: int = _as_in_sentence("heads", 4)
     reach: int = _as_in_sentence("reach", 8)
-    dropout: float | int = _as_in_sentence("dropout", 0.15)
+    dropout: float | int = _as_in_sentence("dropout", 0.2)
+    level_dropout: float | int = setting(
+        float,
+        TreeTranslator.level_dropout,
+        "The chance that a line in training lacks an upper level.",
+        low=0,
+        high=0.9,
+    )
     label_smoothing: float | int = setting(
         float, 0.1, "The share of a label that is spread over all tokens.", low=0, high=0.9
     )
-    epochs: int = _as_in_sentence("epochs", 20)
+    epochs: int = _as_in_sentence("epochs", 24)
     learning_rate: float | int = _as_in_sentence("learning_rate", 0.005)
     weight_decay: float | int = _as_in_sentence("weight_decay", 0.1)
     batch_size: int = setting(
@@ -130,8 +137,14 @@ class TranslationConfig(Config):
     def network_of(self, name: str, symbols: int, lengths: np.ndarray) -> PairNetwork:
         """For training lines of these lengths. Each gets the tree's number of parameters."""
         shared = {name: getattr(self, name) for name in ("dim", "layers", "heads", "dropout")}
-        hidden = self.hidden or 2 * self.dim
-        tree = TreeTranslator(symbols, hidden=hidden, reach=self.reach, fold_hidden=self.dim, **shared)
+        tree = TreeTranslator(
+            symbols,
+            hidden=self.hidden or 2 * self.dim,
+            reach=self.reach,
+            fold_hidden=self.dim // 2,
+            level_dropout=self.level_dropout,
+            **shared,
+        )
         if name == "transformer":
             return sizes.matched(TransformerTranslator(symbols, **shared), tree)
         return sizes.nearest_leaves_like(tree, lengths) if name == CONTROL else tree  # type: ignore[return-value]

@@ -33,7 +33,9 @@ def train_tokenizer(texts: Iterable[str], pieces: int, verbatim: bool = False) -
 
     A `verbatim` one, for a translator, has a piece for each of the sample's characters, and normalises none.
     """
-    options: dict[str, Any] = {"character_coverage": 1.0, "normalization_rule_name": "identity"} if verbatim else {}
+    options: dict[str, Any] = (
+        {"character_coverage": 1.0, "normalization_rule_name": "identity"} if verbatim else {}
+    )
     draw = random.Random(0)
     sample: list[str] = []
     for seen, text in enumerate(_without_marks(whole)[0][:_SAMPLE_CHARACTERS] for whole in texts):

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..sentence.base import SentenceNetwork
-from ..sentence.layers import Linear, shifted
+from ..sentence.layers import Linear, Norm, rotate, shifted
 from ..sentence.source import SourceNodes
 
 Tokens = Int[Array, "lines length"]
@@ -27,7 +27,9 @@ class PairNetwork(SentenceNetwork):
 
     def setup(self) -> None:
         super().setup()
-        self.source_start = Linear(self.dim)
+        self.source_start, self.source_norm = Linear(self.dim), Norm()
+        self.source_key = [Linear(self.dim) for _ in range(self.layers)]
+        self.source_value = [Linear(self.dim) for _ in range(self.layers)]
 
     def __call__(  # type: ignore[override]
         self, source: SourceTokens, source_present: SourcePresent, tokens: Tokens, present: Present
@@ -39,10 +41,26 @@ class PairNetwork(SentenceNetwork):
         return SentenceNetwork.example() * 2
 
     def first_states(self, tokens: Tokens, present: Present) -> Float[Array, "lines length dim"]:
-        """An encoder has no blind spot. A position starts from its own leaf and the nearest others."""
+        """An encoder has no blind spot. A position starts from its own leaf and the two beside it."""
         leaves = jnp.where(present[..., None], self.leaves(tokens), 0)
         window = [shifted(leaves, offset) for offset in (-1, 1)]
         return leaves + self.source_start(jnp.concatenate(window, -1))
+
+    def source_nodes(
+        self,
+        h: Float[Array, "lines nodes dim"],
+        positions: np.ndarray,
+        visible: Bool[Array, "lines nodes"],
+        levels: Int[np.ndarray, " nodes"],
+    ) -> list[SourceNodes]:
+        """Each layer of the decoder has keys and values of its own."""
+        by_head = *h.shape[:2], self.heads, -1
+        return [
+            SourceNodes(
+                rotate(key(h).reshape(by_head), positions), value(h).reshape(by_head), visible, levels
+            )
+            for key, value in zip(self.source_key, self.source_value, strict=True)
+        ]
 
     def encode(self, tokens: Tokens, present: Present) -> list[SourceNodes]:
         """What each layer of the decoder reads."""

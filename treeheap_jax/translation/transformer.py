@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..sentence.layers import BUCKET_STARTS, Linear, Norm, attend, bucket, einsum, rotate, shifted
+from ..sentence.layers import BUCKET_STARTS, attend, bucket, einsum, shifted
 from ..sentence.source import SourceNodes
 from ..sentence.transformer import Layer, TransformerNetwork
 from .base import PairNetwork, Present, Tokens
@@ -32,25 +32,13 @@ class TransformerTranslator(PairNetwork, TransformerNetwork):
         super().setup()
         sizes = self.dim, self.hidden, self.heads, self.dropout
         self.encoder = [EncoderLayer(*sizes) for _ in range(self.layers)]
-        self.source_norm = Norm()
-        self.source_key = [Linear(self.dim) for _ in range(self.layers)]
-        self.source_value = [Linear(self.dim) for _ in range(self.layers)]
 
     def encode(self, tokens: Tokens, present: Present) -> list[SourceNodes]:
         x = self.first_states(tokens, present)
         for layer in self.encoder:
             x = layer(x, present)
-        x, positions = self.source_norm(x), np.arange(x.shape[1], dtype=np.int32)
-        by_head = *x.shape[:2], self.heads, -1
-        return [
-            SourceNodes(
-                rotate(key(x).reshape(by_head), positions),
-                value(x).reshape(by_head),
-                present,
-                np.zeros_like(positions),
-            )
-            for key, value in zip(self.source_key, self.source_value, strict=True)
-        ]
+        positions = np.arange(x.shape[1], dtype=np.int32)
+        return self.source_nodes(self.source_norm(x), positions, present, np.zeros_like(positions))
 
     def decode(
         self, source: Sequence[SourceNodes], tokens: Tokens, present: Present
