@@ -76,6 +76,17 @@ def corpus_file(tmp_path_factory, sentences):
 
 
 @pytest.fixture(scope="session")
+def pairs_file(tmp_path_factory):
+    """Three columns: a few random letters, the same again, and the same backwards."""
+    rng, path = np.random.default_rng(0), tmp_path_factory.mktemp("pairs") / "letters.tsv"
+    lines = dict.fromkeys(
+        " ".join(rng.choice([*"abcdefghijklmnop"], rng.integers(3, 8))) for _ in range(2500)
+    )
+    path.write_text("".join(f"{line}\t{line}\t{line[::-1]}\n" for line in lines))
+    return path
+
+
+@pytest.fixture(scope="session")
 def text(corpus_file, cache_dir):
     return load_corpus(Source((corpus_file,)), cache_dir, pieces=600)
 
@@ -126,6 +137,10 @@ _SMALL = {
         ),
         *("--epochs=4", "--learning_rate=0.02", "--batch_size=512", "--candidates=128"),
     ),
+    "translation": (
+        *("--tokenizer=words", "--dim=32", "--heads=2", "--layers=1", "--dropout=0", "--epochs=4"),
+        *("--learning_rate=0.02", "--batch_size=384", "--beam=2", "--resamples=50"),
+    ),
 }
 
 
@@ -138,14 +153,16 @@ class Outcome(NamedTuple):
 class Commands:
     """Runs commands at a small size on real text. Later flags override the small ones."""
 
-    def __init__(self, corpus_file, cache_dir, folders):
+    def __init__(self, corpus_file, pairs_file, cache_dir, folders):
+        self.for_pairs = [f"--corpus={pairs_file}", f"--cache_dir={cache_dir}", "--pair=1,2"]
         self.shared = [f"--corpus={corpus_file}", f"--cache_dir={cache_dir}", "--pieces=600"]
         self.shared += ["--target_vocab=96", "--context_vocab=64"]
         self._folders, self._finished = folders, {}
 
     def arguments(self, command, workdir, *flags):
         words = command.split()  # As in "sweep posterior".
-        small = [*self.shared, *_SMALL[words[-1]]] if words[-1] in _SMALL else []
+        shared = self.for_pairs if words[-1] == "translation" else self.shared
+        small = [*shared, *_SMALL[words[-1]]] if words[-1] in _SMALL else []
         return [*words, *small, f"--workdir={workdir}", *flags]
 
     def exactly(self, *arguments):
@@ -199,8 +216,8 @@ class Commands:
 
 
 @pytest.fixture(scope="session")
-def treeheap(corpus_file, cache_dir, tmp_path_factory):
-    return Commands(corpus_file, cache_dir, tmp_path_factory)
+def treeheap(corpus_file, pairs_file, cache_dir, tmp_path_factory):
+    return Commands(corpus_file, pairs_file, cache_dir, tmp_path_factory)
 
 
 @pytest.fixture

@@ -94,6 +94,17 @@ def test_a_sentence_model_resumes_to_the_same_bytes(treeheap, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_killed_translator_resumes_to_the_same_bytes(treeheap, tmp_path):
+    kill = AT_EPOCH_3.replace("SIGTERM", "SIGKILL")
+    assert treeheap.fresh("translation", tmp_path, "--checkpoint_seconds=0", prelude=kill).status == -9
+    assert "tree seed 0: resuming after epoch 2 and" in treeheap.fresh("translation", tmp_path).err
+    resumed, whole = treeheap.read(tmp_path), treeheap.read(treeheap.finished("translation"))
+    assert resumed["checkpoints"] == whole["checkpoints"]
+    assert resumed["tables"]["translations"] == whole["tables"]["translations"]
+    assert treeheap("verify", tmp_path, "--bitwise").status == 0
+
+
+@pytest.mark.slow
 def test_sigterm_leaves_no_temporary_folder(treeheap, tmp_path, monkeypatch):
     (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))

@@ -20,7 +20,8 @@ def test_every_function_agrees_in_both_dtypes(treeheap, tmp_path, monkeypatch):
     assert all(row["max_abs_error"] <= row["tolerance"] for row in rows.values())
     assert rows["closure", "float64"]["tolerance"] == 1e-10
     assert rows["evidence_fold: gradient", "float64"]["max_abs_error"] < 1e-8
-    assert rows["tree, next: decoder", "float64"]["max_abs_error"] < 1e-12
+    for task in ("next", "translation"):
+        assert rows[f"tree, {task}: decoder", "float64"]["max_abs_error"] < 1e-12
 
 
 @pytest.mark.slow

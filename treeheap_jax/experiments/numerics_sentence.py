@@ -1,4 +1,4 @@
-"""What `numerics` compares of the sentence networks: their logits, their gradients and their decoders."""
+"""What `numerics` compares of the sentence networks and translators: logits, gradients and decoders."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,11 +14,14 @@ from ..sentence import sizes
 from ..sentence.base import TASKS, SentenceNetwork
 from ..sentence.lines import Lines
 from ..sentence.tree import TreeNetwork
+from ..translation.base import PairNetwork
+from ..translation.tree import TreeTranslator
 from .numerics_cases import DIFFERENCE_ERROR, Case
 from .prepare import Prepared
 
 _SYMBOLS, _DIM = 256, 16
 _TOKENS, _PADDED = 37, 48  # Long enough for a gathered frontier, and no power of two.
+_SOURCE_TOKENS = 20
 _ROUNDINGS = 64
 _DIRECTIONS = 3
 
@@ -31,10 +34,19 @@ def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
         tree = TreeNetwork(_SYMBOLS, task, _DIM, hidden=3 * _DIM, layers=2, reach=5, fold_hidden=2 * _DIM)
         for name, network in (("tree", tree), ("transformer", sizes.transformer_like(tree, layers=1))):
             yield from _cases(f"{name}, {task}", network, tokens, present, seed)
+    pair = TreeTranslator(_SYMBOLS, dim=_DIM, hidden=3 * _DIM, layers=2, reach=5, fold_hidden=2 * _DIM)
+    yield from _cases(
+        "tree, translation", pair, tokens, present, seed, np.append(ranks[-_SOURCE_TOKENS:], _SYMBOLS - 1)
+    )
 
 
 def _cases(
-    name: str, network: SentenceNetwork, tokens: np.ndarray, present: np.ndarray, seed: int
+    name: str,
+    network: SentenceNetwork,
+    tokens: np.ndarray,
+    present: np.ndarray,
+    seed: int,
+    source: np.ndarray | None = None,
 ) -> Iterator[Case]:
     line, rng = tokens[present], np.random.default_rng(seed)
     start = jax.jit(network.init)(jax.random.key(seed), *network.example())["params"]
@@ -45,10 +57,16 @@ def _cases(
     ]
     asked, gold = slice(1, len(line)), (np.arange(len(line) - 1, dtype=np.int32), line[1:])
 
+    padded_source: tuple[np.ndarray, ...] = ()
+    if source is not None:
+        in_source = np.arange(_PADDED)[None] < len(source)
+        padded_source = np.where(in_source, np.resize(source, in_source.shape), 0).astype(np.int32), in_source
+
     def slow_logits(weights: Any) -> np.ndarray:
         if isinstance(network, TreeNetwork):
-            design = network.task, network.heads, network.reach
-            return reference.tree_logits(weights, line.tolist(), *design)[asked]
+            design = network.heads, network.reach
+            nodes = None if source is None else reference.tree_source(weights, source.tolist(), *design)
+            return reference.tree_logits(weights, line.tolist(), network.task, *design, source=nodes)[asked]
         return reference.transformer_logits(weights, line.tolist(), network.task, network.heads)[asked]
 
     def slow_loss(weights: Any) -> float:
@@ -57,7 +75,9 @@ def _cases(
     @jax.jit
     def fast(weights: Any) -> tuple[Any, Any]:
         def loss(weights: Any) -> tuple[Any, Any]:
-            logits = network.bind({"params": weights})(*map(jnp.asarray, (tokens, present)))[0, asked]
+            logits = network.bind({"params": weights})(*map(jnp.asarray, (*padded_source, tokens, present)))[
+                0, asked
+            ]
             return -jax.nn.log_softmax(logits)[gold].mean(), logits
 
         return jax.grad(loss, has_aux=True)(weights)
@@ -68,12 +88,15 @@ def _cases(
 
     @jax.jit
     def decoded(weights: Any) -> Any:
+        whole = network.bind({"params": weights})
+        nodes = whole.encode(*map(jnp.asarray, padded_source)) if isinstance(whole, PairNetwork) else ()
+
         def step(memory: Any, symbol: Any) -> tuple[Any, Any]:
             bound = network.bind({"params": weights})
-            memory, state = bound.step(memory, symbol[None])
+            memory, state = bound.step(memory, symbol[None], nodes)
             return memory, bound.logits(state)[0]
 
-        return jax.lax.scan(step, network.bind({"params": weights}).empty_memory(1, _PADDED), line[:-1])[1]
+        return jax.lax.scan(step, whole.empty_memory(1, _PADDED), line[:-1])[1]
 
     yield Case(f"{name}: logits", lambda weights: fast(weights)[1], slow_logits, [weights], _ROUNDINGS)
     yield Case(

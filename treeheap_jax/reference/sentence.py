@@ -1,20 +1,28 @@
 """The sentence networks' logits for one line, position by position, from their Flax weights.
 
-A line is its symbols with both end marks, and has no padding.
+A line is its symbols with both end marks, and has no padding. With a `source`, the logits are a translator's.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 Weights = Mapping[str, Any]
+Pyramid = list[list[tuple[np.ndarray, int]]]
 
 _LAST_OWN_LEVEL = 7
 
 
-def fold(weights: Weights | None, leaves: Sequence[np.ndarray]) -> list[list[tuple[np.ndarray, int]]]:
+class Source(NamedTuple):
+    """What a translator's decoder reads."""
+
+    weights: Weights
+    nodes: list[tuple[int, float | int, np.ndarray]]  # Each one's level, centre and state.
+
+
+def fold(weights: Weights | None, leaves: Sequence[np.ndarray]) -> Pyramid:
     """Each level's nodes as (state, mass). Without weights, a parent is the mean of its leaves."""
     pyramid = [[(leaf, 1) for leaf in leaves]]
     while len(below := pyramid[-1]) > 1:
@@ -24,43 +32,112 @@ def fold(weights: Weights | None, leaves: Sequence[np.ndarray]) -> list[list[tup
 
 
 def tree_logits(
-    weights: Weights, line: Sequence[int], task: str, heads: int, reach: int, upper_levels: str = "cell"
+    weights: Weights,
+    line: Sequence[int],
+    task: str,
+    heads: int,
+    reach: int,
+    upper_levels: str = "cell",
+    source: Source | None = None,
 ) -> Float[np.ndarray, "positions symbols"]:
-    read, leaves = weights["read"], _leaves(weights, line)
-    pyramid = fold(weights["fold"] if upper_levels == "cell" else None, leaves)
-    offsets = [offset for offset in range(-reach, reach + 1 if task == "gap" else 0) if offset]
+    leaves, nearest = _leaves(weights, line), (-2, -1, 1, 2) if task == "gap" else (-2, -1)
+    pyramid = _pyramid(weights.get("fold"), leaves, upper_levels)
+    starts = [_linear(weights["read"]["start"], _nearest(leaves, at, nearest)) for at in range(len(line))]
+    return _logits(weights, _read(weights["read"], pyramid, starts, task == "gap", heads, reach, source))
+
+
+def tree_source(
+    weights: Weights,
+    line: Sequence[int],
+    heads: int,
+    reach: int,
+    upper_levels: str = "cell",
+    only: int | None = None,
+) -> Source:
+    """The encoder's nodes, each once, or those that stand at the level `only`. The line has one end mark."""
+    states = _first_states(weights, line)
+    pyramid = _pyramid(
+        weights.get("first_fold"), [_norm(weights["first_norm"], x) for x in states], upper_levels
+    )
+    states = _read(weights["encoder"], pyramid, states, True, heads, reach)
+    pyramid = _pyramid(
+        weights.get("second_fold"), [_norm(weights["source_norm"], x) for x in states], upper_levels
+    )
+    nodes: dict[
+        tuple[int, int], Any
+    ] = {}  # By span. An only child keeps the level and the centre with which it was made.
+    for level, own in enumerate(pyramid):
+        for node, (h, mass) in enumerate(own):
+            nodes.setdefault((node * 2**level, mass), (level, _centre(level, node), h))
+    if only is not None:
+        nodes = {
+            span: nodes[span]
+            for node, (_, mass) in enumerate(pyramid[only])
+            for span in [(node * 2**only, mass)]
+        }
+    return Source(weights, list(nodes.values()))
+
+
+def transformer_source(weights: Weights, line: Sequence[int], heads: int) -> Source:
+    layers = _layers(weights, "encoder")
+    states = _self_attention(layers, _first_states(weights, line), heads, both_sides=True)
+    return Source(weights, [(0, at, _norm(weights["source_norm"], x)) for at, x in enumerate(states)])
+
+
+def _first_states(weights: Weights, line: Sequence[int]) -> list[np.ndarray]:
+    leaves = _leaves(weights, line)
+    return [
+        leaf + _linear(weights["source_start"], _nearest(leaves, at, (-1, 1)))
+        for at, leaf in enumerate(leaves)
+    ]
+
+
+def _pyramid(weights: Weights | None, leaves: Sequence[np.ndarray], upper_levels: str) -> Pyramid:
+    return fold(weights if upper_levels == "cell" else None, leaves)[: 1 if upper_levels == "none" else None]
+
+
+def _centre(level: int, node: int) -> float:
+    return float(np.mean(range(node * 2**level, (node + 1) * 2**level)))
+
+
+def _read(
+    read: Weights,
+    pyramid: Pyramid,
+    starts: Sequence[np.ndarray],
+    both_sides: bool,
+    heads: int,
+    reach: int,
+    source: Source | None = None,
+) -> list[np.ndarray]:
+    offsets = [offset for offset in range(-reach, reach + 1 if both_sides else 0) if offset]
     states = []
-    for position in range(len(line)):
+    for position, x in enumerate(starts):
         frontier = [
             (level, offset, node, nodes[node][0])
-            for level, nodes in enumerate(pyramid[: 1 if upper_levels == "none" else None])
+            for level, nodes in enumerate(pyramid)
             for offset in offsets
             if 0 <= (node := position // 2**level + offset) < len(nodes)
         ]
         keys = [
-            _rotate(
-                _linear(read["key"], h), float(np.mean(range(node * 2**level, (node + 1) * 2**level))), heads
-            )
-            for level, _, node, h in frontier
+            _rotate(_linear(read["key"], h), _centre(level, node), heads) for level, _, node, h in frontier
         ]
         values = [_linear(read["value"], h) for *_, h in frontier]
-        x = _linear(read["start"], _nearest(leaves, position, (-2, -1, 1, 2) if task == "gap" else (-2, -1)))
-        for layer in _layers(read):
+        for number, layer in enumerate(_layers(read)):
             biases = [
                 _bias(layer["biases"][:, level, offset + reach], level + _bucket(abs(offset) - 1))
                 for level, offset in ((min(level, _LAST_OWN_LEVEL), offset) for level, offset, *_ in frontier)
             ]
             query = _rotate(_linear(layer["query"], _norm(layer["read_norm"], x)), position, heads)
-            x = _refined(layer, x, _attention(query, keys, values, biases))
+            x = _refined(layer, x, _attention(query, keys, values, biases), source, number, position)
         states.append(x)
-    return _logits(weights, states)
+    return states
 
 
 def transformer_logits(
-    weights: Weights, line: Sequence[int], task: str, heads: int
+    weights: Weights, line: Sequence[int], task: str, heads: int, source: Source | None = None
 ) -> Float[np.ndarray, "positions symbols"]:
     leaves = _leaves(weights, line)
-    lefts = _tower(weights["left"], leaves, heads)
+    lefts = _tower(weights["left"], leaves, heads, source)
     if task == "next":
         return _logits(weights, lefts)
     states = []
@@ -85,12 +162,25 @@ def _parent(
     return _norm(weights["norm"], common + _linear(weights["detail"], detail) + mixed), mass
 
 
-def _tower(weights: Weights, leaves: Sequence[np.ndarray], heads: int) -> list[np.ndarray]:
+def _tower(
+    weights: Weights, leaves: Sequence[np.ndarray], heads: int, source: Source | None = None
+) -> list[np.ndarray]:
     """Each position's state from the leaves before it."""
     states = [
         _linear(weights["start"], _nearest(leaves, position, (-1, 0))) for position in range(len(leaves))
     ]
-    for layer in _layers(weights):
+    states = _self_attention(_layers(weights), states, heads, False, source)
+    return [np.zeros_like(states[0]), *states[:-1]]
+
+
+def _self_attention(
+    layers: Sequence[Weights],
+    states: list[np.ndarray],
+    heads: int,
+    both_sides: bool,
+    source: Source | None = None,
+) -> list[np.ndarray]:
+    for number, layer in enumerate(layers):
         normed = [_norm(layer["read_norm"], x) for x in states]
         queries, keys = (
             [_rotate(_linear(layer[name], x), at, heads) for at, x in enumerate(normed)]
@@ -98,20 +188,24 @@ def _tower(weights: Weights, leaves: Sequence[np.ndarray], heads: int) -> list[n
         )
         values = [_linear(layer["value"], x) for x in normed]
         biases = [_bias(layer["biases"][:, own], own) for own in map(_bucket, range(len(states)))]
-        states = [
-            _refined(layer, x, _attention(queries[at], keys[: at + 1], values[: at + 1], biases[at::-1]))
-            for at, x in enumerate(states)
-        ]
-    return [np.zeros_like(states[0]), *states[:-1]]
+        refined = []
+        for at, x in enumerate(states):
+            seen = len(states) if both_sides else at + 1
+            read = _attention(
+                queries[at], keys[:seen], values[:seen], [biases[abs(at - n)] for n in range(seen)]
+            )
+            refined.append(_refined(layer, x, read, source, number, at))
+        states = refined
+    return states
 
 
 def _leaves(weights: Weights, line: Sequence[int]) -> list[np.ndarray]:
     return [row * np.sqrt(len(row)) for row in weights["embedding"][list(line)]]
 
 
-def _layers(weights: Weights) -> list[Weights]:
+def _layers(weights: Weights, stem: str = "layer") -> list[Weights]:
     return [
-        weights[f"layer_{number}"] for number in range(sum(name.startswith("layer_") for name in weights))
+        weights[f"{stem}_{number}"] for number in range(sum(name.startswith(f"{stem}_") for name in weights))
     ]
 
 
@@ -142,9 +236,25 @@ def _attention(
     return (read / total[:, None]).ravel()
 
 
-def _refined(layer: Weights, x: np.ndarray, read: np.ndarray) -> np.ndarray:
+def _refined(
+    layer: Weights, x: np.ndarray, read: np.ndarray, source: Source | None, number: int, position: int
+) -> np.ndarray:
     x = x + _linear(layer["out"], read)
+    if source:
+        x = x + _read_source(layer["source"], x, source, number, position)
     return x + _glu(layer["glu"], _norm(layer["glu_norm"], x))
+
+
+def _read_source(own: Weights, x: np.ndarray, source: Source, layer: int, position: int) -> np.ndarray:
+    (heads, levels), nodes = own["biases"].shape, source.nodes
+    key, value = (source.weights[f"source_{name}_{layer}"] for name in ("key", "value"))
+    read = _attention(
+        _rotate(_linear(own["query"], _norm(own["norm"], x)), position, heads),
+        [_rotate(_linear(key, h), centre, heads) for _, centre, h in nodes],
+        [_linear(value, h) for *_, h in nodes],
+        [_bias(own["biases"][:, level], level) for level in (min(level, levels - 1) for level, *_ in nodes)],
+    )
+    return _linear(own["out"], read)
 
 
 def _rotate(x: np.ndarray, position: float | int, heads: int) -> Float[np.ndarray, "heads features"]:
