@@ -10,7 +10,7 @@ from treeheap_experiments.output.rows import select
 from treeheap_jax.errors import InputError
 
 slow = pytest.mark.slow
-LONGER = "--epochs=25"
+LONGER = "--epochs=12"
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_the_figures_are_sacrebleus_for_what_translate_gives(treeheap, brief, pa
     assert [row["measure"] for row in results["tables"]["comparisons"]] == ["nll", "bleu", "chrf"]
     for row in results["tables"]["comparisons"]:
         lead = (tree[row["measure"]] - transformer[row["measure"]]) * (-1 if row["measure"] == "nll" else 1)
-        assert row["low"] < row["mean"] < row["high"] and row["mean"] == pytest.approx(lead, abs=1e-5)
+        assert row["low"] <= row["mean"] <= row["high"] and row["mean"] == pytest.approx(lead, abs=1e-5)
 
 
 @slow

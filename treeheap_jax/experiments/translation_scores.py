@@ -39,14 +39,12 @@ class ScoredSplit:
     def of(
         cls, data: TranslationData, name: str, held_out: HeldOutPairs, entrants: Sequence[Entrant]
     ) -> "ScoredSplit":
-        """The translations are those that `translate` gives: of whole sources, whatever `max_tokens` is."""
         config, models = data.config, []
-        texts = held_out.sample(config.bleu_pairs).texts
+        pairs, _, texts = held_out.sample(config.bleu_pairs)
         metrics = bleu.metrics([pair.reference for pair in texts], config.bleu_tokenizer)
         for one in entrants:
             translator = Translator(one.model, data.text.tokenizer, data.vocabulary.ids)
-            sources = (pair.source for pair in texts)
-            found = list(translator.translate(sources, config.beam, config.length_penalty))
+            found = translator.translate_lines(pairs.source, config.beam, config.length_penalty)
             statistics = {measure: metric.statistics(found) for measure, metric in metrics.items()}
             models.append(Scored(one, one.model.scores(held_out.pairs), found, statistics))
         return cls(name, held_out, texts, metrics, models)

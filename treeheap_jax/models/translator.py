@@ -1,6 +1,6 @@
 """A translator with its tokenizer and vocabulary: strings go in, and strings come out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from jaxtyping import Int
@@ -20,17 +20,18 @@ class Translator:
         self._model, self._tokenizer, self._ids = model, tokenizer.keeping_unknown(), token_ids
         self._ranks = np.argsort(token_ids)
 
-    def lines(self, texts: Sequence[str]) -> Lines:
-        encoded = self._tokenizer.encode_lines([canonical(text) for text in texts])
-        require_short_enough(encoded.lengths)
-        return Lines.of(self._ranks[encoded.ids], encoded.lengths, len(self._ranks))
-
     def translate(self, texts: Iterable[str], beam: int, length_penalty: float | int) -> Iterator[str]:
-        """One line for each text. A text without a token gives an empty one."""
+        """One line for each text."""
         for batch in batches(texts):
-            sources, found = self.lines(batch), [""] * len(batch)
-            filled = np.flatnonzero(sources.lengths > 1)
-            written = self._model.translate(sources.take(filled), beam, length_penalty)
-            for row, ranks in zip(filled, written, strict=True):
-                found[row] = " ".join(self._tokenizer.decode(self._ids[ranks].tolist()).split())
-            yield from found
+            encoded = self._tokenizer.encode_lines([canonical(text) for text in batch])
+            require_short_enough(encoded.lengths)
+            sources = Lines.of(self._ranks[encoded.ids], encoded.lengths, len(self._ranks))
+            yield from self.translate_lines(sources, beam, length_penalty)
+
+    def translate_lines(self, sources: Lines, beam: int, length_penalty: float | int) -> list[str]:
+        """A source without a token gives an empty line."""
+        found, filled = [""] * len(sources.lengths), np.flatnonzero(sources.lengths > 1)
+        written = self._model.translate(sources.take(filled), beam, length_penalty)
+        for row, ranks in zip(filled, written, strict=True):
+            found[row] = " ".join(self._tokenizer.decode(self._ids[ranks].tolist()).split())
+        return found

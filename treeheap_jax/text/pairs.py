@@ -28,8 +28,8 @@ class Aligned(NamedTuple):
 
 
 def canonical(text: str) -> str:
-    """One line, with accents composed. Nothing else is normalised, so a translator can write it all."""
-    return unicodedata.normalize("NFC", clean(text))
+    """One line, with plain single spaces and composed accents. All else stays, for a translator to write."""
+    return unicodedata.normalize("NFC", " ".join(clean(text).split()))
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,19 @@ class PairSource(Source):
     def _pairs(self, dropped: Counter[str]) -> Iterator[Pair]:
         for found in self._find():
             pairs = self._of_table(found, dropped) if isinstance(found, Path) else self._of_aligned(found)
+            empty = True
             for source, target in pairs:
                 source, target = (line._replace(text=canonical(line.text)) for line in (source, target))
                 if source.text and target.text:
+                    empty = False
                     yield source, target
                 elif source.text or target.text:
                     dropped["half_pairs"] += 1
+            if empty and (not isinstance(found, Path) or found in self.named_paths):
+                name = found if isinstance(found, Path) else f"{found.source} with {found.target.name}"
+                raise InputError(
+                    f"{name} holds no pair with text on both sides. Check `pair`, or leave it out."
+                )
 
     def _find(self, warn: bool = False) -> list[Path | Aligned]:
         """Tables, and aligned files. Those are named by their stem, by either one, by a folder or a glob."""

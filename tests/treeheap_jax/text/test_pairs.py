@@ -62,8 +62,8 @@ def test_aligned_files_are_found_by_stem_name_folder_or_glob(tmp_path):
 
 
 def test_only_a_line_feed_ends_an_aligned_line_and_a_tab_is_text(tmp_path):
-    pairs = [("a\tb", "c\u2028d"), ("e\tf", "g\rh"), ("i\tj", "k\x0cl")]
-    assert read(aligned(tmp_path / "a", pairs)) == [("a b", "c d"), ("e f", "g h"), ("i j", "k\x0cl")]
+    pairs = [("a\tb", "c\u2028d"), ("e\tf", "g\rh"), ("i\tj", "k\x0c\xa0l")]
+    assert read(aligned(tmp_path / "a", pairs)) == [("a b", "c d"), ("e f", "g h"), ("i j", "k l")]
 
 
 @pytest.mark.parametrize("short", ["en", "de"])
@@ -82,6 +82,13 @@ def test_what_is_missing_is_named(tmp_path):
         read(aligned(tmp_path / "train"), "en,fr")
     with pytest.raises(InputError, match="no column 3. Set `pair`"):
         read(table(tmp_path / "a.tsv", PAIRS), "1,3")
+
+
+def test_a_file_without_a_whole_pair_is_refused_also_beside_others(tmp_path):
+    halves = [("a", ""), ("", "b")]
+    for empty in (table(tmp_path / "b.tsv", [("en", "de"), *halves]), aligned(tmp_path / "b", halves)):
+        with pytest.raises(InputError, match="holds no pair with text on both sides"):
+            read([aligned(tmp_path / "a"), empty])
 
 
 def test_each_filter_drops_whole_pairs(tmp_path):
