@@ -17,6 +17,7 @@ from ..devices.programs import drop_programs_if_many
 from ..errors import InputError
 from ..progress import stage, track
 from ..sharing import is_sharing, shared
+from ..storage.digests import json_sha256
 from ..text import Tokenized, load_corpus
 from ..trees import Tree
 from .config import Config, Execution
@@ -65,6 +66,19 @@ def read_text(config: Config, execution: Execution) -> Tokenized:
     return text._replace(facts=referred_to | text.facts)
 
 
+def data_identity(text: Tokenized, config: Config, settings: Sequence[str]) -> str:
+    """A hash of the text and of these settings, under which training is saved."""
+    return json_sha256([_text_hashes(text), [getattr(config, name) for name in settings]])
+
+
+def _text_hashes(text: Tokenized) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in text.facts.items()
+        if name.endswith(("corpus_sha256", "tokenizer_sha256"))
+    }
+
+
 def count_splits(
     config: Config, text: Tokenized, vocabulary: Vocabulary, hosts: Hosts, splits: Sequence[tuple[int, ...]]
 ) -> dict[tuple[int, ...], np.ndarray]:
@@ -79,11 +93,7 @@ def count_splits(
                 )
                 for split in (UNSEALED, *splits)
             }
-            hashes = [
-                value
-                for name, value in text.facts.items()
-                if name.endswith(("corpus_sha256", "tokenizer_sha256"))
-            ]
+            hashes = list(_text_hashes(text).values())
             sizes = (
                 vocabulary.targets,
                 vocabulary.contexts,

@@ -25,8 +25,8 @@ from ..sentence.ngram import ORDER, NextNgrams
 from ..sentence.product import TreeChain
 from ..sentence.stored import SentenceModel
 from ..sentence.trained import TrainedNetwork
-from ..storage.digests import json_sha256
 from .config import Execution
+from .prepare import data_identity
 from .results import Curve
 from .sentence_data import SentenceData
 
@@ -82,11 +82,6 @@ def _train(data: SentenceData, execution: Execution, name: str, dev_sample: Line
     def with_weights(variables: Any) -> TrainedNetwork:
         return TrainedNetwork(module, variables, data.targets, data.unknown)
 
-    hashes = {
-        name: value
-        for name, value in data.text.facts.items()
-        if name.endswith(("corpus_sha256", "tokenizer_sha256"))
-    }
     job = training.Job(
         name,
         training.Trainer(module, line_loss, config.recipe, batches.steps_per_epoch),
@@ -95,7 +90,7 @@ def _train(data: SentenceData, execution: Execution, name: str, dev_sample: Line
         batches,
         Shared(Candidates.for_counts(counts, config.candidates), np.array(data.unknown, np.int32)),
         evaluate=lambda variables: mean_nll(with_weights(variables), dev_sample),
-        data_identity=json_sha256([hashes, [getattr(config, name) for name in _DECIDE_THE_DATA]]),
+        data_identity=data_identity(data.text, config, _DECIDE_THE_DATA),
         keep_best=True,
     )
     for fitted in training.fit(job, execution.resume_dir, execution.checkpoint_seconds, config.seed_group):

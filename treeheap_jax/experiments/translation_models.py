@@ -7,12 +7,12 @@ import numpy as np
 
 from .. import training
 from ..sentence.loss import Candidates
-from ..storage.digests import json_sha256
 from ..translation.audits import mean_nll
 from ..translation.loss import Shared, pair_loss
 from ..translation.pairs import PairBatches, Pairs
 from ..translation.trained import TrainedTranslator
 from .config import Execution
+from .prepare import data_identity
 from .results import Curve
 from .translation_data import TranslationData
 
@@ -42,11 +42,6 @@ def train(data: TranslationData, execution: Execution, name: str, dev_sample: Pa
     def with_weights(variables: Any) -> TrainedTranslator:
         return TrainedTranslator(module, variables, writable)
 
-    hashes = {
-        name: value
-        for name, value in data.text.facts.items()
-        if name.endswith(("corpus_sha256", "tokenizer_sha256"))
-    }
     job = training.Job(
         name,
         training.Trainer(module, pair_loss, config.recipe, batches.steps_per_epoch),
@@ -59,7 +54,7 @@ def train(data: TranslationData, execution: Execution, name: str, dev_sample: Pa
             np.array(config.label_smoothing, np.float32),
         ),
         evaluate=lambda variables: mean_nll(with_weights(variables), dev_sample),
-        data_identity=json_sha256([hashes, [getattr(config, name) for name in _DECIDE_THE_DATA]]),
+        data_identity=data_identity(data.text, config, _DECIDE_THE_DATA),
         keep_best=True,
     )
     for fitted in training.fit(job, execution.resume_dir, execution.checkpoint_seconds, config.seed_group):
