@@ -26,7 +26,7 @@ from .sentence_config import SentenceConfig
 from .sentence_data import HeldOut, SentenceData, sample_of
 from .sentence_models import Entrant, events_of, fit_all
 
-SIZE_TOLERANCE = 0.05
+_SIZE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -190,6 +190,12 @@ def _event_scores(
     return EventScores(models, kept)
 
 
+def size_notes(parameters: Mapping[str, int]) -> Iterator[str]:
+    for name, own in parameters.items():
+        if abs(own / parameters.get("tree", own) - 1) > _SIZE_TOLERANCE:
+            yield f"{name} has {own:,} parameters, and tree {parameters['tree']:,}. Compare with care."
+
+
 def _notes(data: SentenceData, entrants: Sequence[Entrant], splits: Mapping[str, HeldOut]) -> Iterator[str]:
     config, corpus = data.config, data.text.corpus
     if config.task == "gap" and data.vocabulary.targets < config.target_vocab:
@@ -203,8 +209,6 @@ def _notes(data: SentenceData, entrants: Sequence[Entrant], splits: Mapping[str,
         if not held_out.is_new.any():
             yield f"new_nll is blank on {split}: all its scored lines stand in training. Try `dedupe`."
     parameters = {one.name: one.parameters for one in entrants if one.name in sizes.NETWORKS}
-    for name, own in parameters.items():
-        if abs(own / parameters.get("tree", own) - 1) > SIZE_TOLERANCE:
-            yield f"{name} has {own:,} parameters, and tree {parameters['tree']:,}. Compare with care."
+    yield from size_notes(parameters)
     if config.audits and "tree" in parameters and not set(sizes.CONTROLS) & set(parameters):
         yield f"To see what the upper levels earn in training, add {','.join(sizes.CONTROLS)} to `models`."

@@ -21,7 +21,7 @@ from . import kept_scores
 from .config import Execution
 from .prepare import read_text
 from .results import Basis, Results
-from .sentence import SIZE_TOLERANCE, Audit
+from .sentence import Audit, size_notes
 from .sentence_comparisons import Comparison
 from .translation_config import CONTROL, TranslationConfig
 from .translation_data import HeldOutPairs, TranslationData
@@ -175,17 +175,13 @@ def _event_scores(data: TranslationData, basis: Basis, splits: Sequence[ScoredSp
 
 def _notes(config: TranslationConfig, dev: ScoredSplit) -> Iterator[str]:
     references = "".join(pair.reference for pair in dev.translated)
-    if 4 * len(UNSPACED.findall(references)) > len(references) and config.bleu_tokenizer not in (
-        "zh",
-        "char",
-    ):
+    is_unspaced = 4 * len(UNSPACED.findall(references)) > len(references)
+    if is_unspaced and config.bleu_tokenizer not in ("zh", "char"):
         yield (
             "The targets are written without spaces, so this BLEU means little. Read chrF, or set "
             "`bleu_tokenizer=zh` or `bleu_tokenizer=char`."
         )
     parameters = {one.entrant.name: one.entrant.model.parameters for one in dev.models}
-    for name, own in parameters.items():
-        if abs(own / parameters.get("tree", own) - 1) > SIZE_TOLERANCE:
-            yield f"{name} has {own:,} parameters, and tree {parameters['tree']:,}. Compare with care."
+    yield from size_notes(parameters)
     if config.audits and "tree" in parameters and CONTROL not in parameters:
         yield f"To see what the upper levels earn in training, add {CONTROL} to `models`."

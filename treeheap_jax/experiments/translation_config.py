@@ -105,9 +105,8 @@ class TranslationConfig(Config):
     open_sealed: bool = open_sealed_setting()
 
     column: None = _not_a_setting("column")
-    split_sentences: bool = _not_a_setting(
-        "split_sentences"
-    )  # These two would part a line from its translation.
+    # These two would part a line from its translation.
+    split_sentences: bool = _not_a_setting("split_sentences")
     wrap: None = _not_a_setting("wrap")
     target_vocab: int = _not_a_setting("target_vocab")
     context_vocab: int = _not_a_setting("context_vocab")
