@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import astuple
 
 from treeheap_jax.experiments import SentenceConfig, SentenceResults, TranslationResults, run_sentence
-from treeheap_jax.experiments.sentence import Audit, SentenceRun
+from treeheap_jax.experiments.entrants import Audit
+from treeheap_jax.experiments.sentence import SentenceRun
 from treeheap_jax.experiments.sentence_comparisons import Comparison
 from treeheap_jax.models.stored import Saved
 

@@ -35,8 +35,9 @@ def of_tokens(
     *,
     rule: Mapping[str, int],
     task: str = "hidden tokens",
+    settings: Sequence[str] = ("events",),
 ) -> SplitScores:
-    """For events that are single tokens. `rule` holds the settings that make a token an event."""
+    """For events that are single tokens. `rule` and the named `settings` make a token an event."""
     pieces = [*basis.tokenizer.pieces, END_MARK]
     ids = np.append(basis.vocabulary.ids, len(pieces) - 1)
     lines, tokens = corpus.line_in_source(lines), ids[gold].astype(np.int32)
@@ -45,7 +46,7 @@ def of_tokens(
         weight=np.ones(len(lines), np.float32),
         nll=np.array(nll, np.float32),
         sha256=json_sha256([task, lines.tolist(), [pieces[i] for i in tokens]]),
-        defined_by=_defined_by(basis, task, f"{split}_corpus_sha256", ["events"]) | dict(rule),
+        defined_by=_defined_by(basis, task, f"{split}_corpus_sha256", settings) | dict(rule),
         token=tokens,
         rank=None if rank is None else np.array(rank, np.int32),
     )
@@ -121,5 +122,5 @@ def _defined_by(basis: Basis, task: str, source: str, settings: Sequence[str]) -
         "task": task,
         "scored_text_sha256": basis.facts.get(source, basis.facts["corpus_sha256"]),
         "tokenizer_sha256": basis.facts["tokenizer_sha256"],
-        **{name: getattr(basis.config, name) for name in names if hasattr(basis.config, name)},
+        **{name: getattr(basis.config, name) for name in names},
     }

@@ -15,18 +15,16 @@ from ..progress import stage
 from ..readers import Reader
 from ..sentence import audits, sizes
 from ..sentence.lines import Lines
-from ..sentence.trained import TrainedNetwork
 from ..text import Tokenized
 from . import kept_scores
 from .config import Execution
+from .entrants import Audit, audits_of, size_notes
 from .prepare import read_text
 from .results import Basis, Results
 from .sentence_comparisons import Comparison, compare_models
 from .sentence_config import SentenceConfig
 from .sentence_data import HeldOut, SentenceData, sample_of
-from .sentence_models import Entrant, events_of, fit_all
-
-_SIZE_TOLERANCE = 0.05
+from .sentence_models import SentenceEntrant, events_of, fit_all, parameters_of, scores_of
 
 
 @dataclass(frozen=True)
@@ -47,17 +45,6 @@ class SentenceRun:
     best_epoch: int | None
     tokens_per_second: float
     checkpoint: str
-
-
-@dataclass(frozen=True)
-class Audit:
-    """A network's NLL on the sample of dev, and how far that is above its `intact` one."""
-
-    model: str
-    seed: int
-    audit: str
-    nll: float
-    damage: float
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,7 +73,7 @@ def run_sentence(
     comparisons: list[Comparison] = []
     for split, held_out in splits.items():  # Nothing is chosen after this point.
         with stage(f"scores on {split}"):
-            scores[split] = {one.full_name: one.scores(data, held_out.lines) for one in entrants}
+            scores[split] = {one.full_name: scores_of(one.model, data, held_out.lines) for one in entrants}
         by_model = {
             name: {one.seed: scores[split][one.full_name] for one in entrants if one.name == name}
             for name in config.model_names
@@ -114,14 +101,16 @@ def run_sentence(
     )
 
 
-def _run(config: SentenceConfig, one: Entrant, split: str, held_out: HeldOut, scores: Scores) -> SentenceRun:
+def _run(
+    config: SentenceConfig, one: SentenceEntrant, split: str, held_out: HeldOut, scores: Scores
+) -> SentenceRun:
     nll, summary = np.asarray(scores.nll, np.float64), measures.summarize(scores)
     return SentenceRun(
         model=one.name,
         task=config.task,
         seed=one.seed,
         split=split,
-        parameters=one.parameters,
+        parameters=parameters_of(one.model),
         tokens=len(nll),
         unknown=held_out.unknown,
         nll=float(nll.mean()),
@@ -130,27 +119,21 @@ def _run(config: SentenceConfig, one: Entrant, split: str, held_out: HeldOut, sc
         ece=float(summary.ece),
         new_tokens=int(held_out.is_new.sum()),
         new_nll=float(nll[held_out.is_new].mean()) if held_out.is_new.any() else math.nan,
-        best_epoch=int(np.nanargmin(one.curve.dev_nll)) + 1 if one.curve else None,
+        best_epoch=one.best_epoch,
         tokens_per_second=one.tokens_per_second,
         checkpoint=one.full_name,
     )
 
 
-def _audits(entrants: Sequence[Entrant], sample: Lines) -> Iterator[Audit]:
-    """A control, which was trained apart, is an audit of the tree of its seed."""
-    intact: dict[tuple[str, int], float] = {}
-    for one in entrants:
-        if not isinstance(one.model, TrainedNetwork) or one.seed is None:
-            continue
-        if one.name not in sizes.CONTROLS:
-            for name, nll in audits.audit(one.model, sample):
-                yield Audit(one.name, one.seed, name, nll, nll - intact.setdefault((one.name, one.seed), nll))
-        elif ("tree", one.seed) in intact:
-            nll = audits.mean_nll(one.model, sample)
-            yield Audit("tree", one.seed, one.name, nll, nll - intact["tree", one.seed])
+def _audits(entrants: Sequence[SentenceEntrant], sample: Lines) -> Iterator[Audit]:
+    return audits_of(
+        (one for one in entrants if one.name in sizes.NETWORKS),
+        lambda model: audits.audit(model, sample),
+        lambda model: audits.mean_nll(model, sample),
+    )
 
 
-def _stored(data: SentenceData, basis: Basis, one: Entrant, sample: Lines) -> StoredModel:
+def _stored(data: SentenceData, basis: Basis, one: SentenceEntrant, sample: Lines) -> StoredModel:
     labels = {"model": one.name, "task": data.config.task, "seed": one.seed}
     few = sample._replace(asked=sample.asked & (np.cumsum(sample.asked) <= PROBE_ROWS))
     few = few.take(np.unique(few.line[few.asked]))
@@ -164,7 +147,7 @@ def _stored(data: SentenceData, basis: Basis, one: Entrant, sample: Lines) -> St
 def _event_scores(
     data: SentenceData,
     basis: Basis,
-    entrants: Sequence[Entrant],
+    entrants: Sequence[SentenceEntrant],
     splits: Mapping[str, HeldOut],
     scores: Mapping[str, Mapping[str, Scores]],
 ) -> EventScores:
@@ -190,13 +173,9 @@ def _event_scores(
     return EventScores(models, kept)
 
 
-def size_notes(parameters: Mapping[str, int]) -> Iterator[str]:
-    for name, own in parameters.items():
-        if abs(own / parameters.get("tree", own) - 1) > _SIZE_TOLERANCE:
-            yield f"{name} has {own:,} parameters, and tree {parameters['tree']:,}. Compare with care."
-
-
-def _notes(data: SentenceData, entrants: Sequence[Entrant], splits: Mapping[str, HeldOut]) -> Iterator[str]:
+def _notes(
+    data: SentenceData, entrants: Sequence[SentenceEntrant], splits: Mapping[str, HeldOut]
+) -> Iterator[str]:
     config, corpus = data.config, data.text.corpus
     if config.task == "gap" and data.vocabulary.targets < config.target_vocab:
         yield f"Training has only {data.vocabulary.targets:,} distinct tokens, so all are targets."
@@ -208,7 +187,7 @@ def _notes(data: SentenceData, entrants: Sequence[Entrant], splits: Mapping[str,
     for split, held_out in splits.items():
         if not held_out.is_new.any():
             yield f"new_nll is blank on {split}: all its scored lines stand in training. Try `dedupe`."
-    parameters = {one.name: one.parameters for one in entrants if one.name in sizes.NETWORKS}
+    parameters = {one.name: parameters_of(one.model) for one in entrants if one.name in sizes.NETWORKS}
     yield from size_notes(parameters)
     if config.audits and "tree" in parameters and not set(sizes.CONTROLS) & set(parameters):
         yield f"To see what the upper levels earn in training, add {','.join(sizes.CONTROLS)} to `models`."

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,45 +26,32 @@ from ..sentence.product import TreeChain
 from ..sentence.stored import SentenceModel
 from ..sentence.trained import TrainedNetwork
 from .config import Execution
+from .entrants import Entrant, trained_entrants
 from .prepare import data_identity
-from .results import Curve
 from .sentence_data import SentenceData
 
 _GAP_READERS = {"kneser_ney": catalogue.kneser_ney_variants, "chain": catalogue.chain_variants}
 
 
-class Entrant(NamedTuple):
-    """One model of a run."""
+SentenceEntrant = Entrant[SentenceModel | Reader]
 
-    name: str
-    seed: int | None  # The n-gram models have none.
-    model: SentenceModel | Reader
-    tokens_per_second: float  # Of training, or of counting and fitting.
-    curve: Curve | None = None
-    group: int = 1  # How many seeds were trained at once.
 
-    @property
-    def full_name(self) -> str:
-        return self.name if self.seed is None else f"{self.name}-seed{self.seed}"
+def parameters_of(model: SentenceModel | Reader) -> int:
+    """Counts are not among them."""
+    if isinstance(model, Reader):
+        return sum(array.size for array in model.free_params.values())
+    return model.parameters
 
-    @property
-    def parameters(self) -> int:
-        """Counts are not among them."""
-        if isinstance(self.model, Reader):
-            return sum(array.size for array in self.model.free_params.values())
-        return self.model.parameters
 
-    def scores(self, data: SentenceData, lines: Lines) -> Scores:
-        if isinstance(self.model, Reader):
-            return self.model.score(events_of(data, lines))
-        return self.model.scores(lines)
+def scores_of(model: SentenceModel | Reader, data: SentenceData, lines: Lines) -> Scores:
+    return model.score(events_of(data, lines)) if isinstance(model, Reader) else model.scores(lines)
 
 
 def events_of(data: SentenceData, lines: Lines) -> Events:
     return lines.events(data.vocabulary.contexts, data.config.window, data.left_out)
 
 
-def fit_all(data: SentenceData, execution: Execution, dev: Lines, dev_sample: Lines) -> list[Entrant]:
+def fit_all(data: SentenceData, execution: Execution, dev: Lines, dev_sample: Lines) -> list[SentenceEntrant]:
     config = data.config
     entrants = [one for name in config.network_names for one in _train(data, execution, name, dev_sample)]
     entrants += _gap_readers(data, dev) if config.task == "gap" else _next_ngrams(data)
@@ -73,7 +60,9 @@ def fit_all(data: SentenceData, execution: Execution, dev: Lines, dev_sample: Li
     return sorted(entrants, key=lambda one: config.model_names.index(one.name))
 
 
-def _train(data: SentenceData, execution: Execution, name: str, dev_sample: Lines) -> Iterator[Entrant]:
+def _train(
+    data: SentenceData, execution: Execution, name: str, dev_sample: Lines
+) -> Iterator[SentenceEntrant]:
     config, corpus, numbers = data.config, data.text.corpus, data.training
     module = config.network_of(name, data.symbols, corpus.lengths[numbers])
     batches = LineBatches(data.corpus_lines, numbers, config.batch_size)
@@ -93,11 +82,7 @@ def _train(data: SentenceData, execution: Execution, name: str, dev_sample: Line
         data_identity=data_identity(data.text, config, _DECIDE_THE_DATA),
         keep_best=True,
     )
-    for fitted in training.fit(job, execution.resume_dir, execution.checkpoint_seconds, config.seed_group):
-        assert fitted.seconds is not None
-        speed = data.training_tokens / float(np.median(fitted.seconds))
-        curve = Curve(fitted.losses, fitted.dev)
-        yield Entrant(name, fitted.seed, with_weights(fitted.variables), speed, curve, fitted.group)
+    return trained_entrants(job, execution, config.seed_group, with_weights, data.training_tokens)
 
 
 _DECIDE_THE_DATA = (
@@ -106,7 +91,7 @@ _DECIDE_THE_DATA = (
 )
 
 
-def _gap_readers(data: SentenceData, dev: Lines) -> Iterator[Entrant]:
+def _gap_readers(data: SentenceData, dev: Lines) -> Iterator[SentenceEntrant]:
     """`calibration`'s own, at their default settings."""
     config = data.config
     for name, variants in _GAP_READERS.items():
@@ -132,7 +117,7 @@ def _gap_readers(data: SentenceData, dev: Lines) -> Iterator[Entrant]:
         yield Entrant(name, None, reader, data.training_tokens / (time.perf_counter() - start))
 
 
-def _next_ngrams(data: SentenceData) -> Iterator[Entrant]:
+def _next_ngrams(data: SentenceData) -> Iterator[SentenceEntrant]:
     if "kneser_ney" in data.config.model_names:
         with stage("kneser_ney"):
             start, chunks = time.perf_counter(), track(data.text.corpus.chunks(UNSEALED), "n-grams")
@@ -140,8 +125,9 @@ def _next_ngrams(data: SentenceData) -> Iterator[Entrant]:
         yield Entrant("kneser_ney", None, model, data.training_tokens / (time.perf_counter() - start))
 
 
-def _products(data: SentenceData, entrants: list[Entrant], dev: Lines) -> list[Entrant]:
-    (chain,), products = (one.model for one in entrants if one.name == "chain"), []
+def _products(data: SentenceData, entrants: list[SentenceEntrant], dev: Lines) -> list[SentenceEntrant]:
+    (chain,) = (one.model for one in entrants if one.name == "chain")
+    products: list[SentenceEntrant] = []
     for tree in (one for one in entrants if one.name == "tree"):
         assert isinstance(tree.model, TrainedNetwork) and isinstance(chain, Reader)
         with stage(f"tree_chain seed {tree.seed}"):

@@ -19,13 +19,13 @@ from ..translation.pairs import Pairs
 from ..translation.stored import pairs_to_arrays
 from . import kept_scores
 from .config import Execution
+from .entrants import Audit, audits_of, size_notes
 from .prepare import read_text
 from .results import Basis, Results
-from .sentence import Audit, size_notes
 from .sentence_comparisons import Comparison
 from .translation_config import CONTROL, TranslationConfig
-from .translation_data import HeldOutPairs, TranslationData
-from .translation_models import Entrant, train
+from .translation_data import TranslationData
+from .translation_models import TranslationEntrant, train
 from .translation_scores import Scored, ScoredSplit
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class TranslationRun:
     model: str
-    seed: int
+    seed: int | None
     split: str
     parameters: int  # With the embedding.
     tokens: int  # Those that are scored: the targets' known tokens, and an end mark for each.
@@ -44,7 +44,7 @@ class TranslationRun:
     chrf: float
     length_ratio: float  # The translations' characters over the references'.
     distinct: float  # Distinct translations for each distinct source.
-    best_epoch: int
+    best_epoch: int | None
     tokens_per_second: float
     checkpoint: str
 
@@ -52,7 +52,7 @@ class TranslationRun:
 @dataclass(frozen=True)
 class Translation:
     model: str
-    seed: int
+    seed: int | None
     split: str
     line: int  # In its file.
     source: str
@@ -82,7 +82,7 @@ def run_translation(
     _log.info("%s training pairs, and %s for dev", f"{len(data.training):,}", f"{len(dev.numbers):,}")
     entrants = [one for name in config.model_names for one in train(data, execution, name, sample.pairs)]
     with stage("audits"):
-        audited = list(_audits(data, entrants, sample)) if config.audits else []
+        audited = list(_audits(data, entrants, sample.pairs)) if config.audits else []
 
     splits: list[ScoredSplit] = []
     comparisons: list[Comparison] = []
@@ -103,7 +103,7 @@ def run_translation(
         checks={"scores_finite": all(np.isfinite(one.nll).all() for split in splits for one in split.models)},
         notes=list(_notes(config, splits[0])),
         models={one.full_name: _stored(basis, one, sample.pairs) for one in entrants},
-        curves={one.full_name: one.curve for one in entrants},
+        curves={one.full_name: one.curve for one in entrants if one.curve},
         runs=[_run(split, one) for split in splits for one in split.models],
         comparisons=comparisons,
         audits=audited,
@@ -130,25 +130,21 @@ def _run(split: ScoredSplit, one: Scored) -> TranslationRun:
         chrf=split.merit(one, "chrf"),
         length_ratio=sum(map(len, one.translations)) / sum(len(pair.reference) for pair in split.translated),
         distinct=split.distinct(one),
-        best_epoch=int(np.nanargmin(entrant.curve.dev_nll)) + 1,
+        best_epoch=entrant.best_epoch,
         tokens_per_second=entrant.tokens_per_second,
         checkpoint=entrant.full_name,
     )
 
 
-def _audits(data: TranslationData, entrants: Sequence[Entrant], sample: HeldOutPairs) -> Iterator[Audit]:
-    """The control, which was trained apart, is an audit of the tree of its seed."""
-    intact: dict[tuple[str, int], float] = {}
-    for one in entrants:
-        if one.name != CONTROL:
-            for name, nll in audits.audit(one.model, sample.pairs, data.word_edges):
-                yield Audit(one.name, one.seed, name, nll, nll - intact.setdefault((one.name, one.seed), nll))
-        elif ("tree", one.seed) in intact:
-            nll = audits.mean_nll(one.model, sample.pairs)
-            yield Audit("tree", one.seed, CONTROL, nll, nll - intact["tree", one.seed])
+def _audits(data: TranslationData, entrants: Sequence[TranslationEntrant], sample: Pairs) -> Iterator[Audit]:
+    return audits_of(
+        entrants,
+        lambda model: audits.audit(model, sample, data.word_edges),
+        lambda model: audits.mean_nll(model, sample),
+    )
 
 
-def _stored(basis: Basis, one: Entrant, sample: Pairs) -> StoredModel:
+def _stored(basis: Basis, one: TranslationEntrant, sample: Pairs) -> StoredModel:
     source, target = sample.take(sample.widths.argmin(0, keepdims=True))
     target = target._replace(asked=target.asked & (np.cumsum(target.asked) <= PROBE_ROWS))
     probe = nest(PROBE_INPUT, pairs_to_arrays(Pairs(source, target)))
@@ -168,7 +164,7 @@ def _event_scores(data: TranslationData, basis: Basis, splits: Sequence[ScoredSp
         nll, _, _, rank = zip(*(one.tokens for one in split.models), strict=True)
         events = split.held_out.pairs.target.gold, split.held_out.pair_of_tokens
         kept[split.name] = kept_scores.of_tokens(
-            basis, by_pair, split.name, *events, nll, rank, rule={}, task="translated tokens"
+            basis, by_pair, split.name, *events, nll, rank, rule={}, task="translated tokens", settings=()
         )
     return EventScores(models, kept)
 

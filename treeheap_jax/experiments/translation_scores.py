@@ -13,11 +13,11 @@ from ..evaluation.measures import Scores
 from ..models.translator import Translator
 from .sentence_comparisons import Comparison
 from .translation_data import HeldOutPairs, TextPair, TranslationData
-from .translation_models import Entrant
+from .translation_models import TranslationEntrant
 
 
 class Scored(NamedTuple):
-    entrant: Entrant
+    entrant: TranslationEntrant
     tokens: Scores
     translations: list[str]
     statistics: dict[str, bleu.Statistics]  # By metric.
@@ -37,7 +37,7 @@ class ScoredSplit:
 
     @classmethod
     def of(
-        cls, data: TranslationData, name: str, held_out: HeldOutPairs, entrants: Sequence[Entrant]
+        cls, data: TranslationData, name: str, held_out: HeldOutPairs, entrants: Sequence[TranslationEntrant]
     ) -> "ScoredSplit":
         config, models = data.config, []
         pairs, _, texts = held_out.sample(config.bleu_pairs)

@@ -1,0 +1,84 @@
+"""The models that a run of `sentence` or `translation` compares, and the audits of its networks."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from .. import training
+from ..sentence.sizes import CONTROLS
+from .config import Execution
+from .results import Curve
+
+_SIZE_TOLERANCE = 0.05
+
+M = TypeVar("M", covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant(Generic[M]):
+    """One model of a run."""
+
+    name: str
+    seed: int | None  # The n-gram models have none.
+    model: M
+    tokens_per_second: float  # Of training, or of counting and fitting.
+    curve: Curve | None = None
+    group: int = 1  # How many seeds were trained at once.
+
+    @property
+    def full_name(self) -> str:
+        return self.name if self.seed is None else f"{self.name}-seed{self.seed}"
+
+    @property
+    def best_epoch(self) -> int | None:
+        return int(np.nanargmin(self.curve.dev_nll)) + 1 if self.curve else None
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A network's NLL on the sample of dev, and how far that is above its `intact` one."""
+
+    model: str
+    seed: int | None
+    audit: str
+    nll: float
+    damage: float
+
+
+def trained_entrants(
+    job: training.Job,
+    execution: Execution,
+    seed_group: int | None,
+    with_weights: Callable[[Any], M],
+    tokens_per_epoch: int,
+) -> Iterator[Entrant[M]]:
+    """One for each seed of the job."""
+    for fitted in training.fit(job, execution.resume_dir, execution.checkpoint_seconds, seed_group):
+        assert fitted.seconds is not None
+        speed = tokens_per_epoch / float(np.median(fitted.seconds))
+        curve = Curve(fitted.losses, fitted.dev)
+        yield Entrant(job.name, fitted.seed, with_weights(fitted.variables), speed, curve, fitted.group)
+
+
+def audits_of(
+    networks: Iterable[Entrant[Any]],
+    audit: Callable[[Any], Iterable[tuple[str, float]]],
+    mean_nll: Callable[[Any], float],
+) -> Iterator[Audit]:
+    """`audit` gives a model's `intact` NLL first. A control, trained apart, audits the tree of its seed."""
+    intact: dict[tuple[str, int | None], float] = {}
+    for one in networks:
+        if one.name not in CONTROLS:
+            for name, nll in audit(one.model):
+                yield Audit(one.name, one.seed, name, nll, nll - intact.setdefault((one.name, one.seed), nll))
+        elif ("tree", one.seed) in intact:
+            nll = mean_nll(one.model)
+            yield Audit("tree", one.seed, one.name, nll, nll - intact["tree", one.seed])
+
+
+def size_notes(parameters: Mapping[str, int]) -> Iterator[str]:
+    for name, own in parameters.items():
+        if abs(own / parameters.get("tree", own) - 1) > _SIZE_TOLERANCE:
+            yield f"{name} has {own:,} parameters, and tree {parameters['tree']:,}. Compare with care."
