@@ -88,7 +88,7 @@ class TranslationConfig(Config):
     )
     epochs: int = _as_in_sentence("epochs", 24)
     learning_rate: float | int = _as_in_sentence("learning_rate", 0.005)
-    weight_decay: float | int = _as_in_sentence("weight_decay", 0.1)
+    weight_decay: float | int = _as_in_sentence("weight_decay", 0.2)
     batch_size: int = setting(
         int, 1536, "Tokens on each side of a batch, padding included.", low=1, high=1 << 18
     )

@@ -17,7 +17,7 @@ from .base import PairNetwork, Present, Tokens
 class TreeTranslator(PairNetwork, TreeNetwork):
     """The decoder is the sentence tree. The encoder FOLDs, READs both sides, and FOLDs what it read."""
 
-    level_dropout: float = 0.3  # The chance that a line in training goes without a level above the leaves.
+    level_dropout: float = 0.6  # The chance that a line in training goes without a level above the leaves.
 
     def setup(self) -> None:
         super().setup()
