@@ -1,28 +1,25 @@
 """One `fill` on a loaded `chain`, against one query of release 5b2336a: `python benchmarks/fill.py`.
 
-It needs this repository's history, and a workdir with `chain` under the default window, such as the demo's.
-Both sides load the same checkpoint and take turns on sentences that neither has seen in this process.
+It needs this repository's history, and a workdir with `chain` under the default flags, such as the demo's.
+The two sides take turns on sentences that neither has seen in this process.
 """
 
 import argparse
-import io
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from versions import TREEHEAP, cost_of, unpack_release
 
 import treeheap_jax
 from treeheap_experiments.output import terminal
 from treeheap_jax.text import Source, read_texts
 
-RELEASE = "5b2336a"
 TOP = 10
 
 # The least that the release needs for an answer. It stays loaded, and none of `predict`'s tables is made.
@@ -56,15 +53,15 @@ def sentences_with_gaps(count: int) -> list[str]:
     return [" ".join([*words[: len(words) // 2], "____", *words[len(words) // 2 + 1 :]]) for words in chosen]
 
 
-def start_release(folder: str, workdir: Path) -> subprocess.Popen[str]:
-    archive = subprocess.check_output(
-        ["git", "archive", RELEASE, "treeheap_jax"], cwd=Path(__file__).parents[1]
+def start_release(folder: str) -> subprocess.Popen[str]:
+    """It fits its own `chain`, which takes minutes."""
+    environment, workdir = unpack_release(folder), Path(folder, "run")
+    cost_of(
+        [*TREEHEAP, "calibration", "--readers=chain", f"--workdir={workdir}", "--cache_dir="], environment
     )
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
     return subprocess.Popen(
         [sys.executable, "-P", "-c", RELEASED_QUERY, workdir],
-        env=os.environ | {"PYTHONPATH": folder},
+        env=environment,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -77,14 +74,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=41)
     options = parser.parse_args()
     model, times = treeheap_jax.load(options.workdir, "chain"), []
-    with tempfile.TemporaryDirectory() as folder, start_release(folder, model.workdir) as release:
+    with tempfile.TemporaryDirectory() as folder, start_release(folder) as release:
         for text in sentences_with_gaps(1 + options.rounds):
             print(json.dumps(text), file=release.stdin, flush=True)
             theirs, expected = json.loads(release.stdout.readline())
             start = time.perf_counter()
             (gap,) = model.fill(text, TOP)["gaps"]
             times.append((time.perf_counter() - start, theirs))
-            np.testing.assert_allclose([one["probability"] for one in gap], expected, rtol=1e-4, err_msg=text)
+            np.testing.assert_allclose([one["probability"] for one in gap], expected, rtol=2e-3, err_msg=text)
     first, *later = times
     rows = [
         {"query": "the first", "ours": first[0], "release": first[1], "ratio": first[1] / first[0]},

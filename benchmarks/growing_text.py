@@ -1,8 +1,8 @@
 """Any amount of text that does not repeat: `python benchmarks/growing_text.py` compares its n-grams' growth.
 
-A line starts as one of the default corpus. After each word it goes on as the corpus does, or jumps to a random
-place that ends in the same two words, in the same word, or in any word. The chances of the jumps are set so
-that it has about as many distinct n-grams as the corpus has at the same size.
+A line starts as one of the default corpus. After each word it goes on as the corpus does, or jumps to a
+random place that ends in the same two words, in the same word, or in any word. The chances of the jumps are
+set so that it has about as many distinct n-grams as the corpus has at the same size.
 """
 
 import argparse

@@ -9,12 +9,12 @@ from itertools import islice, tee
 from typing import Any, TypeVar
 
 from treeheap_jax.errors import InputError
-from treeheap_jax.experiments.config import Config
 from treeheap_jax.models import TextModel
 from treeheap_jax.models.loading import load_preferring
 from treeheap_jax.settings import Settings, setting, with_default
 from treeheap_jax.storage.cache import Cache
 from treeheap_jax.storage.results import plain
+from treeheap_jax.text.reading import Reading
 from treeheap_jax.text.source import Line, Source, read_every_line
 
 from . import flags
@@ -56,13 +56,13 @@ class Query(Choice):
     corpus: Sequence[str] = setting(
         str, (), "Files, folders or globs, with a sentence a line.", many=True, path=True
     )
-    column: str | None = with_default(Config, "column", None)
-    format: str | None = with_default(Config, "format", None)
-    encoding: str = with_default(Config, "encoding", Config.encoding)
-    max_lines: int | None = with_default(Config, "max_lines", None)
-    split_sentences: bool = with_default(Config, "split_sentences", False)
-    wrap: int | None = with_default(Config, "wrap", None)
-    skip_bad_rows: bool = with_default(Config, "skip_bad_rows", False)
+    column: str | None = with_default(Reading, "column", None)
+    format: str | None = with_default(Reading, "format", None)
+    encoding: str = with_default(Reading, "encoding", Reading.encoding)
+    max_lines: int | None = with_default(Reading, "max_lines", None)
+    split_sentences: bool = with_default(Reading, "split_sentences", False)
+    wrap: int | None = with_default(Reading, "wrap", None)
+    skip_bad_rows: bool = with_default(Reading, "skip_bad_rows", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

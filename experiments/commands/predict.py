@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from treeheap_jax.data.events import Events
 from treeheap_jax.errors import InputError
@@ -102,7 +101,8 @@ def _explain(config: PredictConfig, model: TextModel, filler: GapFiller) -> None
 
 
 def _step(filler: Filler, label: str, log_q: np.ndarray) -> Row:
-    entropy, top = float(special.entr(np.exp(log_q)).sum()), filler.candidates(log_q, _PER_STEP)
+    possible = log_q[log_q > -np.inf]
+    entropy, top = float(np.exp(possible) @ -possible), filler.candidates(log_q, _PER_STEP)
     return {"reads": label, "entropy": entropy, "top candidates": _in_short(top)}
 
 

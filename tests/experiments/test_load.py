@@ -116,7 +116,7 @@ def test_another_gap_is_no_evidence(posterior):
 def test_a_loaded_reader_derives_its_discounts_once(release, monkeypatch):
     model = treeheap_jax.load(release.workdirs / "calibration", "kneser_ney")
     first = model.fill(GAPS[0])
-    monkeypatch.setattr(sys.modules["treeheap_jax.readers.kneser_ney"], "discounts", None)
+    monkeypatch.setattr(sys.modules["treeheap_jax.readers.trie"], "discounts", None)
     assert model.fill(GAPS[0]) == first
 
 

@@ -38,8 +38,23 @@ def wide_chunk_rows(row_size: int) -> int:
     return chunk_rows(row_size) * (4 if _on_cpu() else 1)
 
 
+def options_for_one_core_each() -> dict[str, str] | None:
+    """Compiler options for a program that runs on all devices at once.
+
+    Each core is then busy with its own device, and lending it to another's loop only costs a wait.
+    """
+    if _on_cpu() and jax.local_device_count() > 1:
+        return {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    return None
+
+
 def draws_one_resample_at_a_time() -> bool:
     """A single draw of the bootstrap stays in a CPU's cache. A GPU draws a whole chunk."""
+    return _on_cpu()
+
+
+def takes_one_event_at_a_time() -> bool:
+    """One event's rows over all targets stay in a CPU's cache. A GPU takes a whole chunk of events."""
     return _on_cpu()
 
 
@@ -51,6 +66,11 @@ def tree_schedule() -> str:
 def seeds_at_once() -> int:
     """How many seeds train under one `vmap`, unless the user says otherwise."""
     return 1 if _on_cpu() else 8
+
+
+def avoids_float_scatters() -> bool:
+    """A CPU adds a scatter's updates in order, and a GPU does not."""
+    return not _on_cpu()
 
 
 def training_layout(seeds: int, batch: int) -> tuple[Mesh, int]:

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from .choices import options_for_one_core_each
+
 AXIS = "rows"
 
 
@@ -37,11 +39,12 @@ def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int, l
 @cache
 def _compiled(function: Callable[..., Any], mesh: Mesh, chunk: int) -> Callable[..., Any]:
     def on_device(shared: Any, rows: Any) -> Any:
-        return jax.lax.map(lambda row: function(shared, row), rows, batch_size=chunk)
+        return jax.lax.map(lambda row: function(shared, row), rows, batch_size=chunk if chunk > 1 else None)
 
     split = PartitionSpec(AXIS)
     return jax.jit(
         jax.shard_map(
             on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
-        )
+        ),
+        compiler_options=options_for_one_core_each(),
     )

@@ -18,6 +18,7 @@ from ..models.kinds import PROBE_ROWS, probe_of_events
 from ..progress import stage
 from ..readers import READERS, Reader, TrainingData
 from ..readers.definitions import BASELINE, Setup
+from ..readers.placement import place
 from ..text import Tokenized
 from . import kept_scores
 from .config import Execution
@@ -59,16 +60,18 @@ def run_calibration(
     with stage("readers' counts and trees"):
         fitted = _variants(config, data)
     dev = {}
-    for setup in fitted:
+    for setup, reader in _sharing_what_is_derived(fitted):
         with stage(f"{setup.reader}, {setup.tree}, {setup.contexts} context(s)"):
-            fitted[setup], dev[setup] = _fit(fitted[setup], data.events)
+            fitted[setup], dev[setup] = _fit(reader, data.events)
     chosen = {name: best for name in config.readers if (best := _best(dev, name))}
 
     events, scores = {"dev": data.events}, {"dev": dev}
     if config.open_sealed:  # Nothing is chosen after this point.
         with stage("sealed"):
             events["sealed"] = sealed_events(config, data)
-            scores["sealed"] = {setup: reader.score(events["sealed"]) for setup, reader in fitted.items()}
+            scores["sealed"] = {
+                setup: reader.score(events["sealed"]) for setup, reader in _sharing_what_is_derived(fitted)
+            }
     with stage("bootstrap"):
         comparisons = [row for split in scores for row in _compare(config, split, scores, events[split].line)]
     finite = all(np.isfinite(own.nll).all() for by_setup in scores.values() for own in by_setup.values())
@@ -119,10 +122,18 @@ def _variants(config: CalibrationConfig, data: Prepared) -> dict[Setup, Reader]:
     return {setup: reader for same_view in by_view.values() for setup, reader in same_view.items()}
 
 
+def _sharing_what_is_derived(variants: Mapping[Setup, Reader]) -> Iterator[tuple[Setup, Reader]]:
+    """Variants that follow one another on the same arrays derive their tables once."""
+    reader = None
+    for setup in list(variants):
+        reader = variants[setup].keeping_derived(beside=reader)
+        yield setup, reader
+
+
 def _fit(reader: Reader, events: Events) -> tuple[Reader, Scores]:
-    prepared = reader.inputs(events)
-    reader = readers.fit(reader, events, prepared)
-    return reader, reader.score(events, prepared)
+    placed = place(reader.inputs(events))
+    reader = dataclasses.replace(readers.fit(reader, events, placed))  # A copy holds nothing derived.
+    return reader, reader.score(events, placed)
 
 
 def _best(dev: Mapping[Setup, Scores], reader: str) -> Setup | None:

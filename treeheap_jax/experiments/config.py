@@ -10,12 +10,12 @@ from ..data.counts import WINDOW
 from ..devices.hosts import Hosts
 from ..errors import InputError
 from ..probability.posterior import ALPHA
-from ..settings import Settings, empty_path, setting
+from ..settings import Settings, empty_path, setting, with_default
 from ..sharing import shared
 from ..storage.cache import Cache
 from ..text import Source, Splits, words
 from ..text.cache import MAX_TOKENS_PER_LINE
-from ..text.formats import FORMATS
+from ..text.reading import Reading
 
 SEED = {"low": 0, "high": 2**31 - 1}
 PSEUDO_COUNT = {"low": 1e-6, "high": 1_000_000}
@@ -70,23 +70,17 @@ class Config(Settings):
     block_lines: int = setting(
         int, 1, "Split the corpus by blocks of this many lines.", low=1, high=2**31 - 1
     )
-    column: str | int | None = setting(
-        str, None, "The text's column: a number from 1, a header name, or a key such as translation.en."
-    )
-    format: str | None = setting(str, None, "The files' format, whatever their suffix.", choices=FORMATS)
-    encoding: str = setting(str, Source.encoding, "The corpus's text encoding.")
-    max_lines: int | None = setting(
-        int, None, "Read only this many lines of the corpus.", low=1, high=2**31 - 1
-    )
+    column: str | int | None = with_default(Reading, "column", None)
+    format: str | None = with_default(Reading, "format", None)
+    encoding: str = with_default(Reading, "encoding", Reading.encoding)
+    max_lines: int | None = with_default(Reading, "max_lines", None)
     max_tokens: int | None = setting(
         int, MAX_TOKENS_PER_LINE, "Cut each line after this many tokens.", low=2, high=1_000_000
     )
-    split_sentences: bool = setting(bool, False, "Cut each record into sentences.")
-    wrap: int | None = setting(
-        int, None, "Break lines between words, after at most this many characters.", low=1, high=1_000_000
-    )
+    split_sentences: bool = with_default(Reading, "split_sentences", False)
+    wrap: int | None = with_default(Reading, "wrap", None)
     dedupe: bool = setting(bool, False, "Drop lines that stood earlier in the corpus.")
-    skip_bad_rows: bool = setting(bool, False, "Skip and count malformed rows.")
+    skip_bad_rows: bool = with_default(Reading, "skip_bad_rows", False)
     tokenizer: str | Path | None = setting(
         str,
         None,

@@ -7,12 +7,11 @@ from jaxtyping import Bool, Float
 
 from ..data.events import HIDDEN, Events, events_among, has_contexts
 from ..readers import Reader
-from ..readers.base import MOST_ROWS
+from ..readers.base import MOST_ROWS, ONE_BY_ONE
 from ..text.tokenizer import AnyTokenizer
 from .filler import Filler, Tokens
 from .stored import StoredModel
 
-_ONE_BY_ONE = 32  # Up to this many gaps, that is faster than a batch.
 _FILLED_AT_ONCE = 2_048
 _SCORED_AT_ONCE = 32_768
 
@@ -36,7 +35,7 @@ class GapFiller(Filler):
     def _log_posteriors(self, tokens: Tokens) -> Iterator[np.ndarray]:
         events = self._events_of_gaps(tokens)
         for rows in _blocks(np.arange(len(events.gold)), _FILLED_AT_ONCE):
-            if len(rows) <= _ONE_BY_ONE:
+            if len(rows) <= ONE_BY_ONE:
                 yield from self.reader.log_posteriors_one_by_one(events.take(rows))
             else:
                 yield from self.reader.log_posteriors(events.take(_padded(rows)))[: len(rows)]

@@ -28,6 +28,7 @@ class Kind(NamedTuple):
     arrays: Callable[[Any], Arrays]
     describe: Callable[[Any, Mapping[str, Any]], dict[str, Any]]  # What `load` needs beside the labels.
     probe: Callable[[Any, Arrays], np.ndarray]
+    is_counted: Callable[[Any], bool] = lambda model: False  # Its arrays are tables, and not weights.
 
 
 def probe_of_events(events: Events) -> Arrays:
@@ -69,12 +70,14 @@ KINDS = {
         arrays=TreePosterior._asdict,
         describe=lambda posterior, _: {"architecture": {"depth": posterior.depth}},
         probe=lambda posterior, probe: posterior.given_bins(probe[PROBE_INPUT]),
+        is_counted=lambda posterior: True,
     ),
     "reader": Kind(
         load=stored_readers.from_checkpoint,
         arrays=stored_readers.to_arrays,
         describe=_describe_reader,
         probe=lambda reader, probe: reader.log_posteriors(Events(**under(PROBE_INPUT, probe))),
+        is_counted=lambda reader: True,
     ),
     "codec": Kind(
         load=_load_codec,
@@ -89,6 +92,7 @@ KINDS = {
         probe=lambda model, probe: model.log_posteriors(
             _sentence("lines").Lines(**under(PROBE_INPUT, probe))
         ),
+        is_counted=lambda model: not isinstance(model, _sentence("trained").TrainedNetwork),
     ),
     "translator": Kind(
         load=lambda arrays, about: _stored_translators().from_checkpoint(arrays, about),

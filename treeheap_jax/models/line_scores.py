@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NotRequired, TypedDict
 
-from scipy import special
-
 _COUNTS = ("tokens", "scored", "rare", "unknown", "cut", "events")
 
 
@@ -53,6 +51,8 @@ class _MeanByLine:
             return mean, None, None
         residuals = self._nll_squared - 2 * mean * self._products + mean**2 * self._tokens_squared
         error = math.sqrt(max(residuals, 0) * self._lines / (self._lines - 1)) / self._tokens
+        from scipy import special  # It is slow to import, and filling a gap does not need it.
+
         half = float(special.stdtrit(self._lines - 1, 0.975)) * error
         return mean, max(mean - half, 0), mean + half
 

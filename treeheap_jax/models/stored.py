@@ -61,7 +61,8 @@ def save_model(path: str | Path, stored: StoredModel) -> Saved:
         "settings": stored.settings,
         "vocabulary": {"targets": stored.targets, "contexts": stored.contexts, "tokens": stored.tokens},
     }
-    reloaded = checkpoints.save(path, arrays, plain(about))
+    save = checkpoints.save_tables if kind.is_counted(stored.model) else checkpoints.save
+    reloaded = save(path, arrays, plain(about))
     return Saved(
         reloaded.sha256, _from_checkpoint(reloaded, path).probe_output().tobytes() == output.tobytes()
     )

@@ -10,12 +10,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..data.events import Events
-from ..devices.choices import chunk_rows
+from ..devices.choices import chunk_rows, takes_one_event_at_a_time
 from ..devices.sharding import map_rows
 from ..errors import InputError
 from ..evaluation.measures import Scores, score
+from .lookup import Lookup
+from .placement import Placed, place, with_dense_rows
 
 MOST_ROWS = 128
+ONE_BY_ONE = 32  # Up to this many events, that is faster than a batch.
 
 Arrays = dict[str, np.ndarray]
 Logits = Callable[[Any, Any, Any], Array]
@@ -34,15 +37,21 @@ class Reader:
     _derived: dict[str, Any] | None = dataclasses.field(default=None, init=False, repr=False)
 
     reads_window: ClassVar[bool] = False  # It reads an event's whole window, and not its contexts.
+    elementwise: ClassVar[bool] = False  # Its `logits` has no matrix product that events could share.
 
     def __post_init__(self) -> None:
         if not all(isinstance(value, np.ndarray) for value in self.params.values()):
             object.__setattr__(self, "params", {k: np.asarray(v, np.float32) for k, v in self.params.items()})
 
-    def keeping_derived(self: _Same) -> _Same:
-        """A copy for many queries. A run holds many readers, and would pay for this in memory."""
-        copy = dataclasses.replace(self)
-        object.__setattr__(copy, "_derived", {})
+    def keeping_derived(self: _Same, beside: "Reader | None" = None) -> _Same:
+        """A copy for many queries. A run holds many readers, and would pay for this in memory.
+
+        It shares what is derived with a reader of the same class and the same arrays.
+        """
+        copy, kept = dataclasses.replace(self), None
+        if beside is not None and type(beside) is type(self) and beside.arrays is self.arrays:
+            kept = beside._derived
+        object.__setattr__(copy, "_derived", {} if kept is None else kept)
         return copy
 
     def derived(self, name: str, make: Callable[[], Derived]) -> Derived:
@@ -94,11 +103,22 @@ class Reader:
 
     def log_posteriors_one_by_one(self, events: Events) -> Float[np.ndarray, "events targets"]:
         """`log_posteriors` up to rounding. It spares a few events the fixed cost of a batch."""
-        singles = (self._nearest(events.take(np.array([row]))) for row in range(len(events.gold)))
-        logits = type(self).logits
-        return np.stack(
-            [_log_posterior_of_one(logits, self.params, *self.prepare_one(one)) for one in singles]
-        )
+        return self.log_posteriors_under([self.params], events)[0]
+
+    def log_posteriors_under(
+        self, parameters: Sequence[Arrays], events: Events
+    ) -> Float[np.ndarray, "parameters events targets"]:
+        """The same events under several values of `params`."""
+        if len(events.gold) > ONE_BY_ONE:
+            placed = place(self.inputs(events))
+            return np.stack(
+                [dataclasses.replace(self, params=one).log_posteriors(events, placed) for one in parameters]
+            )
+        logits, found = type(self).logits, []
+        for row in range(len(events.gold)):
+            tables, inputs = self.prepare_one(self._nearest(events.take(np.array([row]))))
+            found.append([_log_posterior_of_one(logits, one, tables, inputs) for one in parameters])
+        return np.stack(found, 1)
 
     def score(self, events: Events, prepared: Any = None) -> Scores:
         return self.map(score, prepared or self.inputs(events), events.gold)
@@ -107,14 +127,15 @@ class Reader:
         self, measure: Callable[..., Any], prepared: Any, gold: np.ndarray, gradient: bool = False
     ) -> Any:
         """`measure(logits, gold)` for each event, or its gradient by the parameters."""
-        tables, inputs = prepared
         if "log_prior" not in self.arrays:
             raise InputError(f"The arrays of the reader {self.name!r} must include the targets' log_prior.")
-        per_event = sum(leaf[:1].size for leaf in jax.tree.leaves(inputs)) + 4 * len(self.arrays["log_prior"])
-        most = min(16 * chunk_rows(per_event), MOST_ROWS)
-        chunk = 1 << (most.bit_length() - 1)  # A power of two, so that few shapes are compiled.
+        placed = place(prepared)
+        most = min(16 * chunk_rows(placed.numbers_per_event + 4 * len(self.arrays["log_prior"])), MOST_ROWS)
+        chunk, loops = 1 << (most.bit_length() - 1), 1  # A power of two, so that few shapes are compiled.
+        if self.elementwise and takes_one_event_at_a_time():
+            chunk, loops = 1, max(1, 4 * MOST_ROWS // jax.local_device_count())
         function = _on_event(type(self).logits, measure, gradient)
-        return map_rows(function, (self.params, tables), (inputs, gold), chunk, loops=1)
+        return map_rows(function, (self.params, placed.shared), (placed.by_event, gold), chunk, loops)
 
 
 def within(events: Events, window: int) -> Events:
@@ -136,8 +157,10 @@ def _log_posterior(logits: Array, gold: Array) -> Array:
 
 
 def _log_posterior_of_one(logits: Logits, params: Any, tables: Any, inputs: Any) -> np.ndarray:
-    row = jax.tree.map(lambda field: field[np.zeros(1, int)][0], inputs)
-    return np.asarray(_compiled_for_one(logits)((params, tables), (row, 0)))
+    has_lookups = any(isinstance(leaf, Lookup) for leaf in jax.tree.leaves(inputs))
+    shared, by_event = place((tables, inputs)) if has_lookups else Placed((tables, None), (inputs, None))
+    row = jax.tree.map(lambda field: field[0], by_event)
+    return np.asarray(_compiled_for_one(logits)((params, shared), (row, 0)))
 
 
 @cache
@@ -152,4 +175,10 @@ def _on_event(logits: Logits, measure: Callable[..., Any], gradient: bool) -> Ca
     def value(params: Any, tables: Any, inputs: Any, gold: Array) -> Any:
         return measure(logits(params, tables, inputs), gold)
 
-    return lambda shared, row: (jax.grad(value) if gradient else value)(*shared, *row)
+    def on_event(shared: Any, row: Any) -> Any:
+        (params, (tables, pool)), (by_event, gold) = shared, row
+        return (jax.grad(value) if gradient else value)(
+            params, tables, with_dense_rows(pool, *by_event), gold
+        )
+
+    return on_event

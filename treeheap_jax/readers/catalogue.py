@@ -11,7 +11,7 @@ from .definitions import CONTROL_TREES, ReaderDefinition, Setup, Variant, regist
 from .flat import flat_chain
 from .kneser_ney import KneserNey, kneser_ney
 from .positional import Positional, positional
-from .remedies import REMEDIES, Remedy, remedy
+from .remedies import REMEDIES, Remedy, remedy_of_arrays
 from .training_data import TrainingData, TrainingText
 
 _SPARE_DEPTH = 2  # Beyond the least that gives each token a leaf, so that splits need not be even.
@@ -19,11 +19,11 @@ _SEES_WINDOW = "window, line ends"
 
 
 def _remedy_variants(name: str, data: TrainingData) -> Iterator[Variant]:
-    on_tree = remedy(name, data.leaf_counts, data.tree, data.smoothing, data.alpha)
+    on_tree = remedy_of_arrays(name, data.remedy_arrays)
     for m in data.contexts:
         yield Variant(on_tree, m, "bins", data.tree_name, 2**data.tree.depth)
     if not on_tree.layered:
-        uncompressed = remedy(name, data.counts, None, data.smoothing, data.alpha)
+        uncompressed = remedy_of_arrays(name, data.uncompressed_remedy_arrays)
         for m in data.contexts:
             yield Variant(uncompressed, m, "tokens", "uncompressed", data.vocabulary.contexts)
 

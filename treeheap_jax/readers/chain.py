@@ -13,21 +13,12 @@ from ..data.events import Events
 from ..storage.checkpoints import nest
 from ..trees import Tree
 from .base import Arrays, Reader, add_weighted, within
-from .kneser_ney import (
-    Cover,
-    Gap,
-    Ngrams,
-    interpolate,
-    kneser_ney,
-    log_factors,
-    multiply,
-    ngrams_of,
-    steps,
-    with_line_ends,
-)
+from .cover import Cover, Gap, cover, cover_one, steps, with_line_ends
+from .kneser_ney import interpolate, kneser_ney, log_factors, multiply, trie_of
 from .lookup import Lookup
-from .ngrams import Trie
+from .ngrams import Ngrams
 from .positional import BAND_CUTS, BETA, count_of_offsets, path_arrays, path_evidence, single_paths
+from .trie import Trie
 
 DEPTHS = (6, 8, 10)
 
@@ -35,6 +26,7 @@ DEPTHS = (6, 8, 10)
 class ScaleTables(NamedTuple):
     bins: Int[Array | np.ndarray, " targets"]
     within: Float[Array | np.ndarray, " targets"]  # p(word | its bin)
+    log_within: Float[Array | np.ndarray, " targets"]
 
 
 class Tables(NamedTuple):
@@ -62,35 +54,37 @@ class Chain(Reader):
     """
 
     reads_window = True
+    elementwise = True
 
     def prepare(self, events: Events) -> tuple[Tables, Inputs]:
-        return self._prepare(events, Ngrams.cover, self.far_evidence)
+        return self._prepare(events, cover, self.far_evidence)
 
     def prepare_one(self, event: Events) -> tuple[Tables, Inputs]:
-        return self._prepare(event, Ngrams.cover_one, single_paths(self).evidence)
+        return self._prepare(event, cover_one, single_paths(self).evidence)
 
     def _prepare(
-        self, events: Events, cover: Cover, far_evidence: Callable[..., Any]
+        self, events: Events, look_up: Cover, far_evidence: Callable[..., Any]
     ) -> tuple[Tables, Inputs]:
-        log_prior, words = self.arrays["log_prior"], ngrams_of(self, "words")
+        log_prior, words = self.arrays["log_prior"], trie_of(self, "words")
         events, targets = within(events, self.params["far"].shape[1] // 2), len(log_prior)
-        window = with_line_ends(events.window, words.trie.symbols - 1)
+        window = with_line_ends(events.window, words.symbols - 1)
         tables, by_scale = [], []
         for depth in map(int, self.arrays["depths"]):
-            bins, in_bin = self.derived(f"scale{depth}", partial(self._scale, words.trie, depth))
-            gap = cover(ngrams_of(self, f"bins{depth}"), np.where(window < 0, window, bins[window]), 2**depth)
-            tables.append(ScaleTables(bins[:targets].astype(np.int32), in_bin[:targets]))
+            bins, in_bin, log_in_bin = self.derived(f"scale{depth}", partial(self._scale, words, depth))
+            gap = look_up(trie_of(self, f"bins{depth}"), np.where(window < 0, window, bins[window]), 2**depth)
+            tables.append(
+                ScaleTables(bins[:targets].astype(np.int32), in_bin[:targets], log_in_bin[:targets])
+            )
             by_scale.append(ScaleInputs(gap, in_bin[window[:, events.reach :]]))
         near = events.neighbours()
         far = far_evidence(np.broadcast_to(np.arange(near.shape[1]), near.shape), near)
-        return Tables(log_prior, tables), Inputs(cover(words, window, targets), by_scale, far)
+        return Tables(log_prior, tables), Inputs(look_up(words, window, targets), by_scale, far)
 
     def _scale(self, words: Trie, depth: int) -> ScaleTables:
         """For every token, and for the mark of a line's end."""
-        times = np.full(words.symbols, 0.5)
-        times[words.levels[1].last] += words.levels[1].times
-        bins = np.append(self.classes(depth), 2**depth)
-        return ScaleTables(bins, (times / np.bincount(bins, times)[bins]).astype(np.float32))
+        times, bins = words.times + 0.5, np.append(self.classes(depth), 2**depth)
+        in_bin = (times / np.bincount(bins, times)[bins]).astype(np.float32)
+        return ScaleTables(bins, in_bin, np.log(in_bin))
 
     def classes(self, depth: int) -> Int[np.ndarray, " tokens"]:
         """Each token's bin at the scale of 2^depth bins."""
@@ -105,32 +99,40 @@ class Chain(Reader):
     def logits(params: Any, tables: Tables, inputs: Inputs) -> Float[Array, " targets"]:
         order = len(inputs.words.start)
         total = add_weighted(jnp.zeros_like(tables.log_prior), params["far"], inputs.far)
-        class_estimates = []  # By scale and step: p(bin | the history's bins)·p(word | bin).
+        mixed = _mixed(order)
+        # By mixed step and scale: p(bin | the history's bins)·p(word | bin).
+        class_estimates: list[list[Array]] = [[] for _ in mixed]
         for number, (scale, seen) in enumerate(zip(tables.scales, inputs.scales, strict=True)):
             of_bins = interpolate(seen.gap)
-            factors = add_weighted(0.0, params["bins"][number], log_factors(seen.gap, of_bins))
-            total += factors[scale.bins] + params["within"][number] * jnp.log(scale.within)
-            predicted = [seen.within[factor] if factor else scale.within for factor, _ in steps(order)]
-            class_estimates.append([p[scale.bins] * word for p, word in zip(of_bins, predicted, strict=True)])
-        mix, mixed = jax.nn.softmax(jnp.pad(params["mix"], ((0, 0), (1, 0)))), _mixed(order)
+            rows = _by_target(log_factors(seen.gap, of_bins) + [of_bins[step] for step in mixed], scale.bins)
+            total = add_weighted(total, params["bins"][number], rows[:order])
+            total += params["within"][number] * scale.log_within
+            for step, of_bin, estimates in zip(mixed, rows[order:], class_estimates, strict=True):
+                factor, _ = steps(order)[step]
+                estimates.append(of_bin * (seen.within[factor] if factor else scale.within))
+        mix = jax.nn.softmax(jnp.pad(params["mix"], ((0, 0), (1, 0))))
 
         def backs_off_to(step: int, shorter: Array) -> Array:
             if step not in mixed:
                 return shorter
             shares = mix[mixed.index(step)]
-            return add_weighted(shares[0] * shorter, shares[1:], [scale[step] for scale in class_estimates])
+            return add_weighted(shares[0] * shorter, shares[1:], class_estimates[mixed.index(step)])
 
         of_words = interpolate(inputs.words, jnp.exp(params["gain"]), backs_off_to)
         return total + multiply(params, jnp.asarray(tables.log_prior), inputs.words, of_words)
 
     def scales(self, events: Events) -> dict[str, np.ndarray]:
-        prepared, alone = self.prepare(events), self.with_params(temperature=0, prior=0, far=0)
-        return {
-            f"{2**depth} bins": alone.with_params(bins=only[:, None], within=only).log_posteriors(
-                events, prepared
-            )
-            for depth, only in zip(self.arrays["depths"], np.eye(len(self.arrays["depths"])), strict=True)
-        }
+        depths, alone = self.arrays["depths"], self.with_params(temperature=0, prior=0, far=0)
+        each = [alone.with_params(bins=only[:, None], within=only).params for only in np.eye(len(depths))]
+        labels = [f"{2**depth} bins" for depth in depths]
+        return dict(zip(labels, self.log_posteriors_under(each, events), strict=True))
+
+
+def _by_target(rows: list[Array], bins: Int[Array | np.ndarray, " targets"]) -> Float[Array, "rows targets"]:
+    """It is a loop of its own. A gather within another would cost XLA's CPU code its vector instructions."""
+    return jax.lax.map(
+        lambda row: row.at[bins].get(mode="promise_in_bounds", wrap_negative_indices=False), jnp.stack(rows)
+    )
 
 
 def _mixed(order: int) -> list[int]:
@@ -139,7 +141,7 @@ def _mixed(order: int) -> list[int]:
 
 
 def chain(
-    words: Trie,
+    words: Ngrams,
     counts: Arrays,
     tree: Tree,
     depths: Sequence[int] = DEPTHS,
@@ -154,13 +156,13 @@ def chain(
 
 
 def chain_parts(
-    words: Trie, counts: Arrays, classes: dict[int, np.ndarray], bands: int
+    words: Ngrams, counts: Arrays, classes: dict[int, np.ndarray], bands: int
 ) -> tuple[Arrays, Arrays]:
     """The counted arrays and the starting parameters, for each token's bin by depth."""
     base = kneser_ney(words, counts["log_prior"])
     arrays = base.arrays | counts | {"depths": np.array(list(classes))}
     for depth, bins in classes.items():
-        arrays |= nest(f"bins{depth}", words.relabel(bins, 2**depth).arrays())
+        arrays |= nest(f"bins{depth}", words.relabel(bins, 2**depth).trie.arrays())
     params = base.params | {
         "mix": np.full((len(_mixed(words.order)), len(classes)), -2, np.float32),
         "bins": np.zeros((len(classes), words.order), np.float32),

@@ -7,16 +7,16 @@ reader and no learning rate has to be tuned.
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
-from scipy import linalg, optimize
 
 from ..data.events import Events
 from ..errors import InputError, IntegrityError
 from ..progress import track
 from .base import Reader
-from .lookup import Lookup
+from .placement import place
 
 AnyReader = TypeVar("AnyReader", bound=Reader)
 
@@ -35,7 +35,7 @@ def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
     targets = len(reader.arrays.get("log_prior", ()))
     if targets and ((events.gold < 0) | (events.gold >= targets)).any():
         raise InputError(f"Gold targets must lie in 0..{targets - 1}.")
-    tables, inputs = prepared or reader.inputs(events)
+    placed = place(prepared or reader.inputs(events))
     start, unravel = ravel_pytree(list(free.values()))
     values = np.asarray(start, np.float64)
     low, high = np.repeat([reader.bounds(name) for name in free], [v.size for v in free.values()], axis=0).T
@@ -44,7 +44,7 @@ def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
     )
     curvature = np.zeros((len(values), len(values)))
     for step, rows in enumerate(track(order, f"fitting {reader.name}")):
-        by_name = reader.map(_nll, (tables, _take(inputs, rows)), events.gold[rows], gradient=True)
+        by_name = reader.map(_nll, placed.take(rows), events.gold[rows], gradient=True)
         gradients = np.hstack([by_name[name].reshape(_BATCH, -1) for name in free]).astype(np.float64)
         if not np.isfinite(gradients).all():
             raise IntegrityError(f"A gradient of {reader.name} is not finite at step {step + 1} of its fit.")
@@ -56,17 +56,15 @@ def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
     return reader
 
 
-def _take(inputs: Any, rows: np.ndarray) -> Any:
-    return jax.tree.map(lambda leaf: leaf.take(rows) if isinstance(leaf, Lookup) else leaf[rows], inputs)
-
-
 def _nll(logits: Array, gold: Array) -> Array:
-    return jax.nn.logsumexp(logits) - logits[gold]
+    return jax.nn.logsumexp(logits) - jnp.where(jnp.arange(len(logits)) == gold, logits, 0).sum()
 
 
 def _bounded_step(
     curvature: np.ndarray, gradient: np.ndarray, limits: tuple[np.ndarray, np.ndarray]
 ) -> np.ndarray:
     """The x within `limits` that minimises g·x + xᵀHx/2."""
+    from scipy import linalg, optimize  # They are slow to import, and a query does not need them.
+
     root = linalg.cholesky(curvature + _RIDGE * np.eye(len(gradient)))
     return optimize.lsq_linear(root, -linalg.solve_triangular(root, gradient, trans="T"), limits, "bvls").x

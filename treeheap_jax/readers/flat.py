@@ -11,8 +11,8 @@ from ..data.events import Events
 from ..storage.checkpoints import under
 from .base import Arrays
 from .chain import Chain, Inputs, Tables, chain_parts
-from .lookup import Lookup, join, narrow, unpack
-from .ngrams import Trie
+from .lookup import Lookup, Rows, membership, narrow, unpack
+from .ngrams import Ngrams
 from .positional import BETA
 
 
@@ -33,42 +33,35 @@ class FlatChain(Chain):
         self, slots: Int[np.ndarray, "events offsets"], tokens: Int[np.ndarray, "events offsets"]
     ) -> Lookup:
         counts, levels = unpack(under("counts", self.arrays)), self.arrays["levels"]
-        size = levels.shape[1]
-        tables, start = [sparse.csr_array((1, counts.shape[1]), dtype=np.float32)], 1
-        index = np.zeros((len(tokens), len(levels) - 1, tokens.shape[1], 2), np.int32)
-        for slot, token in enumerate(tokens.T):
-            own = narrow(counts[slot * size : (slot + 1) * size])
-            for band, (parents, children) in enumerate(pairwise(levels)):
-                for part, (table, rows) in enumerate(
-                    _step(own, parents, children, float(self.arrays["beta"]))
-                ):
-                    index[:, band, slot, part] = np.where(token >= 0, start + rows[np.maximum(token, 0)], 0)
-                    tables.append(table)
-                    start += table.shape[0]
-        return Lookup(join(tables), index.reshape(len(tokens), -1, 2))
+        size, beta, features = levels.shape[1], float(self.arrays["beta"]), []
+        for parents, children in pairwise(levels):
+            for slot, token in enumerate(tokens.T):
+                own = narrow(counts[slot * size : (slot + 1) * size])
+                ends, rows = np.unique(children[np.maximum(token, 0)], return_inverse=True)
+                features.append((_step(own, parents, children, ends, beta), np.where(token >= 0, rows, -1)))
+        return Lookup.stack(features)
 
 
 def _step(
-    counts: sparse.csr_array, parents: np.ndarray, children: np.ndarray, beta: float
-) -> list[tuple[sparse.csr_array, np.ndarray]]:
-    """log p(child | parent, t) / p(child | parent), as two tables to add, each with every token's row."""
+    counts: sparse.csr_array, parents: np.ndarray, children: np.ndarray, ends: np.ndarray, beta: float
+) -> Rows:
+    """log p(child | parent, t) / p(child | parent), for each of the children `ends`."""
 
     def pooled(nodes: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-        members = sparse.csr_array((np.ones(len(nodes), np.float32), (nodes, np.arange(len(nodes)))))
+        members = membership(nodes, np.arange(len(nodes)), (int(nodes.max()) + 1, len(nodes)))
         return members @ counts, members @ (counts.sum(1) + 0.5)
 
     (above, above_mass), (below, below_mass) = pooled(parents), pooled(children)
     parent_of = parents[np.unique(children, return_index=True)[1]]
     strength = beta * np.bincount(parent_of) / 2
     odds = above_mass[parent_of] / below_mass / strength[parent_of]
-    return [
-        (narrow(-(sparse.diags_array(1 / strength) @ above).log1p()), parents),
-        (narrow((sparse.diags_array(odds) @ below).log1p()), children),
-    ]
+    terms = [-(sparse.diags_array(1 / strength) @ above).log1p(), (sparse.diags_array(odds) @ below).log1p()]
+    parts = np.stack([parent_of[ends], len(strength) + ends], 1)
+    return Rows.of_sums(narrow(sparse.vstack(terms, format="csr")), parts)
 
 
 def flat_chain(
-    words: Trie,
+    words: Ngrams,
     counts: Arrays,
     classes: Mapping[int, Int[np.ndarray, " tokens"]],
     bands: Sequence[Int[np.ndarray, " tokens"]],

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
@@ -15,14 +16,11 @@ from ..data.events import Events, offsets
 from ..storage.checkpoints import nest, under
 from ..trees import Tree
 from .base import Arrays, Reader, add_weighted
-from .lookup import Lookup, join, narrow, pack, unpack
+from .lookup import Lookup, Rows, membership, narrow, pack, unpack
 from .single_paths import SinglePaths
 
 BETA = 1.0
 BAND_CUTS = (6,)
-
-# The evidence above these depths is dense and shared by many contexts, so it is stored apart and once.
-_SHARED_DEPTHS = (9, 12)
 
 
 class Inputs(NamedTuple):
@@ -32,6 +30,8 @@ class Inputs(NamedTuple):
 
 class Positional(Reader):
     """The depths fall into bands that end at `cuts`. Each band has a weight at each offset."""
+
+    elementwise = True
 
     def prepare(self, events: Events) -> tuple[np.ndarray, Inputs]:
         events = events.within(self.params["weight"].shape[1] // 2)
@@ -45,18 +45,23 @@ class Positional(Reader):
 
     @staticmethod
     def logits(params: Any, log_prior: Float[Array, " targets"], inputs: Inputs) -> Float[Array, " targets"]:
-        return add_weighted(params["prior"] * log_prior, params["weight"][:, inputs.slots], inputs.evidence)
+        # The gradient of an index would be a scatter of floats.
+        at_offset = inputs.slots[None, :, None] == np.arange(params["weight"].shape[1])[None, None]
+        weights = jnp.where(at_offset, params["weight"][:, None], 0).sum(2)
+        return add_weighted(params["prior"] * log_prior, weights, inputs.evidence)
 
     def scales(self, events: Events) -> dict[str, np.ndarray]:
         depths = np.arange(1, self.arrays["cuts"][-1] + 1)
-        one_band_a_depth = replace(self, arrays=self.arrays | {"cuts": depths})
-        prepared = one_band_a_depth.inputs(events)
+        one_band_a_depth = replace(self, arrays=self.arrays | {"cuts": depths}).keeping_derived()
         weights = self.params["weight"][np.searchsorted(self.arrays["cuts"], depths)]
-        coarse = {d: self.params | {"weight": weights * (depths <= d)[:, None]} for d in depths[:-1]}
-        return {
-            f"{2**d} bins": replace(self, params=params).log_posteriors(events, prepared)
-            for d, params in coarse.items()
+        coarse = {
+            f"{2**d} bins": self.params | {"weight": weights * (depths <= d)[:, None]} for d in depths[:-1]
         }
+        if not coarse:
+            return {}
+        return dict(
+            zip(coarse, one_band_a_depth.log_posteriors_under([*coarse.values()], events), strict=True)
+        )
 
 
 def offset_counts(corpus: Corpus, vocabulary: Vocabulary, window: int = WINDOW) -> Arrays:
@@ -66,6 +71,7 @@ def offset_counts(corpus: Corpus, vocabulary: Vocabulary, window: int = WINDOW) 
         count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, offsets(window)), format="csr"
     )
     totals = np.maximum(counts.sum(0), 1)
+    counts = narrow(counts, np.int32) if counts.data.max(initial=0) < 2**31 else counts
     return nest("counts", pack(counts)) | {"log_prior": np.log(totals / totals.sum()).astype(np.float32)}
 
 
@@ -109,40 +115,40 @@ def path_evidence(
     """
     counts, tree = unpack(under("counts", arrays)), Tree(arrays["leaves"], int(cuts[-1]))
     size, beta = len(tree.leaves), _beta(arrays)
-    tables = [sparse.csr_array((1, counts.shape[1]), dtype=np.float32)]
-    index, start = np.zeros((len(slots), len(cuts), slots.shape[1], 1 + len(_SHARED_DEPTHS)), np.int32), 1
+    index = np.full((len(slots), len(cuts), slots.shape[1]), -1, np.int32)
+    tables: list[Rows] = []
     for slot in np.unique(slots[contexts >= 0]):
         here = (slots == slot) & (contexts >= 0)
         own = narrow(counts[slot * size : (slot + 1) * size])
-        for band, (first, last) in enumerate(pairwise([0, *cuts.tolist()])):
-            edges = [first, *(depth for depth in _SHARED_DEPTHS if first < depth < last), last]
-            for part, (top, bottom) in enumerate(pairwise(edges)):
-                nodes, rows = np.unique(tree.bins(bottom)[contexts[here]], return_inverse=True)
-                tables.append(narrow(_band(own, tree, nodes, top, bottom, beta)))
-                index[:, band, :, part][here], start = start + rows, start + len(nodes)
-    return Lookup(join(tables), index.reshape(len(slots), -1, index.shape[-1]))
+        for band, (top, bottom) in enumerate(pairwise([0, *cuts.tolist()])):
+            nodes, rows = np.unique(tree.bins(bottom)[contexts[here]], return_inverse=True)
+            index[:, band][here] = sum(len(table.base) for table in tables) + rows
+            tables.append(_band(own, tree, nodes, top, bottom, beta))
+    return Lookup(tables, index.reshape(len(slots), -1), counts.shape[1])
 
 
-def _band(
-    counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bottom: int, beta: float
-) -> sparse.csr_array:
-    """The summed evidence of the splits between two depths, on the way to each of the nodes `ends`."""
-    masses = counts.sum(1) + 0.5
+def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bottom: int, beta: float) -> Rows:
+    """The summed evidence of the splits between two depths, on the way to each of the nodes `ends`.
 
-    def pooled(depth: int) -> tuple[np.ndarray, sparse.csr_array, np.ndarray]:
-        nodes, bins = np.unique(ends >> (bottom - depth)), tree.bins(depth)
+    A split's evidence is log(1 + n_child·odds/β) − log(1 + n_node/β). Each node takes the two terms that
+    hold its own counts, so its row is as sparse as they are. Those of an only child cancel.
+    """
+    masses, above, parts = counts.sum(1) + 0.5, np.ones(len(ends)), []
+    terms: list[sparse.csr_array] = []
+    for depth in range(top, bottom + 1):
+        nodes, node = np.unique(ends >> (bottom - depth), return_inverse=True)
+        bins = tree.bins(depth)
         members = np.flatnonzero(np.isin(bins, nodes))
-        entries = np.ones(len(members), np.float32), (np.searchsorted(nodes, bins[members]), members)
-        membership = narrow(sparse.csr_array(entries, (len(nodes), len(bins))))
-        return nodes, (membership @ counts).sorted_indices(), membership @ masses
-
-    above, above_counts, above_mass = pooled(top)
-    total = sparse.csr_array(above_counts.shape, dtype=np.float32)
-    for depth in range(top + 1, bottom + 1):
-        nodes, own, mass = pooled(depth)
-        parent = np.searchsorted(above, nodes >> 1)
-        odds = own.copy()
-        odds.data *= np.repeat(above_mass[parent] / mass, np.diff(own.indptr))
-        total = (total - (above_counts / beta).log1p())[parent] + (odds / beta).log1p()
-        above, above_counts, above_mass = nodes, own, mass
-    return total
+        pooling = membership(np.searchsorted(nodes, bins[members]), members, (len(nodes), len(bins)))
+        mass, odds = pooling @ masses, np.zeros(len(nodes), np.float32)
+        if depth > top:
+            odds[node] = above / mass[node]
+        as_parent, above = np.float32(depth < bottom), mass[node]
+        kept = odds != as_parent
+        term = pooling[kept] @ counts
+        term.data /= np.float32(beta)
+        as_child = term.data * np.repeat(odds[kept], np.diff(term.indptr))
+        term.data = np.log((1 + as_child) / (1 + as_parent * term.data))
+        parts.append(np.where(kept, sum(own.shape[0] for own in terms) + np.cumsum(kept) - 1, -1)[node])
+        terms.append(term)
+    return Rows.of_sums(sparse.vstack(terms, format="csr"), np.stack(parts, 1))

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..probability import posterior
 from ..storage.checkpoints import nest, under
 from ..trees import Tree
-from .base import Reader, add_weighted
+from .base import Arrays, Reader, add_weighted
 from .lookup import pack, unpack
 
 
@@ -54,6 +54,8 @@ class Remedy(Reader):
     fitted: tuple[str, ...] = ()
     layered: bool = False
 
+    elementwise = True
+
     def bounds(self, name: str) -> tuple[float, float]:
         return _BOUNDS[name] if name in self.fitted else (_NEUTRAL[name], _NEUTRAL[name])
 
@@ -65,11 +67,11 @@ class Remedy(Reader):
             nodes = np.stack([2**d - 2 + (leaves >> (self._leaf_depth - d)) for d in depths], 1)
         else:
             nodes = (leaves >> (self._leaf_depth - depth))[:, None]
-        evidence = self.derived("evidence", self._evidence)
+        evidence = self.derived(f"evidence, layered: {self.layered}", self._evidence)
         nodes = np.where(events.contexts[:, None] < 0, len(evidence) - 1, nodes)
         repeats = np.tril(nodes[..., :, None] == nodes[..., None, :], -1)
         explained = np.zeros(nodes.shape, np.float32)
-        if "rho" in self.fitted:
+        if "rho" in self.fitted and nodes.shape[-1] > 1:
             explained[:] = explained_variance(evidence, np.exp(log_prior), nodes)
         return Tables(log_prior, evidence), Inputs(nodes, repeats, explained)
 
@@ -91,7 +93,10 @@ class Remedy(Reader):
         if "uncompressed" in self.arrays:
             return {}
         depths = range(1, int(self.arrays["depth"]))
-        return {f"{2**depth} bins": self._cut(depth).log_posteriors(events) for depth in depths}
+        return {
+            f"{2**depth} bins": self._cut(depth).keeping_derived().log_posteriors_one_by_one(events)
+            for depth in depths
+        }
 
     def _cut(self, depth: int) -> "Remedy":
         params = {name: values[:depth] for name, values in self.params.items()}
@@ -138,10 +143,14 @@ def remedy(
     }
     if tree is None:
         arrays["uncompressed"] = np.array(True)
+    return remedy_of_arrays(name, arrays)
+
+
+def remedy_of_arrays(name: str, arrays: Arrays) -> Remedy:
+    """Another remedy on the arrays that one holds."""
     traits = REMEDIES[name]
-    params = {
-        key: np.full(depth if traits.layered else 1, value, np.float32) for key, value in _NEUTRAL.items()
-    }
+    layers = int(arrays["depth"]) if traits.layered else 1
+    params = {key: np.full(layers, value, np.float32) for key, value in _NEUTRAL.items()}
     return Remedy(name, arrays, params, traits.fitted, traits.layered)
 
 

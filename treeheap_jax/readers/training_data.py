@@ -15,8 +15,9 @@ from ..progress import track
 from ..sharing import shared
 from ..trees import Tree, neighbour_features
 from .base import Arrays
-from .ngrams import Trie, count_ngrams
+from .ngrams import Ngrams, count_ngrams
 from .positional import offset_counts
+from .remedies import remedy
 
 Value = TypeVar("Value")
 
@@ -59,7 +60,7 @@ class TrainingText:
         return count_offsets(self.chunks(), self.vocabulary.ranks, (self._corpus.pieces,) * 2, [-1])[0]
 
     @cached_property
-    def ngrams(self) -> Trie:
+    def ngrams(self) -> Ngrams:
         ranks, order = self.vocabulary.ranks, max(self.orders)
         return self.once(
             "n-grams", lambda: count_ngrams(track(self.chunks(), "n-grams"), ranks, order), order
@@ -85,6 +86,14 @@ class TrainingData(TrainingText):
     @cached_property
     def leaf_counts(self) -> Int[np.ndarray, "targets leaves"]:
         return pool_counts(self.counts, self.tree.leaves, 2**self.tree.depth)
+
+    @cached_property
+    def remedy_arrays(self) -> Arrays:
+        return remedy("naive", self.leaf_counts, self.tree, self.smoothing, self.alpha).arrays
+
+    @cached_property
+    def uncompressed_remedy_arrays(self) -> Arrays:
+        return remedy("naive", self.counts, None, self.smoothing, self.alpha).arrays
 
     @cached_property
     def offset_counts(self) -> Arrays:

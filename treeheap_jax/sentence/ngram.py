@@ -10,8 +10,9 @@ from jaxtyping import Array, Float
 from ..data.events import Events
 from ..evaluation.measures import Scores
 from ..readers.base import MOST_ROWS, Reader
-from ..readers.kneser_ney import Ngrams, ngrams_of, with_line_ends
-from ..readers.ngrams import Trie
+from ..readers.cover import following, unigrams, with_line_ends
+from ..readers.kneser_ney import trie_of
+from ..readers.ngrams import Ngrams
 from ..storage.checkpoints import nest
 from .lines import Lines, join_scores, padded_rows
 
@@ -23,10 +24,12 @@ _SYMBOLS_AT_ONCE = 1 << 16
 class _FromTheLeft(Reader):
     """Its targets are all tokens and the end mark, and its prior is the lowest order."""
 
+    elementwise = True
+
     def prepare(self, events: Events) -> tuple[Any, Any]:
-        words = ngrams_of(self, "words")
-        before = with_line_ends(events.window, words.trie.symbols - 1)[:, : events.reach]
-        return np.exp(self.arrays["log_prior"]), words.following(before)
+        words = trie_of(self, "words")
+        before = with_line_ends(events.window, words.symbols - 1)[:, : events.reach]
+        return np.exp(self.arrays["log_prior"]), following(words, before)
 
     @staticmethod
     def logits(params: Any, p: Float[Array, " targets"], inputs: Any) -> Float[Array, " targets"]:
@@ -44,8 +47,8 @@ class NextNgrams:
         self._reader = _FromTheLeft("kneser_ney", arrays, {}).keeping_derived()
 
     @classmethod
-    def from_counts(cls, trie: Trie) -> "NextNgrams":
-        return cls(nest("words", trie.arrays()) | {"log_prior": np.log(Ngrams(trie).unigrams())})
+    def from_counts(cls, words: Ngrams) -> "NextNgrams":
+        return cls(nest("words", words.trie.arrays()) | {"log_prior": np.log(unigrams(words.trie))})
 
     def scores(self, lines: Lines) -> Scores:
         return join_scores(

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from ..errors import InputError, IntegrityError, require_format
-from . import orbax_io
-from .digests import arrays_sha256, file_sha256, folder_sha256, json_sha256
+from . import array_files, orbax_io
+from .digests import arrays_sha256, files_sha256, folder_sha256, json_sha256
 
-FORMAT = 1
+FORMAT = 2  # The newest. Format 1 holds its arrays through Orbax, and format 2 as `array_files`.
 
 
 class Checkpoint(NamedTuple):
@@ -27,28 +27,52 @@ def save(path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any] |
 
     `path` appears only when the checkpoint is whole. It must not exist yet.
     """
+    return _save(path, arrays, about, _write_with_orbax)
+
+
+def save_tables(path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any]) -> Checkpoint:
+    """`save` for counted tables, which are large, and often the same in several of a run's models."""
+    return _save(path, arrays, about, _write_as_files)
+
+
+def _save(
+    path: str | Path,
+    arrays: Mapping[str, Any],
+    about: Mapping[str, Any] | None,
+    write: Callable[[Path, dict[str, np.ndarray]], dict[str, Any]],
+) -> Checkpoint:
     path = Path(path).resolve()
     if path.exists():
         raise FileExistsError(f"{path} exists already. Remove it, or save elsewhere.")
-    host = {name: np.asarray(array) for name, array in arrays.items()}
     draft = path.with_name(f".{path.name}.draft")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
-    orbax_io.write_arrays(draft, {name: array for name, array in host.items() if array.size})
     as_loaded = json.loads(json.dumps(dict(about or {})))
-    manifest = {
-        "format": FORMAT,
-        "sha256": arrays_sha256(host),
-        "about": as_loaded,
-        "about_sha256": json_sha256(as_loaded),
-        # Orbax refuses arrays without elements.
-        "empty": {name: [array.shape, array.dtype.name] for name, array in host.items() if not array.size},
-        "files": folder_sha256(draft),
-    }
+    manifest = write(draft, {name: np.asarray(array) for name, array in arrays.items()})
+    manifest |= {"about": as_loaded, "about_sha256": json_sha256(as_loaded)}
     (draft / "manifest.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     reloaded = load(draft)
     draft.rename(path)
     return reloaded
+
+
+def _write_with_orbax(folder: Path, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    orbax_io.write_arrays(folder, {name: array for name, array in arrays.items() if array.size})
+    return {
+        "format": 1,
+        "sha256": arrays_sha256(arrays),
+        # Orbax refuses arrays without elements.
+        "empty": {name: [array.shape, array.dtype.name] for name, array in arrays.items() if not array.size},
+        "files": folder_sha256(folder),
+    }
+
+
+def _write_as_files(folder: Path, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Only the checkpoints of one workdir share files. A copy that is saved elsewhere has its own."""
+    neighbours = folder.parent.glob("[!.]*/") if folder.parent.name == "checkpoints" else ()
+    hashes = array_files.write(folder, arrays, neighbours)
+    files = {array_files.file_name(digest): digest for digest in hashes.values()}
+    return {"format": 2, "sha256": json_sha256(hashes), "arrays": hashes, "files": files}
 
 
 def load(path: str | Path) -> Checkpoint:
@@ -59,7 +83,10 @@ def load(path: str | Path) -> Checkpoint:
     try:
         manifest = json.loads((path / "manifest.json").read_bytes())
         require_format(manifest["format"], FORMAT, f"Checkpoint {path}")
-        altered = [name for name, digest in manifest["files"].items() if file_sha256(path / name) != digest]
+        files, hashes = manifest["files"], manifest["arrays"] if manifest["format"] == 2 else None
+        if hashes is not None:
+            files |= {array_files.file_name(digest): digest for digest in hashes.values()}
+        altered = [name for name, digest in files_sha256(path, files).items() if files[name] != digest]
         about, digest = manifest["about"], manifest["sha256"]
         arrays = {name: np.zeros(*layout) for name, layout in manifest.get("empty", {}).items()}
     except (
@@ -78,8 +105,8 @@ def load(path: str | Path) -> Checkpoint:
         raise IntegrityError(
             f"Checkpoint {path} is altered: the `about` of its manifest has another SHA-256."
         )
-    arrays |= orbax_io.read_arrays(path)
-    if arrays_sha256(arrays) != digest:
+    arrays |= orbax_io.read_arrays(path) if hashes is None else array_files.read(path, hashes)
+    if digest != (arrays_sha256(arrays) if hashes is None else json_sha256(hashes)):
         raise IntegrityError(f"Checkpoint {path} holds other arrays than its SHA-256 records.")
     return Checkpoint(arrays, about, digest)
 

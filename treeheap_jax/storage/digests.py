@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -31,4 +32,9 @@ def json_sha256(value: Any) -> str:
 def folder_sha256(folder: Path) -> dict[str, str]:
     """The hash of every file below a folder, by its relative path."""
     files = sorted(file for file in folder.rglob("*") if file.is_file())
-    return {file.relative_to(folder).as_posix(): file_sha256(file) for file in files}
+    return files_sha256(folder, [file.relative_to(folder).as_posix() for file in files])
+
+
+def files_sha256(folder: Path, names: Collection[str]) -> dict[str, str]:
+    with ThreadPoolExecutor(4) as pool:
+        return dict(zip(names, pool.map(file_sha256, [folder / name for name in names]), strict=True))

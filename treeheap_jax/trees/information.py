@@ -147,20 +147,18 @@ def _move_rows(
     rows, size = len(bins), len(labels)
     row_mass, background = features.sum(1), features.sum(0)
 
-    def pooled(bins: np.ndarray) -> tuple[np.ndarray, float]:
+    def pooled(bins: np.ndarray) -> tuple[sparse.csc_array, float]:
         joint = features.T @ sparse.csr_array((np.ones(rows), (np.arange(rows), bins)), (rows, size))
-        return joint.toarray(), _phi(joint.data).sum() - _phi(np.bincount(bins, row_mass)).sum()
+        return joint, _phi(joint.data).sum() - _phi(np.bincount(bins, row_mass)).sum()
 
     if size < 2 or size * capacity <= rows:
         return leaves
-    joint, value = pooled(bins)
+    counts, value = pooled(bins)
+    joint, log_p = _smoothed(counts, background > 0)
     for attempt in range(_MOVE_ROUNDS):
         some = np.flatnonzero(rng.random(rows) < (0.6, 0.3, 0.15)[attempt % 3])
-        table, masses, here = features[some], joint.sum(0), bins[some]
-        smoothed = joint + _PSEUDO_COUNT * size * np.outer(
-            background > 0, (masses + 1) / (masses.sum() + size)
-        )
-        fit = table @ np.log(np.maximum(smoothed / np.maximum(smoothed.sum(0), 1e-300), 1e-300))
+        table, masses, here = features[some], np.bincount(bins, row_mass, size), bins[some]
+        fit = table @ log_p
         fit[np.arange(len(some)), here] = -np.inf
         there, row = fit.argmax(1), np.repeat(np.arange(len(some)), np.diff(table.indptr))
         changes = _transfer(joint[table.indices, here[row]], joint[table.indices, there[row]], table.data)
@@ -168,7 +166,18 @@ def _move_rows(
         trial = bins.copy()
         trial[some[gain > 0]] = there[gain > 0]
         members = np.bincount(trial, minlength=size)
-        trial_joint, trial_value = pooled(trial)
+        counts, trial_value = pooled(trial)
         if trial_value > value and members.max() <= capacity:
-            bins, joint, value = trial, trial_joint, trial_value
+            bins, value, (joint, log_p) = trial, trial_value, _smoothed(counts, background > 0)
     return labels[bins]
+
+
+def _smoothed(counts: sparse.csc_array, seen: Bool[np.ndarray, " features"]) -> tuple[np.ndarray, np.ndarray]:
+    """The dense [features, bins] counts, and log p(feature | bin) for the features that were seen."""
+    masses, entries = counts.sum(0), counts.tocoo()
+    added = _PSEUDO_COUNT * len(masses) * ((masses + 1) / (masses.sum() + len(masses)))
+    joint = entries.toarray()
+    totals = np.maximum(np.add(joint, added, out=joint.copy(), where=seen[:, None]).sum(0), 1e-300)
+    log_p = np.tile(np.log(added / totals), (len(seen), 1))
+    log_p[entries.coords] = np.log((entries.data + added[entries.col]) / totals[entries.col])
+    return joint, log_p

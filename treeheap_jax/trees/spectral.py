@@ -3,7 +3,6 @@
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, eigsh
 
 from ..probability.posterior import ALPHA
 from ..progress import track
@@ -60,6 +59,6 @@ def _project(
         deviations = np.sqrt(weights)[:, None] * (vectors - weights @ vectors)
         axis = np.linalg.svd(deviations, full_matrices=False).Vh[0]
     else:
-        operator = LinearOperator((targets, targets), covariance_times, dtype=np.float64)
-        axis = eigsh(operator, k=1, v0=start)[1][:, 0]
+        operator = sparse.linalg.LinearOperator((targets, targets), covariance_times, dtype=np.float64)
+        axis = sparse.linalg.eigsh(operator, k=1, v0=start)[1][:, 0]
     return project(axis * np.sign(axis[np.abs(axis).argmax()]))

@@ -11,6 +11,7 @@ from treeheap_jax.data import corpus as corpora
 from treeheap_jax.data.corpus import UNSEALED, rank_tokens
 from treeheap_jax.data.events import OFFSETS, collect_events
 from treeheap_jax.errors import InputError
+from treeheap_jax.readers import trie
 from treeheap_jax.readers.flat import flat_chain
 from treeheap_jax.sentence.lines import Lines
 from treeheap_jax.sentence.ngram import NextNgrams
@@ -59,6 +60,7 @@ def textbook(lines, order, symbols=PIECES + 1):
 @pytest.fixture
 def data(monkeypatch, random_lines):
     monkeypatch.setattr(corpora, "_CHUNK_LINES", 33)
+    monkeypatch.setattr(trie, "_CHILDREN_AT_ONCE", 50)
     lines, corpus = random_lines(0, 300, PIECES)
     vocabulary = rank_tokens(corpus, TARGETS, PIECES)
     ranked = [vocabulary.ranks[line].tolist() for line in lines]
@@ -82,13 +84,15 @@ def covering(p, order, window, candidate):
 
 
 @pytest.mark.parametrize("order", [3, 5])
-def test_kneser_ney_matches_plain_loops(data, order):
+def test_kneser_ney_matches_plain_loops(data, rows_kept_dense, order):
     training, words, events, counts = data
     p = textbook([[END, *line, END] for line in training], order)
     assert sum(p(word, (0, 1)) for word in range(PIECES + 1)) == pytest.approx(1)
     expected = [[covering(p, order, window, t) for t in range(TARGETS)] for window in events.window.tolist()]
-    found = readers.kneser_ney(words.cut(order), counts["log_prior"]).log_posteriors(events)
-    np.testing.assert_allclose(found, special.log_softmax(expected, 1), atol=2e-5)
+    reader = readers.kneser_ney(words.cut(order), counts["log_prior"])
+    np.testing.assert_allclose(reader.log_posteriors(events), special.log_softmax(expected, 1), atol=2e-5)
+    singly = reader.log_posteriors_one_by_one(events.take(np.arange(20)))
+    np.testing.assert_allclose(singly, special.log_softmax(expected[:20], 1), atol=2e-5)
 
 
 def test_the_next_tokens_model_is_the_textbook_one(data, rng):
@@ -113,12 +117,13 @@ def test_kneser_ney_reads_any_window_that_holds_its_order(data, window, order):
         readers.kneser_ney(words, counts["log_prior"]).log_posteriors(usual.within(3))
 
 
-def test_the_flat_control_matches_plain_loops(data, rng):
+def test_the_flat_control_matches_plain_loops(data, rng, dense_rows):
     training, words, events, counts = data
     classes = {depth: rng.permutation(PIECES) % 2**depth for depth in (1, 3)}
     reader = flat_chain(words.cut(3), counts, classes, [classes[3]], beta=0.7)
     near = events.neighbours()[:6]
-    found = reader.far_evidence(np.broadcast_to(np.arange(8), near.shape), near)[:].reshape(6, 2, 8, TARGETS)
+    found = dense_rows(reader.far_evidence(np.broadcast_to(np.arange(8), near.shape), near))
+    found = found.reshape(6, 2, 8, TARGETS)
     pairs = np.zeros((8, PIECES, PIECES))
     for line in training:
         for (i, target), (slot, offset) in product(enumerate(line), enumerate(OFFSETS)):
@@ -146,8 +151,8 @@ def test_the_flat_control_matches_plain_loops(data, rng):
 def test_counts_of_classes_are_those_of_the_relabelled_text(data):
     training, words, _, _ = data
     classes = corpora.Corpus.from_lines([[token % 3 for token in line] for line in training], 3)
-    expected = readers.count_ngrams(classes.chunks(range(10)), np.arange(3), 5).arrays()
-    for name, array in words.relabel(np.arange(PIECES) % 3, 3).arrays().items():
+    expected = readers.count_ngrams(classes.chunks(range(10)), np.arange(3), 5).trie.arrays()
+    for name, array in words.relabel(np.arange(PIECES) % 3, 3).trie.arrays().items():
         np.testing.assert_array_equal(array, expected[name], err_msg=name)
 
 

@@ -1,4 +1,3 @@
-import sys
 from collections import Counter
 
 import numpy as np
@@ -12,8 +11,7 @@ from treeheap_jax.trees import Tree
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, monkeypatch, seed):
-    monkeypatch.setattr(sys.modules["treeheap_jax.readers.positional"], "_SHARED_DEPTHS", (2 + seed,))
+def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, rows_kept_dense, seed):
     rng, (lines, corpus) = np.random.default_rng(seed), random_lines(seed)
     vocabulary, tree = rank_tokens(corpus, 12, 10), Tree(rng.integers(16, size=10), 4)
     n = Counter()
@@ -40,12 +38,12 @@ def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, monke
     np.testing.assert_allclose(found, special.log_softmax(expected, 1), atol=2e-5)
 
 
-def test_the_fit_is_as_good_as_scipys(text, vocabulary):
+def test_the_fit_is_as_good_as_scipys(text, vocabulary, dense_rows):
     events = collect_events(text.corpus, vocabulary)[0].nearest(2)
     counts = readers.offset_counts(text.corpus, vocabulary)
     reader = readers.positional("positional", counts, Tree(np.arange(64) % 16, 4))
     log_prior, (slots, lookup) = reader.prepare(events)
-    evidence = lookup[:].astype(float)
+    evidence = dense_rows(lookup).astype(float)
 
     def nll(x):
         logits = x[8] * log_prior + np.einsum("es,est->et", x[slots], evidence)
