@@ -93,5 +93,7 @@ def reliability_rows(scores: measures.Scores) -> Iterator[tuple[int, int, Any, A
             yield number, int(events), confidence / events, hits / events
 
 
-EXPERIMENT = Experiment("calibration", CalibrationConfig, run_calibration, present, SEVERAL_HOSTS)
+EXPERIMENT = Experiment(
+    "calibration", CalibrationConfig, run_calibration, present, (*SEVERAL_HOSTS, "memory_gb")
+)
 define_flags, main = EXPERIMENT.define_flags, EXPERIMENT.main

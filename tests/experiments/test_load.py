@@ -120,6 +120,18 @@ def test_a_loaded_reader_derives_its_discounts_once(release, monkeypatch):
     assert model.fill(GAPS[0]) == first
 
 
+@slow
+def test_a_query_imports_no_library_that_only_training_needs(treeheap):
+    listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules))"
+    outcome = treeheap.fresh(
+        "predict", treeheap.finished("calibration"), f"--text={GAPS[0]}", prelude=listing
+    )
+    imported = set(outcome.out.splitlines()[-1].split())
+    assert outcome.status == 0 and "treeheap_jax.readers.chain" in imported
+    slow_to_import = "flax optax orbax pandas matplotlib pyarrow scipy.linalg scipy.special scipy.stats"
+    assert not imported & set(slow_to_import.split())
+
+
 def test_score_accounts_for_every_line_and_token(treeheap, records, posterior, tmp_path):
     lines = ["of the", "", "the", "the ☃☃☃ <unk>", "of the " * 100, "Fellow-Citizens of the Senate"]
     corpus = f"--corpus={write(tmp_path / 'a.txt', lines)}"

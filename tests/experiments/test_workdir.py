@@ -138,7 +138,7 @@ def test_a_full_disk_during_a_checkpoint(treeheap, earlier, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr("orbax.checkpoint.Checkpointer.save", full)
+    monkeypatch.setattr("numpy.lib.format.write_array_header_2_0", full)
     outcome = treeheap("posterior", earlier)
     assert outcome.status == 2 and "No space left" in outcome.err
 

@@ -5,21 +5,22 @@ import numpy as np
 import pytest
 
 from treeheap_jax.errors import InputError, IntegrityError
-from treeheap_jax.storage import checkpoints
+from treeheap_jax.storage import array_files, checkpoints
 
 ARRAYS = {
     "big": np.array([2**40 + 1]),
     "odd.values": np.array([np.nan, -0.0, 1e-310]),
     "half": np.ones((2, 3), np.float16),
+    "transposed": np.arange(6).reshape(2, 3).T,
     "scalar": np.array(True),
     "empty": np.zeros((0, 3), np.int32),
 }
 
 
-@pytest.fixture
-def saved(tmp_path, monkeypatch):
+@pytest.fixture(params=[checkpoints.save, checkpoints.save_tables])
+def saved(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    checkpoints.save("relative", ARRAYS, {"kind": "test"})
+    request.param("relative", ARRAYS, {"kind": "test"})
     return tmp_path / "relative"
 
 
@@ -45,8 +46,8 @@ def test_damage_to_any_file_is_found(saved):
 
 def test_a_newer_format_is_refused_by_name(saved):
     manifest = saved / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
-    with pytest.raises(InputError, match="relative has format 2"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
+    with pytest.raises(InputError, match="relative has format 3"):
         checkpoints.load(saved)
 
 
@@ -54,6 +55,19 @@ def test_a_checkpoint_is_never_replaced(saved):
     with pytest.raises(FileExistsError):
         checkpoints.save(saved, {"other": np.ones(1)})
     assert "big" in checkpoints.load(saved).arrays
+
+
+def test_large_tables_are_mapped_and_a_damaged_twin_is_not_shared(tmp_path, monkeypatch):
+    monkeypatch.setattr(array_files, "_LARGEST_COPIED", 0)
+    folder, arrays = tmp_path / "checkpoints", {"table": np.arange(1000)}
+    checkpoints.save_tables(folder / "first", arrays, {})
+    (file,) = folder.glob("first/arrays/*")
+    loaded = checkpoints.save_tables(folder / "second", arrays, {}).arrays["table"]
+    assert file.stat().st_nlink == 2 and isinstance(loaded.base, np.memmap)
+    loaded[0] = 7  # It changes no file.
+    np.testing.assert_equal(checkpoints.load(folder / "first").arrays, arrays)
+    file.write_bytes(file.read_bytes()[:-1] + b"x")
+    np.testing.assert_equal(checkpoints.save_tables(folder / "third", arrays, {}).arrays, arrays)
 
 
 def test_pytrees_survive_flattening():

@@ -1,7 +1,7 @@
 """The remedies for correlated evidence and the stronger readers, on the same events."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import jax
@@ -18,11 +18,14 @@ from ..models.kinds import PROBE_ROWS, probe_of_events
 from ..progress import stage
 from ..readers import READERS, Reader, TrainingData
 from ..readers.definitions import BASELINE, Setup
+from ..readers.memory import Plan
 from ..readers.placement import place
 from ..text import Tokenized
+from ..threads import made_ahead
 from . import kept_scores
 from .config import Execution
-from .prepare import Prepared, prepare, sealed_events
+from .prepare import Prepared, prepare, read_text, sealed_events
+from .reader_memory import require_memory
 from .results import Results
 from .tree_config import BUILT_TREES, CalibrationConfig
 
@@ -56,13 +59,11 @@ def run_calibration(
     config: CalibrationConfig, execution: Execution | None = None, *, text: Tokenized | None = None
 ) -> CalibrationResults:
     """Fits and compares the readers. Its models are each named reader's best variant on dev."""
+    execution = execution or Execution()
+    text = text or read_text(config, execution)
+    _require_memory(config, text, execution)
     data = prepare(config, execution, text, splits=[])
-    with stage("readers' counts and trees"):
-        fitted = _variants(config, data)
-    dev = {}
-    for setup, reader in _sharing_what_is_derived(fitted):
-        with stage(f"{setup.reader}, {setup.tree}, {setup.contexts} context(s)"):
-            fitted[setup], dev[setup] = _fit(reader, data.events)
+    fitted, dev = _fit_all(config, data)
     chosen = {name: best for name in config.readers if (best := _best(dev, name))}
 
     events, scores = {"dev": data.events}, {"dev": dev}
@@ -70,7 +71,8 @@ def run_calibration(
         with stage("sealed"):
             events["sealed"] = sealed_events(config, data)
             scores["sealed"] = {
-                setup: reader.score(events["sealed"]) for setup, reader in _sharing_what_is_derived(fitted)
+                setup: reader.score(events["sealed"])
+                for setup, reader in _sharing_what_is_derived(fitted.items())
             }
     with stage("bootstrap"):
         comparisons = [row for split in scores for row in _compare(config, split, scores, events[split].line)]
@@ -87,8 +89,29 @@ def run_calibration(
     )
 
 
-def _variants(config: CalibrationConfig, data: Prepared) -> dict[Setup, Reader]:
-    """The variants of the named readers and of the baseline. Those that see the same stand together."""
+def _orders(config: CalibrationConfig) -> list[int]:
+    return sorted({min(order, config.window + 1) for order in config.orders})
+
+
+def _require_memory(config: CalibrationConfig, text: Tokenized, execution: Execution) -> None:
+    others = [name for name in config.readers if name not in ("kneser_ney", "chain")]
+    if len(others) == len(config.readers):
+        return
+    orders = _orders(config) if "kneser_ney" in config.readers else _orders(config)[-1:]
+    scales = [2**depth for depth in config.class_depths if "chain" in config.readers]
+    controls = len({*config.chain_controls} - {"none"})
+    smaller = {
+        "`chain_controls=none`": Plan(orders, scales),
+        "`orders=3`": Plan([min(3, orders[-1])], scales * (1 + controls)),
+        f"`readers={','.join([*others, 'kneser_ney'])}`": Plan(_orders(config)),
+        f"`readers={','.join(others) or 'backoff'}`": None,
+    }
+    pair_counts = 8 * config.target_vocab * config.context_vocab
+    require_memory(text.corpus, execution, Plan(orders, scales * (1 + controls)), pair_counts, smaller)
+
+
+def _variants(config: CalibrationConfig, data: Prepared) -> Iterator[tuple[Setup, Reader]]:
+    """The variants of the named readers and of the baseline."""
     tree_name = str(config.tree) if config.tree in BUILT_TREES else "file"
     training = TrainingData(
         _corpus=data.corpus,
@@ -102,32 +125,44 @@ def _variants(config: CalibrationConfig, data: Prepared) -> dict[Setup, Reader]:
         seed=config.seed,
         window=config.window,
         contexts=config.contexts,
-        orders=sorted({min(order, config.window + 1) for order in config.orders}),
+        orders=_orders(config),
         beta=config.beta,
         band_cuts=config.band_cuts,
         class_depths=config.class_depths,
         chain_controls=config.chain_controls,
     )
-    by_view: dict[str, dict[Setup, Reader]] = {}
-    for name, definition in READERS.items():
-        if name not in (BASELINE, *config.readers):
-            continue
-        for reader, contexts, sees, tree, bins in definition.variants(training):
-            setup, same_view = Setup(name, tree, bins, contexts, sees), by_view.setdefault(sees, {})
-            if setup in same_view:
-                raise InputError(
-                    f"Two variants of the reader {name!r} have the same labels. Give each its own."
-                )
-            same_view[setup] = dataclasses.replace(reader, max_contexts=contexts)
-    return {setup: reader for same_view in by_view.values() for setup, reader in same_view.items()}
+    seen = set()
+    with stage("readers' counts and trees"):
+        for name in (name for name in READERS if name in (BASELINE, *config.readers)):
+            for reader, contexts, sees, tree, bins in READERS[name].variants(training):
+                if (setup := Setup(name, tree, bins, contexts, sees)) in seen:
+                    raise InputError(
+                        f"Two variants of the reader {name!r} have the same labels. Give each its own."
+                    )
+                seen.add(setup)
+                yield setup, dataclasses.replace(reader, max_contexts=contexts)
 
 
-def _sharing_what_is_derived(variants: Mapping[Setup, Reader]) -> Iterator[tuple[Setup, Reader]]:
-    """Variants that follow one another on the same arrays derive their tables once."""
-    reader = None
-    for setup in list(variants):
-        reader = variants[setup].keeping_derived(beside=reader)
-        yield setup, reader
+def _fit_all(config: CalibrationConfig, data: Prepared) -> tuple[dict[Setup, Reader], dict[Setup, Scores]]:
+    """Later variants are counted while earlier ones are fitted. Those that see the same stand together."""
+    fitted, dev = {}, {}
+    with made_ahead(_variants(config, data)) as variants:
+        for setup, reader in _sharing_what_is_derived(variants):
+            with stage(f"{setup.reader}, {setup.tree}, {setup.contexts} context(s)"):
+                fitted[setup], dev[setup] = _fit(reader, data.events)
+    views = [setup.sees for setup in fitted]
+    order = sorted(fitted, key=lambda setup: views.index(setup.sees))
+    return {setup: fitted[setup] for setup in order}, {setup: dev[setup] for setup in order}
+
+
+def _sharing_what_is_derived(variants: Iterable[tuple[Setup, Reader]]) -> Iterator[tuple[Setup, Reader]]:
+    """Variants on the same arrays derive their tables once, if at most one other set comes between."""
+    recent: dict[int, Reader] = {}
+    for setup, reader in variants:
+        key = id(reader.arrays)
+        recent[key] = reader.keeping_derived(beside=recent.pop(key, None))
+        recent = dict(list(recent.items())[-2:])
+        yield setup, recent[key]
 
 
 def _fit(reader: Reader, events: Events) -> tuple[Reader, Scores]:

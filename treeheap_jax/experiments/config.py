@@ -36,6 +36,9 @@ class Execution(Cache):
     coordinator: str | None = setting(str, None, "HOST:PORT of process 0, for a run over several hosts.")
     processes: int = setting(int, 1, "How many processes count the corpus.", low=1, high=4096)
     process_id: int = setting(int, 0, "This process's number, from 0.", low=0, high=4095)
+    memory_gb: float | int | None = setting(
+        float, None, "Refuse n-gram readers that need more memory. By default the machine's.", low=0, high=1e6
+    )
     batch: tuple[Any, ...] = ()  # In a sweep: this run's config, among others that differ in `VMAPPED` alone.
 
     @property

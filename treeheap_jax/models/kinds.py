@@ -76,7 +76,7 @@ KINDS = {
         load=stored_readers.from_checkpoint,
         arrays=stored_readers.to_arrays,
         describe=_describe_reader,
-        probe=lambda reader, probe: reader.log_posteriors(Events(**under(PROBE_INPUT, probe))),
+        probe=lambda reader, probe: reader.log_posteriors_one_by_one(Events(**under(PROBE_INPUT, probe))),
         is_counted=lambda reader: True,
     ),
     "codec": Kind(

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from ..data.events import OUTSIDE
+from ..threads import in_parallel
 from .lookup import Lookup, Rows
 from .trie import Matches, Trie
 
@@ -47,12 +48,17 @@ def cover(trie: Trie, window: Int[np.ndarray, "events places"], width: int) -> G
     """For the windows' centres, and the candidates below `width`."""
     order, centre, own, backoff = trie.order, window.shape[1] // 2, {}, {}
     histories = _histories(trie, window[:, :centre])
-    for a, left in enumerate(histories):
-        for j, found in enumerate(trie.fill(a, left, window[:, centre + 1 : centre + order - a], width)):
+
+    def fill(a: int) -> None:
+        for j, found in enumerate(
+            trie.fill(a, histories[a], window[:, centre + 1 : centre + order - a], width)
+        ):
             level, nodes = trie.levels[j + a + 1], _by_row(found, width)
             own[j, a] = _weighted(nodes, level.own), found.rows
             if j + a + 1 < order:
                 backoff[j, a] = _weighted(nodes, level.backoff), found.rows
+
+    in_parallel(fill, range(order))
     return Gap(
         Lookup.stack([own[step] for step in steps(order)]),
         Lookup.stack([backoff[step] for step in steps(order - 1)]),

@@ -14,6 +14,7 @@ from ..data.corpus import UNSEALED, Corpus, Vocabulary
 from ..data.counts import WINDOW, count_offsets
 from ..data.events import Events, offsets
 from ..storage.checkpoints import nest, under
+from ..threads import in_parallel
 from ..trees import Tree
 from .base import Arrays, Reader, add_weighted
 from .lookup import Lookup, Rows, membership, narrow, pack, unpack
@@ -116,15 +117,20 @@ def path_evidence(
     counts, tree = unpack(under("counts", arrays)), Tree(arrays["leaves"], int(cuts[-1]))
     size, beta = len(tree.leaves), _beta(arrays)
     index = np.full((len(slots), len(cuts), slots.shape[1]), -1, np.int32)
-    tables: list[Rows] = []
+    bands, rows_so_far = [], 0
     for slot in np.unique(slots[contexts >= 0]):
         here = (slots == slot) & (contexts >= 0)
-        own = narrow(counts[slot * size : (slot + 1) * size])
         for band, (top, bottom) in enumerate(pairwise([0, *cuts.tolist()])):
             nodes, rows = np.unique(tree.bins(bottom)[contexts[here]], return_inverse=True)
-            index[:, band][here] = sum(len(table.base) for table in tables) + rows
-            tables.append(_band(own, tree, nodes, top, bottom, beta))
-    return Lookup(tables, index.reshape(len(slots), -1), counts.shape[1])
+            index[:, band][here] = rows_so_far + rows
+            bands.append((slot, nodes, top, bottom))
+            rows_so_far += len(nodes)
+
+    def evidence(band: tuple[Any, ...]) -> Rows:
+        slot, nodes, top, bottom = band
+        return _band(narrow(counts[slot * size : (slot + 1) * size]), tree, nodes, top, bottom, beta)
+
+    return Lookup(in_parallel(evidence, bands), index.reshape(len(slots), -1), counts.shape[1])
 
 
 def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bottom: int, beta: float) -> Rows:

@@ -3,11 +3,12 @@
 import hashlib
 import json
 from collections.abc import Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from ..threads import in_parallel
 
 
 def file_sha256(path: Path) -> str:
@@ -36,5 +37,4 @@ def folder_sha256(folder: Path) -> dict[str, str]:
 
 
 def files_sha256(folder: Path, names: Collection[str]) -> dict[str, str]:
-    with ThreadPoolExecutor(4) as pool:
-        return dict(zip(names, pool.map(file_sha256, [folder / name for name in names]), strict=True))
+    return dict(zip(names, in_parallel(file_sha256, [folder / name for name in names]), strict=True))

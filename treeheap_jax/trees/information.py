@@ -14,6 +14,7 @@ from scipy import sparse
 from ..data.corpus import UNSEALED, Corpus, Vocabulary
 from ..data.counts import count_offsets
 from ..progress import track
+from ..threads import in_parallel
 from .tree import Tree
 
 _STARTS = 6
@@ -21,6 +22,7 @@ _ASSIGNMENT_ROUNDS = 8
 _EXCHANGE_ROUNDS = 12
 _MOVE_ROUNDS = 30
 _PSEUDO_COUNT = 0.1
+_ENTRIES_AT_ONCE = 1 << 15  # They stay in the cache.
 
 
 def neighbour_features(corpus: Corpus, vocabulary: Vocabulary) -> sparse.csr_array:
@@ -87,11 +89,10 @@ class _Level:
         """Alternating assignment from several starts, then exact exchanges from each node's best."""
         rows = len(self.node)
         right, kept = np.zeros(rows, bool), np.full(len(self.sizes), -np.inf)
+        assigned = in_parallel(self._assign, rng.normal(size=(_STARTS, rows)))
         for attempt in range(_STARTS + _EXCHANGE_ROUNDS):
             if attempt < _STARTS:
-                trial = self._sides(rng.normal(size=rows))
-                for _ in range(_ASSIGNMENT_ROUNDS):
-                    trial = self._sides(self._log_odds(trial))
+                trial = assigned[attempt]
             else:  # Only some rows are free to move, since each one's gain supposes that the others stay.
                 free = rng.random(rows) < (0.7, 0.4, 0.15)[attempt % 3]
                 trial = self._sides(
@@ -101,6 +102,12 @@ class _Level:
             right, kept = np.where((value > kept)[self.node], trial, right), np.maximum(value, kept)
         # The heavier half goes left, so that a side means the same at every node.
         return right ^ (2 * self._right_masses(right)[1] > self.node_mass)[self.node]
+
+    def _assign(self, start: Float[np.ndarray, " rows"]) -> Bool[np.ndarray, " rows"]:
+        right = self._sides(start)
+        for _ in range(_ASSIGNMENT_ROUNDS):
+            right = self._sides(self._log_odds(right))
+        return right
 
     def _by_node(self, nodes: np.ndarray, values: np.ndarray) -> Float[np.ndarray, " nodes"]:
         return np.bincount(nodes, values, len(self.sizes)).astype(np.float64)
@@ -131,10 +138,17 @@ class _Level:
     def _exchange_gain(self, right: np.ndarray) -> Float[np.ndarray, " rows"]:
         """The information with a row on the right minus that with it on the left."""
         columns, nodes = self._right_masses(right)
-        total, node_total = self.column_mass[self.table.indices], self.node_mass[self.node]
-        own = np.where(right[self.row], columns[self.table.indices], total - columns[self.table.indices])
+        node_total = self.node_mass[self.node]
         node_own = np.where(right, nodes[self.node], node_total - nodes[self.node])
-        gain = np.bincount(self.row, _transfer(own, total - own, self.table.data), len(right))
+
+        def changes(start: int) -> np.ndarray:
+            entries = slice(start, start + _ENTRIES_AT_ONCE)
+            total, on_right = (masses[self.table.indices[entries]] for masses in (self.column_mass, columns))
+            own = np.where(right[self.row[entries]], on_right, total - on_right)
+            return _transfer(own, total - own, self.table.data[entries])
+
+        parts = in_parallel(changes, range(0, self.table.nnz + 1, _ENTRIES_AT_ONCE))
+        gain = np.bincount(self.row, np.concatenate(parts), len(right))
         gain = gain - _transfer(node_own, node_total - node_own, self.row_mass)
         return np.where(right, -gain, gain)
 

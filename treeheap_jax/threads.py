@@ -1,0 +1,55 @@
+"""Host work on spare cores. NumPy and SciPy let other threads run while they compute."""
+
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from . import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 4  # Each holds temporary arrays of its own.
+_END = object()
+
+
+def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+        return list(pool.map(function, items))
+
+
+@contextmanager
+def made_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
+    """The same items, and the same error. Another thread makes them while the earlier ones are used."""
+    made: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+    abandoned = threading.Event()
+
+    def make() -> None:
+        progress.display.set(None)  # Its bars would draw over the caller's.
+        try:
+            for item in items:
+                made.put((item, None))
+                if abandoned.is_set():
+                    return
+            made.put((_END, None))
+        except BaseException as error:
+            made.put((_END, error))
+
+    def taken() -> Iterator[Item]:
+        while (found := made.get())[0] is not _END:
+            yield found[0]
+        if found[1] is not None:
+            raise found[1]
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(make,))
+    thread.start()
+    try:
+        yield taken()
+    finally:
+        abandoned.set()
+        thread.join()
