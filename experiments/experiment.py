@@ -60,7 +60,7 @@ class Experiment:
     def launch(self, config: Config, destination: Destination, values: flags.Values) -> None:
         """`values` give the rest: how the run is executed, its plugins, and the flags that notes may name."""
         execution = flags.build(values, Execution)
-        if execution.hosts.process_id:  # It only counts its share, and writes nothing.
+        if execution.hosts.process_id:  # It only does its share, and writes nothing.
             with execution.hosts.joined():
                 self.run(config, execution)
             return

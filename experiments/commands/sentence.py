@@ -10,7 +10,7 @@ from treeheap_jax.experiments.sentence_comparisons import Comparison
 from treeheap_jax.models.stored import Saved
 
 from ..claims.sentence import judge
-from ..experiment import ONE_HOST, Experiment
+from ..experiment import TRAINING, Experiment
 from ..output.tables import Output, Table, View, columns_of
 from .calibration import RELIABILITY, reliability_rows
 
@@ -68,5 +68,5 @@ def present(results: SentenceResults, saved: Mapping[str, Saved]) -> Output:
     return Output(tables, views, judge(results.comparisons))
 
 
-EXPERIMENT = Experiment("sentence", SentenceConfig, run_sentence, present, (*ONE_HOST, "checkpoint_seconds"))
+EXPERIMENT = Experiment("sentence", SentenceConfig, run_sentence, present, TRAINING)
 define_flags, main = EXPERIMENT.define_flags, EXPERIMENT.main

@@ -7,7 +7,7 @@ from treeheap_jax.experiments.translation import Translation, TranslationRun
 from treeheap_jax.models.stored import Saved
 
 from ..claims.translation import judge
-from ..experiment import ONE_HOST, Experiment
+from ..experiment import TRAINING, Experiment
 from ..output.tables import Output, Table
 from .sentence import audits_view, network_tables
 
@@ -30,7 +30,5 @@ def present(results: TranslationResults, saved: Mapping[str, Saved]) -> Output:
     return Output(tables, views, list(judge(results)))
 
 
-EXPERIMENT = Experiment(
-    "translation", TranslationConfig, run_translation, present, (*ONE_HOST, "checkpoint_seconds")
-)
+EXPERIMENT = Experiment("translation", TranslationConfig, run_translation, present, TRAINING)
 define_flags, main = EXPERIMENT.define_flags, EXPERIMENT.main

@@ -2,6 +2,7 @@
 
 import dataclasses
 from itertools import count, islice
+from unittest import mock
 
 import flax.linen as nn
 import jax
@@ -11,7 +12,8 @@ import optax
 import pytest
 
 from treeheap_jax import stopping, training
-from treeheap_jax.errors import InputError
+from treeheap_jax.devices.hosts import Hosts
+from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.storage import snapshots
 
 X = np.random.default_rng(0).normal(size=(42, 3)).astype(np.float32)
@@ -125,6 +127,14 @@ def test_a_stop_within_an_epoch_resumes_bitwise_with_dropout_and_batch_statistic
     assert "resuming after epoch 1 and 8 more step(s)" in caplog.text
     assert as_bytes(resumed) == as_bytes(training.fit(NOISY))
     assert np.abs(resumed[0].variables["batch_stats"]["BatchNorm_0"]["var"] - 1).min() > 1e-3
+
+
+def test_a_stop_of_another_host_is_saved_and_named(tmp_path):
+    hosts = mock.MagicMock(Hosts, processes=2, process_id=0, from_first=lambda arrays: arrays)
+    hosts.gather = lambda stopped: np.array([stopped, True])
+    with pytest.raises(IntegrityError, match="Process 1 was stopped"):
+        training.fit(PLAIN, tmp_path, save_seconds=1000, hosts=hosts)
+    assert snapshots.steps(PLAIN.folder(tmp_path, 7)) == [8]
 
 
 def test_the_best_epoch_on_dev_is_kept_for_each_seed_and_across_a_stop(tmp_path):

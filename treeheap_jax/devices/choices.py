@@ -43,6 +43,11 @@ def draws_one_resample_at_a_time() -> bool:
     return _on_cpu()
 
 
+def collectives_notice_a_death() -> bool:
+    """Between CPUs, Gloo raises an error when another host's process dies. NCCL needs the coordinator."""
+    return _on_cpu()
+
+
 def tree_schedule() -> str:
     """A walk by `node` stays in a CPU's cache, and one by `level` fills a GPU."""
     return "node" if _on_cpu() else "level"

@@ -1,28 +1,37 @@
-"""A run over several hosts. Each counts its share of the corpus, and process 0 does the rest alone."""
+"""A run over several hosts. They meet, count or train together, and part. Process 0 does the rest alone."""
 
 import hashlib
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.extend
 import numpy as np
-from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Shaped, UInt8
 
 from ..errors import InputError, IntegrityError
+from . import network
+from .choices import collectives_notice_a_death
 
 _JOIN_SECONDS = 300
 _HEARTBEAT_SECONDS = 30
 _BLOCK_CELLS = 1 << 22
+_OF_CONTACT = re.compile("gloo|nccl|barrier|coordination", re.IGNORECASE)
+
+
+class LostContact(IntegrityError):
+    """Another process has died, or cannot be reached."""
 
 
 class _ShareDone(Exception):
-    """Ends the run of a process that only counts."""
+    """Ends the run of a process other than 0."""
 
 
 @dataclass(frozen=True)
@@ -44,61 +53,113 @@ class Hosts:
 
     @contextmanager
     def joined(self) -> Iterator[None]:
-        """Connects the processes. All but process 0 leave the block as soon as the counts are added up."""
-        if self.processes > 1:
-            jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
-            jax.distributed.initialize(
-                self.coordinator,
-                self.processes,
-                self.process_id,
-                cluster_detection_method="deactivate",
-                coordinator_bind_address=self.coordinator,
-                initialization_timeout=_JOIN_SECONDS,
-                heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-                shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
-            )
+        """Connects the processes. All but process 0 leave the block as soon as the shared work is done."""
+        with suppress(_ShareDone), self.in_contact():
+            if self.coordinator:
+                self._connect(self.coordinator)
+            yield
+
+    def _connect(self, coordinator: str) -> None:
+        address, bind_address = network.coordinator_addresses(coordinator, self.process_id)
+        jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+        jax.distributed.initialize(
+            address,
+            self.processes,
+            self.process_id,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=bind_address,
+            initialization_timeout=_JOIN_SECONDS,
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
+        )
+        network.listen_for_cpu_collectives(network.own_address(coordinator, self.process_id, _JOIN_SECONDS))
+        jax.devices()  # The hosts list their devices now, since none waits long for another to do so.
+
+    @contextmanager
+    def in_contact(self) -> Iterator[None]:
+        """Turns a failure of the connection within the block into `LostContact`."""
         try:
             yield
-        except _ShareDone:
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if self.processes == 1 or isinstance(error, InputError) or not _OF_CONTACT.search(str(error)):
+                raise
+            cause = str(error).partition("\n")[0]
+            raise LostContact(
+                f"Lost contact with another process ({cause}). Start all of them again to go on."
+            ) from None
+
+    def meet(self, inputs: Any) -> None:
+        """Begins the shared work, once in a run. `inputs` must be equal on all hosts, as JSON."""
+        if self.processes == 1:
             return
+        if not jax.distributed.is_initialized():
+            raise InputError("With several `processes`, run it within `with execution.hosts.joined():`.")
+        described = json.dumps([inputs, jax.__version__, jax.local_devices()[0].platform])
+        mark = np.frombuffer(hashlib.sha256(described.encode()).digest(), np.uint8)
+        network.wait_for_all("meet")
+        with _stdout_to_stderr():  # The first use of each set of devices opens its connections.
+            agreed = (_gather(mark, _one_device_of_each_host()) == mark).all()
+            _gather(mark, jax.devices())
+        if collectives_notice_a_death() or not agreed:
+            jax.distributed.shutdown()  # After a death the coordinator would abort the rest, with nothing saved.
+        if not agreed:
+            raise InputError(
+                "The processes differ in their corpus, tokenizer, settings, version of JAX or kind of device. "
+                "Give all of them the same."
+            )
+
+    def part(self) -> None:
+        """Ends the shared work. It returns only on process 0, which is alone from then on."""
+        if self.processes == 1:
+            return
+        self.gather(np.array(True))  # No process hangs up while another still receives.
+        jax.distributed.shutdown()
+        jax.extend.backend.clear_backends()
+        if self.process_id:
+            raise _ShareDone
+
+    def gather(self, values: Shaped[np.ndarray, "*shape"]) -> Shaped[np.ndarray, "processes *shape"]:
+        if self.processes == 1:
+            return values[None]
+        as_bytes = values.reshape(-1).view(np.uint8)  # JAX would truncate int64.
+        gathered = _gather(as_bytes, _one_device_of_each_host())
+        return gathered.view(values.dtype).reshape(self.processes, *values.shape)
+
+    def from_first(self, arrays: Any) -> Any:
+        """Process 0's values of a pytree, whose shapes are equal on all hosts."""
+        return jax.tree.map(lambda array: self.gather(np.asarray(array))[0].copy(), arrays)
 
     def add_up(self, tables: Sequence[np.ndarray], inputs: Any) -> None:
         """Turns each host's int64 counts into the totals, in place. `inputs` must be equal on all hosts.
 
-        This is the last thing that the hosts do together: it returns only on process 0.
+        This is all that the hosts do together: it returns only on process 0.
         """
         if self.processes == 1:
             return
-        mark = np.frombuffer(hashlib.sha256(json.dumps(inputs).encode()).digest(), np.int64)
-        try:
-            with _stdout_to_stderr():
-                agreed = (_gather(mark) == mark).all()
-                if agreed:
-                    for table in tables:
-                        _sum_over_hosts(table.reshape(-1))
-        except (jax.errors.JaxRuntimeError, ValueError) as error:
-            raise IntegrityError(
-                f"Lost contact with another process ({error}). Start all of them again."
-            ) from None
-        jax.distributed.shutdown()
-        jax.extend.backend.clear_backends()
-        if not agreed:
-            raise InputError(
-                "The processes differ in their corpus, tokenizer or settings. Give all of them the same."
-            )
-        if self.process_id:
-            raise _ShareDone
+        self.meet(inputs)
+        for cells in (table.reshape(-1) for table in tables):
+            for start in range(0, cells.size, _BLOCK_CELLS):
+                block = cells[start : start + _BLOCK_CELLS]
+                block[:] = self.gather(block).sum(0)
+        self.part()
 
 
-def _sum_over_hosts(cells: np.ndarray) -> None:
-    for start in range(0, cells.size, _BLOCK_CELLS):
-        block = cells[start : start + _BLOCK_CELLS]
-        block[:] = _gather(block).sum(0)
+def _one_device_of_each_host() -> list[Any]:
+    return [jax.local_devices(process)[0] for process in range(jax.process_count())]
 
 
-def _gather(values: np.ndarray) -> np.ndarray:
-    # As pairs of int32, because JAX would truncate int64.
-    return np.ascontiguousarray(multihost_utils.process_allgather(values.view(np.int32))).view(np.int64)
+def _gather(
+    values: UInt8[np.ndarray, " bytes"], devices: Sequence[Any]
+) -> UInt8[np.ndarray, "devices bytes"]:
+    """JAX's `process_allgather` would need as many devices on every host."""
+    mesh = Mesh(np.array(devices), ("devices",))
+    by_device = NamedSharding(mesh, PartitionSpec("devices"))
+    rows = jax.make_array_from_callback((mesh.size, len(values)), by_device, lambda _: values[None])
+    return np.asarray(jax.jit(_unchanged, out_shardings=NamedSharding(mesh, PartitionSpec()))(rows))
+
+
+def _unchanged(rows: jax.Array) -> jax.Array:
+    return rows
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Runs a function over many rows in bounded chunks, spread over this host's devices."""
+"""Spreads arrays over devices, and runs a function over many rows in bounded chunks on this host's."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +9,18 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "rows"
+
+
+def put(arrays: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
+    """As `jax.device_put`. On a mesh over several hosts, each passes the whole arrays and keeps its shards."""
+    sharding = NamedSharding(mesh, spec)
+    if sharding.is_fully_addressable:
+        return jax.device_put(arrays, sharding)
+    # `device_put` would compare the hosts' arrays, which needs as many devices on each.
+    return jax.tree.map(
+        lambda array: jax.make_array_from_callback(array.shape, sharding, lambda index: array[index]),
+        jax.tree.map(np.asarray, arrays),
+    )
 
 
 def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int, loops: int = 16) -> Any:

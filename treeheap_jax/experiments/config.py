@@ -34,7 +34,9 @@ class Execution(Cache):
     checkpoint_seconds: int = setting(int, 20, "How often training is saved for resuming.", low=0)
     resume_dir: str | Path | None = None  # Where it is saved. Without one, training cannot be resumed.
     coordinator: str | None = setting(str, None, "HOST:PORT of process 0, for a run over several hosts.")
-    processes: int = setting(int, 1, "How many processes count the corpus.", low=1, high=4096)
+    processes: int = setting(
+        int, 1, "How many processes share the counting or the training.", low=1, high=4096
+    )
     process_id: int = setting(int, 0, "This process's number, from 0.", low=0, high=4095)
     batch: tuple[Any, ...] = ()  # In a sweep: this run's config, among others that differ in `VMAPPED` alone.
 

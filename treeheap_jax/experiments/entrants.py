@@ -1,17 +1,23 @@
 """The models that a run of `sentence` or `translation` compares, and the audits of its networks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import jax
 import numpy as np
 
 from .. import training
+from ..devices.hosts import Hosts
 from ..sentence.sizes import CONTROLS
-from .config import Execution
+from ..text import Tokenized
+from .config import Config, Execution
+from .prepare import data_identity
 from .results import Curve
 
 _SIZE_TOLERANCE = 0.05
+_PATHS = "corpus", "dev_corpus", "sealed_corpus", "tokenizer"  # Hosts may keep the same files anywhere.
 
 M = TypeVar("M", covariant=True)
 
@@ -47,6 +53,19 @@ class Audit:
     damage: float
 
 
+@contextmanager
+def training_together(config: Config, text: Tokenized, hosts: Hosts) -> Iterator[dict[str, int]]:
+    """The hosts share the training within this block, and only process 0 goes on after it.
+
+    It gives the facts that the run records about them.
+    """
+    settings = [name for name in config.record() if name not in _PATHS]
+    hosts.meet(data_identity(text, config, settings))
+    several = hosts.processes > 1
+    yield {"processes": hosts.processes, "training_devices": jax.device_count()} if several else {}
+    hosts.part()
+
+
 def trained_entrants(
     job: training.Job,
     execution: Execution,
@@ -55,7 +74,8 @@ def trained_entrants(
     tokens_per_epoch: int,
 ) -> Iterator[Entrant[M]]:
     """One for each seed of the job."""
-    for fitted in training.fit(job, execution.resume_dir, execution.checkpoint_seconds, seed_group):
+    saving = execution.resume_dir, execution.checkpoint_seconds
+    for fitted in training.fit(job, *saving, seed_group, execution.hosts):
         assert fitted.seconds is not None
         speed = tokens_per_epoch / float(np.median(fitted.seconds))
         curve = Curve(fitted.losses, fitted.dev)

@@ -18,13 +18,20 @@ from ..sentence.lines import Lines
 from ..text import Tokenized
 from . import kept_scores
 from .config import Execution
-from .entrants import Audit, audits_of, size_notes
+from .entrants import Audit, audits_of, size_notes, training_together
 from .prepare import read_text
 from .results import Basis, Results
 from .sentence_comparisons import Comparison, compare_models
 from .sentence_config import SentenceConfig
 from .sentence_data import HeldOut, SentenceData, sample_of
-from .sentence_models import SentenceEntrant, events_of, fit_all, parameters_of, scores_of
+from .sentence_models import (
+    SentenceEntrant,
+    events_of,
+    parameters_of,
+    scores_of,
+    train_networks,
+    with_counted_models,
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,9 @@ def run_sentence(
         data = SentenceData.prepare(config, text)
         splits = {split: data.held_out(split) for split in ("dev", "sealed")[: 1 + config.open_sealed]}
         sample = sample_of(splits["dev"].lines, config.audit_tokens)
-    entrants = fit_all(data, execution, splits["dev"].lines, sample)
+    with training_together(config, text, execution.hosts) as of_hosts:
+        networks = train_networks(data, execution, sample)
+    entrants = with_counted_models(data, networks, splits["dev"].lines)
     with stage("audits"):
         audited = list(_audits(entrants, sample)) if config.audits else []
 
@@ -81,7 +90,9 @@ def run_sentence(
         with stage("bootstrap"):
             comparisons += compare_models(config, split, held_out, by_model)
 
-    basis = data.basis(seed_group=max(one.group for one in entrants), audit_tokens=int(sample.asked.sum()))
+    basis = data.basis(
+        seed_group=max(one.group for one in entrants), audit_tokens=int(sample.asked.sum()), **of_hosts
+    )
     finite = all(np.isfinite(own.nll).all() for by_name in scores.values() for own in by_name.values())
     return SentenceResults(
         basis=basis,

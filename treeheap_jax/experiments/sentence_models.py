@@ -18,7 +18,7 @@ from ..readers.ngrams import count_ngrams
 from ..readers.positional import BAND_CUTS, BETA
 from ..readers.training_data import TrainingText
 from ..sentence.audits import mean_nll
-from ..sentence.batches import LineBatches
+from ..sentence.batches import LineBatches, regroup
 from ..sentence.lines import Lines
 from ..sentence.loss import Candidates, Shared, line_loss
 from ..sentence.ngram import ORDER, NextNgrams
@@ -51,10 +51,16 @@ def events_of(data: SentenceData, lines: Lines) -> Events:
     return lines.events(data.vocabulary.contexts, data.config.window, data.left_out)
 
 
-def fit_all(data: SentenceData, execution: Execution, dev: Lines, dev_sample: Lines) -> list[SentenceEntrant]:
+def train_networks(data: SentenceData, execution: Execution, dev_sample: Lines) -> list[SentenceEntrant]:
+    return [one for name in data.config.network_names for one in _train(data, execution, name, dev_sample)]
+
+
+def with_counted_models(
+    data: SentenceData, networks: list[SentenceEntrant], dev: Lines
+) -> list[SentenceEntrant]:
+    """All the run's models, in the order of its tables."""
     config = data.config
-    entrants = [one for name in config.network_names for one in _train(data, execution, name, dev_sample)]
-    entrants += _gap_readers(data, dev) if config.task == "gap" else _next_ngrams(data)
+    entrants = [*networks, *(_gap_readers(data, dev) if config.task == "gap" else _next_ngrams(data))]
     if "tree_chain" in config.model_names:
         entrants += _products(data, entrants, dev)
     return sorted(entrants, key=lambda one: config.model_names.index(one.name))
@@ -73,7 +79,7 @@ def _train(
 
     job = training.Job(
         name,
-        training.Trainer(module, line_loss, config.recipe, batches.steps_per_epoch),
+        training.Trainer(module, line_loss, config.recipe, batches.steps_per_epoch, regroup),
         config.seeds,
         module.example(),
         batches,

@@ -19,7 +19,7 @@ from ..translation.pairs import Pairs
 from ..translation.stored import pairs_to_arrays
 from . import kept_scores
 from .config import Execution
-from .entrants import Audit, audits_of, size_notes
+from .entrants import Audit, audits_of, size_notes, training_together
 from .prepare import read_text
 from .results import Basis, Results
 from .sentence_comparisons import Comparison
@@ -80,7 +80,8 @@ def run_translation(
         dev = held_out["dev"]
         sample = dev.sample(-(-len(dev.numbers) * config.audit_tokens // len(dev.pair_of_tokens)))
     _log.info("%s training pairs, and %s for dev", f"{len(data.training):,}", f"{len(dev.numbers):,}")
-    entrants = [one for name in config.model_names for one in train(data, execution, name, sample.pairs)]
+    with training_together(config, text, execution.hosts) as of_hosts:
+        entrants = [one for name in config.model_names for one in train(data, execution, name, sample.pairs)]
     with stage("audits"):
         audited = list(_audits(data, entrants, sample.pairs)) if config.audits else []
 
@@ -95,6 +96,7 @@ def run_translation(
     basis = data.basis(
         seed_group=max(one.group for one in entrants),
         audit_tokens=len(sample.pair_of_tokens),
+        **of_hosts,
         **{f"{measure}_signature": metric.signature for measure, metric in splits[0].metrics.items()},
     )
     return TranslationResults(

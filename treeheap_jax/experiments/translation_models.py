@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import training
+from ..sentence.batches import regroup
 from ..sentence.loss import Candidates
 from ..translation.audits import mean_nll
 from ..translation.loss import Shared, pair_loss
@@ -33,7 +34,7 @@ def train(
 
     job = training.Job(
         name,
-        training.Trainer(module, pair_loss, config.recipe, batches.steps_per_epoch),
+        training.Trainer(module, pair_loss, config.recipe, batches.steps_per_epoch, regroup),
         config.seeds,
         module.example(),
         batches,

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
@@ -20,6 +21,16 @@ _STEPS_WORTH_A_SHAPE = 8  # Of padding, in each epoch.
 class Batch(NamedTuple):
     tokens: Int[np.ndarray, "rows lines length"]
     present: Bool[np.ndarray, "rows lines length"]
+
+
+def regroup(batch: Any, rows: int) -> Any:
+    """The same lines in another number of rows. Empty lines fill up the last ones."""
+
+    def regrouped(field: np.ndarray) -> np.ndarray:
+        lines = field.reshape(-1, field.shape[-1])
+        return np.pad(lines, ((0, -len(lines) % rows), (0, 0))).reshape(rows, -1, lines.shape[-1])
+
+    return jax.tree.map(regrouped, batch)
 
 
 class Shape(NamedTuple):

@@ -69,8 +69,27 @@ def _manager(folder: Path) -> Iterator[Any]:
         create=False,
         multiprocessing_options=_alone(),
     )
-    with _plain_path(folder) as path, orbax.CheckpointManager(path, options=options) as manager:
+    with _own_signals(), _plain_path(folder) as path, orbax.CheckpointManager(path, options=options) as manager:
         yield manager
+
+
+@contextmanager
+def _own_signals() -> Iterator[None]:
+    """Keeps the signals between Orbax's threads within this process, for which Orbax has no option.
+
+    Among several hosts it would send them through JAX's coordinator, which may have been shut down.
+    """
+    if jax.process_count() == 1:
+        yield
+        return
+    from orbax.checkpoint._src.futures import signaling_client
+
+    usual, own = signaling_client.get_signaling_client, signaling_client.ThreadSafeKeyValueSignalingClient()
+    signaling_client.get_signaling_client = lambda: own
+    try:
+        yield
+    finally:
+        signaling_client.get_signaling_client = usual
 
 
 @contextmanager

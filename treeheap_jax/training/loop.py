@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from .. import stopping
 from ..devices.choices import seeds_at_once
-from ..errors import InputError
+from ..devices.hosts import Hosts, LostContact
+from ..errors import InputError, IntegrityError
 from ..progress import stage, track
 from ..storage import checkpoints, snapshots
 from ..storage.architecture import architecture
@@ -96,14 +97,22 @@ class Job:
 
 
 def fit(
-    job: Job, resume_dir: str | Path | None = None, save_seconds: float | int = 20, group: int | None = None
+    job: Job,
+    resume_dir: str | Path | None = None,
+    save_seconds: float | int = 20,
+    group: int | None = None,
+    hosts: Hosts | None = None,
 ) -> list[Fitted]:
     """Trains every seed to the end, `group` of them at once, or as many as suit the device.
 
     With `resume_dir`, progress is saved there every `save_seconds`, and the same job goes on from it.
     On the same devices that gives the same bytes as an unbroken run. Saved seeds keep their grouping.
+
+    Several `hosts` that have met share each batch. Process 0 alone evaluates, saves and resumes, so only its
+    result is complete. What it saves does not depend on the number of hosts or devices.
     """
-    root = None if resume_dir is None else Path(resume_dir).expanduser().resolve()
+    hosts = hosts or Hosts()
+    root = None if resume_dir is None or hosts.process_id else Path(resume_dir).expanduser().resolve()
     fitted: list[Fitted] = []
     while remaining := job.seeds[len(fitted) :]:
         name = f"{job.name} seed {remaining[0]}"
@@ -111,7 +120,9 @@ def fit(
         with stage(name):
             members = slice(len(fitted), len(fitted) + (group or seeds_at_once()))
             progress = _resume(job, folder, name) or job.start(job.seeds[members], job.rates[members])
-            progress = _train(job, progress, name, folder, save_seconds)
+            if hosts.processes > 1:
+                progress = _as_on_first_host(job, progress, remaining, hosts)
+            progress = _train(job, progress, name, folder, save_seconds, hosts)
         size = len(progress.losses)
         seconds = None if progress.seconds is None else progress.seconds / size
         for index, seed in enumerate(remaining[:size]):
@@ -134,28 +145,57 @@ def _resume(job: Job, folder: Path | None, name: str) -> Progress | None:
     return progress
 
 
+def _as_on_first_host(job: Job, progress: Progress, remaining: Sequence[int], hosts: Hosts) -> Progress:
+    """Takes over process 0's state, whose saved group may have another size."""
+    size = int(hosts.from_first(len(progress.losses)))
+    if size != len(progress.losses):
+        progress = job.start(remaining[:size])
+    state, seconds = hosts.from_first((progress.state, progress.seconds))
+    return progress._replace(state=state, seconds=seconds)
+
+
 def _train(
-    job: Job, progress: Progress, name: str, folder: Path | None, save_seconds: float | int
+    job: Job, progress: Progress, name: str, folder: Path | None, save_seconds: float | int, hosts: Hosts
 ) -> Progress:
     trainer, saved_at = job.trainer, time.monotonic()
     if _steps_done(progress.state) == trainer.steps:
         return progress
-    updates = _timed(trainer.run(progress.state, job.batches, job.shared))
+    updates = _timed(trainer.run(progress.state, job.batches, job.shared, hosts))
     first = next(updates)  # This compiles. A stop need not wait for that, since there is nothing to save yet.
     first_epoch = _steps_done(progress.state) // trainer.steps_per_epoch
     epochs = iter(track(range(first_epoch, trainer.recipe.epochs), name))
+    if hosts.process_id:
+        job = dataclasses.replace(job, evaluate=None, keep_best=False)
     with stopping.postponed():
-        for state, losses, seconds in chain([first], updates):
-            progress = _record(job, progress, state, losses, seconds)
-            if _steps_done(state) % trainer.steps_per_epoch == 0:
-                next(epochs)
-            last = stopping.requested() or _steps_done(state) == trainer.steps
-            if folder and (last or time.monotonic() - saved_at >= save_seconds):
+        try:
+            with hosts.in_contact():
+                for state, losses, seconds in chain([first], updates):
+                    progress = _record(job, progress, state, losses, seconds)
+                    if _steps_done(state) % trainer.steps_per_epoch == 0:
+                        next(epochs)
+                    stopped = hosts.gather(np.array(stopping.requested()))
+                    last = stopped.any() or _steps_done(state) == trainer.steps
+                    if folder and (last or time.monotonic() - saved_at >= save_seconds):
+                        save_progress(folder, progress)
+                        saved_at = time.monotonic()
+                    if last:
+                        break
+        except LostContact:
+            if folder and _steps_done(progress.state) not in snapshots.steps(folder):
                 save_progress(folder, progress)
-                saved_at = time.monotonic()
-            if last:
-                break
+            raise
+        if stopped.any():
+            _stop_together(hosts, stopped)
     return progress
+
+
+def _stop_together(hosts: Hosts, stopped: Bool[np.ndarray, " processes"]) -> None:
+    """Waits until process 0 has saved. A process that was not itself asked to stop says who was."""
+    hosts.gather(np.array(True))
+    if not stopping.requested():
+        raise IntegrityError(
+            f"Process {stopped.argmax()} was stopped. The work so far is saved. Start all of them again to go on."
+        )
 
 
 def _timed(updates: Iterator[tuple[State, np.ndarray]]) -> Iterator[tuple[State, np.ndarray, float]]:

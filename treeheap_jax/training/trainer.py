@@ -1,10 +1,11 @@
-"""The steps of training, for a group of seeds at once and spread over this host's devices."""
+"""The steps of training, for a group of seeds at once and spread over the devices of one host or several."""
 
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -12,10 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ..devices.choices import training_layout
+from ..devices.hosts import Hosts
+from ..devices.sharding import put
 from ..errors import InputError, IntegrityError
 from .batches import Batches
 from .recipe import Rates, Recipe
@@ -38,6 +41,9 @@ class Loss(NamedTuple):
 # (model, variables, part of a batch, shared arrays, random key) -> Loss. It is pure.
 LossFunction = Callable[[Any, Any, Any, Any, PRNGKeyArray], Loss]
 
+# (batch, rows) -> the same examples in that many rows, with padding to which the loss gives no weight.
+Regroup = Callable[[Any, int], Any]
+
 
 class State(NamedTuple):
     """All that training needs in order to go on. Every array has a leading axis over the seeds."""
@@ -49,11 +55,23 @@ class State(NamedTuple):
 
 
 class Trainer:
-    """Trains `model` to lower `loss`. It keeps its compiled programs, so use one for all seeds."""
+    """Trains `model` to lower `loss`. It keeps its compiled programs, so use one for all seeds.
 
-    def __init__(self, model: nn.Module, loss: LossFunction, recipe: Recipe, steps_per_epoch: int) -> None:
+    Over several hosts each device takes an equal part of a batch. `regroup` makes that possible when their
+    number does not divide the batch's rows.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: LossFunction,
+        recipe: Recipe,
+        steps_per_epoch: int,
+        regroup: Regroup | None = None,
+    ) -> None:
         self.model, self.loss, self.recipe, self.steps_per_epoch = model, loss, recipe, steps_per_epoch
         self.steps = recipe.epochs * steps_per_epoch
+        self._regroup = regroup
         self._optimizer = recipe.optimizer_for_steps(self.steps)
         self._init_one = jax.jit(self._fresh_state)
         self._programs: dict[tuple[Mesh, int], Callable[..., Any]] = {}
@@ -79,27 +97,45 @@ class Trainer:
         }
         return state._replace(optimizer=state.optimizer._replace(hyperparams=hyperparams))
 
-    def run(self, state: State, batches: Batches, shared: Any = None) -> Iterator[tuple[State, np.ndarray]]:
+    def run(
+        self, state: State, batches: Batches, shared: Any = None, hosts: Hosts | None = None
+    ) -> Iterator[tuple[State, np.ndarray]]:
         """Takes the steps that remain. Every few steps it yields the state and their [seeds, steps] losses.
 
         One of these pauses comes at the end of each epoch. `shared` goes to the devices once, and to every
         call of the loss. A loss or a gradient that is not finite raises `IntegrityError`.
+        Several `hosts` must have met, and all pass the same state, batches and shared arrays.
         """
         seeds, step = np.asarray(state.seed).tolist(), int(np.asarray(state.step)[0])
-        mesh, parts = training_layout(len(seeds), self.recipe.batch)
+        mesh, parts = self._layout(len(seeds), hosts)
         program = self._program(mesh, parts)
-        shared = jax.device_put(shared, NamedSharding(mesh, _EVERYWHERE))
-        state = jax.device_put(state, NamedSharding(mesh, _BY_SEED))
+        shared, state = put(shared, mesh, _EVERYWHERE), put(state, mesh, _BY_SEED)
         stream = map(_stack, zip(*(batches(seed, step) for seed in seeds), strict=False))
         for block in self._blocks(stream, step):
+            if self.recipe.batch % parts:
+                block = [self._regrouped(batch, len(seeds), parts) for batch in block]
             # Every call gets as many batches, so that one program serves any number of steps.
             padded = _stack(block + block[-1:] * (_STEPS_PER_CALL - len(block)), axis=1)
-            on_devices = jax.device_put(padded, NamedSharding(mesh, _BY_SEED_AND_ROW))
+            on_devices = put(padded, mesh, _BY_SEED_AND_ROW)
             state, traces = program(state, on_devices, np.int32(len(block)), shared)
             losses, norms = np.asarray(traces)[:, : len(block)].transpose(2, 0, 1)
             self._require_finite(losses + norms, seeds, step)
             step += len(block)
             yield state, losses
+
+    def _layout(self, seeds: int, hosts: Hosts | None) -> tuple[Mesh, int]:
+        """The mesh, and the parts of a batch. Over several hosts, every device holds all the seeds."""
+        if hosts is None or hosts.processes == 1:
+            return training_layout(seeds, self.recipe.batch)
+        return Mesh(np.array([jax.devices()]), ("seeds", "parts")), jax.device_count()
+
+    def _regrouped(self, batch: Any, seeds: int, rows: int) -> Any:
+        if self._regroup is None:
+            raise InputError(
+                f"{rows} devices cannot share a batch of {self.recipe.batch} rows. Give the trainer `regroup`."
+            )
+        by_seed = (jax.tree.map(itemgetter(seed), batch) for seed in range(seeds))
+        return _stack([self._regroup(own, rows) for own in by_seed])
 
     def _fresh_state(self, seed: Array, example: tuple[Any, ...]) -> State:
         variables = self.model.init(jax.random.key(seed), *example)
@@ -160,13 +196,10 @@ class Trainer:
         return jax.tree.map(lambda x: x[None], of_one_seed(*jax.tree.map(lambda x: x[0], (states, batches))))
 
     def _step(self, own_parts: int, state: State, batch: Any, shared: Any) -> tuple[State, Array]:
-        step_key = jax.random.fold_in(
-            jax.random.fold_in(jax.random.key(state.seed), np.uint32(_STEP_KEYS)), state.step
-        )
         params = _trained(state.variables)
 
         def total_loss(params: Any, part: Any, number: Array) -> tuple[Array, Loss]:
-            key = jax.random.fold_in(step_key, number)
+            key = part_key(state.seed, state.step, number)
             loss = self.loss(self.model, {**state.variables, **params}, part, shared, key)
             return loss.total, loss
 
@@ -186,6 +219,12 @@ class Trainer:
             )
         traces = jnp.stack([loss.total / weight, optax.tree.norm(gradient)])
         return State(variables, moments, state.seed, state.step + 1), traces
+
+
+def part_key(seed: Array | int, step: Array | int, part: Array | int) -> PRNGKeyArray:
+    """The key that the loss gets for this part of this step's batch."""
+    of_steps = jax.random.fold_in(jax.random.key(seed), np.uint32(_STEP_KEYS))
+    return jax.random.fold_in(jax.random.fold_in(of_steps, step), part)
 
 
 def _trained(variables: Mapping[str, Any]) -> dict[str, Any]:
