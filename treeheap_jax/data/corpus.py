@@ -1,7 +1,7 @@
 """A tokenised corpus, its splits, and the ranking of its tokens."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,14 @@ class _ChunkWithUnknownWords(Chunk):
 
     def is_unknown(self) -> Bool[np.ndarray, " tokens"]:
         return self.unknown
+
+
+def _marked(chunk: Chunk, unknown: Bool[np.ndarray, " tokens"]) -> Chunk:
+    if not unknown.any():
+        return chunk
+    marked = _ChunkWithUnknownWords(*chunk)
+    marked.unknown = unknown
+    return marked
 
 
 def columns(lines: Int[np.ndarray, " tokens"]) -> Int[np.ndarray, " tokens"]:
@@ -87,21 +95,11 @@ class Corpus:
         return cls(tokens, np.array([len(line) for line in lines], np.int32), pieces)
 
     def narrowed(self, without: int | None, max_tokens: int | None = None) -> "Corpus":
-        """The same lines without one token id, and then cut. It is held in memory."""
-        tokens, unknown, lengths = [], [], np.zeros_like(self.lengths)
-        for chunk in self.chunks(HELDOUT + TRAINING + OWN_SEALED):
-            kept = np.flatnonzero(chunk.tokens != without)
-            if max_tokens is not None:
-                kept = kept[columns(chunk.lines[kept]) < max_tokens]
-            tokens.append(chunk.tokens[kept])
-            unknown.append(chunk.is_unknown()[kept])
-            np.add.at(lengths, chunk.lines[kept], 1)
-        return replace(
-            self,
-            tokens=np.concatenate(tokens),
-            lengths=lengths,
-            unknown=np.flatnonzero(np.concatenate(unknown)),
-        )
+        """A view whose `chunks` hold the same lines without one token id, and then cut.
+
+        Nothing is copied, so its `tokens` and `lengths` are still those of the whole lines.
+        """
+        return _Narrowed(**vars(self), without=without, max_tokens=max_tokens)
 
     def chunks(self, split: Sequence[int], share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
         """The lines of a split in corpus order, a bounded number at a time.
@@ -117,12 +115,21 @@ class Corpus:
             unknown = np.zeros(end - start, bool)
             unknown[self.unknown[slice(*np.searchsorted(self.unknown, [start, end]))] - start] = True
             tokens = np.asarray(self.tokens[start:end])[kept]
-            chunk = Chunk(tokens, np.repeat(numbers[chosen], lengths[chosen]))
-            if unknown.any():
-                chunk = _ChunkWithUnknownWords(*chunk)
-                chunk.unknown = unknown[kept]
-            yield chunk
+            yield _marked(Chunk(tokens, np.repeat(numbers[chosen], lengths[chosen])), unknown[kept])
             start = end
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Narrowed(Corpus):
+    without: int | None
+    max_tokens: int | None
+
+    def chunks(self, split: Sequence[int], share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
+        for chunk in super().chunks(split, share):
+            kept = np.flatnonzero(chunk.tokens != self.without)
+            if self.max_tokens is not None:
+                kept = kept[columns(chunk.lines[kept]) < self.max_tokens]
+            yield _marked(Chunk(chunk.tokens[kept], chunk.lines[kept]), chunk.is_unknown()[kept])
 
 
 class Vocabulary(NamedTuple):

@@ -101,11 +101,11 @@ class Hosts:
             agreed = (_gather(mark, _one_device_of_each_host()) == mark).all()
             _gather(mark, jax.devices())
         if collectives_notice_a_death() or not agreed:
-            jax.distributed.shutdown()  # After a death the coordinator would abort the rest, with nothing saved.
+            jax.distributed.shutdown()  # After a death the coordinator would abort the rest unsaved.
         if not agreed:
             raise InputError(
-                "The processes differ in their corpus, tokenizer, settings, version of JAX or kind of device. "
-                "Give all of them the same."
+                "The processes differ in their corpus, tokenizer, settings, version of JAX or kind of "
+                "device. Give all of them the same."
             )
 
     def part(self) -> None:

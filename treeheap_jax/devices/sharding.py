@@ -12,7 +12,7 @@ AXIS = "rows"
 
 
 def put(arrays: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
-    """As `jax.device_put`. On a mesh over several hosts, each passes the whole arrays and keeps its shards."""
+    """As `jax.device_put`. Over several hosts, each passes the whole arrays and keeps its shards."""
     sharding = NamedSharding(mesh, spec)
     if sharding.is_fully_addressable:
         return jax.device_put(arrays, sharding)

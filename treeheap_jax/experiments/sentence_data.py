@@ -89,10 +89,12 @@ class SentenceData:
         numbers = self._lines_of(split)
         if not len(numbers):
             raise InputError(f"Too little text: there are no {name} lines. Add text.")
-        lines = self.corpus_lines.take(numbers)
-        unknown = int((~lines.asked).sum())
+        ends = np.cumsum(self.text.corpus.lengths, dtype=np.int64)
+        unknown = int(np.isin(np.searchsorted(ends, self.text.corpus.unknown, "right"), numbers).sum())
         if self.config.task == "gap":
-            lines = lines._replace(asked=self._is_event(lines, numbers, split))
+            numbers, lines = self._lines_with_events(split)
+        else:
+            lines = self.corpus_lines.take(numbers)
         row = lines.line[lines.asked]
         return HeldOut(lines, numbers[row], ~self._in_training(numbers)[row], unknown)
 
@@ -100,15 +102,18 @@ class SentenceData:
         numbers = self.text.corpus.lines_of(split)
         return numbers[self.text.corpus.lengths[numbers] > 0]
 
-    def _is_event(self, lines: Lines, numbers: np.ndarray, split: Sequence[int]) -> np.ndarray:
+    def _lines_with_events(self, split: Sequence[int]) -> tuple[Int[np.ndarray, " lines"], Lines]:
+        """Their numbers, and the lines with only the events asked about."""
         config = self.config
         line, column = locate_events(
             self.for_events, self.vocabulary, config.events, split, *config.event_rule.values()
         )
+        numbers = np.unique(line).astype(np.int64)
+        lines = self.corpus_lines.take(numbers)
         seen = np.flatnonzero(lines.symbols != self.left_out)
         is_event = np.zeros_like(lines.asked)
         is_event[seen[np.searchsorted(seen, lines.starts[np.searchsorted(numbers, line)]) + column]] = True
-        return is_event
+        return numbers, lines._replace(asked=is_event)
 
     def _in_training(self, numbers: np.ndarray) -> Bool[np.ndarray, " lines"]:
         """Whether each line's tokens are those of a training line."""

@@ -69,7 +69,11 @@ def _manager(folder: Path) -> Iterator[Any]:
         create=False,
         multiprocessing_options=_alone(),
     )
-    with _own_signals(), _plain_path(folder) as path, orbax.CheckpointManager(path, options=options) as manager:
+    with (
+        _own_signals(),
+        _plain_path(folder) as path,
+        orbax.CheckpointManager(path, options=options) as manager,
+    ):
         yield manager
 
 

@@ -194,7 +194,8 @@ def _stop_together(hosts: Hosts, stopped: Bool[np.ndarray, " processes"]) -> Non
     hosts.gather(np.array(True))
     if not stopping.requested():
         raise IntegrityError(
-            f"Process {stopped.argmax()} was stopped. The work so far is saved. Start all of them again to go on."
+            f"Process {stopped.argmax()} was stopped. The work so far is saved. "
+            "Start all of them again to go on."
         )
 
 

@@ -132,7 +132,8 @@ class Trainer:
     def _regrouped(self, batch: Any, seeds: int, rows: int) -> Any:
         if self._regroup is None:
             raise InputError(
-                f"{rows} devices cannot share a batch of {self.recipe.batch} rows. Give the trainer `regroup`."
+                f"{rows} devices cannot share a batch of {self.recipe.batch} rows. "
+                "Give the trainer `regroup`."
             )
         by_seed = (jax.tree.map(itemgetter(seed), batch) for seed in range(seeds))
         return _stack([self._regroup(own, rows) for own in by_seed])

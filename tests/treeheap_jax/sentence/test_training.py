@@ -1,5 +1,6 @@
 """Batches of lines, the sampled softmax, and the draws of generation."""
 
+import tracemalloc
 from collections import Counter
 from itertools import islice
 
@@ -8,7 +9,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from treeheap_jax.sentence.batches import ROWS, CorpusLines, LineBatches
+from treeheap_jax.data.corpus import HELDOUT, Corpus
+from treeheap_jax.experiments import SentenceConfig
+from treeheap_jax.experiments.sentence_data import SentenceData
+from treeheap_jax.sentence.batches import ROWS, CorpusLines, LineBatches, regroup
 from treeheap_jax.sentence.loss import Candidates, sampled_nll
 from treeheap_jax.sentence.sampling import draw
 
@@ -29,6 +33,38 @@ def test_an_epoch_has_every_line_once_and_whole_in_shapes_that_all_seeds_share(
     assert all(len(batch.tokens) == ROWS for batch in own)
     assert any((a.tokens != b.tokens).any() for a, b in zip(own, other, strict=True))
     assert all((a.tokens == b.tokens).all() for a, b in zip(own[3:], batches(0, 3), strict=False))
+
+
+def test_regrouping_keeps_the_lines_and_adds_empty_ones():
+    tokens = np.arange(1, 25).reshape(4, 2, 3)
+    regrouped, present = regroup((tokens, tokens > 0), 3)
+    assert regrouped.shape == (3, 3, 3) and regrouped[present].tolist() == list(range(1, 25))
+
+
+def test_a_narrowed_corpus_drops_a_token_and_then_cuts_each_line():
+    tokens, lengths = np.array([1, 0, 2, 3, 4, 0, 5]), np.array([5, 2])
+    corpus = Corpus(tokens, lengths, 6, parts=np.zeros(2, int), unknown=np.array([2, 4]))
+    (chunk,) = corpus.narrowed(0, 3).chunks(HELDOUT)
+    assert (chunk.tokens.tolist(), chunk.lines.tolist()) == ([1, 2, 3, 5], [0, 0, 0, 1])
+    assert chunk.is_unknown().tolist() == [False, True, False, False]
+
+
+def test_a_run_for_gaps_holds_no_copy_of_the_tokens(text, rng, monkeypatch):
+    monkeypatch.setattr("treeheap_jax.data.corpus._CHUNK_LINES", 100)
+
+    def peak_bytes(lines):
+        corpus = Corpus(rng.integers(600, size=200 * lines, dtype=np.int32), np.full(lines, 200), 600)
+        tracemalloc.start()
+        try:
+            data = SentenceData.prepare(SentenceConfig(events=20), text._replace(corpus=corpus))
+            data.held_out("dev")
+            next(LineBatches(data.corpus_lines, data.training, 3072)(0, 0))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    large, small = peak_bytes(5_000), peak_bytes(500)
+    assert (large - small) / (200 * 4_500) < 1, "Bytes for each further token."
 
 
 @pytest.fixture

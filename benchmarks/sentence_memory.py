@@ -1,0 +1,55 @@
+"""Peak memory of `sentence` at two sizes of generated text: `python benchmarks/sentence_memory.py`.
+
+Each run is the whole command for one epoch, from an empty cache. It trains only a tree, since the n-gram
+rivals hold their counts in memory. That tree is tiny, so that the epoch is short and the corpus's share shows.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from growing_text import write_text
+
+from treeheap_experiments.output import terminal
+from treeheap_jax.sentence.base import TASKS
+
+TINY_TREE = ("--models=tree", "--dim=8", "--heads=1", "--layers=1", "--candidates=32", "--epochs=1")
+
+
+def measure(task: str, tokens: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_text(Path(folder, "corpus.txt"), tokens)
+        command = [sys.executable, "-m", "treeheap_experiments", "sentence", f"--task={task}", *TINY_TREE]
+        command += ["--noaudits", "--corpus=corpus.txt", "--cache_dir=", "--workdir=run"]
+        start = time.perf_counter()
+        _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
+        seconds = time.perf_counter() - start
+        if status:
+            sys.exit(f"sentence failed on {tokens:,} tokens.")
+        results = json.loads(Path(folder, "run/results.json").read_text("utf-8"))
+    return {
+        "tokens": results["data"]["tokens"],
+        "scored": results["tables"]["runs"][0]["tokens"],
+        "seconds": seconds,
+        "peak GB": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--task", choices=TASKS, default="gap")
+    parser.add_argument("--tokens", type=int, nargs="+", default=[2_300_000, 23_000_000])
+    options = parser.parse_args()
+    rows = [measure(options.task, tokens) for tokens in options.tokens]
+    rows = [row | {"ratio": row["peak GB"] / rows[0]["peak GB"]} for row in rows]
+    terminal.print_table(f"sentence, {options.task}", rows)
+
+
+if __name__ == "__main__":
+    main()
