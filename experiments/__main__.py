@@ -1,9 +1,15 @@
 """Where `treeheap` and `python -m treeheap_experiments` start."""
 
+import sys
+
+from treeheap_jax import allocator
+
 from .process import signals
 
 
 def main() -> None:
+    if {"sentence", "translation"} & set(sys.argv[1:3]):  # Also as the subject of a sweep.
+        allocator.use_one_heap()
     signals.watch()  # Before anything that is slow to import, so that Ctrl-C works from the start.
     from . import cli
 

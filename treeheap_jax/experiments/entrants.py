@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import jax
 import numpy as np
 
-from .. import training
+from .. import allocator, training
 from ..devices.hosts import Hosts
 from ..sentence.sizes import CONTROLS
 from ..text import Tokenized
@@ -74,8 +74,11 @@ def trained_entrants(
     tokens_per_epoch: int,
 ) -> Iterator[Entrant[M]]:
     """One for each seed of the job."""
-    saving = execution.resume_dir, execution.checkpoint_seconds
-    for fitted in training.fit(job, *saving, seed_group, execution.hosts):
+    with allocator.keeping_freed_memory():
+        by_seed = training.fit(
+            job, execution.resume_dir, execution.checkpoint_seconds, seed_group, execution.hosts
+        )
+    for fitted in by_seed:
         assert fitted.seconds is not None
         speed = tokens_per_epoch / float(np.median(fitted.seconds))
         curve = Curve(fitted.losses, fitted.dev)

@@ -20,7 +20,7 @@ from .numerics_cases import DIFFERENCE_ERROR, Case
 from .prepare import Prepared
 
 _SYMBOLS, _DIM = 256, 16
-_TOKENS, _PADDED = 37, 48  # Long enough for a gathered frontier, and no power of two.
+_TOKENS, _PADDED = 69, 80  # Long enough for a gathered frontier, and no power of two.
 _SOURCE_TOKENS = 20
 _ROUNDINGS = 64
 _DIRECTIONS = 3

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 _BLOCK = 16
-_ONE_BLOCK = 32  # A line up to this long reads all its nodes under a mask, with nothing to gather.
+_ONE_BLOCK = 64  # A line up to this long reads all its nodes under a mask, with nothing to gather.
 
 
 class Frontier(NamedTuple):

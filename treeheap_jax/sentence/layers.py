@@ -1,5 +1,6 @@
 """The layers that the tree and the Transformer share, so that they differ in nothing else."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from ..arithmetic import dot
+
 NORM_EPSILON = 1e-6
 ROTARY_BASE = 1_000
 NEAREST = 2  # The leaves on each side that a position starts from.
@@ -17,8 +20,21 @@ BUCKET_STARTS = 0, 1, 2, 3, 4, 8, 16, 32  # Of the distances that are treated al
 _UNREAD = -1e30
 _BIAS_GAIN = 8  # Adam moves each weight about equally far, and a score's bias has far to go.
 
+
+def _product_of_matrices(x: Array, kernel: Array, dimensions: Any, precision: Any) -> Array:
+    """With more axes than two, a CPU would transpose both factors of the kernel's gradient."""
+    product = jnp.matmul(x.reshape(-1, len(kernel)), kernel, precision=precision)
+    return product.reshape(*x.shape[:-1], kernel.shape[1])
+
+
 _kernel = partial(nn.initializers.variance_scaling, mode="fan_in", distribution="normal")
-Linear = partial(nn.Dense, use_bias=False, precision="highest", kernel_init=_kernel(1 / 3))
+Linear = partial(
+    nn.Dense,
+    use_bias=False,
+    precision="highest",
+    kernel_init=_kernel(1 / 3),
+    dot_general=_product_of_matrices,
+)
 Norm = partial(nn.RMSNorm, epsilon=NORM_EPSILON)
 # The last layer of a residual branch starts small.
 Output = partial(Linear, kernel_init=_kernel(0.1))
@@ -89,9 +105,16 @@ def attend(
 ) -> Float[Array, "*groups queries heads features"]:
     """Attention with one more node, of score 0 and value 0. A query that sees nothing else gives zeros."""
     scores = einsum("...qhf,...nhf->...hqn", queries * queries.shape[-1] ** -0.5, keys)
-    scores += jnp.broadcast_to(bias, scores.shape)
+    scores += _repeated(bias, scores.shape[:-3])
     weights = _softmax_beside_zero(jnp.where(visible[..., None, :, :], scores, _UNREAD))
     return einsum("...hqn,...nhf->...qhf", weights, values)
+
+
+def _repeated(bias: Array, groups: tuple[int, ...]) -> Array:
+    """A product with ones. A broadcast's gradient is a sum, which a CPU's threads share out badly."""
+    return dot(jnp.ones((math.prod(groups), 1), bias.dtype), bias.reshape(1, -1)).reshape(
+        *groups, *bias.shape
+    )
 
 
 @jax.custom_jvp

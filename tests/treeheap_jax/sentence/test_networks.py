@@ -24,7 +24,7 @@ NAMES = [
 every_network = pytest.mark.parametrize("name", NAMES)
 both_tasks = pytest.mark.parametrize("task", ["gap", "next"])
 # The first reads all nodes under a mask, and the second gathers blocks of them.
-lengths = pytest.mark.parametrize("length", [pytest.param(13, marks=slow), 43])
+lengths = pytest.mark.parametrize("length", [pytest.param(13, marks=slow), 75])
 
 
 @cache
@@ -95,8 +95,8 @@ def test_padding_and_batch_mates_change_nothing_of_the_references_logits(name, t
 @every_network
 def test_incremental_and_parallel_logits_agree(name, rng):
     network, variables, logits = make(name, "next")
-    tokens, present = random_lines(rng, 3, 43)
-    take = TrainedNetwork(network, variables, SYMBOLS, 0).decoder(3, 43)
+    tokens, present = random_lines(rng, 3, 75)
+    take = TrainedNetwork(network, variables, SYMBOLS, 0).decoder(3, 75)
     one_by_one = np.stack([take(column) for column in tokens.T[:-1]], 1)
     np.testing.assert_allclose(one_by_one, logits(tokens, present)[:, 1:], atol=2e-4)
 
@@ -131,7 +131,7 @@ def test_gradients_are_finite_at_4096_tokens(name, task, rng):
 @slow
 def test_a_transformer_gives_a_long_line_in_blocks_what_it_gives_at_once(rng, monkeypatch):
     network, variables, logits = make("transformer", "gap")
-    tokens, present = random_lines(rng, 3, 43)
+    tokens, present = random_lines(rng, 3, 75)
     whole = logits(tokens, present)
     monkeypatch.setattr(transformer, "_QUERIES_AT_ONCE", 20)
     in_blocks = jax.jit(lambda *inputs: network.apply(variables, *inputs))(tokens, present)
@@ -149,7 +149,7 @@ def test_fold_tells_ab_from_ba_and_the_mean_does_not(mean, rng):
 
 
 @pytest.mark.parametrize("both_sides", [False, True])
-@pytest.mark.parametrize("length", [1, 2, 7, 32, 33, 100, 1_000])
+@pytest.mark.parametrize("length", [1, 2, 7, 64, 65, 100, 1_000])
 def test_the_frontier_is_the_nearest_nodes_that_lack_the_position(length, both_sides):
     levels, reach = tuple(level_sizes(length)), 3
     plan = frontier(levels, reach, both_sides)

@@ -64,7 +64,7 @@ def slow_log_p(model, source, target, only=None):
 
 
 @pytest.mark.parametrize("name", ["tree", "transformer", pytest.param("nearest_leaves", marks=slow)])
-@pytest.mark.parametrize("long", [(), pytest.param((40, 2), marks=slow)], ids=["short", "long"])
+@pytest.mark.parametrize("long", [(), pytest.param((70, 2), marks=slow)], ids=["short", "long"])
 def test_padded_pairs_get_the_posteriors_of_the_reference_which_has_no_padding(name, long, rng):
     model = make(name)
     pairs = Pairs(random_lines(rng, [12, *long, 0, 4, 15]), random_lines(rng, [5, *long[::-1], 3, 0, 14]))

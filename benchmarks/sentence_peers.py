@@ -1,0 +1,169 @@
+"""The tree's training step beside the same model in PyTorch: `python benchmarks/sentence_peers.py --help`.
+
+All sides start from the same weights, and take the same steps of the default `sentence` run with the same
+random draws. In every round they must agree in each step's loss, and in AdamW's mean of every gradient.
+"""
+
+import argparse
+import dataclasses
+import re
+import sys
+from collections.abc import Mapping
+from functools import partial
+from itertools import islice
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+import optax
+from flax.traverse_util import flatten_dict
+from peers import race
+from stages import Stage
+
+from treeheap_experiments.output import terminal
+from treeheap_experiments.process import runtime
+from treeheap_jax import allocator, training
+from treeheap_jax.data.corpus import count_tokens
+from treeheap_jax.devices.choices import training_layout
+from treeheap_jax.experiments import Execution, SentenceConfig
+from treeheap_jax.experiments.prepare import read_text
+from treeheap_jax.experiments.sentence_data import SentenceData
+from treeheap_jax.sentence.batches import ROWS, Batch, LineBatches
+from treeheap_jax.sentence.loss import Candidates, Shared, line_loss
+from treeheap_jax.training.trainer import part_key
+
+STEPS = 8
+TOLERANCE = 1e-3
+
+
+def draws_of(
+    network: Any, variables: Any, shared: Shared, part: Batch, key: jax.Array
+) -> dict[str, list[Any]]:
+    """What each random function gives to our loss, in the order of the calls."""
+    found: dict[str, list[Any]] = {}
+
+    def recorded(owner: Any, name: str) -> Any:
+        function = getattr(owner, name)
+
+        def recording(*arguments: Any, **options: Any) -> Any:
+            found.setdefault(name, []).append(function(*arguments, **options))
+            return found[name][-1]
+
+        return mock.patch.object(owner, name, recording)
+
+    hiding, levels, dropout = (recorded(jax.random, name) for name in ("bernoulli", "choice", "bits"))
+    with hiding, levels, dropout, recorded(Candidates, "draw"):
+        line_loss(network, variables, part, shared, key)
+    return found
+
+
+def steps_for_torch(network: Any, variables: Any, shared: Shared, batches: list[Batch]) -> list[Any]:
+    import torch
+    from torch_sentence import DEVICE, Step
+
+    draw, (_, parts) = jax.jit(partial(draws_of, network)), training_layout(1, ROWS)
+    threshold, steps = round(256 * network.dropout), []
+    for number, batch in enumerate(batches):
+        by_part = [
+            draw(variables, shared, Batch(*fields), part_key(0, number, part))
+            for part, fields in enumerate(zip(*(np.split(field, parts) for field in batch), strict=True))
+        ]
+        drawn = jax.tree.map(lambda *own: np.concatenate(own), *by_part)
+        tokens, present = (field.reshape(-1, field.shape[-1]) for field in batch)
+        hidden = drawn["bernoulli"][0] & present & (tokens != network.symbols - 1)
+        kept = [words.view(np.uint8).reshape(*tokens.shape, -1) >= threshold for words in drawn["bits"]]
+        candidates, log_weights = (field.reshape(parts, -1) for field in drawn["draw"][0])
+        step = Step(
+            *(tokens.astype(np.int64), present, np.where(hidden, shared.unknown, tokens).astype(np.int64)),
+            drawn["choice"][0],
+            [own * np.float32(256 / (256 - threshold)) for own in kept],
+            *(candidates.astype(np.int64), log_weights),
+        )
+        steps.append(jax.tree.map(partial(torch.as_tensor, device=DEVICE), step))
+    return steps
+
+
+def as_in_torch(variables: Any) -> dict[str, np.ndarray]:
+    """The first seed's parameters, with PyTorch's names and its order of a kernel's axes."""
+    found = {}
+    for path, of_seeds in flatten_dict(variables["params"], sep=".").items():
+        name, array = (
+            re.sub("(kernel|scale)$", "weight", path.replace("layer_", "layer.")),
+            np.asarray(of_seeds),
+        )
+        found[name] = array[0].T if path.endswith("kernel") else array[0]
+    return found
+
+
+def compared(losses: np.ndarray, gradients: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The losses, each gradient's log norm, and up to 1,000 evenly spaced numbers of its direction."""
+    parts = [losses]
+    for _, gradient in sorted(gradients.items()):
+        norm = np.sqrt(np.square(gradient).sum())
+        parts += [np.log([norm]), gradient.flat[:: -(-gradient.size // 1_000)] / norm]
+    return np.concatenate(parts)
+
+
+def training_step(data: SentenceData, length: int | None) -> Stage:
+    import torch_sentence
+
+    config, corpus, numbers = data.config, data.text.corpus, data.training
+    network: Any = config.network_of("tree", data.symbols, corpus.lengths[numbers])
+    epoch = LineBatches(data.corpus_lines, numbers, config.batch_size)
+    lengths = {shape.length: shape.steps for shape in epoch.shapes}
+    length = length or max(lengths, key=lengths.__getitem__)
+    if length not in lengths:
+        sys.exit(f"This corpus has batches of the lengths {sorted(lengths)}.")
+    batches = list(islice((batch for batch in epoch(0, 0) if batch.tokens.shape[-1] == length), STEPS))
+    counts = np.append(count_tokens(corpus)[data.vocabulary.ids], len(numbers))
+    shared = Shared(Candidates.for_counts(counts, config.candidates), np.array(data.unknown, np.int32))
+    # Each step is a call of its own, as most are in a real run, where the shapes take turns.
+    recipe = dataclasses.replace(config.recipe, epochs=STEPS)
+    trainer = training.Trainer(network, line_loss, recipe, steps_per_epoch=1)
+    start = trainer.init([0], *network.example())
+
+    def ours() -> np.ndarray:
+        losses = np.zeros(STEPS)
+        for number, (state, loss) in enumerate(trainer.run(start, lambda *_: iter(batches), shared)):
+            losses[number], last = loss.item(), state
+        return compared(losses, as_in_torch(optax.tree.get(last.optimizer, "mu")))
+
+    def peer(compiled: bool) -> Any:
+        train = torch_sentence.trainer(network, as_in_torch(start.variables), recipe, steps, compiled)
+        return lambda: compared(*train())
+
+    steps = steps_for_torch(network, jax.tree.map(lambda x: x[0], start.variables), shared, batches)
+    peers = {"eager PyTorch": peer(False), "torch.compile": peer(True)}
+    return Stage(
+        f"step of {batches[0].tokens.size // length} lines × {length}", ours, peers, TOLERANCE, STEPS
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--length", type=int, help="of the padded lines; by default that of most steps")
+    parser.add_argument(
+        "--corpus", default=(), help="a text file; the State of the Union addresses if absent"
+    )
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("give at least one round")
+    allocator.use_one_heap()
+    runtime.configure_jax(cache_dir=None)
+    config = SentenceConfig(corpus=options.corpus)
+    try:
+        stage = training_step(SentenceData.prepare(config, read_text(config, Execution())), options.length)
+    except ModuleNotFoundError as error:
+        parser.error(f'{error.name} is missing. Install the peers: pip install ".[peers]"')
+    with allocator.keeping_freed_memory():  # As in the command, and for PyTorch too.
+        rows = list(race(stage, options.rounds))
+    device = f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
+    terminal.print_table(f"peer's time / ours on {device}, median of {options.rounds} round(s)", rows)
+    if not all(row["agree"] for row in rows):
+        sys.exit("A peer's result differs from ours.")
+
+
+if __name__ == "__main__":
+    main()
