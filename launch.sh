@@ -21,19 +21,32 @@ find_python() {
   exit 2
 }
 
-extras=test
-if nvidia-smi -L >/dev/null 2>&1; then extras=test,cuda; fi
+# CUDA 13 needs driver 580. The libraries of CUDA 12 and 13 have the same paths, so a .venv holds only one.
+extras=test other=
+if nvidia-smi -L >/dev/null 2>&1; then
+  driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader)
+  if [ "${driver%%.*}" -ge 580 ]; then extras=test,cuda other=12; else extras=test,cuda12 other=13; fi
+fi
+
+holds_the_other_cuda() {
+  [ -n "$other" ] && compgen -G "$venv/lib/*/site-packages/jax_cuda${other}_plugin" >/dev/null
+}
 
 # The stamp is written last, so an interrupted or outdated set-up is done again.
 stamp="$root $extras $(cksum <"$root/pyproject.toml")"
 if [ "$(cat "$venv/stamp" 2>/dev/null)" != "$stamp" ]; then
   echo "Setting up $venv (a few minutes, once)" >&2
-  if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
+  if holds_the_other_cuda || ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
     python=$(find_python)
     "$python" -m venv --clear "$venv" >&2
   fi
   (cd "$root" && "$venv/bin/python" -m pip install --quiet --editable ".[$extras]") >&2
   echo "$stamp" >"$venv/stamp"
+fi
+
+# The benchmarks of gpu_check race PyTorch, whose libraries are those of CUDA 13.
+if [ "${1:-}" = gpu_check ] && [ "$extras" = test,cuda ] && ! [[ " $* " =~ \ (--quick|--nobenchmarks|--help|-h)\  ]]; then
+  (cd "$root" && "$venv/bin/python" -m pip install --quiet --editable ".[$extras,peers]") >&2
 fi
 
 export TREEHEAP_LAUNCHER=$0  # For the commands that the demo suggests.

@@ -40,6 +40,8 @@ def race(stage: stages.Stage, rounds: int) -> Iterator[dict[str, Any]]:
         yield {
             "stage": stage.name,
             "peer": names[side],
+            "ours on": f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}",
+            "peer on": stage.peer_devices.get(names[side], "cpu"),
             "ratio": f"{np.median(ratios):.2f}",
             "spread": f"{ratios.min():.2f}-{ratios.max():.2f}",
             "ours s": typical[0] / stage.repeats,
@@ -70,8 +72,7 @@ def main() -> None:
         except ModuleNotFoundError as error:
             parser.error(f'{error.name} is missing. Install the peers: pip install ".[peers]"')
         rows = [row for stage in chosen for row in race(stage, options.rounds)]
-    device = f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
-    terminal.print_table(f"peer's time / ours on {device}, median of {options.rounds} round(s)", rows)
+    terminal.print_table(f"peer's time / ours, median of {options.rounds} round(s)", rows)
     if not all(row["agree"] for row in rows):
         sys.exit("A peer's result differs from ours.")
 

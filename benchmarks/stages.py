@@ -1,6 +1,7 @@
 """The stages that are timed: this project's call, and each peer as a competent user would write it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax
@@ -26,6 +27,7 @@ class Stage(NamedTuple):
     peers: dict[str, Callable[[], Any]]
     tolerance: float
     repeats: int = 1  # How many times one call does the stage.
+    peer_devices: Mapping[str, str] = MappingProxyType({})  # Of the peers that may leave the CPU.
 
 
 class Data(NamedTuple):
@@ -71,6 +73,7 @@ def counting(data: Data) -> Stage:
 
 
 def posteriors(data: Data) -> Stage:
+    """Every side computes each distinct posterior once."""
     import torch_peers
     from sklearn.naive_bayes import MultinomialNB
 
@@ -82,20 +85,19 @@ def posteriors(data: Data) -> Stage:
     bayes = MultinomialNB(alpha=0.05, class_prior=totals / totals.sum()).fit(data.leaf_counts, candidates)
 
     def with_scikit_learn() -> np.ndarray:
-        parts = []
-        for start in range(0, len(data.gold), 128):
-            bins, gold = data.bins[start : start + 128], data.gold[start : start + 128, None]
-            log_q = bayes.predict_log_proba(np.eye(16, dtype=np.float32)[bins].sum(1))
-            q, own = np.exp(log_q), np.take_along_axis(log_q, gold, 1)
-            rank = 1 + ((log_q > own) | ((log_q == own) & (candidates < gold))).sum(1)
-            parts.append([-own[:, 0], -(q * log_q).sum(1), q.max(1), rank])
-        return _summary(*np.concatenate(parts, 1))
+        codes = np.sort(data.bins, axis=1) @ 16 ** np.arange(data.bins.shape[1])
+        _, example, distinct = np.unique(codes, return_index=True, return_inverse=True)
+        log_q = bayes.predict_log_proba(np.eye(16, dtype=np.float32)[data.bins[example]].sum(1))
+        q, ranks, own = np.exp(log_q), np.empty(log_q.shape, np.int32), (distinct, data.gold)
+        np.put_along_axis(ranks, np.argsort(-log_q, kind="stable"), candidates[None] + 1, 1)
+        return _summary(-log_q[own], -(q * log_q).sum(1)[distinct], q.max(1)[distinct], ranks[own])
 
     def with_torch() -> np.ndarray:
         return _summary(*torch_peers.scores(data.leaf_counts, data.bins, data.gold))
 
     peers = {"scikit-learn": with_scikit_learn, "eager PyTorch": with_torch}
-    return Stage(f"{len(data.gold):,} posteriors", ours, peers, 1e-3)
+    devices = {"eager PyTorch": torch_peers.DEVICE_NAME}
+    return Stage(f"{len(data.gold):,} posteriors", ours, peers, 1e-3, peer_devices=devices)
 
 
 def _summary(nll: np.ndarray, entropy: np.ndarray, confidence: np.ndarray, rank: np.ndarray) -> np.ndarray:
@@ -145,7 +147,7 @@ def codec_step(data: Data) -> Stage:
     def ours() -> np.ndarray:
         return np.array([losses[0] for _, losses in codecs.train(module, recipe, state, p, frame, counts)])
 
-    return Stage("codec step", ours, peers, 1e-4, _STEPS)
+    return Stage("codec step", ours, peers, 1e-4, _STEPS, dict.fromkeys(peers, torch_peers.DEVICE_NAME))
 
 
 STAGES = {"counting": counting, "posteriors": posteriors, "bootstrap": bootstrap, "codec": codec_step}

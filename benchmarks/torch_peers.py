@@ -8,20 +8,31 @@ import torch
 from torch import Tensor, nn
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DEVICE_NAME = torch.cuda.get_device_name() if DEVICE == "cuda" else "cpu"
 
 
 def scores(leaf_counts: np.ndarray, bins: np.ndarray, gold: np.ndarray) -> np.ndarray:
-    """[4, events]: NLL, entropy, confidence and rank."""
+    """[4, events]: NLL, entropy, confidence and rank. Each distinct posterior is computed and sorted once."""
     counts, all_bins, all_gold = (torch.as_tensor(x, device=DEVICE) for x in (leaf_counts, bins, gold))
     log_prior = counts.sum(1).clamp(min=1).log()
     table = nn.functional.normalize(counts + 0.05, p=1).log().T.contiguous()
-    candidates, size, parts = torch.arange(len(counts), device=DEVICE), 64 if DEVICE == "cpu" else 8192, []
-    for seen, hidden in zip(all_bins.split(size), all_gold.long()[:, None].split(size), strict=True):
-        log_q = (log_prior + nn.functional.embedding_bag(seen, table, mode="sum")).log_softmax(1)
-        q, own = log_q.exp(), log_q.gather(1, hidden)
-        rank = 1 + ((log_q > own) | ((log_q == own) & (candidates < hidden))).sum(1)
-        parts.append(torch.stack([-own[:, 0], -(q * log_q).sum(1), q.amax(1), rank]))
-    return torch.cat(parts, 1).cpu().numpy()
+    # One number for each multiset, since `unique` over rows is slow.
+    seen = all_bins.long().sort(1).values
+    digits = len(table) ** torch.arange(seen.shape[1], device=DEVICE)
+    codes, posterior = (seen * digits).sum(1).unique(return_inverse=True)
+    places, size = torch.arange(1, len(counts) + 1, device=DEVICE), 64 if DEVICE == "cpu" else 8192
+    found = torch.empty(4, len(gold), device=DEVICE)
+    for chunk, distinct in enumerate((codes[:, None] // digits % len(table)).split(size)):
+        log_q = (log_prior + nn.functional.embedding_bag(distinct, table, mode="sum")).log_softmax(1)
+        q, order = log_q.exp(), log_q.argsort(dim=1, descending=True, stable=True)
+        ranks = torch.empty_like(order).scatter_(1, order, places.expand_as(order))
+        (events,) = torch.where((posterior >= chunk * size) & (posterior < (chunk + 1) * size))
+        row, hidden = posterior[events] - chunk * size, all_gold[events]
+        entropy, confidence = -(q * log_q).sum(1), q.amax(1)
+        found[:, events] = torch.stack(
+            [-log_q[row, hidden], entropy[row], confidence[row], ranks[row, hidden]]
+        )
+    return found.cpu().numpy()
 
 
 def _linear(weights: Any) -> nn.Linear:

@@ -12,7 +12,7 @@ from treeheap_jax.stopping import Stopped
 
 from . import flags
 from .output import terminal
-from .process import signals
+from .process import mode, signals
 from .process.plugins import Plugins
 
 COMMANDS = {
@@ -39,6 +39,15 @@ COMMANDS = {
 }
 
 _HELP = ("-h", "--help")
+_DECIDE_DEVICE_MEMORY = (
+    "seed_group",
+    "batch_size",
+    "dims",
+    "dim",
+    "max_tokens",
+    "target_vocab",
+    "context_vocab",
+)
 
 
 def command_module(name: str) -> ModuleType:
@@ -91,6 +100,7 @@ def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
             runtime.configure_terminal(reword)
         values = parse(arguments[0], arguments[1:])
         names.update(values)
+        mode.enter(values)
         if own_process:
             compile_cache.repair_damaged_entries()
             if "cache_dir" in values and values.cache_dir:
@@ -111,6 +121,14 @@ def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
         return 2, "Out of memory. Lower --target_vocab, --context_vocab or --max_lines."
     except (Stopped, KeyboardInterrupt) as stop:
         return signals.outcome(saved=isinstance(stop, Stopped))
+    except (RuntimeError, ValueError) as error:  # JAX raises either when XLA cannot allocate.
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        sizes = ", ".join(f"--{name}" for name in _DECIDE_DEVICE_MEMORY if name in names)
+        return (
+            2,
+            f"The device is out of memory. End other jobs on it{sizes and f', or lower one of {sizes}'}.",
+        )
     return 0, ""
 
 
@@ -132,6 +150,7 @@ def _flag_set(name: str, arguments: Sequence[str]) -> flags.Values:
     module, values = command_module(name), flags.Values()
     values.set_gnu_getopt()
     flags.define(values, Plugins)
+    flags.define(values, mode.Mode)
     if hasattr(module, "Subject"):
         flags.define(values, module.Subject)
     _fill(values, name, arguments, known_only=True)

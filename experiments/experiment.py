@@ -26,6 +26,7 @@ from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
 from . import figures, flags
 from .output import tensorboard, terminal
 from .output.tables import Output, Table
+from .process import mode
 
 ONE_HOST = ("cache_dir",)
 HOST_FLAGS = ("coordinator", "processes", "process_id")
@@ -98,7 +99,7 @@ class Experiment:
     ) -> Iterator[tuple[Workdir, Record]]:
         """The locked workdir and the run's empty record, unless its settings rule the workdir out."""
         plugins = {"plugins": values.plugins} if values.plugins else {}
-        record = stored.new_results(self.name, config.record() | plugins)
+        record = stored.new_results(self.name, config.record() | plugins | mode.recorded(values))
         flags.flagfile(record["flags"])
         defaults = stored.plain(settings.defaults(config))
         with open_workdir(destination.workdir, destination.overwrite, defaults) as workdir:

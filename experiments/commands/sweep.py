@@ -18,6 +18,7 @@ from treeheap_jax.storage.workdir import open_workdir
 from .. import flags
 from ..experiment import HOST_FLAGS, Destination, Experiment, write_tables
 from ..output import terminal
+from ..process import mode
 from ..sweeps import grid
 from ..sweeps.folder import TrialFolder
 from ..sweeps.summary import Summary, summarize
@@ -99,7 +100,8 @@ def _record(experiment: Experiment, values: flags.Values, axes: grid.Axes, first
     fixed |= {name: values[name].value for name in ("event_window", "event_contexts") if name in fixed}
     plugins = {"plugins": values.plugins} if values.plugins else {}
     files = {f"{name}_files_sha256": digest for name, digest in first.files.items() if name not in axes}
-    return stored.new_results("sweep", {"command": experiment.name} | fixed | plugins) | {"data": files}
+    own = {"command": experiment.name} | fixed | plugins | mode.recorded(values)
+    return stored.new_results("sweep", own) | {"data": files}
 
 
 def _over(axes: grid.Axes) -> list[str]:

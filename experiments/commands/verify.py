@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from treeheap_jax.devices.choices import make_deterministic
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.models.kinds import PROBE_OUTPUT
 from treeheap_jax.models.stored import load_from_run
@@ -45,6 +46,8 @@ def main(values: flags.Values) -> None:
             failures.append(
                 f"The trial {trial} is missing or damaged. Delete what is left, and run its sweep again."
             )
+    if any(map(_is_deterministic, runs)):
+        make_deterministic()
     for run in runs:
         for name, digest in run.results["checkpoints"].items():
             try:
@@ -70,6 +73,10 @@ def _trials(run: FinishedRun) -> list[Path]:
     return [run.folder / row["trial"] for row in rows if row["status"] == "finished"]
 
 
+def _is_deterministic(run: FinishedRun) -> bool:
+    return bool(run.results["flags"].get("deterministic"))
+
+
 def _probe(run: FinishedRun, name: str, bitwise: bool) -> str:
     model = load_from_run(run, name)
     computed, stored = model.probe_output(), model.probe[PROBE_OUTPUT]
@@ -78,9 +85,11 @@ def _probe(run: FinishedRun, name: str, bitwise: bool) -> str:
     error = np.abs(computed - stored).max()
     if bitwise or not error <= _TOLERANCE:
         path = run.path(f"checkpoints/{name}")
-        raise IntegrityError(
-            f"Checkpoint {path} computes other outputs than it did: they differ by {error:.1e}."
-        )
+        problem = f"Checkpoint {path} computes other outputs than it did: they differ by {error:.1e}."
+        on_a_gpu = run.results["environment"].get("device", "cpu") != "cpu"
+        if error <= _TOLERANCE and on_a_gpu and not _is_deterministic(run):
+            problem += " On a GPU, only a run with `deterministic` promises equal bytes."
+        raise IntegrityError(problem)
     return f"within {error:.0e}"
 
 

@@ -23,6 +23,7 @@ from treeheap_jax.text.tokenizer import read_tokenizer
 
 from .. import flags
 from ..experiment import Experiment
+from ..process import mode
 
 MAX_TRIALS = 1_000
 
@@ -94,7 +95,9 @@ def make_trials(experiment: Experiment, values: flags.Values, axes: Axes) -> lis
         # Without the defaults, so that a release with more settings finds the same trials.
         changed = {name: value for name, value in record.items() if value != defaults[name]}
         hashes = {name: value for name, value in config.referred_to().items() if name.endswith("_sha256")}
-        identity = json_sha256([experiment.name, changed, files, hashes, values.plugins])
+        identity = json_sha256(
+            [experiment.name, changed, files, hashes, values.plugins, *mode.recorded(values)]
+        )
         trials.append(Trial(point, config, files, identity[:12]))
     return trials
 

@@ -1,9 +1,10 @@
 """Applies one cell at every node of a complete binary tree, upward or downward.
 
 Nodes are in heap order: node i has the children 2i and 2i + 1, the root is 1, and row 0 is unused.
-There are two schedules with the same result. `by_level` does a whole level at once, which fills a
-GPU. `by_node` loops over nodes, so that its arrays stay in a CPU's cache, and its hand-written
+There are two schedules with the same result. `by_level` does a whole level at once, and is the plain
+definition. `by_node` loops over nodes, so that its arrays stay in a CPU's cache, and its hand-written
 backward pass computes each cell again instead of storing the cell's intermediate values.
+`tiled_walk` has a third, for a GPU.
 """
 
 from collections.abc import Callable

@@ -8,12 +8,14 @@ from einops import rearrange
 from jaxtyping import Array, Float
 
 from ..arithmetic import safe_log
-from ..cells import Affine, EvidenceFold, MeanFold, Read, initial_params, walk
+from ..cells import Affine, EvidenceFold, MeanFold, Read, initial_params, tiled_walk, walk
 from ..devices.choices import tree_schedule
 from .base import COARSE_WEIGHT, Codec
 from .data import Frame, raw_features
 
 _TILE_NUMBERS = 8_192  # The size of a node's state when walking node by node.
+_UP = {"level": walk.up_by_level, "node": walk.up_by_node, "tile": tiled_walk.up_by_tile}
+_DOWN = {"level": walk.down_by_level, "node": walk.down_by_node, "tile": tiled_walk.down_by_tile}
 
 
 class _Cells(NamedTuple):
@@ -30,7 +32,7 @@ class PublishedCodec(Codec):
 
     residual: bool = True  # Leaves and logits are relative to the background.
     evidence: bool = True  # The evidence FOLD with RMSNorm, or else the mean FOLD with LayerNorm.
-    schedule: str | None = None  # `level`, `node`, or None for the one that suits the device. See `walk`.
+    schedule: str | None = None  # `level`, `node`, `tile`, or None for the one that suits the device.
     coarse_weight: float = COARSE_WEIGHT
 
     def setup(self) -> None:
@@ -48,19 +50,21 @@ class PublishedCodec(Codec):
             head=Affine(1, zero=True, parent=None),
         )
 
-    def _plan(self, targets: int, contexts: int) -> tuple[bool, int]:
-        """Whether to walk by node, and into how many subtrees to cut the tree.
+    def _plan(self, targets: int, contexts: int) -> tuple[str, int]:
+        """How to walk, and into how many subtrees to cut the tree.
 
         Below the cut the subtrees run side by side as further lanes, which gives each step enough work.
         """
-        by_node = (self.schedule or tree_schedule()) == "node"
+        schedule = self.schedule or tree_schedule()
+        if schedule == "tile":  # A cut would compile each cell twice.
+            return schedule, 1
         wanted = max(2, _TILE_NUMBERS // (targets * self.dim))
-        return by_node, min(1 << (wanted.bit_length() - 1), contexts // 2, 32)
+        return schedule, min(1 << (wanted.bit_length() - 1), contexts // 2, 32)
 
     def fold(self, p: Float[Array, "targets contexts"], frame: Frame) -> Float[Array, "targets dim"]:
         targets, contexts = p.shape
-        by_node, subtrees = self._plan(targets, contexts)
-        up = walk.up_by_node if by_node else walk.up_by_level
+        schedule, subtrees = self._plan(targets, contexts)
+        up = _UP[schedule]
         cells, leaf_params = self._cells(), self.leaf_params
 
         def cell(params: Any, left: Array, right: Array, shares: Array) -> Any:
@@ -76,17 +80,19 @@ class PublishedCodec(Codec):
         centred = raw_features(p, frame.background) - frame.mean[:, None, None]
         features = centred / frame.deviation[:, None, None]
         rows = jax.vmap(as_lanes, out_axes=1)(features[used])
-        leaves = jax.lax.map(jax.checkpoint(leaf), rows) if by_node else jax.vmap(leaf)(rows)
+        leaves = jax.lax.map(jax.checkpoint(leaf), rows) if schedule == "node" else jax.vmap(leaf)(rows)
         shares, masses = _shares(as_lanes(p))
         tops = up(cell, self.fold_params, leaves, shares)
+        if subtrees == 1:
+            return tops.T
         tops = rearrange(tops, "dim (subtree target) -> subtree dim target", subtree=subtrees)
         top_shares, _ = _shares(masses.reshape(subtrees, targets))
         return up(cell, self.fold_params, tops, top_shares).T
 
     def read_levels(self, roots: Float[Array, "targets dim"], frame: Frame) -> list[Array]:
         targets, contexts = len(roots), len(frame.background)
-        by_node, subtrees = self._plan(targets, contexts)
-        down, cells = walk.down_by_node if by_node else walk.down_by_level, self._cells()
+        schedule, subtrees = self._plan(targets, contexts)
+        down, cells = _DOWN[schedule], self._cells()
 
         def cell(params: Any, parent: Array) -> tuple[Array, Array, Array]:
             read_params, head_params = params
@@ -95,11 +101,14 @@ class PublishedCodec(Codec):
             return children[0], children[1], jnp.concatenate(outputs)
 
         params = self.read_params, self.head_params
-        tops, above = down(cell, subtrees, params, roots.T)
-        tops = rearrange(tops, "subtree dim target -> dim (subtree target)")
+        tops, upper_levels = roots.T, []
+        if subtrees > 1:
+            tops, above = down(cell, subtrees, params, tops)
+            tops = rearrange(tops, "subtree dim target -> dim (subtree target)")
+            upper_levels = _levels(above, targets)
         _, below = down(cell, contexts // subtrees, params, tops)
         first: Any = cells.head.apply({"params": self.head_params}, roots.T)
-        levels = [first.T, *_levels(above, targets), *_levels(below, targets)]
+        levels = [first.T, *upper_levels, *_levels(below, targets)]
         offset = safe_log(frame.background)[None] if self.residual else 0
         return [jnp.repeat(level, contexts // level.shape[1], axis=1) + offset for level in levels]
 

@@ -2,25 +2,62 @@
 
 import os
 import platform
+from importlib.util import find_spec
 
 import jax
 import numpy as np
+from jax._src.xla_bridge import backends_are_initialized
 from jax.sharding import Mesh
+
+from ..errors import InputError
 
 _MOST_CPU_DEVICES = 8
 _WIDE_VECTORS = "--xla_cpu_prefer_vector_width"
+_TRITON_PRODUCTS = "--xla_gpu_enable_triton_gemm"
+# No atomic float additions, and no choice of kernels by timing them.
+_DETERMINISTIC = "--xla_gpu_deterministic_ops=true", "--xla_gpu_autotune_level=0"
 
 
-def configure_devices() -> None:
-    """Sets JAX up as the commands do. Call it before JAX computes anything. The environment wins."""
+def configure_devices(deterministic: bool = False) -> None:
+    """Sets JAX up as the commands do. Call it before JAX computes anything. The environment wins.
+
+    With `deterministic`, a GPU gives the same bytes on every run, as a CPU always does.
+    """
+    if deterministic:
+        make_deterministic()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     xla_flags = os.environ.get("XLA_FLAGS", "")
     if platform.machine() == "x86_64" and _WIDE_VECTORS not in xla_flags:
-        os.environ["XLA_FLAGS"] = f"{xla_flags} {_WIDE_VECTORS}=512".strip()
+        _add_xla_flags(f"{_WIDE_VECTORS}=512")
+    if _TRITON_PRODUCTS not in xla_flags and any(find_spec(f"jax_cuda{major}_plugin") for major in (12, 13)):
+        # XLA would compile kernels for each product. In full precision they use no tensor cores anyway.
+        _add_xla_flags(f"{_TRITON_PRODUCTS}=false")
     if "JAX_NUM_CPU_DEVICES" not in os.environ and "host_platform_device_count" not in xla_flags:
         # The programs here are many small operations, which XLA does not spread over cores by itself.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         jax.config.update("jax_num_cpu_devices", min(cores, _MOST_CPU_DEVICES))
+
+
+def make_deterministic() -> None:
+    """XLA reads its flags once, so on a GPU this must come before JAX computes anything."""
+    if _is_deterministic():
+        return
+    flags = " ".join(_DETERMINISTIC)
+    if not backends_are_initialized():
+        _add_xla_flags(flags)
+    elif not _on_cpu():
+        raise InputError(
+            "It is too late for `deterministic`: JAX has already started, perhaps in a plugin. "
+            f'Set XLA_FLAGS="{flags}" before Python starts.'
+        )
+
+
+def _add_xla_flags(flags: str) -> None:
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}".strip()
+
+
+def _is_deterministic() -> bool:
+    return set(_DETERMINISTIC) <= set(os.environ.get("XLA_FLAGS", "").split())
 
 
 def _on_cpu() -> bool:
@@ -38,19 +75,34 @@ def wide_chunk_rows(row_size: int) -> int:
     return chunk_rows(row_size) * (4 if _on_cpu() else 1)
 
 
+def chunks_per_call() -> int:
+    """For `map_rows`. A GPU's chunk is worth a call of its own, and more of them would mostly be padding."""
+    return 16 if _on_cpu() else 1
+
+
+def pads_to_few_shapes() -> bool:
+    """A GPU takes longer to compile a program for another shape than to compute some padding."""
+    return not _on_cpu()
+
+
 def draws_one_resample_at_a_time() -> bool:
     """A single draw of the bootstrap stays in a CPU's cache. A GPU draws a whole chunk."""
     return _on_cpu()
 
 
 def tree_schedule() -> str:
-    """A walk by `node` stays in a CPU's cache, and one by `level` fills a GPU."""
-    return "node" if _on_cpu() else "level"
+    """A walk by `node` stays in a CPU's cache, and one by `tile` fills a GPU and compiles quickly."""
+    return "node" if _on_cpu() else "tile"
 
 
 def seeds_at_once() -> int:
     """How many seeds train under one `vmap`, unless the user says otherwise."""
     return 1 if _on_cpu() else 8
+
+
+def avoids_float_scatters() -> bool:
+    """A CPU adds a scatter's updates in order, and a GPU does not."""
+    return _is_deterministic() and not _on_cpu()
 
 
 def training_layout(seeds: int, batch: int) -> tuple[Mesh, int]:

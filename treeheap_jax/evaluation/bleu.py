@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
-from sacrebleu import BLEU, CHRF
 
+from ..optional import require
 from .paired import Bounds
 
 TOKENIZERS = ("13a", "none", "zh", "intl", "char")  # Those that need no download and no other package.
@@ -17,7 +18,7 @@ Statistics = Int[np.ndarray, "lines counts"]
 class Metric:
     """One of sacreBLEU's, for these references. A score follows from the sum of the lines' counts."""
 
-    def __init__(self, metric: BLEU | CHRF) -> None:
+    def __init__(self, metric: Any) -> None:
         self._metric = metric
         self.signature = str(metric.get_signature())
 
@@ -46,7 +47,8 @@ class Metric:
 
 
 def metrics(references: Sequence[str], tokenizer: str) -> dict[str, Metric]:
+    sacrebleu = require("sacrebleu", "Scoring translations")
     return {
-        "bleu": Metric(BLEU(tokenize=tokenizer, force=True, references=[references])),
-        "chrf": Metric(CHRF(references=[references])),
+        "bleu": Metric(sacrebleu.BLEU(tokenize=tokenizer, force=True, references=[references])),
+        "chrf": Metric(sacrebleu.CHRF(references=[references])),
     }

@@ -1,5 +1,6 @@
 """The paired percentile bootstrap of means, by event or by group of events."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -56,7 +57,13 @@ def make_units(
     distinct, numbers = np.unique(groups, return_inverse=True)
     if size is not None and size < len(distinct):
         raise InputError(f"There are {len(distinct)} groups, which is more than `size={size}`.")
-    return _whole_groups(values, numbers, len(distinct))
+    events = _single_events(values)
+    if isinstance(events.sums, jax.core.Tracer):
+        return _whole_groups(values, numbers, len(distinct))
+    # The host adds in the events' order. A GPU's scatter would add in any.
+    sums = np.zeros((len(distinct), values.shape[1]), events.sums.dtype)
+    np.add.at(sums, numbers, np.asarray(events.sums))
+    return Units(events.origin, *jax.device_put((sums, np.bincount(numbers).astype(sums.dtype))))
 
 
 @jax.jit
@@ -68,9 +75,15 @@ def _single_events(values: Float[Array, "events statistics"]) -> Units:
 def _whole_groups(
     values: Float[Array, "events statistics"], groups: Int[Array, " events"], size: int
 ) -> Units:
-    events = _single_events(values)
-    sums, sizes = (jax.ops.segment_sum(field, groups, size) for field in (events.sums, events.sizes))
-    return Units(events.origin + nan_if_any_outside(groups, size), sums, sizes)
+    """Sorts the events by group, and takes each group's last running sum. That needs no float scatter."""
+
+    def add_within_a_group(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+        return later[0], later[1] + jnp.where((earlier[0] == later[0])[:, None], earlier[1], 0)
+
+    events, order, sizes = _single_events(values), jnp.argsort(groups), _tally(groups, size)
+    _, running = jax.lax.associative_scan(add_within_a_group, (groups[order], events.sums[order]))
+    sums = jnp.where(sizes[:, None] > 0, running[jnp.cumsum(sizes) - 1], 0)
+    return Units(events.origin + nan_if_any_outside(groups, size), sums, sizes.astype(sums.dtype))
 
 
 @jax.jit
@@ -132,7 +145,9 @@ def sharded_bootstrap(
     """
     _check(resamples, level)
     units = make_units(values, groups)
-    means = map_rows(_resample, units, jax.random.split(key, resamples), _chunk(units))
+    chunks = math.ceil(resamples / _chunk(units))
+    chunk = math.ceil(resamples / chunks)  # Equal chunks leave the least padding.
+    means = map_rows(_resample, units, jax.random.split(key, resamples), chunk, choices.chunks_per_call())
     return _interval(units, means, level, combine)
 
 

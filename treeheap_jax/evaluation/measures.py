@@ -11,7 +11,9 @@ from ..arithmetic import nan_if_outside
 
 ECE_BINS = 15
 
-_BYTE_SUM = 64  # Comparisons are first added up in single bytes, which saves memory traffic.
+_ROWS = (
+    16  # To rank them, candidates are laid out in rows, which XLA's CPU code adds with vector instructions.
+)
 
 
 class Scores(NamedTuple):
@@ -49,17 +51,27 @@ def score(logits: Float[Array, " targets"], gold: Int[Array, "*golds"]) -> Score
     total = weights.sum()
     entropy = jnp.log(total) - (weights * shifted).sum() / total
 
-    padded = jnp.pad(logits, (0, -len(logits) % _BYTE_SUM), constant_values=-jnp.inf)
-
-    def rank(index: Array) -> Array:
-        earlier = jnp.arange(len(padded), dtype=index.dtype) < index
-        ahead = jnp.where(earlier, padded >= logits[index], padded > logits[index])
-        return 1 + ahead.reshape(_BYTE_SUM, -1).astype(jnp.int8).sum(0, dtype=jnp.int8).sum(dtype=jnp.int32)
-
     nll = jnp.log(total) - (logits[gold] - top) + nan_if_outside(gold, len(logits))
-    ranks = jax.vmap(rank)(gold.reshape(-1)).reshape(gold.shape)
+    rows = jnp.pad(logits, (0, -len(logits) % _ROWS), constant_values=-jnp.inf).reshape(_ROWS, -1)
+    ranks = jax.vmap(partial(_rank, _as_ordered_integers(rows)))(gold.reshape(-1)).reshape(gold.shape)
     ranks = jnp.where(jnp.isnan(nll), len(logits) + 1, ranks)
     return Scores(nll, jnp.full_like(nll, entropy), jnp.full_like(nll, 1 / total), ranks)
+
+
+def _as_ordered_integers(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """Integers in the order of these floats, with 0 for both zeros."""
+    bits = jax.lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
+    return jnp.where(bits < 0, -(bits & jnp.iinfo(bits.dtype).max), bits)
+
+
+def _rank(rows: Int[Array, "rows columns"], gold: Int[Array, ""]) -> Int[Array, ""]:
+    """One comparison for each candidate: in an earlier row a tie counts, so there the bar is lower by 1."""
+    own_row, own_column = jnp.divmod(gold.astype(jnp.int32), rows.shape[1])
+    own, columns = rows[own_row, own_column], jnp.arange(rows.shape[1], dtype=jnp.int32)
+    ahead = ((rows[own_row] == own) & (columns < own_column)).astype(jnp.int32)
+    for number, row in enumerate(rows):  # Unrolled, this is one fused loop.
+        ahead += row > own - (number < own_row)
+    return 1 + ahead.sum(dtype=jnp.int32)
 
 
 @partial(jax.jit, static_argnames="bins")

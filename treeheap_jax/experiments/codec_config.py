@@ -41,7 +41,7 @@ class CodecConfig(Config):
     )
     recipe: Sequence[str] = setting(str, ("published",), "Training settings.", many=True, choices=RECIPES)
     seed_group: int | None = setting(
-        int, None, "Seeds under one vmap. By default 1, or 8 on a GPU.", low=1, high=256
+        int, None, "Seeds under one vmap. By default 1, or up to 8 on a GPU.", low=1, high=256
     )
     epochs: int | None = setting(
         int, None, "Epochs, in place of the recipe's own number.", low=1, high=1_000_000
@@ -104,8 +104,12 @@ class CodecConfig(Config):
         return self.sealed_corpus is not None
 
     def trials_at_once(self) -> int:
+        return max(1, self.seeds_in_a_group() // len(self.seeds))
+
+    def seeds_in_a_group(self) -> int:
+        """`seed_group`, or as many as suit the device, within the limits on memory."""
         fitting = min(_MAX_STATE, _MAX_BATCH_STATE // (self.batch_size or 1)) // self._seed_state
-        return max(1, min(self.seed_group or seeds_at_once(), fitting) // len(self.seeds))
+        return min(self.seed_group or seeds_at_once(), fitting)
 
     def recipe_of(self, name: str, arm: str) -> Recipe:
         own: dict[str, Any] = {

@@ -232,6 +232,7 @@ def _train(
     if execution.resume_dir is not None:
         leaked = design.topology == "learned" and data.trains_on_sealed
         _take_over_released_progress(job, Path(execution.resume_dir).expanduser().resolve(), leaked)
+    group = config.seeds_in_a_group()
     return [
         Trained(
             Labels(design.arm, design.dim, fitted.seed, design.topology, design.recipe),
@@ -239,7 +240,7 @@ def _train(
             Curve(fitted.losses, fitted.dev),
             fitted.group,
         )
-        for fitted in training.fit(job, execution.resume_dir, execution.checkpoint_seconds, config.seed_group)
+        for fitted in training.fit(job, execution.resume_dir, execution.checkpoint_seconds, group)
     ]
 
 

@@ -1,13 +1,14 @@
 """Runs the per-event functions over many events, in bounded memory and on all devices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..devices.choices import chunk_rows, wide_chunk_rows
+from ..devices.choices import chunk_rows, pads_to_few_shapes, wide_chunk_rows
 from ..devices.sharding import map_rows
 from ..errors import InputError
 from ..evaluation.measures import Scores, score
@@ -15,6 +16,8 @@ from .posterior import log_joint
 from .recursion import Steps, trace
 
 _GOLDS_PER_GROUP = 16
+# Where shapes are padded: the multiples of a table's bins and an event's contexts, and the logits of a call.
+_BINS_STEP, _CONTEXTS_STEP, _LOGITS_PER_CALL = 32, 4, 1 << 21
 
 
 def score_events(
@@ -39,15 +42,37 @@ def score_under_tables(
 ) -> Scores:
     """[tables, events] scores, vmapped over tables of log conditionals. A bin of −1 adds no evidence."""
     count, size, targets = tables.shape
-    if bins.max() < size and (bins == -1).any():
-        tables, bins = jnp.pad(tables, ((0, 0), (0, 1), (0, 0))), np.where(bins == -1, size, bins)
+    if bins.max() < size and (pads_to_few_shapes() or (bins == -1).any()):
+        tables, bins = _with_empty_bins(tables, bins)
     (multisets, golds), (group, slot) = _group(bins, gold, tables.shape[1], targets)
     # Each pair of a table and a group is a row of the vmap, so its bits do not depend on the other tables.
     firsts = np.arange(count, dtype=np.int32) * tables.shape[1]
     rows = np.concatenate(multisets[None] + firsts[:, None, None]), np.tile(golds, (count, 1))
     chunk = min(chunk_rows(2 * targets), len(golds))
-    scores = map_rows(_score_group, (log_prior, tables.reshape(-1, targets)), rows, chunk)
+    scores = _map_groups(_score_group, (log_prior, tables.reshape(-1, targets)), rows, chunk, loops=16)
     return jax.tree.map(lambda field: field.reshape(count, *golds.shape)[:, group, slot].copy(), scores)
+
+
+def _with_empty_bins(
+    tables: Float[Array | np.ndarray, "tables bins targets"], bins: Int[np.ndarray, "events seen"]
+) -> tuple[Array, np.ndarray]:
+    """Adds rows of zeros, which are no evidence. The first stands for a bin of −1, and for padding."""
+    size, added = tables.shape[1], 1
+    if pads_to_few_shapes():
+        added = _BINS_STEP - size % _BINS_STEP
+        bins = np.pad(bins, ((0, 0), (0, -bins.shape[1] % _CONTEXTS_STEP)), constant_values=size)
+    return jnp.pad(tables, ((0, 0), (0, added), (0, 0))), np.where(bins == -1, size, bins)
+
+
+def _map_groups(
+    function: Callable[..., Any], tables: tuple[Any, Any], groups: tuple[Any, Any], chunk: int, loops: int
+) -> Any:
+    """`map_rows` with these sizes or, where shapes are padded, in small calls of one fixed size."""
+    if not pads_to_few_shapes():
+        return map_rows(function, tables, groups, chunk, loops)
+    size, chunk = len(groups[0]), max(_LOGITS_PER_CALL // len(tables[0]), 1)
+    filled = tuple(np.pad(field, ((0, max(chunk - size, 0)), (0, 0))) for field in groups)
+    return jax.tree.map(lambda field: field[:size], map_rows(function, tables, filled, chunk, loops=1))
 
 
 def _group(
@@ -63,11 +88,15 @@ def _group(
     bins = np.sort(bins, axis=1)
     multiset = np.zeros(len(gold), np.int64)
     for column in bins.T:
-        multiset = np.unique(multiset * size + column, return_inverse=True)[1]
-    _, example, case_of_event = np.unique(multiset * targets + gold, return_index=True, return_inverse=True)
+        multiset = multiset * size + column
+        if (int(multiset.max()) + 1) * max(size, targets) >= 2**63:  # Renumbers them, to make room.
+            multiset = np.unique(multiset, return_inverse=True)[1]
+    distinct, case_of_event = np.unique(multiset * targets + gold, return_inverse=True)
+    example = np.empty(len(distinct), np.int64)
+    example[case_of_event] = np.arange(len(gold))
 
     # Distinct cases are now sorted by multiset. Each group takes up to `width` of one multiset's golds.
-    cases = np.bincount(multiset[example])
+    cases = np.unique(multiset[example], return_counts=True)[1]
     width = _GOLDS_PER_GROUP if cases.mean() >= 3 else 1
     place = np.arange(len(example)) - np.repeat(np.cumsum(cases) - cases, cases)
     group, slot = np.cumsum(place % width == 0) - 1, place % width
@@ -93,7 +122,7 @@ def trace_events(
         tables = [jnp.pad(table, ((0, len(table)), (0, 0))) for table in tables]
         leaves = np.where(leaves == -1, size, leaves)
     rows, place = _group(leaves, gold, *tables[-1].shape)
-    steps = map_rows(_trace_group, (log_prior, tables), rows, wide_chunk_rows(len(log_prior)), loops=1)
+    steps = _map_groups(_trace_group, (log_prior, tables), rows, wide_chunk_rows(len(log_prior)), loops=1)
     return jax.tree.map(lambda field: field[place], steps)
 
 

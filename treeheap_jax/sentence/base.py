@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ..devices.lookups import take
 from .layers import Norm, dropout, einsum
 from .source import SourceNodes
 
@@ -48,7 +49,7 @@ class SentenceNetwork(nn.Module):
         return np.zeros((1, 4), np.int32), np.ones((1, 4), bool)
 
     def leaves(self, tokens: Int[Array, "*positions"]) -> Float[Array, "*positions dim"]:
-        return dropout(self, jnp.asarray(self.embedding)[tokens] * self.dim**0.5, self.dropout)
+        return dropout(self, take(self.embedding, tokens) * self.dim**0.5, self.dropout)
 
     def logits(self, states: Float[Array, "*positions dim"]) -> Float[Array, "*positions symbols"]:
         logits = einsum("...d,sd->...s", states, self.embedding)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy import optimize
 
+from ..devices.lookups import take
 from ..training import Loss
 from .base import SentenceNetwork
 from .layers import einsum
@@ -61,8 +62,8 @@ def sampled_nll(
     """The NLL under an unbiased estimate of the softmax's sum. The gold term is always in it."""
     embedding, bias = params["embedding"], params["bias"]
     drawn, log_weights = candidates.draw(key)
-    own = (states * embedding[gold]).sum(-1) + bias[gold]
-    others = einsum("pd,cd->pc", states, embedding[drawn]) + (bias[drawn] + log_weights)[None]
+    own = (states * take(embedding, gold)).sum(-1) + take(bias, gold)
+    others = einsum("pd,cd->pc", states, take(embedding, drawn)) + (take(bias, drawn) + log_weights)[None]
     others = jnp.where(drawn[None] == gold[:, None], -jnp.inf, others)
     top = jax.lax.stop_gradient(jnp.maximum(own, others.max(-1)))
     return jnp.log(jnp.exp(own - top) + jnp.exp(others - top[:, None]).sum(-1)) + top - own

@@ -12,6 +12,7 @@ from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int
 
 from ..arithmetic import safe_sqrt
+from ..devices.lookups import take
 from .base import SentenceNetwork
 from .frontier import centres, frontier, level_sizes
 from .layers import GLU, NEAREST, Linear, Norm, Output, attend, bucket, dropout, rotate, score_biases, shifted
@@ -98,7 +99,8 @@ class ReadLayer(nn.Module):
         nodes_between = np.abs(np.arange(-self.reach, self.reach + 1)) - 1
         biases = score_biases(self, self.heads, np.add.outer(np.arange(LEVELS), bucket(nodes_between)))
         offsets = nodes.offsets.clip(-self.reach, self.reach) + self.reach
-        bias = biases[:, np.broadcast_to(nodes.levels.clip(max=LEVELS - 1), offsets.shape), offsets]
+        places = nodes.levels.clip(max=LEVELS - 1)[None] * len(nodes_between) + offsets
+        bias = take(biases.reshape(self.heads, -1), places, axis=1)
 
         queries = Linear(self.dim, name="query")(Norm(name="read_norm")(x))
         queries = rotate(queries.reshape(*x.shape[:2], self.heads, -1), positions)
@@ -153,7 +155,7 @@ class Read(nn.Module):
             return padded.reshape(lines, blocks, block, 1)
 
         def gather(of_nodes: Array) -> Array:
-            return of_nodes[:, None] if blocks == 1 else of_nodes[:, plan.nodes]
+            return of_nodes[:, None] if blocks == 1 else take(of_nodes, plan.nodes, axis=1)
 
         h, mass = (jnp.concatenate(field, 1) for field in zip(*below_the_root, strict=True))
         levels = plan.levels[None, None, None]

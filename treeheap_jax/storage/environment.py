@@ -1,6 +1,7 @@
 """The versions, the device and the commit that a run records."""
 
 import json
+import os
 import platform
 import subprocess
 from importlib import metadata
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import jax
+
+from ..optional import installed_version
 
 _PACKAGES = (
     "treeheap-jax",
@@ -24,11 +27,12 @@ _PACKAGES = (
 
 def environment() -> dict[str, Any]:
     return {
-        "python": platform.python_version(),
-        **{package: metadata.version(package) for package in _PACKAGES},
+        "python": platform.pythoninstalled_version(),
+        **{package: installed_version(package) for package in _PACKAGES},
         "platform": platform.platform(),
         "device": jax.local_devices()[0].device_kind,
         "devices": jax.local_device_count(),
+        "xla_flags": os.environ.get("XLA_FLAGS", ""),
         "git_commit": _commit(),
     }
 
@@ -36,6 +40,8 @@ def environment() -> dict[str, Any]:
 def _commit() -> str | None:
     root = Path(__file__).resolve().parents[2]
     if not (root / ".git").exists():  # Installed by pip, which notes the commit of a git URL.
+        if installed_version("treeheap-jax") is None:
+            return None
         origin = json.loads(metadata.distribution("treeheap-jax").read_text("direct_url.json") or "{}")
         return origin.get("vcs_info", {}).get("commit_id")
     try:

@@ -112,6 +112,8 @@ class Workdir:
         """The first thing in which `other` is not the same run, in words."""
         if other["experiment"] != run["experiment"]:
             return f"it was `{other['experiment']}`"
+        if (mode := other["flags"].get("deterministic")) != run["flags"].get("deterministic"):
+            return f"it ran {'with' if mode else 'without'} `deterministic`"
         for name, value in run["flags"].items():
             before = other["flags"].get(name, self._defaults.get(name, value))
             opens_sealed = (name, before) == ("open_sealed", False)  # That only adds to a run.

@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +10,10 @@ from pathlib import Path
 from typing import IO, Any
 
 import filetype
-import xz
 from filetype.types import ARCHIVE, DOCUMENT
 
 from ..errors import InputError
+from ..optional import require
 
 COMPRESSIONS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
 _HEAD_BYTES = 8_192
@@ -41,12 +42,17 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
             _refuse_containers(path, stream.read(_HEAD_BYTES))
         with _open(path) as stream:
             yield stream
-    except (EOFError, OSError, xz.XZError, zlib.error) as error:
+    except _signs_of_damage() as error:
         if getattr(error, "errno", None) not in (None, errno.EINVAL):  # That is a seek past a cut.
             raise
         raise InputError(
             f"{path} is a truncated or damaged archive ({error}). Fetch it again, or correct its suffix."
         ) from None
+
+
+def _signs_of_damage() -> tuple[type[Exception], ...]:
+    xz = sys.modules.get("xz")  # Only an xz file imports it.
+    return EOFError, OSError, zlib.error, *([xz.XZError] if xz else [])
 
 
 def _open(path: Path) -> Any:
@@ -55,10 +61,9 @@ def _open(path: Path) -> Any:
     if compression == "gz":
         return gzip.open(path)
     if compression == "xz":
-        return xz.open(path)
+        return require("xz", f"Reading {path}", "python-xz").open(path)
     if compression in ("bz2", "zst"):
-        import pyarrow  # It is slow to import, and plain files do without it.
-
+        pyarrow = require("pyarrow", f"Reading {path}")
         return pyarrow.CompressedInputStream(path.open("rb"), "zstd" if compression == "zst" else "bz2")
     return path.open("rb")
 

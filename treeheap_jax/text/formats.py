@@ -5,6 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 from ..errors import InputError
+from ..optional import require
 from . import lines, tables
 from .archives import format_suffix
 from .json_files import is_json, json_lines_records, json_records
@@ -37,6 +38,7 @@ def read_records(
     """The chosen column of each record. `break_long` lets a line of plain text pass the limit."""
     kind = named_format or format_of(path) or "txt"
     if kind == "parquet":
+        require("pyarrow", f"Reading {path}")
         from .parquet import parquet_records  # PyArrow is slow to import.
 
         return parquet_records(path, column)

@@ -6,9 +6,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import ijson
-
 from ..errors import InputError
+from ..optional import require
 from . import lines
 from .nested import nested_records
 from .records import BadRow, Column, Record
@@ -49,6 +48,7 @@ def _parsed(number: int, line: str) -> tuple[int, Any] | BadRow:
 
 def _values(path: Path, pieces: Lines, prefix: str) -> Iterator[Any]:
     """The document's values under ijson's `prefix`. Only one of them is held at a time."""
+    ijson = require("ijson", f"Reading {path}")
     found = ijson.sendable_list()
     parser, held, number = ijson.items_coro(found, prefix, multiple_values=True), 0, 1
     try:

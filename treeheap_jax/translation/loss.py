@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from ..devices.lookups import take
 from ..sentence.loss import HIDDEN_SHARE, Candidates, sampled_nll
 from ..training import Loss
 from .base import PairNetwork
@@ -34,6 +35,7 @@ def pair_loss(network: PairNetwork, variables: Any, batch: Any, shared: Shared, 
 
     # The smoothed labels take the gold logit towards the mean logit, which needs no softmax.
     embedding, bias = params["embedding"], params["bias"]
-    above_the_mean = (states * (embedding[gold] - embedding.mean(0)[None])).sum(-1) + bias[gold] - bias.mean()
+    direction = take(embedding, gold) - embedding.mean(0)[None]
+    above_the_mean = (states * direction).sum(-1) + take(bias, gold) - bias.mean()
     loss = nll + shared.smoothing * above_the_mean
     return Loss(jnp.where(counted, loss, 0).sum(), counted.sum().astype(loss.dtype))
