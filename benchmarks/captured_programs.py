@@ -85,19 +85,25 @@ def _lowered(arguments: tuple[Any, ...], params: dict[str, Any]) -> Program:
         pgle_profiler=None,
         **params,
     )
-    return Program(f"{_caller()}: {params['name']}", str(lowered.stablehlo()))
+    return Program(_name(params["name"]), str(lowered.stablehlo()))
 
 
-def _caller() -> str:
-    """The innermost function of the library on the stack, apart from those that only pass calls on."""
+def _name(own: str) -> str:
+    """The innermost function of the library on the stack, apart from those that only pass calls on.
+
+    It is followed by the program's own name or, under `map_rows`, by that of the function that is mapped.
+    """
     frame = inspect.currentframe()
     while frame:
         module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        if function == "map_rows":
+            mapped = frame.f_locals["function"]
+            own = getattr(getattr(mapped, "func", mapped), "__name__", own)
         passes_on = module.endswith((".sharding", ".arithmetic")) or function.startswith("<")
         if module.startswith("treeheap_jax.") and not passes_on:
-            return f"{Path(frame.f_code.co_filename).stem}.{function}"
+            return f"{Path(frame.f_code.co_filename).stem}.{function}: {own}"
         frame = frame.f_back
-    return "outside the library"
+    return own
 
 
 def _counting_steps(run: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:

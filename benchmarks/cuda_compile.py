@@ -20,6 +20,7 @@ import described_card
 import jax
 
 from treeheap_experiments.output import terminal
+from treeheap_experiments.process import runtime
 from treeheap_jax import experiments
 from treeheap_jax.codec import ARMS
 from treeheap_jax.devices import configure_devices
@@ -61,6 +62,7 @@ RUNS = {
 def measure(name: str, mode: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """A row for each function with a large program or a float scatter. Call it in a fresh process."""
     configure_devices(deterministic=mode == "deterministic")
+    runtime.configure_jax(options.cache_dir)  # Only what runs on the CPU is cached.
     run, settings = RUNS[name], dict[str, Any]()
     if run.trains:
         settings = {"epochs": 1, "seeds": _GROUP if name in ARMS else _GROUP[: options.seeds]}
@@ -124,7 +126,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1, choices=range(1, 9), help="of a sentence network")
     parser.add_argument("--pairs", help="the translators' corpus; the default lines, doubled, if absent")
     parser.add_argument("--pair", default="1,2", help="its columns or suffixes")
-    parser.add_argument("--cache_dir", default=experiments.Execution().cache_dir, help="for the tokens")
+    parser.add_argument("--cache_dir", default=experiments.Execution().cache_dir, help="as in the commands")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     runs, modes = options.runs.split(","), options.modes.split(",")

@@ -58,6 +58,7 @@ def main() -> None:
     parser.add_argument("--stages", default=",".join(stages.STAGES), help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--corpus", help="a text file; the State of the Union addresses if absent")
+    parser.add_argument("--column", help="the text's column, if the file is a table")
     parser.add_argument("--target_vocab", type=int, default=8192)
     parser.add_argument("--context_vocab", type=int, default=4096)
     options = parser.parse_args()
@@ -65,7 +66,7 @@ def main() -> None:
         parser.error(f"give at least one round, and stages from {', '.join(stages.STAGES)}")
     runtime.configure_jax(cache_dir=None)
     with tempfile.TemporaryDirectory() as folder:
-        corpus = load_corpus(Source((options.corpus,) if options.corpus else ()), folder).corpus
+        corpus = load_corpus(Source(options.corpus or (), options.column), folder).corpus
         data = stages.prepare(corpus, options.target_vocab, options.context_vocab)
         try:
             chosen = [stages.STAGES[name](data) for name in options.stages.split(",")]

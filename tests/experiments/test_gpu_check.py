@@ -1,6 +1,14 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
 import pytest
 
+from treeheap_experiments import cli
 from treeheap_experiments.commands import gpu_check
+
+ROOT = Path(__file__).parents[2]
 
 
 def test_without_a_gpu_it_fails(treeheap, tmp_path, monkeypatch):
@@ -9,13 +17,54 @@ def test_without_a_gpu_it_fails(treeheap, tmp_path, monkeypatch):
     assert outcome.status == 1 and "no CUDA GPU" in outcome.err and not outcome.out
 
 
+def test_the_drivers_error_is_shown(treeheap, tmp_path, monkeypatch):
+    (tmp_path / "jax.py").write_text("raise RuntimeError('cuInit failed: CUDA_ERROR_SYSTEM_DRIVER_MISMATCH')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" in treeheap("gpu_check", tmp_path / "check").err
+
+
+@pytest.mark.parametrize("line", [*gpu_check.FULL.values(), *gpu_check.QUICK.values()])
+def test_its_runs_have_valid_settings(line):
+    values = cli.parse(line[0], line[1:])
+    cli.flags.build(values, cli.command_module(line[0]).EXPERIMENT.config)
+
+
 @pytest.mark.slow
-def test_its_steps_on_the_cpu(treeheap, tmp_path, corpus_file, capfd):
-    small = [*treeheap.shared, "--target_vocab=16", "--context_vocab=16", "--arms=addressed"]
-    benchmarks = [f"--corpus={corpus_file}", *small[-3:-1], "--stages=counting,bootstrap", "--rounds=1"]
-    rows = list(gpu_check.run_steps(tmp_path, "cpu", small, benchmarks))
-    assert len(rows) == 9 and [row["step"] for row in rows if not row["passed"]] == []
-    assert "NumPy bincount" in capfd.readouterr().out
+def test_its_steps_on_the_cpu(treeheap, tmp_path, monkeypatch, capfd):
+    tiny = {
+        "codec": ("--arms=addressed", "--dims=4", "--epochs=4", "--seeds=1,2"),
+        "readers": ("--readers=backoff", "--events=200", "--resamples=20"),
+        "gap": ("--models=tree", "--dim=8", "--heads=2", "--epochs=1", "--max_tokens=6", "--resamples=20"),
+    }
+    monkeypatch.setattr(gpu_check, "FULL", {name: (*gpu_check.QUICK[name], *tiny[name]) for name in tiny})
+    sizes = ["--target_vocab=16", "--context_vocab=16"]
+    benchmarks = [*sizes, "--stages=counting,bootstrap", "--rounds=1"]
+    rows = list(gpu_check.run_steps(tmp_path, "cpu", [*treeheap.shared, *sizes], benchmarks))
+    assert len(rows) == 18 and [row["step"] for row in rows if not row["passed"]] == []
+    assert [row["step"].split(": ")[1] for row in rows if "times as long" in (row["note"] or "")] == [
+        "addressed, compiling included",
+        "a step of tree",
+    ]
+    printed = capfd.readouterr()
+    assert "NumPy bincount" in printed.out and printed.err.count("resuming after epoch") == 2
+
+
+def test_the_quick_form_writes_each_result_as_it_goes(treeheap, tmp_path, monkeypatch):
+    commands, written = [], []
+
+    def in_a_process(step, on, command):
+        commands.append(command)
+        written.append(json.loads((tmp_path / "gpu_check.json").read_text()))
+        if len(commands) == 5:
+            raise KeyboardInterrupt
+        return {"step": step, "required": True, "passed": True}
+
+    monkeypatch.setattr(gpu_check, "device_name", lambda _: "a stand-in")
+    monkeypatch.setattr(gpu_check, "_in_a_process", in_a_process)
+    assert treeheap("gpu_check", tmp_path, "--quick", f"--corpus={tmp_path / 'my.txt'}").status == 130
+    assert [(len(one["steps"]), one["finished"]) for one in written] == [(done, False) for done in range(5)]
+    assert [command[2] for command in commands] == ["codec", "calibration", "sentence", "verify", "verify"]
+    assert all({"--deterministic", f"--corpus={tmp_path / 'my.txt'}"} <= set(one) for one in commands[:3])
 
 
 @pytest.mark.parametrize(("required", "status"), [(True, 1), (False, 0)])
@@ -27,3 +76,28 @@ def test_a_failed_step_fails_the_check_unless_it_is_a_finding(
         gpu_check, "run_steps", lambda *_: [{"step": "x", "required": required, "passed": False}]
     )
     assert treeheap("gpu_check", tmp_path).status == status
+
+
+@pytest.mark.parametrize(
+    ("driver", "flags", "extras"),
+    [
+        ("580.65.06", [], [".[test,cuda]", ".[test,cuda,peers]"]),
+        ("580.65.06", ["--quick"], [".[test,cuda]"]),
+        ("550.54.14", [], [".[test,cuda12]"]),
+    ],
+)
+def test_the_launcher_installs_one_cuda_and_the_peers_that_suit_it(tmp_path, driver, flags, extras):
+    stand_ins = {
+        "bin/nvidia-smi": f"echo {driver}",
+        ".venv/bin/python": f'if [ "$3" = install ]; then echo "$6" >>{tmp_path}/installed; fi',
+        ".venv/bin/treeheap": "",
+    }
+    for name, script in stand_ins.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    for name in ("launch.sh", "pyproject.toml"):
+        (tmp_path / name).write_bytes((ROOT / name).read_bytes())
+    environment = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    subprocess.run(["bash", tmp_path / "launch.sh", "gpu_check", *flags], env=environment, check=True)
+    assert (tmp_path / "installed").read_text().split() == extras

@@ -31,3 +31,9 @@ def test_calibration_error_weighs_each_bin_by_its_events():
 
 def test_an_impossible_candidate_adds_no_entropy():
     assert measures.score(jnp.array([0.0, 0.0, -jnp.inf]), jnp.array(0)).entropy == pytest.approx(np.log(2))
+
+
+def test_ties_rank_by_their_place_whatever_their_sign(rng):
+    logits = rng.choice([-np.inf, -2.5, -0.0, 0.0, 1.5], 101).astype(np.float32)
+    expected = 1 + np.argsort(np.argsort(-logits, kind="stable"))
+    np.testing.assert_array_equal(measures.score(logits, np.arange(101)).rank, expected)

@@ -35,3 +35,13 @@ def test_retrieval_scores_only_targets_with_heldout_counts(rng):
     found = scoring.retrieve(prior, table, heldout)
     np.testing.assert_allclose(found.nll, expected["nll"], atol=1e-4)
     np.testing.assert_array_equal(found.rank, expected["rank"])
+
+
+def test_multisets_stay_apart_when_their_numbers_pass_64_bits(rng):
+    prior, table = tables(rng, 256)
+    bins = np.array([[first, *[255] * 9] for first in range(4)])
+    expected = slow.scores(
+        slow.log_posterior(prior.astype(float), table.astype(float), bins), np.zeros(4, int)
+    )
+    found = scoring.score_events(prior, table, bins, np.zeros(4, int))
+    np.testing.assert_allclose(found.nll, expected["nll"], atol=1e-4)

@@ -49,7 +49,7 @@ _take_in_order.defvjp(_forward, _backward)
 def _sum_by_row(
     values: Float[Array, "lookups features"], indices: Int[Array, " lookups"], rows: int
 ) -> Float[Array, "{rows} features"]:
-    """A product with a matrix of zeros and ones, which has a row for each row or lookup, whichever are fewer."""
+    """A product with a matrix of zeros and ones. Its height is the lesser of `rows` and the lookups."""
     lookups = len(indices)
     if rows <= lookups:
         return dot(jax.nn.one_hot(indices, rows, dtype=values.dtype, axis=0), values)

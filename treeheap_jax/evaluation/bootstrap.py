@@ -145,7 +145,8 @@ def sharded_bootstrap(
     """
     _check(resamples, level)
     units = make_units(values, groups)
-    chunks = math.ceil(resamples / _chunk(units))
+    devices = jax.local_device_count()
+    chunks = devices * math.ceil(resamples / (devices * _chunk(units)))
     chunk = math.ceil(resamples / chunks)  # Equal chunks leave the least padding.
     means = map_rows(_resample, units, jax.random.split(key, resamples), chunk, choices.chunks_per_call())
     return _interval(units, means, level, combine)

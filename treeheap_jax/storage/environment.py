@@ -27,7 +27,7 @@ _PACKAGES = (
 
 def environment() -> dict[str, Any]:
     return {
-        "python": platform.pythoninstalled_version(),
+        "python": platform.python_version(),
         **{package: installed_version(package) for package in _PACKAGES},
         "platform": platform.platform(),
         "device": jax.local_devices()[0].device_kind,

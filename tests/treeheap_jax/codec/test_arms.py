@@ -101,8 +101,10 @@ def test_the_hand_written_backward_pass_agrees_with_the_automatic_one(rng):
 
         return jax.tree.leaves(jax.jit(jax.value_and_grad(loss, (0, 1)))(weights, p))
 
-    for by_node, by_level in zip(gradients("node"), gradients("level"), strict=True):
-        np.testing.assert_allclose(by_node, by_level, rtol=2e-3, atol=1e-5)
+    automatic = gradients("level")
+    for schedule in ("node", "tile"):
+        for by_hand, by_level in zip(gradients(schedule), automatic, strict=True):
+            np.testing.assert_allclose(by_hand, by_level, rtol=2e-3, atol=1e-5, err_msg=schedule)
 
 
 def test_impossible_codecs_are_named():
