@@ -8,7 +8,6 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -52,7 +51,7 @@ def capture(run: Callable[[], Any], dry: bool) -> list[Program]:
     """Every program that `run` calls, lowered for CUDA.
 
     With `dry`, a long program is not run, and gives zeros. That suits a run in which no shape depends on
-    such a result, and spares it the training.
+    such a result, and spares it the training or the fitting.
     """
     programs: dict[Any, Program] = {}
     call = pjit._pjit_call_impl_python
@@ -101,7 +100,10 @@ def _name(own: str) -> str:
             own = getattr(getattr(mapped, "func", mapped), "__name__", own)
         passes_on = module.endswith((".sharding", ".arithmetic")) or function.startswith("<")
         if module.startswith("treeheap_jax.") and not passes_on:
-            return f"{Path(frame.f_code.co_filename).stem}.{function}: {own}"
+            owner = (
+                type(frame.f_locals["self"]).__name__ if "self" in frame.f_locals else module.split(".")[-1]
+            )
+            return f"{owner}.{function}: {own}"
         frame = frame.f_back
     return own
 

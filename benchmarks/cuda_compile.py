@@ -28,12 +28,13 @@ from treeheap_jax.text import Source, read_texts
 
 MODES = "normal", "deterministic"
 _GROUP = tuple(range(8))
+_SHAPED_BY_RESULTS = "posterior", "pyramid"  # These really run. See `captured_programs.capture`.
 
 
 class Run(NamedTuple):
     function: Callable[..., Any]
     config: Callable[..., Any]
-    trains: bool = False  # It runs dry, for one epoch. See `captured_programs.capture`.
+    trains: bool = False  # It runs for one epoch.
 
 
 RUNS = {
@@ -73,7 +74,8 @@ def measure(name: str, mode: str, options: argparse.Namespace) -> Iterator[dict[
                 "pair": options.pair.split(","),
             }
         config, execution = run.config(**settings), experiments.Execution(cache_dir=options.cache_dir)
-        programs = captured_programs.capture(partial(run.function, config, execution), dry=run.trains)
+        dry = name not in _SHAPED_BY_RESULTS
+        programs = captured_programs.capture(partial(run.function, config, execution), dry)
 
     programs.sort(key=lambda program: program.name)
     for function, group in groupby(programs, lambda program: program.name):

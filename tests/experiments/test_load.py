@@ -116,8 +116,20 @@ def test_another_gap_is_no_evidence(posterior):
 def test_a_loaded_reader_derives_its_discounts_once(release, monkeypatch):
     model = treeheap_jax.load(release.workdirs / "calibration", "kneser_ney")
     first = model.fill(GAPS[0])
-    monkeypatch.setattr(sys.modules["treeheap_jax.readers.kneser_ney"], "discounts", None)
+    monkeypatch.setattr(sys.modules["treeheap_jax.readers.trie"], "discounts", None)
     assert model.fill(GAPS[0]) == first
+
+
+@slow
+def test_a_query_imports_no_library_that_only_training_needs(treeheap):
+    listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules))"
+    outcome = treeheap.fresh(
+        "predict", treeheap.finished("calibration"), f"--text={GAPS[0]}", prelude=listing
+    )
+    imported = set(outcome.out.splitlines()[-1].split())
+    assert outcome.status == 0 and "treeheap_jax.readers.chain" in imported
+    slow_to_import = "flax optax orbax pandas matplotlib pyarrow scipy.linalg scipy.special scipy.stats"
+    assert not imported & set(slow_to_import.split())
 
 
 def test_score_accounts_for_every_line_and_token(treeheap, records, posterior, tmp_path):

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from ..threads import in_parallel
 
 
 def file_sha256(path: Path) -> str:
@@ -31,4 +33,8 @@ def json_sha256(value: Any) -> str:
 def folder_sha256(folder: Path) -> dict[str, str]:
     """The hash of every file below a folder, by its relative path."""
     files = sorted(file for file in folder.rglob("*") if file.is_file())
-    return {file.relative_to(folder).as_posix(): file_sha256(file) for file in files}
+    return files_sha256(folder, [file.relative_to(folder).as_posix() for file in files])
+
+
+def files_sha256(folder: Path, names: Collection[str]) -> dict[str, str]:
+    return dict(zip(names, in_parallel(file_sha256, [folder / name for name in names]), strict=True))
