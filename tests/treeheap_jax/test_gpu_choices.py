@@ -122,6 +122,15 @@ def test_the_default_group_of_seeds_keeps_within_the_limit_on_memory():
     assert CodecConfig(seeds=range(8), context_vocab=4096, dims=[256]).seeds_in_a_group() == 2
 
 
+def test_compact_keeps_its_levels_apart_in_the_backward_pass_too():
+    module, p = codecs.make_codec("compact", 4, 16), jax.ShapeDtypeStruct((2, 16), "f4")
+    frame = jax.eval_shape(codecs.make_frame, p)
+    arguments = jax.eval_shape(module.init, jax.random.key(0), p, frame), p, frame, p
+    loss = partial(module.apply, method="objective")
+    forward, both = (str(jax.make_jaxpr(f)(*arguments)).count("barrier") for f in (loss, jax.grad(loss)))
+    assert 0 < forward < both
+
+
 def test_a_larger_tree_does_not_compile_more_cells():
     def products(contexts):
         module, p = codecs.make_codec("evidence_fold", 4, contexts), jax.ShapeDtypeStruct((2, contexts), "f4")

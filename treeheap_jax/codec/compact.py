@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from ..arithmetic import dot, safe_log
 from ..cells import NORM_EPSILON, normal_param
+from ..devices.choices import keeps_levels_apart
 from .data import Frame
 from .projection import ProjectingCodec
 
@@ -44,7 +45,8 @@ class CompactCodec(ProjectingCodec):
             children = dot(jnp.sin(dot(inputs, self.inward) + self.phase), self.outward) + self.shift
             children = children.reshape(2 ** (level + 1), -1)
             addresses = children * jax.lax.rsqrt((children**2).mean(1, keepdims=True) + NORM_EPSILON)
-            tables.append(jnp.repeat(tables[-1], 2, axis=0) + dot(addresses, self.detail))
+            table = jnp.repeat(tables[-1], 2, axis=0) + dot(addresses, self.detail)
+            tables.append(jax.lax.optimization_barrier(table) if keeps_levels_apart() else table)
         return tables
 
     def emit(self, roots: Float[Array, "targets dim"], directions: Float[Array, "nodes dim"]) -> Array:

@@ -110,6 +110,11 @@ def tree_schedule() -> str:
     return "node" if _on_cpu() else "tile"
 
 
+def keeps_levels_apart() -> bool:
+    """For a GPU, XLA fuses the gradient's sums over all levels of a tree, and then fails to compile that."""
+    return not _on_cpu()
+
+
 def seeds_at_once() -> int:
     """How many seeds train under one `vmap`, unless the user says otherwise."""
     return 1 if _on_cpu() else 8
