@@ -40,6 +40,8 @@ def race(stage: stages.Stage, rounds: int) -> Iterator[dict[str, Any]]:
         yield {
             "stage": stage.name,
             "peer": names[side],
+            "ours on": f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}",
+            "peer on": stage.peer_devices.get(names[side], "cpu"),
             "ratio": f"{np.median(ratios):.2f}",
             "spread": f"{ratios.min():.2f}-{ratios.max():.2f}",
             "ours s": typical[0] / stage.repeats,
@@ -56,6 +58,7 @@ def main() -> None:
     parser.add_argument("--stages", default=",".join(stages.STAGES), help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--corpus", help="a text file; the State of the Union addresses if absent")
+    parser.add_argument("--column", help="the text's column, if the file is a table")
     parser.add_argument("--target_vocab", type=int, default=8192)
     parser.add_argument("--context_vocab", type=int, default=4096)
     options = parser.parse_args()
@@ -63,15 +66,14 @@ def main() -> None:
         parser.error(f"give at least one round, and stages from {', '.join(stages.STAGES)}")
     runtime.configure_jax(cache_dir=None)
     with tempfile.TemporaryDirectory() as folder:
-        corpus = load_corpus(Source((options.corpus,) if options.corpus else ()), folder).corpus
+        corpus = load_corpus(Source(options.corpus or (), options.column), folder).corpus
         data = stages.prepare(corpus, options.target_vocab, options.context_vocab)
         try:
             chosen = [stages.STAGES[name](data) for name in options.stages.split(",")]
         except ModuleNotFoundError as error:
             parser.error(f'{error.name} is missing. Install the peers: pip install ".[peers]"')
         rows = [row for stage in chosen for row in race(stage, options.rounds)]
-    device = f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
-    terminal.print_table(f"peer's time / ours on {device}, median of {options.rounds} round(s)", rows)
+    terminal.print_table(f"peer's time / ours, median of {options.rounds} round(s)", rows)
     if not all(row["agree"] for row in rows):
         sys.exit("A peer's result differs from ours.")
 
