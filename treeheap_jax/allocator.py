@@ -1,8 +1,8 @@
-"""Makes glibc's `malloc` keep a training step's working memory for the next step.
+"""Tells glibc's `malloc` when to keep freed memory, and when to give it back.
 
-On a CPU, XLA asks for that memory as one block in every call. glibc would map a large block afresh, and the
-page faults take a third of a sentence model's step. Other C libraries are left alone, and so is glibc
-if the user has set a `MALLOC_*` variable.
+On a CPU, XLA asks for a training step's memory as one block in every call. glibc would map a large block
+afresh, and the page faults take a third of a sentence model's step. Other C libraries are left alone, and so
+is glibc if the user has set a `MALLOC_*` variable.
 """
 
 import ctypes
@@ -36,6 +36,12 @@ def keeping_freed_memory() -> Iterator[None]:
     finally:
         for setting, value in _USUAL.items():
             libc.mallopt(setting, value)
+        libc.malloc_trim(0)
+
+
+def give_back_freed_memory() -> None:
+    """Between large steps. What is freed in the middle of a heap would otherwise stay with the process."""
+    if libc := _glibc():
         libc.malloc_trim(0)
 
 

@@ -21,7 +21,7 @@ from ..output import terminal
 from ..output.page import write_report
 from . import calibration, codec, posterior, predict
 
-_MOST_TOKENS_FOR_CHAIN = 5_000_000  # Its memory grows with the text, and that of `backoff` hardly does.
+_MOST_TOKENS_FOR_CHAIN = 30_000_000  # Its memory grows with the text, and that of `backoff` hardly does.
 _LINES_FOR_AN_EXAMPLE = 2_000
 _EXAMPLE_TOKENS = 12
 _SHOWN_CANDIDATES = 5

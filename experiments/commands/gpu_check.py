@@ -108,7 +108,7 @@ def device_name(platform: str) -> str:
         return done.stdout.strip()
     said = [line for line in done.stderr.splitlines() if line and not line.startswith((" ", "Traceback"))]
     raise IntegrityError(
-        'JAX finds no CUDA GPU, so nothing was checked. It needs an NVIDIA driver, and in a clone '
+        "JAX finds no CUDA GPU, so nothing was checked. It needs an NVIDIA driver, and in a clone "
         '`pip install ".[cuda]"`. '
         f"JAX said: {' '.join(dict.fromkeys(said)) or f'nothing, with status {done.returncode}'}"
     )

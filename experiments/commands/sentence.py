@@ -68,5 +68,5 @@ def present(results: SentenceResults, saved: Mapping[str, Saved]) -> Output:
     return Output(tables, views, judge(results.comparisons))
 
 
-EXPERIMENT = Experiment("sentence", SentenceConfig, run_sentence, present, TRAINING)
+EXPERIMENT = Experiment("sentence", SentenceConfig, run_sentence, present, (*TRAINING, "memory_gb"))
 define_flags, main = EXPERIMENT.define_flags, EXPERIMENT.main

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from .. import readers
+from ..allocator import give_back_freed_memory
 from ..data.events import Events
 from ..errors import InputError
 from ..evaluation.comparison import improvements
@@ -166,6 +167,7 @@ def _sharing_what_is_derived(variants: Iterable[tuple[Setup, Reader]]) -> Iterat
 
 
 def _fit(reader: Reader, events: Events) -> tuple[Reader, Scores]:
+    give_back_freed_memory()
     placed = place(reader.inputs(events))
     reader = dataclasses.replace(readers.fit(reader, events, placed))  # A copy holds nothing derived.
     return reader, reader.score(events, placed)

@@ -13,13 +13,17 @@ from ..models import StoredModel
 from ..models.kinds import PROBE_ROWS, probe_of_events, probe_of_lines
 from ..progress import stage
 from ..readers import Reader
+from ..readers.chain import DEPTHS
+from ..readers.memory import Plan
 from ..sentence import audits, sizes
 from ..sentence.lines import Lines
+from ..sentence.ngram import ORDER
 from ..text import Tokenized
 from . import kept_scores
 from .config import Execution
 from .entrants import Audit, audits_of, size_notes, training_together
 from .prepare import read_text
+from .reader_memory import require_memory
 from .results import Basis, Results
 from .sentence_comparisons import Comparison, compare_models
 from .sentence_config import SentenceConfig
@@ -68,6 +72,7 @@ def run_sentence(
     """Trains and compares the models. Each network is kept as it was after its best epoch on dev."""
     execution = execution or Execution()
     text = text or read_text(config, execution)
+    _require_memory(config, text, execution)
     with stage("lines"):
         data = SentenceData.prepare(config, text)
         splits = {split: data.held_out(split) for split in ("dev", "sealed")[: 1 + config.open_sealed]}
@@ -134,6 +139,14 @@ def _run(
         tokens_per_second=one.tokens_per_second,
         checkpoint=one.full_name,
     )
+
+
+def _require_memory(config: SentenceConfig, text: Tokenized, execution: Execution) -> None:
+    counted = [name for name in config.model_names if name in ("kneser_ney", "chain")]
+    if counted and not execution.process_id:
+        plan = Plan([ORDER] * len(counted), [2**depth for depth in DEPTHS if "chain" in counted])
+        networks = f"`models={','.join(config.networks) or 'tree'}`"
+        require_memory(text.corpus, execution, plan, 0, {networks: None})
 
 
 def _audits(entrants: Sequence[SentenceEntrant], sample: Lines) -> Iterator[Audit]:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Int, Integer
 
+from ..allocator import give_back_freed_memory
 from ..data.corpus import Chunk
 from ..errors import InputError
 from .ngram_counts import count_levels, marked_text, symbol_type
@@ -25,7 +26,9 @@ class Ngrams:
 
     @cached_property
     def trie(self) -> Trie:
-        return Trie.from_counts(count_levels(self.text, self.symbols, self.order), self.symbols)
+        trie = Trie.from_counts(count_levels(self.text, self.symbols, self.order), self.symbols)
+        give_back_freed_memory()
+        return trie
 
     def cut(self, order: int) -> "Ngrams":
         return self if order >= self.order else replace(self, order=order)

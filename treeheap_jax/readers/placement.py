@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, Integer
 
+from ..allocator import give_back_freed_memory
 from ..devices import choices
 from ..devices.sharding import AXIS
 from ..errors import InputError
@@ -17,6 +18,7 @@ from .lookup import Lookup, can_have_bases, column_type
 
 _ALIGNMENT = 64  # On a CPU, JAX uses an array that is aligned like this without copying it.
 _RUN = 32  # A row's entries are fetched this many at a time.
+_WORTH_GIVING_BACK = 1 << 24  # Bytes.
 _SMALLEST_POOL, _LARGEST_POOL = 1 << 18, 1 << 30
 
 
@@ -138,6 +140,8 @@ def _pooled(lookups: list[Lookup]) -> tuple[Pool, Addresses]:
         table.values = _moved(table.values, pool.values, start)
         table.columns = _moved(table.columns, pool.columns, start)
         table.bases = _moved(table.bases, pool.values, base)
+        if table.values.nbytes + table.bases.nbytes > _WORTH_GIVING_BACK:
+            give_back_freed_memory()
         own_base = np.where(table.base < 0, zeros, base + table.base * table.bases.shape[1])
         by_row[table] = np.stack([own_base, start + table.edges[:-1], np.diff(table.edges)]).astype(np.int32)
     nothing = np.array([[zeros], [0], [0]], np.int32)
