@@ -144,8 +144,8 @@ def _run(
 def _require_memory(config: SentenceConfig, text: Tokenized, execution: Execution) -> None:
     counted = [name for name in config.model_names if name in ("kneser_ney", "chain")]
     if counted and not execution.process_id:
-        plan = Plan([ORDER] * len(counted), [2**depth for depth in DEPTHS if "chain" in counted])
-        networks = f"`models={','.join(config.networks) or 'tree'}`"
+        plan = Plan([ORDER], [2**depth for depth in DEPTHS if "chain" in counted])
+        networks = f"`models={','.join(config.network_names) or 'tree'}`"
         require_memory(text.corpus, execution, plan, 0, {networks: None})
 
 

@@ -99,25 +99,29 @@ _DECIDE_THE_DATA = (
 
 def _gap_readers(data: SentenceData, dev: Lines) -> Iterator[SentenceEntrant]:
     """`calibration`'s own, at their default settings."""
-    config = data.config
-    for name, variants in _GAP_READERS.items():
-        if name not in config.model_names:
-            continue
+    config, start = data.config, time.perf_counter()
+    names = [name for name in _GAP_READERS if name in config.model_names]
+    if not names:
+        return
+    with stage("n-grams"):
+        text = TrainingText(
+            _corpus=data.text.corpus.narrowed(data.text.tokenizer.left_out),
+            _text_identity=(config.text_identity, config.event_tokens),
+            vocabulary=data.vocabulary,
+            seed=config.seed,
+            window=config.window,
+            orders=[min(ORDER, config.window + 1)],
+            beta=BETA,
+            band_cuts=BAND_CUTS,
+            class_depths=DEPTHS,
+            chain_controls=(),
+        )
+        _ = text.ngrams.trie, text.offset_counts_of_all_tokens
+    counting = time.perf_counter() - start  # The two share these counts, and each is charged for them.
+    for name in names:
         with stage(name):
-            start = time.perf_counter()
-            text = TrainingText(
-                _corpus=data.text.corpus.narrowed(data.text.tokenizer.left_out),
-                _text_identity=(config.text_identity, config.event_tokens),
-                vocabulary=data.vocabulary,
-                seed=config.seed,
-                window=config.window,
-                orders=[min(ORDER, config.window + 1)],
-                beta=BETA,
-                band_cuts=BAND_CUTS,
-                class_depths=DEPTHS,
-                chain_controls=(),
-            )
-            (variant,) = variants(text)
+            start = time.perf_counter() - counting
+            (variant,) = _GAP_READERS[name](text)
             reader = dataclasses.replace(variant.reader, max_contexts=variant.contexts)
             reader = readers.fit(reader, events_of(data, dev))
         yield Entrant(name, None, reader, data.training_tokens / (time.perf_counter() - start))
