@@ -14,6 +14,7 @@ display: ContextVar[Callable[[Iterable[Any], str], Iterable[Any]] | None] = Cont
 )
 
 _seconds: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=None)
+_quiet = ContextVar("quiet", default=False)
 _log = logging.getLogger(__name__)
 
 
@@ -28,18 +29,23 @@ def stage(name: str) -> Iterator[None]:
     """Logs how long a part of a run took, and adds it to the `stopwatch` around it."""
     start = time.perf_counter()
     yield
-    elapsed = time.perf_counter() - start
+    add_stage(name, time.perf_counter() - start)
+
+
+def add_stage(name: str, elapsed: float) -> None:
     if (seconds := _seconds.get()) is not None:
         seconds[name] = seconds.get(name, 0) + elapsed
-    _log.info("%s: %.1f s", name, elapsed)
+    if not _quiet.get():
+        _log.info("%s: %.1f s", name, elapsed)
 
 
 @contextmanager
-def stopwatch() -> Iterator[dict[str, float]]:
-    """Collects the seconds of the stages within it, by name."""
+def stopwatch(quiet: bool = False) -> Iterator[dict[str, float]]:
+    """Collects the seconds of the stages within it, by name. With `quiet`, they are not logged."""
     seconds: dict[str, float] = {}
-    token = _seconds.set(seconds)
+    token, loudness = _seconds.set(seconds), _quiet.set(quiet)
     try:
         yield seconds
     finally:
         _seconds.reset(token)
+        _quiet.reset(loudness)

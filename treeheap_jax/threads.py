@@ -4,7 +4,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 _MOST_THREADS = 4  # Each holds temporary arrays of its own.
 _END = object()
+_abandoned = contextvars.ContextVar[tuple[threading.Event, ...]]("abandoned", default=())
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -25,17 +26,19 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> li
 
 @contextmanager
 def made_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
-    """The same items, and the same error. Another thread makes them while the earlier ones are used."""
+    """The same items, and the same error. Another thread makes them while the earlier ones are used.
+
+    When the block is left, that thread stops at its next step of `progress.track`.
+    """
     made: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
     abandoned = threading.Event()
 
     def make() -> None:
-        progress.display.set(None)  # Its bars would draw over the caller's.
+        _abandoned.set((*_abandoned.get(), abandoned))
+        progress.display.set(_until_abandoned)  # Its bars would draw over the caller's.
         try:
-            for item in items:
+            for item in _until_abandoned(items):
                 made.put((item, None))
-                if abandoned.is_set():
-                    return
             made.put((_END, None))
         except BaseException as error:
             made.put((_END, error))
@@ -53,3 +56,10 @@ def made_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
     finally:
         abandoned.set()
         thread.join()
+
+
+def _until_abandoned(items: Iterable[Item], label: str = "") -> Iterator[Item]:
+    for item in items:
+        if any(event.is_set() for event in _abandoned.get()):
+            raise CancelledError
+        yield item
