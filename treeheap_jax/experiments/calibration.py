@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,6 +22,7 @@ from ..readers import READERS, Reader, TrainingData
 from ..readers.definitions import BASELINE, Setup
 from ..readers.memory import Plan
 from ..readers.placement import place
+from ..readers.remedies import Remedy
 from ..text import Tokenized
 from ..threads import made_ahead
 from . import kept_scores
@@ -72,8 +74,7 @@ def run_calibration(
         with stage("sealed"):
             events["sealed"] = sealed_events(config, data)
             scores["sealed"] = {
-                setup: reader.score(events["sealed"])
-                for setup, reader in _sharing_what_is_derived(fitted.items())
+                setup: reader.score(events["sealed"]) for setup, reader in _sharing_evidence(fitted.items())
             }
     with stage("bootstrap"):
         comparisons = [row for split in scores for row in _compare(config, split, scores, events[split].line)]
@@ -148,7 +149,7 @@ def _fit_all(config: CalibrationConfig, data: Prepared) -> tuple[dict[Setup, Rea
     """Later variants are counted while earlier ones are fitted. Those that see the same stand together."""
     fitted, dev = {}, {}
     with made_ahead(_variants(config, data)) as variants:
-        for setup, reader in _sharing_what_is_derived(variants):
+        for setup, reader in _sharing_evidence(variants):
             with stage(f"{setup.reader}, {setup.tree}, {setup.contexts} context(s)"):
                 fitted[setup], dev[setup] = _fit(reader, data.events)
     views = [setup.sees for setup in fitted]
@@ -156,14 +157,15 @@ def _fit_all(config: CalibrationConfig, data: Prepared) -> tuple[dict[Setup, Rea
     return {setup: fitted[setup] for setup in order}, {setup: dev[setup] for setup in order}
 
 
-def _sharing_what_is_derived(variants: Iterable[tuple[Setup, Reader]]) -> Iterator[tuple[Setup, Reader]]:
-    """Variants on the same arrays derive their tables once, if at most one other set comes between."""
-    recent: dict[int, Reader] = {}
+def _sharing_evidence(variants: Iterable[tuple[Setup, Reader]]) -> Iterator[tuple[Setup, Reader]]:
+    """Remedies on the same arrays work out their tables once. These are dropped after the last remedy."""
+    kept: dict[int, dict[str, Any]] = {}
     for setup, reader in variants:
-        key = id(reader.arrays)
-        recent[key] = reader.keeping_derived(beside=recent.pop(key, None))
-        recent = dict(list(recent.items())[-2:])
-        yield setup, recent[key]
+        if type(reader) is Remedy:
+            yield setup, reader.keeping_derived(kept.setdefault(id(reader.arrays), {}))
+        else:
+            kept.clear()
+            yield setup, reader
 
 
 def _fit(reader: Reader, events: Events) -> tuple[Reader, Scores]:

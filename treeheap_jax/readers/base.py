@@ -43,14 +43,12 @@ class Reader:
         if not all(isinstance(value, np.ndarray) for value in self.params.values()):
             object.__setattr__(self, "params", {k: np.asarray(v, np.float32) for k, v in self.params.items()})
 
-    def keeping_derived(self: _Same, beside: "Reader | None" = None) -> _Same:
+    def keeping_derived(self: _Same, kept: dict[str, Any] | None = None) -> _Same:
         """A copy for many queries. A run holds many readers, and would pay for this in memory.
 
-        It shares what is derived with a reader of the same class and the same arrays.
+        Readers that derive the same things may share one `kept`.
         """
-        copy, kept = dataclasses.replace(self), None
-        if beside is not None and type(beside) is type(self) and beside.arrays is self.arrays:
-            kept = beside._derived
+        copy = dataclasses.replace(self)
         object.__setattr__(copy, "_derived", {} if kept is None else kept)
         return copy
 

@@ -61,13 +61,13 @@ class Rows:
     @classmethod
     def of_sums(cls, terms: sparse.csr_array, parts: Int[np.ndarray, "rows parts"]) -> "Rows":
         """Each row adds up some of `terms`, and −1 is none. Rows with the same dense terms share a base."""
-        dense = _is_dense(terms)
-        in_base = dense[parts] & (parts >= 0)
+        dense = np.append(_is_dense(terms), False)
+        in_base = dense[parts]
         sets, base = np.unique(
             np.where(in_base, np.cumsum(dense)[parts] - 1, -1), axis=0, return_inverse=True
         )
-        bases = _adding(sets, int(dense.sum())) @ terms[dense].toarray()
-        rest = _adding(np.where(in_base, -1, parts), len(dense)) @ terms
+        bases = _adding(sets, int(dense.sum())) @ terms[dense[:-1]].toarray()
+        rest = _adding(np.where(in_base, -1, parts), terms.shape[0]) @ terms
         columns = rest.indices.astype(column_type(terms.shape[1]))
         return cls(bases, base.ravel(), rest.indptr, columns, rest.data)
 

@@ -19,11 +19,11 @@ from .lookup import Lookup, can_have_bases, column_type
 _ALIGNMENT = 64  # On a CPU, JAX uses an array that is aligned like this without copying it.
 _RUN = 32  # A row's entries are fetched this many at a time.
 _WORTH_GIVING_BACK = 1 << 24  # Bytes.
-_SMALLEST_POOL, _LARGEST_POOL = 1 << 18, 1 << 30
+_POOL_SIZES = [1 << bits for bits in (18, 20, 22, 24, 26, 28, 29, 30)]
 
 
 class Pool(NamedTuple):
-    """All of a reader's `Lookup`s, in arrays of a size 4^k, so that few shapes are compiled."""
+    """All of a reader's `Lookup`s, in arrays of one of a few sizes, so that few shapes are compiled."""
 
     values: Float[Array | np.ndarray, " size"]  # The entries, then a row of zeros, then the bases.
     columns: Integer[Array | np.ndarray, " size"]
@@ -131,9 +131,9 @@ def _pooled(lookups: list[Lookup]) -> tuple[Pool, Addresses]:
     tables, widest = [table for one in lookups for table in one.tables], max(one.width for one in lookups)
     *starts, zeros = accumulate((len(table.values) for table in tables), initial=0)
     *bases, needed = accumulate((table.bases.size for table in tables), initial=zeros + widest + _RUN)
-    if needed > _LARGEST_POOL:
+    if needed > _POOL_SIZES[-1]:
         raise InputError("These events need too many rows of the reader's tables at once. Lower `events`.")
-    size = max(_SMALLEST_POOL, 4 ** -(-(needed - 1).bit_length() // 2))
+    size = next(size for size in _POOL_SIZES if size >= needed)
     pool = Pool(_aligned_zeros(size, np.float32), _aligned_zeros(size, column_type(widest)))
     by_row = {}
     for table, start, base in zip(tables, starts, bases, strict=True):
