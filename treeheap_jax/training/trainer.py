@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ..devices.choices import training_layout
 from ..devices.hosts import Hosts
@@ -222,7 +222,7 @@ class Trainer:
         return State(variables, moments, state.seed, state.step + 1), traces
 
 
-def part_key(seed: Array | int, step: Array | int, part: Array | int) -> PRNGKeyArray:
+def part_key(seed: ArrayLike, step: ArrayLike, part: ArrayLike) -> PRNGKeyArray:
     """The key that the loss gets for this part of this step's batch."""
     of_steps = jax.random.fold_in(jax.random.key(seed), np.uint32(_STEP_KEYS))
     return jax.random.fold_in(jax.random.fold_in(of_steps, step), part)
