@@ -20,7 +20,7 @@ def scores(leaf_counts: np.ndarray, bins: np.ndarray, gold: np.ndarray) -> np.nd
     seen = all_bins.long().sort(1).values
     digits = len(table) ** torch.arange(seen.shape[1], device=DEVICE)
     codes, posterior = (seen * digits).sum(1).unique(return_inverse=True)
-    places, size = torch.arange(1, len(counts) + 1, device=DEVICE), 64 if DEVICE == "cpu" else 8192
+    places, size = torch.arange(1, len(counts) + 1, device=DEVICE), 256 if DEVICE == "cpu" else 8192
     found = torch.empty(4, len(gold), device=DEVICE)
     for chunk, distinct in enumerate((codes[:, None] // digits % len(table)).split(size)):
         log_q = (log_prior + nn.functional.embedding_bag(distinct, table, mode="sum")).log_softmax(1)

@@ -1,5 +1,6 @@
 """The four published arms: one FOLD and one READ, shared by all levels."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +15,16 @@ from .base import COARSE_WEIGHT, Codec
 from .data import Frame, raw_features
 
 _TILE_NUMBERS = 8_192  # The size of a node's state when walking node by node.
-_UP = {"level": walk.up_by_level, "node": walk.up_by_node, "tile": tiled_walk.up_by_tile}
-_DOWN = {"level": walk.down_by_level, "node": walk.down_by_node, "tile": tiled_walk.down_by_tile}
+_UP: dict[str, Callable[..., Any]] = {
+    "level": walk.up_by_level,
+    "node": walk.up_by_node,
+    "tile": tiled_walk.up_by_tile,
+}
+_DOWN: dict[str, Callable[..., Any]] = {
+    "level": walk.down_by_level,
+    "node": walk.down_by_node,
+    "tile": tiled_walk.down_by_tile,
+}
 
 
 class _Cells(NamedTuple):
