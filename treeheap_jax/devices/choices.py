@@ -105,6 +105,11 @@ def takes_one_event_at_a_time() -> bool:
     return _on_cpu()
 
 
+def collectives_notice_a_death() -> bool:
+    """Between CPUs, Gloo raises an error when another host's process dies. NCCL needs the coordinator."""
+    return _on_cpu()
+
+
 def tree_schedule() -> str:
     """A walk by `node` stays in a CPU's cache, and one by `tile` fills a GPU and compiles quickly."""
     return "node" if _on_cpu() else "tile"

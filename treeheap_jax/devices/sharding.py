@@ -1,4 +1,4 @@
-"""Runs a function over many rows in bounded chunks, spread over this host's devices."""
+"""Spreads arrays over devices, and runs a function over many rows in bounded chunks on this host's."""
 
 from collections.abc import Callable
 from functools import cache
@@ -11,6 +11,18 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from .choices import options_for_one_core_each
 
 AXIS = "rows"
+
+
+def put(arrays: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
+    """As `jax.device_put`. Over several hosts, each passes the whole arrays and keeps its shards."""
+    sharding = NamedSharding(mesh, spec)
+    if sharding.is_fully_addressable:
+        return jax.device_put(arrays, sharding)
+    # `device_put` would compare the hosts' arrays, which needs as many devices on each.
+    return jax.tree.map(
+        lambda array: jax.make_array_from_callback(array.shape, sharding, lambda index: array[index]),
+        jax.tree.map(np.asarray, arrays),
+    )
 
 
 def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int, loops: int = 16) -> Any:
