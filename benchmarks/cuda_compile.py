@@ -83,6 +83,7 @@ def measure(name: str, mode: str, options: argparse.Namespace) -> Iterator[dict[
         if not any(shape.is_large or shape.float_scatters for shape in shapes):
             continue
         chosen = shapes if options.all_shapes else _telling_shapes(shapes)
+        print(f"Compiling {function}", file=sys.stderr, flush=True)
         compiled = [described_card.compile_module(shape.stablehlo) for shape in chosen]
         yield {
             "run": name,

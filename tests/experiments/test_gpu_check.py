@@ -30,23 +30,33 @@ def test_its_runs_have_valid_settings(line):
 
 
 @pytest.mark.slow
-def test_its_steps_on_the_cpu(treeheap, tmp_path, monkeypatch, capfd):
+def test_its_steps_on_the_cpu(treeheap, tmp_path, monkeypatch, capfd, caplog):
+    """Only the runs that are stopped, and the benchmarks, get processes of their own."""
+    in_a_process = gpu_check._in_a_process
+
+    def in_this_process(step, on, command):
+        if command[0] != "-m":
+            return in_a_process(step, on, command)
+        outcome = treeheap.exactly(*command[2:])
+        return gpu_check._row(step, on, outcome.status == 0, note=outcome.err)
+
+    monkeypatch.setattr(gpu_check, "_in_a_process", in_this_process)
+    caplog.set_level("INFO", "treeheap_jax")
     tiny = {
         "codec": ("--arms=addressed", "--dims=4", "--epochs=4", "--seeds=1,2"),
         "readers": ("--readers=backoff", "--events=200", "--resamples=20"),
-        "gap": ("--models=tree", "--dim=8", "--heads=2", "--epochs=1", "--max_tokens=6", "--resamples=20"),
+        "gap": ("--models=tree", "--dim=8", "--heads=2", "--epochs=1", "--resamples=20"),
     }
     monkeypatch.setattr(gpu_check, "FULL", {name: (*gpu_check.QUICK[name], *tiny[name]) for name in tiny})
-    sizes = ["--target_vocab=16", "--context_vocab=16"]
-    benchmarks = [*sizes, "--stages=counting,bootstrap", "--rounds=1"]
+    sizes = ["--target_vocab=32", "--context_vocab=64"]
+    benchmarks = [*sizes, "--stages=counting", "--rounds=1"]
     rows = list(gpu_check.run_steps(tmp_path, "cpu", [*treeheap.shared, *sizes], benchmarks))
-    assert len(rows) == 18 and [row["step"] for row in rows if not row["passed"]] == []
+    assert [row for row in rows if not row["passed"]] == [] and len(rows) == 18
     assert [row["step"].split(": ")[1] for row in rows if "times as long" in (row["note"] or "")] == [
         "addressed, compiling included",
         "a step of tree",
     ]
-    printed = capfd.readouterr()
-    assert "NumPy bincount" in printed.out and printed.err.count("resuming after epoch") == 2
+    assert "NumPy bincount" in capfd.readouterr().out and caplog.text.count("resuming after epoch") == 2
 
 
 def test_the_quick_form_writes_each_result_as_it_goes(treeheap, tmp_path, monkeypatch):

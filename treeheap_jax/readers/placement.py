@@ -19,6 +19,7 @@ from .lookup import Lookup, can_have_bases, column_type
 _ALIGNMENT = 64  # On a CPU, JAX uses an array that is aligned like this without copying it.
 _RUN = 32  # A row's entries are fetched this many at a time.
 _WORTH_GIVING_BACK = 1 << 24  # Bytes.
+_RUNS_AT_ONCE = 64  # Of each event. That suits a CPU's cache, and a GPU is filled by its chunk of events.
 _SMALLEST_POOL, _LARGEST_POOL = 1 << 18, 1 << 30
 
 
@@ -103,22 +104,27 @@ def _is_block(leaf: Any) -> bool:
 def _entries(pool: Pool, addresses: Addresses, edges: Int[np.ndarray, " edges"]) -> Float[Array, " numbers"]:
     """All rows end to end, without their bases."""
     _, start, length, runs_before = map(jnp.asarray, addresses)
-    at_once = choices.chunk_rows(4 * _RUN**2)
     written_as = jnp.int32 if choices.avoids_float_scatters() else jnp.float32  # The values are only copied.
 
     def write(turn: Array, dense: Array) -> Array:
-        run = turn * at_once + jnp.arange(at_once, dtype=jnp.int32)
+        run = turn * _RUNS_AT_ONCE + jnp.arange(_RUNS_AT_ONCE, dtype=jnp.int32)
         row = (run[:, None] >= runs_before[None, 1:-1]).sum(1)
         done = (run - runs_before[row]) * _RUN
         values, columns = (
             jax.vmap(_slice, (None, 0, None))(array, start[row] + done, _RUN) for array in pool
         )
         inside = jnp.arange(_RUN)[None] < (length[row] - done)[:, None]
-        places = jnp.where(inside, jnp.asarray(edges)[row][:, None] + columns.astype(jnp.int32), len(dense))
+        # No two places are equal, not even past the end, so XLA need not sort them in deterministic mode.
+        dropped = len(dense) + jnp.arange(inside.size, dtype=jnp.int32).reshape(inside.shape)
+        places = jnp.where(inside, jnp.asarray(edges)[row][:, None] + columns.astype(jnp.int32), dropped)
         values = jax.lax.bitcast_convert_type(values, written_as)
-        return dense.at[places.ravel()].set(values.ravel(), mode="drop", wrap_negative_indices=False)
+        return dense.at[places.ravel()].set(
+            values.ravel(), mode="drop", unique_indices=True, wrap_negative_indices=False
+        )
 
-    dense = jax.lax.fori_loop(0, -(-runs_before[-1] // at_once), write, jnp.zeros(edges[-1], written_as))
+    dense = jax.lax.fori_loop(
+        0, -(-runs_before[-1] // _RUNS_AT_ONCE), write, jnp.zeros(edges[-1], written_as)
+    )
     return jax.lax.bitcast_convert_type(dense, jnp.float32)
 
 
