@@ -6,6 +6,7 @@ is glibc if the user has set a `MALLOC_*` variable.
 """
 
 import ctypes
+import gc
 import os
 import platform
 from collections.abc import Iterator
@@ -41,6 +42,7 @@ def keeping_freed_memory() -> Iterator[None]:
 
 def give_back_freed_memory() -> None:
     """Between large steps. What is freed in the middle of a heap would otherwise stay with the process."""
+    gc.collect(0)  # JAX lets go of the host arrays behind its own only at a collection.
     if libc := _glibc():
         libc.malloc_trim(0)
 

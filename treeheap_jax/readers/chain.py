@@ -68,7 +68,9 @@ class Chain(Reader):
         log_prior, words = self.arrays["log_prior"], trie_of(self, "words")
         events, targets = within(events, self.params["far"].shape[1] // 2), len(log_prior)
         window = with_line_ends(events.window, words.symbols - 1)
-        tables, by_scale = [], []
+        near, tables, by_scale = events.neighbours(), [], []
+        # It comes first, since it takes the most memory while it is made.
+        far = far_evidence(np.broadcast_to(np.arange(near.shape[1]), near.shape), near)
         for depth in map(int, self.arrays["depths"]):
             bins, in_bin, log_in_bin = self.derived(f"scale{depth}", partial(self._scale, words, depth))
             gap = look_up(trie_of(self, f"bins{depth}"), np.where(window < 0, window, bins[window]), 2**depth)
@@ -76,8 +78,6 @@ class Chain(Reader):
                 ScaleTables(bins[:targets].astype(np.int32), in_bin[:targets], log_in_bin[:targets])
             )
             by_scale.append(ScaleInputs(gap, in_bin[window[:, events.reach :]]))
-        near = events.neighbours()
-        far = far_evidence(np.broadcast_to(np.arange(near.shape[1]), near.shape), near)
         return Tables(log_prior, tables), Inputs(look_up(words, window, targets), by_scale, far)
 
     def _scale(self, words: Trie, depth: int) -> ScaleTables:

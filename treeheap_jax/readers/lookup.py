@@ -8,6 +8,7 @@ from jaxtyping import Float, Int, Integer
 from scipy import sparse
 
 _FEWEST_FOR_DENSE = 1024  # A row with more entries, and an eighth of its width, is quicker to copy whole.
+_BASES_AT_ONCE = 64
 
 
 def pack(table: sparse.csr_array) -> dict[str, np.ndarray]:
@@ -63,10 +64,12 @@ class Rows:
         """Each row adds up some of `terms`, and −1 is none. Rows with the same dense terms share a base."""
         dense = np.append(_is_dense(terms), False)
         in_base = dense[parts]
-        sets, base = np.unique(
-            np.where(in_base, np.cumsum(dense)[parts] - 1, -1), axis=0, return_inverse=True
-        )
-        bases = _adding(sets, int(dense.sum())) @ terms[dense[:-1]].toarray()
+        sets, base = np.unique(np.where(in_base, parts, -1), axis=0, return_inverse=True)
+        bases = np.empty((len(sets), terms.shape[1]), np.float32)
+        for start in range(0, len(sets), _BASES_AT_ONCE):
+            adding = _adding(sets[start : start + _BASES_AT_ONCE], terms.shape[0])
+            used = np.unique(adding.indices)
+            bases[start : start + _BASES_AT_ONCE] = adding[:, used] @ terms[used].toarray()
         rest = _adding(np.where(in_base, -1, parts), terms.shape[0]) @ terms
         columns = rest.indices.astype(column_type(terms.shape[1]))
         return cls(bases, base.ravel(), rest.indptr, columns, rest.data)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
+from ..allocator import give_back_freed_memory
 from ..data.corpus import UNSEALED, Corpus, Vocabulary
 from ..data.counts import WINDOW, count_offsets
 from ..data.events import Events, offsets
@@ -130,7 +131,9 @@ def path_evidence(
         slot, nodes, top, bottom = band
         return _band(narrow(counts[slot * size : (slot + 1) * size]), tree, nodes, top, bottom, beta)
 
-    return Lookup(in_parallel(evidence, bands), index.reshape(len(slots), -1), counts.shape[1])
+    tables = in_parallel(evidence, bands)
+    give_back_freed_memory()
+    return Lookup(tables, index.reshape(len(slots), -1), counts.shape[1])
 
 
 def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bottom: int, beta: float) -> Rows:
