@@ -112,9 +112,9 @@ class Reader:
             return np.stack(
                 [dataclasses.replace(self, params=one).log_posteriors(events, placed) for one in parameters]
             )
-        logits, found = type(self).logits, []
+        reader, logits, found = self.keeping_derived(self._derived), type(self).logits, []
         for row in range(len(events.gold)):
-            tables, inputs = self.prepare_one(self._nearest(events.take(np.array([row]))))
+            tables, inputs = reader.prepare_one(self._nearest(events.take(np.array([row]))))
             found.append([_log_posterior_of_one(logits, one, tables, inputs) for one in parameters])
         return np.stack(found, 1)
 

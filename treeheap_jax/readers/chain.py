@@ -104,10 +104,10 @@ class Chain(Reader):
         class_estimates: list[list[Array]] = [[] for _ in mixed]
         for number, (scale, seen) in enumerate(zip(tables.scales, inputs.scales, strict=True)):
             of_bins = interpolate(seen.gap)
-            rows = _by_target(log_factors(seen.gap, of_bins) + [of_bins[step] for step in mixed], scale.bins)
-            total = add_weighted(total, params["bins"][number], rows[:order])
-            total += params["within"][number] * scale.log_within
-            for step, of_bin, estimates in zip(mixed, rows[order:], class_estimates, strict=True):
+            factors, shares = log_factors(seen.gap, of_bins), [of_bins[step] for step in mixed]
+            weighted, *rows = _weighted_by_target(params["bins"][number], factors, shares, scale.bins)
+            total += weighted + params["within"][number] * scale.log_within
+            for step, of_bin, estimates in zip(mixed, rows, class_estimates, strict=True):
                 factor, _ = steps(order)[step]
                 estimates.append(of_bin * (seen.within[factor] if factor else scale.within))
         mix = jax.nn.softmax(jnp.pad(params["mix"], ((0, 0), (1, 0))))
@@ -133,6 +133,22 @@ def _by_target(rows: list[Array], bins: Int[Array | np.ndarray, " targets"]) -> 
     return jax.lax.map(
         lambda row: row.at[bins].get(mode="promise_in_bounds", wrap_negative_indices=False), jnp.stack(rows)
     )
+
+
+@jax.custom_jvp
+def _weighted_by_target(weights: Array, factors: list[Array], others: list[Array], bins: Any) -> list[Array]:
+    """For each target's bin, Σ weight·factor and then the other rows. Only the weights have a gradient."""
+    return list(_by_target([add_weighted(0.0, weights, factors), *others], bins))
+
+
+@_weighted_by_target.defjvp
+def _with_factors_by_target(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    """Summing after the gather takes more gathers, but the gradient then needs no scatter of floats."""
+    weights, factors, others, bins = primals
+    rows = list(_by_target([*factors, *others], bins))
+    factors, others = rows[: len(factors)], rows[len(factors) :]
+    changes = [add_weighted(0.0, tangents[0], factors), *map(jnp.zeros_like, others)]
+    return [add_weighted(0.0, weights, factors), *others], changes
 
 
 def _mixed(order: int) -> list[int]:

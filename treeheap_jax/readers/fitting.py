@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from ..data.events import Events
@@ -36,8 +35,8 @@ def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
     if targets and ((events.gold < 0) | (events.gold >= targets)).any():
         raise InputError(f"Gold targets must lie in 0..{targets - 1}.")
     placed = place(prepared or reader.inputs(events))
-    start, unravel = ravel_pytree(list(free.values()))
-    values = np.asarray(start, np.float64)
+    values = np.concatenate([value.ravel() for value in free.values()], dtype=np.float64)
+    edges = np.cumsum([value.size for value in free.values()])[:-1]
     low, high = np.repeat([reader.bounds(name) for name in free], [v.size for v in free.values()], axis=0).T
     order = np.resize(
         np.random.default_rng(0).permutation(len(events.gold)), (_FULL_STEPS + _AVERAGED_STEPS, _BATCH)
@@ -52,7 +51,8 @@ def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
         curvature += max(rate / 2, 1 / (step + 1)) * (gradients.T @ gradients / _BATCH - curvature)
         limits = np.maximum(low - values, -_LONGEST_STEP), np.minimum(high - values, _LONGEST_STEP)
         values = (values + _bounded_step(curvature, rate * gradients.mean(0), limits)).clip(low, high)
-        reader = reader.with_params(**dict(zip(free, unravel(values.astype(start.dtype)), strict=True)))
+        parts = zip(free, np.split(values, edges), strict=True)
+        reader = reader.with_params(**{name: part.reshape(free[name].shape) for name, part in parts})
     return reader
 
 
