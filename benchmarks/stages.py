@@ -88,9 +88,12 @@ def posteriors(data: Data) -> Stage:
         codes = np.sort(data.bins, axis=1) @ 16 ** np.arange(data.bins.shape[1])
         _, example, distinct = np.unique(codes, return_index=True, return_inverse=True)
         log_q = bayes.predict_log_proba(np.eye(16, dtype=np.float32)[data.bins[example]].sum(1))
-        q, ranks, own = np.exp(log_q), np.empty(log_q.shape, np.int32), (distinct, data.gold)
-        np.put_along_axis(ranks, np.argsort(-log_q, kind="stable"), candidates[None] + 1, 1)
-        return _summary(-log_q[own], -(q * log_q).sum(1)[distinct], q.max(1)[distinct], ranks[own])
+        q, own = np.exp(log_q), log_q[distinct, data.gold]
+        ranks = [
+            1 + np.count_nonzero(log_q[row, :gold] >= bar) + np.count_nonzero(log_q[row, gold:] > bar)
+            for row, gold, bar in zip(distinct, data.gold, own, strict=True)
+        ]
+        return _summary(-own, -(q * log_q).sum(1)[distinct], q.max(1)[distinct], np.array(ranks))
 
     def with_torch() -> np.ndarray:
         return _summary(*torch_peers.scores(data.leaf_counts, data.bins, data.gold))

@@ -12,7 +12,7 @@ DEVICE_NAME = torch.cuda.get_device_name() if DEVICE == "cuda" else "cpu"
 
 
 def scores(leaf_counts: np.ndarray, bins: np.ndarray, gold: np.ndarray) -> np.ndarray:
-    """[4, events]: NLL, entropy, confidence and rank. Each distinct posterior is computed and sorted once."""
+    """[4, events]: NLL, entropy, confidence and rank. Each distinct posterior is computed once."""
     counts, all_bins, all_gold = (torch.as_tensor(x, device=DEVICE) for x in (leaf_counts, bins, gold))
     log_prior = counts.sum(1).clamp(min=1).log()
     table = nn.functional.normalize(counts + 0.05, p=1).log().T.contiguous()
@@ -20,19 +20,29 @@ def scores(leaf_counts: np.ndarray, bins: np.ndarray, gold: np.ndarray) -> np.nd
     seen = all_bins.long().sort(1).values
     digits = len(table) ** torch.arange(seen.shape[1], device=DEVICE)
     codes, posterior = (seen * digits).sum(1).unique(return_inverse=True)
-    places, size = torch.arange(1, len(counts) + 1, device=DEVICE), 256 if DEVICE == "cpu" else 8192
+    size = 64 if DEVICE == "cpu" else 8192
     found = torch.empty(4, len(gold), device=DEVICE)
     for chunk, distinct in enumerate((codes[:, None] // digits % len(table)).split(size)):
         log_q = (log_prior + nn.functional.embedding_bag(distinct, table, mode="sum")).log_softmax(1)
-        q, order = log_q.exp(), log_q.argsort(dim=1, descending=True, stable=True)
-        ranks = torch.empty_like(order).scatter_(1, order, places.expand_as(order))
+        q = log_q.exp()
         (events,) = torch.where((posterior >= chunk * size) & (posterior < (chunk + 1) * size))
         row, hidden = posterior[events] - chunk * size, all_gold[events]
         entropy, confidence = -(q * log_q).sum(1), q.amax(1)
-        found[:, events] = torch.stack(
-            [-log_q[row, hidden], entropy[row], confidence[row], ranks[row, hidden]]
+        ranks = torch.cat(
+            [_ranks(log_q, *part) for part in zip(row.split(size), hidden.split(size), strict=True)]
         )
+        found[:, events] = torch.stack([-log_q[row, hidden], entropy[row], confidence[row], ranks])
     return found.cpu().numpy()
+
+
+def _ranks(log_q: Tensor, row: Tensor, hidden: Tensor) -> Tensor:
+    """Counted as ours are, which is quicker than sorting. PyTorch adds floats faster than booleans."""
+    signs = log_q.index_select(0, row).sub_(log_q[row, hidden][:, None]).sign_()
+    balance, unequal = signs.sum(1), signs.abs_().sum(1)
+    ranks = 1 + (balance + unequal) / 2
+    (tied,) = torch.where(unequal < log_q.shape[1] - 1)
+    earlier = torch.arange(log_q.shape[1], device=DEVICE) < hidden[tied, None]
+    return ranks.index_add_(0, tied, ((1 - signs[tied]) * earlier).sum(1))
 
 
 def _linear(weights: Any) -> nn.Linear:
