@@ -14,7 +14,6 @@ display: ContextVar[Callable[[Iterable[Any], str], Iterable[Any]] | None] = Cont
 )
 
 _seconds: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=None)
-_quiet = ContextVar("quiet", default=False)
 _log = logging.getLogger(__name__)
 
 
@@ -29,23 +28,18 @@ def stage(name: str) -> Iterator[None]:
     """Logs how long a part of a run took, and adds it to the `stopwatch` around it."""
     start = time.perf_counter()
     yield
-    add_stage(name, time.perf_counter() - start)
-
-
-def add_stage(name: str, elapsed: float) -> None:
+    elapsed = time.perf_counter() - start
     if (seconds := _seconds.get()) is not None:
         seconds[name] = seconds.get(name, 0) + elapsed
-    if not _quiet.get():
-        _log.info("%s: %.1f s", name, elapsed)
+    _log.info("%s: %.1f s", name, elapsed)
 
 
 @contextmanager
-def stopwatch(quiet: bool = False) -> Iterator[dict[str, float]]:
-    """Collects the seconds of the stages within it, by name. With `quiet`, they are not logged."""
+def stopwatch() -> Iterator[dict[str, float]]:
+    """Collects the seconds of the stages within it, by name."""
     seconds: dict[str, float] = {}
-    token, loudness = _seconds.set(seconds), _quiet.set(quiet)
+    token = _seconds.set(seconds)
     try:
         yield seconds
     finally:
         _seconds.reset(token)
-        _quiet.reset(loudness)

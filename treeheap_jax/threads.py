@@ -16,7 +16,6 @@ Result = TypeVar("Result")
 
 _MOST_THREADS = 4  # Each holds temporary arrays of its own.
 _END = object()
-_abandoned = contextvars.ContextVar[tuple[threading.Event, ...]]("abandoned", default=())
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -33,11 +32,16 @@ def made_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
     made: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
     abandoned = threading.Event()
 
+    def until_abandoned(steps: Iterable[Any], label: str = "") -> Iterator[Any]:
+        for step in steps:
+            if abandoned.is_set():
+                raise CancelledError
+            yield step
+
     def make() -> None:
-        _abandoned.set((*_abandoned.get(), abandoned))
-        progress.display.set(_until_abandoned)  # Its bars would draw over the caller's.
+        progress.display.set(until_abandoned)  # Its bars would draw over the caller's.
         try:
-            for item in _until_abandoned(items):
+            for item in until_abandoned(items):
                 made.put((item, None))
             made.put((_END, None))
         except BaseException as error:
@@ -56,10 +60,3 @@ def made_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
     finally:
         abandoned.set()
         thread.join()
-
-
-def _until_abandoned(items: Iterable[Item], label: str = "") -> Iterator[Item]:
-    for item in items:
-        if any(event.is_set() for event in _abandoned.get()):
-            raise CancelledError
-        yield item

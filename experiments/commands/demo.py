@@ -4,28 +4,16 @@ import dataclasses
 import logging
 import os
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from treeheap_jax import progress
 from treeheap_jax.data.corpus import HELDOUT
-from treeheap_jax.experiments import (
-    CalibrationConfig,
-    CalibrationResults,
-    CodecConfig,
-    Execution,
-    PosteriorConfig,
-    run_calibration,
-)
+from treeheap_jax.experiments import CalibrationConfig, CodecConfig, Execution, PosteriorConfig
 from treeheap_jax.experiments.config import Config
-from treeheap_jax.experiments.prepare import read_text
 from treeheap_jax.models import TextModel, load
+from treeheap_jax.storage.results import read_results
 from treeheap_jax.storage.workdir import workdir_path
-from treeheap_jax.text import Tokenized
 from treeheap_jax.text.gaps import with_gap
-from treeheap_jax.threads import made_ahead
 
 from .. import flags
 from ..experiment import ONE_HOST, Destination, Experiment
@@ -67,42 +55,18 @@ def main(values: flags.Values) -> None:
     for experiment, config in published:
         with experiment.admitted(config, own_folder(experiment), values):
             pass  # Refuse now what would be refused minutes from now.
-    execution = flags.build(values, Execution)
-    text = read_text(first, execution)
+    for experiment, config in published:
+        experiment.launch(config, own_folder(experiment), values)
     third = flags.build(
         values,
         CalibrationConfig,
-        readers=[_reader_for(text.facts["tokens"])],
+        readers=[_reader_for(read_results(root / "posterior")["data"]["tokens"])],
         contexts=[max(first.contexts)],
         chain_controls=["none"],
     )
-    with _calibration_meanwhile(third, execution, text) as last:
-        for experiment, config in (*published, (last, third)):
-            experiment.launch(config, own_folder(experiment), values)
+    calibration.EXPERIMENT.launch(third, own_folder(calibration.EXPERIMENT), values)
     write_report([root / name for name in ("posterior", "codec", "calibration")], root)
     _show_a_gap_and_next_steps(first, root)
-
-
-@contextmanager
-def _calibration_meanwhile(
-    config: CalibrationConfig, execution: Execution, text: Tokenized
-) -> Iterator[Experiment]:
-    """The experiment, already running in another thread. The published ones often leave a core idle."""
-
-    def run_quietly() -> Iterator[tuple[CalibrationResults, dict[str, float]]]:
-        with progress.stopwatch(quiet=True) as seconds:
-            results = run_calibration(config, execution, text=text)
-        yield results, seconds
-
-    def wait(*_: object, **__: object) -> CalibrationResults:
-        _log.info("Finishing the reader %s", config.readers[0])
-        results, seconds = next(running)
-        for name, elapsed in seconds.items():
-            progress.add_stage(name, elapsed)
-        return results
-
-    with made_ahead(run_quietly()) as running:
-        yield dataclasses.replace(calibration.EXPERIMENT, run=wait)
 
 
 def _reader_for(tokens: int) -> str:

@@ -36,14 +36,20 @@ def test_a_run_that_cannot_fit_says_so_before_it_counts(treeheap, tmp_path, monk
 
     monkeypatch.setattr(memory, "_PROCESS", 0)
     monkeypatch.setattr("treeheap_jax.experiments.calibration.prepare", start)
-    refused = treeheap("calibration", tmp_path, NGRAM_READERS, "--memory_gb=0.013")
+    needs, estimate = [], memory.Plan.bytes_needed
+    monkeypatch.setattr(
+        memory.Plan, "bytes_needed", lambda *given: needs.append(estimate(*given)) or needs[-1]
+    )
+    treeheap("calibration", tmp_path, NGRAM_READERS, "--memory_gb=0")
+    limit = f"--memory_gb={0.9 * needs[1] / 1e9}"  # The first is an upper bound.
+    refused = treeheap("calibration", tmp_path, NGRAM_READERS, limit)
     assert refused.status == 2 and re.search(r"about [\d.]+ GB for [\d,]+ training tokens", refused.err)
     advice = re.findall(r"--\w+=[\w,]*\w", refused.err)
     assert {"--chain_controls=none", "--readers=kneser_ney"} < set(advice)
     assert advice[-1].startswith("--max_lines=")
     for flag in advice:
         with pytest.raises(Started):
-            treeheap("calibration", tmp_path, NGRAM_READERS, "--memory_gb=0.013", flag)
+            treeheap("calibration", tmp_path, NGRAM_READERS, limit, flag)
     monkeypatch.setattr("treeheap_jax.experiments.reader_memory.host_memory", lambda: 1000)
     assert "this machine has" in treeheap("calibration", tmp_path, NGRAM_READERS).err
     assert "this machine has" in treeheap("sentence", tmp_path, "--models=kneser_ney").err

@@ -36,6 +36,17 @@ def test_spreading_resamples_over_devices_changes_nothing(rng):
     np.testing.assert_allclose(bootstrap.sharded_bootstrap(key, values, resamples=101), whole, atol=1e-6)
 
 
+def test_pairs_that_share_their_draws_get_the_intervals_that_they_get_alone(rng, monkeypatch):
+    monkeypatch.setattr(comparison, "_MOST_VALUES", 2 * 60 * 33)  # Two pairs at a time.
+    sides = [
+        measures.Scores(*rng.random((3, 60), np.float32), rng.integers(1, 3, 60, np.int32)) for _ in range(4)
+    ]
+    pairs, key, lines = [(side, sides[0]) for side in sides[1:]], jax.random.key(0), np.arange(60) // 3
+    for pair, found in zip(pairs, comparison.improvements_of_pairs(key, pairs, lines, 50), strict=True):
+        alone = comparison.improvements(key, *pair, lines, 50)
+        np.testing.assert_allclose(jax.tree.leaves(found), jax.tree.leaves(alone), atol=1e-6)
+
+
 def test_improvements_are_the_differences_of_the_summaries(rng):
     gold = rng.integers(5, size=400)
     noise = rng.normal(size=(400, 5))

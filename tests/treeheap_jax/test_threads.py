@@ -19,7 +19,7 @@ def test_items_come_in_order_from_another_thread_and_then_its_error():
             next(made)
 
 
-def test_leaving_the_block_stops_work_that_was_itself_handed_on():
+def test_leaving_the_block_stops_the_work():
     started, before = threading.Event(), threading.active_count()
 
     def endless():
@@ -27,10 +27,6 @@ def test_leaving_the_block_stops_work_that_was_itself_handed_on():
             started.set()
         yield
 
-    def waiting():
-        with made_ahead(endless()) as inner:
-            yield from inner
-
-    with made_ahead(waiting()):
+    with made_ahead(endless()):
         assert started.wait(60)
     assert threading.active_count() == before

@@ -12,7 +12,7 @@ from .. import readers
 from ..allocator import give_back_freed_memory
 from ..data.events import Events
 from ..errors import InputError
-from ..evaluation.comparison import improvements
+from ..evaluation.comparison import improvements_of_pairs
 from ..evaluation.event_scores import EventScores, Model
 from ..evaluation.measures import Scores
 from ..models import StoredModel
@@ -221,10 +221,11 @@ def _compare(
     config: CalibrationConfig, split: str, scores: Mapping[str, Mapping[Setup, Scores]], lines: np.ndarray
 ) -> Iterator[Comparison]:
     key, own = jax.random.key(config.seed), scores[split]
-    for setup in own:
-        for rival in _rivals(setup, scores["dev"]):
-            labels = setup.reader, setup.tree, setup.contexts, rival.reader, rival.tree, rival.contexts
-            for measure, interval in improvements(
-                key, own[setup], own[rival], lines, config.resamples
-            ).items():
-                yield Comparison(*labels, split, measure, interval["mean"], interval["low"], interval["high"])
+    pairs = [(setup, rival) for setup in own for rival in _rivals(setup, scores["dev"])]
+    found = improvements_of_pairs(
+        key, [(own[setup], own[rival]) for setup, rival in pairs], lines, config.resamples
+    )
+    for (setup, rival), by_measure in zip(pairs, found, strict=True):
+        labels = setup.reader, setup.tree, setup.contexts, rival.reader, rival.tree, rival.contexts
+        for measure, interval in by_measure.items():
+            yield Comparison(*labels, split, measure, interval["mean"], interval["low"], interval["high"])

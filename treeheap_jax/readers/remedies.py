@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -10,11 +11,13 @@ from scipy import sparse
 
 from ..data.events import Events
 from ..errors import InputError
+from ..evaluation.measures import Scores
 from ..probability import posterior
 from ..storage.checkpoints import nest, under
 from ..trees import Tree
-from .base import Arrays, Reader, add_weighted
+from .base import MOST_ROWS, Arrays, Reader, add_weighted
 from .lookup import pack, unpack
+from .placement import place
 
 
 class Traits(NamedTuple):
@@ -87,6 +90,19 @@ class Remedy(Reader):
         weights = params["lambda"][:, None] * discount * (1 - params["rho"][:, None] * inputs.explained)
         return add_weighted(
             tables.log_prior, weights, [tables.evidence[node] for node in inputs.nodes.ravel()]
+        )
+
+    def score(self, events: Events, prepared: Any = None) -> Scores:
+        """Events with the same nodes and the same target are scored once."""
+        placed = place(prepared or self.inputs(events))
+        inputs, _ = placed.by_event
+        keys = np.column_stack([inputs.nodes[:, -1], events.gold])  # The last layer decides the others.
+        _, distinct, same = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        distinct = np.resize(
+            distinct, max(len(distinct), min(len(keys), MOST_ROWS))
+        )  # Keeps the compiled shape.
+        return jax.tree.map(
+            lambda field: field[same.ravel()], super().score(events.take(distinct), placed.take(distinct))
         )
 
     def scales(self, events: Events) -> dict[str, np.ndarray]:
