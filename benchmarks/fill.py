@@ -53,12 +53,11 @@ def sentences_with_gaps(count: int) -> list[str]:
     return [" ".join([*words[: len(words) // 2], "____", *words[len(words) // 2 + 1 :]]) for words in chosen]
 
 
-def start_release(folder: str) -> subprocess.Popen[str]:
-    """It fits its own `chain`, which takes minutes."""
-    environment, workdir = unpack_release(folder), Path(folder, "run")
-    cost_of(
-        [*TREEHEAP, "calibration", "--readers=chain", f"--workdir={workdir}", "--cache_dir="], environment
-    )
+def start_release(folder: str, workdir: Path) -> subprocess.Popen[str]:
+    environment = unpack_release(folder)
+    if not workdir.exists():  # It fits its own `chain` once, which takes minutes.
+        flags = "--readers=chain", f"--workdir={workdir}", "--cache_dir="
+        cost_of([*TREEHEAP, "calibration", *flags], environment)
     return subprocess.Popen(
         [sys.executable, "-P", "-c", RELEASED_QUERY, workdir],
         env=environment,
@@ -71,10 +70,11 @@ def start_release(folder: str) -> subprocess.Popen[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workdir", default="runs/demo")
+    parser.add_argument("--release_workdir", type=Path, default="runs/released_chain")
     parser.add_argument("--rounds", type=int, default=41)
     options = parser.parse_args()
     model, times = treeheap_jax.load(options.workdir, "chain"), []
-    with tempfile.TemporaryDirectory() as folder, start_release(folder) as release:
+    with tempfile.TemporaryDirectory() as folder, start_release(folder, options.release_workdir) as release:
         for text in sentences_with_gaps(1 + options.rounds):
             print(json.dumps(text), file=release.stdin, flush=True)
             theirs, expected = json.loads(release.stdout.readline())

@@ -28,7 +28,7 @@ TREES = [
 
 def test_every_experiment_has_its_tree_checked():
     with_corpus = {command for command in cli.COMMANDS if "corpus" in cli.parse(command, [])}
-    without_tree = {"demo", "predict", "score", "embed", "sentence", "translation", "translate"}
+    without_tree = {"demo", "predict", "score", "embed", "sentence", "translation", "translate", "gpu_check"}
     assert {case.values[0] for case in TREES} == with_corpus - without_tree
 
 
