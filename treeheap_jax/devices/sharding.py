@@ -25,18 +25,27 @@ def put(arrays: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
     )
 
 
+def _local_mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), (AXIS,))
+
+
+def on_every_device(arrays: Any) -> Any:
+    """As `map_rows` holds what its rows share, so that it need not move them again."""
+    return jax.device_put(arrays, NamedSharding(_local_mesh(), PartitionSpec()))
+
+
 def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int, loops: int = 16) -> Any:
     """`function(shared, row)` for each row of a pytree, vmapped over `chunk` rows at a time.
 
     Each device takes an equal share of the rows, `loops` chunks in a call. Give 1 for wide rows: slicing
     them inside the program costs XLA's CPU code its vector instructions. The result holds NumPy arrays.
     """
-    mesh = Mesh(np.array(jax.local_devices()), (AXIS,))
+    mesh = _local_mesh()
     size = len(jax.tree.leaves(rows)[0])
     chunk = min(chunk, size)
     # Every call has one shape, whatever `size` is, and so one compiled program.
     call = mesh.size * chunk * (loops if size > chunk else 1)
-    shared = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))
+    shared = on_every_device(shared)
     parts = []
     for start in range(0, size, call):
         index = np.arange(start, start + call).clip(max=size - 1)

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, Integer
 
 from ..allocator import give_back_freed_memory
 from ..devices import choices
-from ..devices.sharding import AXIS
+from ..devices.sharding import on_every_device
 from ..errors import InputError
 from .lookup import Lookup, can_have_bases, column_type
 
@@ -73,8 +72,7 @@ def place(prepared: Any) -> Placed:
     inputs = jax.tree.map(
         lambda leaf: _Block(leaf.index.shape[1], leaf.width) if isinstance(leaf, Lookup) else leaf, inputs
     )
-    everywhere = NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec())
-    return Placed(jax.device_put((tables, pool), everywhere), (inputs, addresses))
+    return Placed(on_every_device((tables, pool)), (inputs, addresses))
 
 
 def with_dense_rows(pool: Pool | None, inputs: Any, addresses: Addresses | None) -> Any:

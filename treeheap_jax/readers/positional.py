@@ -54,7 +54,7 @@ class Positional(Reader):
 
     def scales(self, events: Events) -> dict[str, np.ndarray]:
         depths = np.arange(1, self.arrays["cuts"][-1] + 1)
-        one_band_a_depth = replace(self, arrays=self.arrays | {"cuts": depths}).keeping_derived()
+        one_band_a_depth = replace(self, arrays=self.arrays | {"cuts": depths})
         weights = self.params["weight"][np.searchsorted(self.arrays["cuts"], depths)]
         coarse = {
             f"{2**d} bins": self.params | {"weight": weights * (depths <= d)[:, None]} for d in depths[:-1]

@@ -98,9 +98,8 @@ class Remedy(Reader):
         inputs, _ = placed.by_event
         keys = np.column_stack([inputs.nodes[:, -1], events.gold])  # The last layer decides the others.
         _, distinct, same = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        distinct = np.resize(
-            distinct, max(len(distinct), min(len(keys), MOST_ROWS))
-        )  # Keeps the compiled shape.
+        # Fewer rows would compile another shape.
+        distinct = np.resize(distinct, max(len(distinct), min(len(keys), MOST_ROWS)))
         return jax.tree.map(
             lambda field: field[same.ravel()], super().score(events.take(distinct), placed.take(distinct))
         )
@@ -109,10 +108,7 @@ class Remedy(Reader):
         if "uncompressed" in self.arrays:
             return {}
         depths = range(1, int(self.arrays["depth"]))
-        return {
-            f"{2**depth} bins": self._cut(depth).keeping_derived().log_posteriors_one_by_one(events)
-            for depth in depths
-        }
+        return {f"{2**depth} bins": self._cut(depth).log_posteriors_one_by_one(events) for depth in depths}
 
     def _cut(self, depth: int) -> "Remedy":
         params = {name: values[:depth] for name, values in self.params.items()}
