@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from treeheap_experiments import cli, runtime
-from treeheap_jax import codec, readers
+from treeheap_jax import codec, progress, readers
 from treeheap_jax.corpus import Corpus, rank_tokens
 from treeheap_jax.devices.programs import drop_programs_if_many
 from treeheap_jax.text import Source, load_corpus, read_texts
@@ -242,6 +242,27 @@ def with_lines_changed(tmp_path, sentences):
         return f"--corpus={tmp_path / 'changed.txt'}"
 
     return flag
+
+
+@pytest.fixture
+def interrupted_training():
+    """Within its block, Ctrl-C comes at the third step of a seed's progress bar."""
+
+    def interrupting(items, label):
+        for number, item in enumerate(items):
+            if number == 2 and "seed" in label:
+                raise KeyboardInterrupt
+            yield item
+
+    @contextlib.contextmanager
+    def block():
+        token = progress.display.set(interrupting)
+        try:
+            yield
+        finally:
+            progress.display.reset(token)
+
+    return block
 
 
 @pytest.fixture

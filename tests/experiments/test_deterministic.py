@@ -4,7 +4,6 @@ import jax
 import pytest
 
 from treeheap_experiments.commands import verify
-from treeheap_jax import progress
 
 
 def test_the_mode_is_recorded_and_verify_enters_it(treeheap, monkeypatch):
@@ -24,18 +23,9 @@ def test_a_rerun_must_keep_the_mode(treeheap, tmp_path):
 
 
 @pytest.mark.slow
-def test_training_resumes_only_in_its_own_mode(treeheap, tmp_path):
-    def interrupting(items, label):
-        for number, item in enumerate(items):
-            if number == 2 and "seed" in label:
-                raise KeyboardInterrupt
-            yield item
-
-    token = progress.display.set(interrupting)
-    try:
+def test_training_resumes_only_in_its_own_mode(treeheap, tmp_path, interrupted_training):
+    with interrupted_training():
         assert treeheap("codec", tmp_path, "--checkpoint_seconds=0", "--deterministic").status == 130
-    finally:
-        progress.display.reset(token)
     outcome = treeheap("codec", tmp_path)
     assert (
         outcome.status == 2

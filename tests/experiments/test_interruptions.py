@@ -9,7 +9,7 @@ import time
 import jax
 import pytest
 
-from treeheap_jax import codec, progress
+from treeheap_jax import codec
 
 HEEDING = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
 
@@ -217,18 +217,9 @@ def test_seeds_that_were_stopped_on_a_cpu_resume_on_a_gpu(treeheap, release, cac
 
 
 @pytest.mark.slow
-def test_other_values_in_a_recipe_are_another_run(treeheap, tmp_path, monkeypatch):
-    def interrupting(items, label):
-        for number, item in enumerate(items):
-            if number == 2 and "seed" in label:
-                raise KeyboardInterrupt
-            yield item
-
-    token = progress.display.set(interrupting)
-    try:
+def test_other_values_in_a_recipe_are_another_run(treeheap, tmp_path, interrupted_training, monkeypatch):
+    with interrupted_training():
         assert treeheap("codec", tmp_path, "--checkpoint_seconds=0").status == 130
-    finally:
-        progress.display.reset(token)
     with monkeypatch.context() as patch:
         patch.setattr(codec.arms, "Recipe", functools.partial(codec.Recipe, learning_rate=0.01))
         outcome = treeheap("codec", tmp_path)
