@@ -6,8 +6,10 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -58,6 +60,7 @@ QUICK = {
 class GpuCheckConfig(Destination):
     benchmarks: bool = setting(bool, True, "Run the benchmarks too. They need a clone.")
     quick: bool = setting(bool, False, "Only small runs, meant for five minutes, and no benchmarks.")
+    jobs: int = setting(int, 1, "How many steps run at once. Each takes a core and up to 5 GB.", low=1)
     corpus: Sequence[str | Path] | str | Path = with_default(Config, "corpus", ())
     column: str | int | None = with_default(Config, "column", None)
 
@@ -79,7 +82,7 @@ def main(values: flags.Values) -> None:
     rows: list[Row] = []
     summary = {"format": 1, "device": card, "quick": config.quick, "finished": False, "steps": rows}
     _write_summary(root / "gpu_check.json", summary)
-    for row in run_steps(root, "cuda", arguments, [] if with_benchmarks else None, config.quick):
+    for row in run_steps(root, "cuda", arguments, [] if with_benchmarks else None, config.quick, config.jobs):
         rows.append(row)
         _log.info("%s: %s", row["step"], "passed" if row["passed"] else "did not pass")
         _write_summary(root / "gpu_check.json", summary)
@@ -120,32 +123,54 @@ def run_steps(
     arguments: Sequence[str],
     benchmark_arguments: Sequence[str] | None,
     quick: bool = False,
+    jobs: int = 1,
 ) -> Iterator[Row]:
     """`arguments` go to every experiment, after its own. JAX may use `platform` and no other."""
     runs = QUICK if quick else FULL
     steps = _Steps(root / "quick" if quick else root, platform, runs, arguments)
-    models = [name for name in runs if name != "numerics"]
-    if "numerics" in runs:
-        yield steps.run("numerics", "numerics", "default")
-    for name in models:
-        yield steps.run(f"{name}, deterministic", name, "deterministic", "--deterministic")
-    yield steps.verify("bitwise verify in a fresh process", platform, "deterministic", "--bitwise")
-    yield steps.verify("the CPU reloads the device's checkpoints", "cpu", "deterministic")
-    for name in ["codec"] if quick else ["codec", "gap"]:
-        yield steps.stop_and_resume(f"{name}, deterministic, stopped and resumed", name, "resumed")
-        yield steps.same_bytes(f"{name}: resuming gives equal bytes", name, "deterministic", "resumed", True)
-    if quick:
-        return
+    repeated = ["codec"] if quick else ["codec", "gap"]
+    training = [partial(steps.run, "numerics", "numerics", "default")] if "numerics" in runs else []
+    training += [
+        partial(steps.run, f"{name}, deterministic", name, "deterministic", "--deterministic")
+        for name in runs
+        if name != "numerics"
+    ]
+    training += [
+        partial(steps.stop_and_resume, f"{name}, deterministic, stopped and resumed", name, "resumed")
+        for name in repeated
+    ]
+    reloading = [
+        partial(steps.verify, "bitwise verify in a fresh process", platform, "deterministic", "--bitwise"),
+        partial(steps.verify, "the CPU reloads the device's checkpoints", "cpu", "deterministic"),
+    ]
+    if not quick:
+        training += [partial(steps.run, f"{name}, in the default mode", name, "default") for name in repeated]
+        training += [
+            partial(steps.run, "codec again, in the default mode", "codec", "again"),
+            partial(steps.run, "codec on the CPU", "codec", "on_cpu", "--seeds=1", "--epochs=2", on="cpu"),
+        ]
+        reloading += [partial(steps.verify, "the device reloads the CPU's checkpoints", platform, "on_cpu")]
 
-    for name in ("codec", "gap"):
-        yield steps.run(f"{name}, in the default mode", name, "default")
-        yield from steps.cost_of_determinism(name)
-    yield steps.run("codec again, in the default mode", "codec", "again")
-    yield steps.same_bytes("two equal runs give equal bytes", "codec", "default", "again", False)
-    yield steps.run("codec on the CPU", "codec", "on_cpu", "--seeds=1", "--epochs=2", on="cpu")
-    yield steps.verify("the device reloads the CPU's checkpoints", platform, "on_cpu")
+    yield from _side_by_side(training, jobs)
+    yield from _side_by_side(reloading, jobs)
+    for name in repeated:
+        yield steps.same_bytes(f"{name}: resuming gives equal bytes", name, "deterministic", "resumed", True)
+    if not quick:
+        yield steps.same_bytes("two equal runs give equal bytes", "codec", "default", "again", False)
+    if not quick and jobs == 1:  # Runs that share the card say nothing of speed.
+        for name in repeated:
+            yield from steps.cost_of_determinism(name)
     if benchmark_arguments is not None:
         yield steps.benchmarks(benchmark_arguments)
+
+
+def _side_by_side(steps: Sequence[Callable[[], Row]], jobs: int) -> Iterator[Row]:
+    """The rows of up to `jobs` steps at a time, each as soon as its step has ended."""
+    if jobs == 1:
+        yield from (step() for step in steps)
+        return
+    with ThreadPoolExecutor(jobs) as pool:
+        yield from (done.result() for done in as_completed([pool.submit(step) for step in steps]))
 
 
 @dataclass(frozen=True)

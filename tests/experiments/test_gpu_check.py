@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -71,10 +72,27 @@ def test_the_quick_form_writes_each_result_as_it_goes(treeheap, tmp_path, monkey
 
     monkeypatch.setattr(gpu_check, "device_name", lambda _: "a stand-in")
     monkeypatch.setattr(gpu_check, "_in_a_process", in_a_process)
+    monkeypatch.setattr(gpu_check._Steps, "stop_and_resume", lambda own, *step: own.run(*step))
     assert treeheap("gpu_check", tmp_path, "--quick", f"--corpus={tmp_path / 'my.txt'}").status == 130
     assert [(len(one["steps"]), one["finished"]) for one in written] == [(done, False) for done in range(5)]
-    assert [command[2] for command in commands] == ["codec", "calibration", "sentence", "verify", "verify"]
+    assert [command[2] for command in commands] == ["codec", "calibration", "sentence", "codec", "verify"]
     assert all({"--deterministic", f"--corpus={tmp_path / 'my.txt'}"} <= set(one) for one in commands[:3])
+
+
+def test_jobs_train_side_by_side_and_verify_afterwards(tmp_path, monkeypatch):
+    all_training, started = threading.Barrier(11, timeout=60), []
+
+    def in_a_process(step, on, command):
+        started.append(command[2])
+        if command[2] != "verify":
+            all_training.wait()
+        return gpu_check._row(step, on, True)
+
+    monkeypatch.setattr(gpu_check, "_in_a_process", in_a_process)
+    monkeypatch.setattr(gpu_check._Steps, "stop_and_resume", lambda own, *step: own.run(*step))
+    monkeypatch.setattr(gpu_check._Steps, "cost_of_determinism", lambda *_: pytest.fail("It was timed."))
+    assert len(list(gpu_check.run_steps(tmp_path, "cuda", [], None, jobs=11))) == 17
+    assert started[11:] == ["verify"] * 3
 
 
 @pytest.mark.parametrize(("required", "status"), [(True, 1), (False, 0)])
