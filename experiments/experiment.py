@@ -140,8 +140,8 @@ def write_tables(folder: Path, experiment: str, tables: Mapping[str, Table]) -> 
         (folder / f"{name}.csv").write_bytes(stored.csv_bytes(table.columns, table.rows))
     rows = {name: table.rows for name, table in tables.items()}
     with progress.stage("figures"):
-        for name, image in figures.draw(experiment, rows).items():
-            (folder / f"{name}.png").write_bytes(image)
+        for name, drawing in figures.draw(experiment, rows).items():
+            (folder / f"{name}.png").write_bytes(drawing.png())
     return rows
 
 

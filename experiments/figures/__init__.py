@@ -13,13 +13,16 @@ from . import (
     distortion,
     numerics,
     occurrence,
-    plots,
     posterior,
     pyramid,
     sentence,
     sweep,
     translation,
 )
+from .drawing import Drawing, styled
+from .runs import joint
+
+__all__ = ["Drawing", "draw", "joint"]
 
 _FIGURES = {
     "posterior": posterior.figures,
@@ -35,9 +38,10 @@ _FIGURES = {
 }
 
 
-def draw(experiment: str, tables: Mapping[str, list[Row]]) -> dict[str, bytes]:
-    """The figures as PNG files, by name."""
+def draw(experiment: str, tables: Mapping[str, list[Row]]) -> dict[str, Drawing]:
+    """The figures by name, in the order in which to read them."""
     if experiment not in _FIGURES:
         raise InputError(f"This version cannot draw the experiment {experiment!r}. Upgrade treeheap_jax.")
-    figures = _FIGURES[experiment]({name: pd.DataFrame(rows) for name, rows in tables.items()})
-    return {name: plots.png(figure) for name, figure in figures.items()}
+    with styled():
+        figures = _FIGURES[experiment]({name: pd.DataFrame(rows) for name, rows in tables.items()})
+        return {name: Drawing(figure, f"{figure.axes[0].get_title()}.") for name, figure in figures.items()}

@@ -1,7 +1,5 @@
-"""What all figures share. Labels are drawn as plain text, never as mathematics."""
+"""What all figures share."""
 
-import io
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +7,6 @@ import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 
 Tables = Mapping[str, pd.DataFrame]
 
@@ -53,14 +50,3 @@ def doubling_axis(axes: Axes, values: Sequence[int]) -> None:
     ticks = ticks[:: -(-len(ticks) // 8)]
     axes.set_xticks(ticks, [str(value) for value in ticks])
     axes.minorticks_off()
-
-
-def png(figure: Figure) -> bytes:
-    for text in figure.findobj(Text):
-        text.set_parse_math(False)
-    stream = io.BytesIO()
-    with warnings.catch_warnings():
-        # The bundled font lacks many scripts. tree.tsv and the report show every token.
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        figure.savefig(stream, format="png", dpi=110)
-    return stream.getvalue()

@@ -89,7 +89,7 @@ def _section(run: FinishedRun, name: str, page: Path) -> dict[str, Any]:
         raise IntegrityError(
             f"The tables of {run.folder} cannot be drawn ({error!r}). Run it again."
         ) from None
-    images = {title: base64.b64encode(image).decode() for title, image in drawn.items()}
+    images = {title: base64.b64encode(image.png()).decode() for title, image in drawn.items()}
     tree = None
     if run.path("tree.tsv").exists():
         rows = sorted(parse_tree(run.path("tree.tsv")).items(), key=lambda row: -row[1][1])

@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 
 from treeheap_experiments import cli
+from treeheap_experiments import figures
 from treeheap_experiments.results import mean_of, select
 from treeheap_jax import codec
 from treeheap_jax.corpus import HELDOUT, TRAINING
@@ -111,14 +112,11 @@ def test_front_loading_without_a_gain_is_undefined_and_says_why(treeheap, shuffl
     assert "front_loading is undefined" in outcome.out and not results["claims"]["front_loading"]["holds"]
 
 
-def test_a_blank_share_says_why_and_its_figure_shows_the_gain(treeheap, shuffled, tmp_path, monkeypatch):
-    from treeheap_experiments import plots
-
-    drawn, png = [], plots.png
-    monkeypatch.setattr(plots, "png", lambda figure: drawn.append(figure) or png(figure))
+def test_a_blank_share_says_why_and_its_figure_shows_the_gain(treeheap, shuffled, tmp_path):
     outcome, (run,) = treeheap("codec", tmp_path, shuffled), treeheap.read(tmp_path)["tables"]["runs"]
     assert run["share"] is None and "direct baseline is no better than the prior" in outcome.out
-    assert drawn[-1].axes[0].lines[0].get_ydata().tolist() == [run["gain"]]
+    shares = figures.draw("codec", treeheap.read(tmp_path)["tables"])["shares"]
+    assert shares.figure.axes[0].lines[0].get_ydata().tolist() == [run["gain"]]
 
 
 @pytest.mark.slow

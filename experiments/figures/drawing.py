@@ -1,0 +1,57 @@
+"""A finished figure with its caption, as a file of each format. Its text is never read as mathematics."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+_PNG_DPI = 150
+_STYLE = {
+    "axes.titlesize": 11,
+    "legend.fontsize": 9,
+    "legend.title_fontsize": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # Many publishers refuse the default, Type 3.
+    "svg.hashsalt": "treeheap",  # Or else its ids are random.
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Figures are made and saved within this block, so that no user's matplotlibrc changes them."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield
+
+
+class Drawing:
+    """Equal figures give equal bytes, whichever formats were asked for before."""
+
+    def __init__(self, figure: Figure, caption: str) -> None:
+        self.figure, self.caption = figure, caption
+        for text in figure.findobj(Text):
+            text.set_parse_math(False)
+
+    def png(self) -> bytes:
+        return self._saved("png", dpi=_PNG_DPI)
+
+    def svg(self) -> bytes:
+        """Its letters are outlines, so it needs no font."""
+        return self._saved("svg", metadata={"Date": None})
+
+    def pdf(self) -> bytes:
+        return self._saved("pdf", metadata={"CreationDate": None})
+
+    def _saved(self, file_format: str, **options: Any) -> bytes:
+        stream = io.BytesIO()
+        with styled():
+            if layout := self.figure.get_layout_engine():  # Each further pass would shift the panels a little.
+                layout.execute(self.figure)
+                self.figure.set_layout_engine(None)
+            self.figure.savefig(stream, format=file_format, **options)
+        return stream.getvalue()
