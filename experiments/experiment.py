@@ -135,13 +135,16 @@ class Experiment:
 
 
 def write_tables(folder: Path, experiment: str, tables: Mapping[str, Table]) -> dict[str, list[Row]]:
-    """Writes each table as CSV, and the figures that follow from them. Returns the rows, by table."""
+    """Writes each table as CSV, and their figures as PNG and PDF. Returns the rows, by table."""
     for name, table in tables.items():
         (folder / f"{name}.csv").write_bytes(stored.csv_bytes(table.columns, table.rows))
     rows = {name: table.rows for name, table in tables.items()}
     with progress.stage("figures"):
         for name, drawing in figures.draw(experiment, rows).items():
             (folder / f"{name}.png").write_bytes(drawing.png())
+            (folder / f"{name}.pdf").write_bytes(drawing.pdf())
+            if drawing.font_advice:
+                _log.warning("%s.png is partly unreadable. %s", name, drawing.font_advice)
     return rows
 
 

@@ -3,12 +3,21 @@
 from collections.abc import Mapping
 
 from treeheap_jax.experiments import PosteriorConfig, PosteriorResults, run_posterior
+from treeheap_jax.experiments.example import Example, ExampleCandidate, ExampleToken
 from treeheap_jax.experiments.posterior import Margin, Score
 from treeheap_jax.models.stored import Saved
 
 from ..claims.posterior import judge
 from ..experiment import SEVERAL_HOSTS, Experiment
 from ..output.tables import Output, Table
+
+
+def example_tables(example: Example) -> dict[str, Table]:
+    """Those of the figure `idea`."""
+    return {
+        "example": Table.of(ExampleCandidate, example.candidates),
+        "example_tokens": Table.of(ExampleToken, example.tokens),
+    }
 
 
 def present(results: PosteriorResults, saved: Mapping[str, Saved]) -> Output:
@@ -34,7 +43,7 @@ def present(results: PosteriorResults, saved: Mapping[str, Saved]) -> Output:
                 where=lambda row: row["contexts"] == most,
             ),
         ]
-    return Output(tables, views, judge(results))
+    return Output(tables | example_tables(results.example), views, judge(results))
 
 
 EXPERIMENT = Experiment("posterior", PosteriorConfig, run_posterior, present, SEVERAL_HOSTS)

@@ -7,12 +7,14 @@ from treeheap_jax.experiments import SentenceConfig, SentenceResults, Translatio
 from treeheap_jax.experiments.entrants import Audit
 from treeheap_jax.experiments.sentence import SentenceRun
 from treeheap_jax.experiments.sentence_comparisons import Comparison
+from treeheap_jax.experiments.sentence_examples import Sample
 from treeheap_jax.models.stored import Saved
 
 from ..claims.sentence import judge
 from ..experiment import TRAINING, Experiment
 from ..output.tables import Output, Table, View, columns_of
 from .calibration import RELIABILITY, reliability_rows
+from .posterior import example_tables
 
 
 def network_tables(
@@ -52,6 +54,7 @@ def present(results: SentenceResults, saved: Mapping[str, Saved]) -> Output:
     )
     tables = network_tables(SentenceRun, results, saved)
     tables["reliability"] = Table(("model", "seed", "split", *RELIABILITY), reliability)
+    tables |= {"samples": Table.of(Sample, results.samples)} | example_tables(results.example)
     several_seeds = len({run.seed for run in results.runs} - {None}) > 1
     views = [
         tables["runs"].view(

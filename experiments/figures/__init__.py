@@ -43,5 +43,4 @@ def draw(experiment: str, tables: Mapping[str, list[Row]]) -> dict[str, Drawing]
     if experiment not in _FIGURES:
         raise InputError(f"This version cannot draw the experiment {experiment!r}. Upgrade treeheap_jax.")
     with styled():
-        figures = _FIGURES[experiment]({name: pd.DataFrame(rows) for name, rows in tables.items()})
-        return {name: Drawing(figure, f"{figure.axes[0].get_title()}.") for name, figure in figures.items()}
+        return _FIGURES[experiment]({name: pd.DataFrame(rows) for name, rows in tables.items()})

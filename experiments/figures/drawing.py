@@ -10,6 +10,8 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from . import fonts
+
 _PNG_DPI = 150
 _STYLE = {
     "axes.titlesize": 11,
@@ -18,6 +20,7 @@ _STYLE = {
     "legend.frameon": False,
     "pdf.fonttype": 42,  # Many publishers refuse the default, Type 3.
     "svg.hashsalt": "treeheap",  # Or else its ids are random.
+    "text.parse_math": False,
 }
 
 
@@ -33,9 +36,13 @@ class Drawing:
     """Equal figures give equal bytes, whichever formats were asked for before."""
 
     def __init__(self, figure: Figure, caption: str) -> None:
-        self.figure, self.caption = figure, caption
-        for text in figure.findobj(Text):
-            text.set_parse_math(False)
+        texts = figure.findobj(Text)
+        families, lacking = fonts.for_text("".join(text.get_text() for text in texts))
+        for text in texts:
+            text.set_fontfamily(families)
+        self.figure = figure
+        self.font_advice = fonts.advice(lacking) if lacking else None
+        self.caption = f"{caption} {self.font_advice}" if lacking else caption
 
     def png(self) -> bytes:
         return self._saved("png", dpi=_PNG_DPI)
@@ -50,7 +57,9 @@ class Drawing:
     def _saved(self, file_format: str, **options: Any) -> bytes:
         stream = io.BytesIO()
         with styled():
-            if layout := self.figure.get_layout_engine():  # Each further pass would shift the panels a little.
+            if (
+                layout := self.figure.get_layout_engine()
+            ):  # Each further pass would shift the panels a little.
                 layout.execute(self.figure)
                 self.figure.set_layout_engine(None)
             self.figure.savefig(stream, format=file_format, **options)

@@ -1,4 +1,4 @@
-"""What all figures share."""
+"""The panels, curves and bars that all figures are made of."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,41 +7,92 @@ import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 Tables = Mapping[str, pd.DataFrame]
 
 COLOURS = matplotlib.color_sequences["tab10"]
+NLL = "NLL is the negative log probability of the true token, in nats, so lower is better."
+
+_MARKERS = "osD^vP<>Xp"
+_MOST_MARKERS = 12  # On a curve.
+_WIDTHS = 6.0, 8.0, 9.5  # By the number of columns. These and the next three are in inches.
+_LEGEND_CHARACTER = 0.07
+_LEGEND_KEY = 0.65
+_LEGEND_ROW = 0.22
 
 
 def panels(titles: Sequence[str], x: str = "", y: str = "", **options: Any) -> tuple[Figure, list[Axes]]:
-    """A figure with one panel for each title, at most four to a row."""
-    columns = min(len(titles), 4)
+    """A figure with one panel for each title, as wide as a page of a paper or a little wider."""
+    columns = 2 if len(titles) == 4 else min(len(titles), len(_WIDTHS))
     rows = -(-len(titles) // columns)
-    figure = Figure((max(6.5, 4.2 * columns), 3.8 * rows), layout="constrained")
+    figure = Figure((_WIDTHS[columns - 1], 3.2 * rows), layout="constrained")
     grid = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
     for axes, title in zip(grid, titles, strict=False):
-        axes.set(title=title, xlabel=x, ylabel=y, axisbelow=True)
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
+        dress(axes, title, x, y)
     for spare in grid[len(titles) :]:
         spare.remove()
     return figure, grid[: len(titles)]
 
 
+def dress(axes: Axes, title: str, x: str = "", y: str = "") -> None:
+    axes.set(title=title, xlabel=x, ylabel=y, axisbelow=True)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def look(index: int) -> dict[str, Any]:
+    """A colour with a marker of its own, so that curves can be told apart in grey too."""
+    lap, own = divmod(index, len(COLOURS))
+    return {"color": COLOURS[own], "marker": _MARKERS[own], "linestyle": ("-", "-.")[lap % 2]}
+
+
 def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, **style: Any) -> None:
-    """A line through the mean of `y` at each value of `x`."""
-    means = rows[y].astype(float).groupby(rows[x], sort=False).mean()
-    axes.plot(means.index, means.to_numpy(), marker="o", markersize=4, **style)
+    """A line through the mean of `y` at each value of `x`, in a band from its lowest to its highest."""
+    values = rows[y].astype(float).groupby(rows[x], sort=False)
+    means = values.mean()
+    style = {"marker": "o", "markersize": 4, "markevery": -(-len(means) // _MOST_MARKERS) or 1} | style
+    (line,) = axes.plot(means.index, means.to_numpy(), **style)
+    if len(rows) > len(means):
+        # Its edge keeps a band over a single x in sight.
+        axes.fill_between(means.index, values.min(), values.max(), color=line.get_color(), alpha=0.2)
 
 
-def bars(title: str, nats: pd.Series) -> Figure:
-    """A labelled bar for each item, from the top down."""
-    figure, (axes,) = panels([title], "nats")
-    axes.bar_label(axes.barh(nats.index.tolist(), nats.astype(float)), fmt="%.2f", padding=2, fontsize=8)
-    axes.margins(x=0.1)
-    axes.invert_yaxis()
-    figure.set_figheight(1.5 + 0.25 * len(nats))
+def bars(axes: Axes, values: pd.Series, by: pd.Series, digits: int = 2) -> None:
+    """A labelled bar for the mean of each group, from the top down, with a whisker over its range."""
+    groups = values.astype(float).groupby(by, sort=False).agg(["mean", "min", "max", "count"])
+    axes.barh(range(len(groups)), groups["mean"], 0.7, color=COLOURS[0], alpha=0.75)
+    for place, (mean, low, high, count) in enumerate(groups.itertuples(index=False)):
+        if count > 1:
+            axes.plot([low, high], [place, place], color="black", linewidth=1, marker="|", markersize=5)
+        beside = {"xytext": (4, 0), "textcoords": "offset points", "va": "center", "fontsize": 9}
+        axes.annotate(f"{mean:z.{digits}f}", (max(high, 0), place), **beside)
+    axes.set_yticks(range(len(groups)), groups.index)
+    axes.set_ylim(len(groups) - 0.4, -0.6)
+    axes.margins(x=0.15)
+    axes.grid(False, axis="y")
+
+
+def bar_chart(title: str, unit: str, values: pd.Series, by: pd.Series, digits: int = 2) -> Figure:
+    figure, (axes,) = panels([title], unit)
+    bars(axes, values, by, digits)
+    figure.set_size_inches(7, 1.1 + 0.28 * by.nunique())
     return figure
+
+
+def legend(figure: Figure, title: str | None = None) -> None:
+    """One for all panels, below them, where it hides nothing."""
+    handles: dict[str, Any] = {}
+    for axes in figure.axes:
+        own, labels = axes.get_legend_handles_labels()
+        handles |= zip(labels, own, strict=True)
+    if not handles:
+        return
+    widest = _LEGEND_KEY + _LEGEND_CHARACTER * max(map(len, handles))
+    rows = -(-len(handles) // max(int(figure.get_figwidth() / widest), 1))
+    columns = -(-len(handles) // rows)
+    figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=columns, title=title)
+    figure.set_figheight(figure.get_figheight() + _LEGEND_ROW * (rows + bool(title)))
 
 
 def doubling_axis(axes: Axes, values: Sequence[int]) -> None:
@@ -50,3 +101,20 @@ def doubling_axis(axes: Axes, values: Sequence[int]) -> None:
     ticks = ticks[:: -(-len(ticks) // 8)]
     axes.set_xticks(ticks, [str(value) for value in ticks])
     axes.minorticks_off()
+
+
+def counting_axis(axes: Axes) -> None:
+    """For epochs and depths, which have no halves."""
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+def over_seeds(rows: pd.DataFrame, mark: str = "band") -> str:
+    """A caption's sentence on the spread that `curve` or `bars` shows, with a space before it."""
+    seeds = rows.seed.nunique()
+    if seeds > 1:
+        return f" Values are means of {seeds} seeds, and a {mark} runs from the lowest seed to the highest."
+    return " There is one seed, so no spread is shown." if seeds else ""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

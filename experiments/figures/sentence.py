@@ -1,40 +1,37 @@
-"""The sentence models' NLL, learning curves, reliability and audits."""
+"""The sentence models' NLL, learning curves, reliability and audits, and one gap as an example."""
 
-from matplotlib.figure import Figure
+import pandas as pd
 
-from . import plots
-from .calibration import FEWEST_SHOWN
+from . import calibration, idea, networks, plots
+from .drawing import Drawing
 from .plots import Tables
 
 
-def figures(tables: Tables) -> dict[str, Figure]:
-    runs, points = tables["runs"], tables["reliability"]
+def figures(tables: Tables) -> dict[str, Drawing]:
+    drawn, runs = {}, tables["runs"]
+    if len(tables.get("example", ())):
+        top1 = runs[runs.model == "tree"].top1.iloc[0]
+        drawn["idea"] = idea.of_pyramid(tables["example"], tables["example_tokens"], top1)
     split = runs.split.iloc[-1]
-    drawn = {
-        "models": plots.bars(
-            f"NLL on {split}", runs[runs.split == split].groupby("model", sort=False).nll.mean()
-        )
-    }
-
-    drawn["reliability"], (axes,) = plots.panels([f"Reliability on {split}"], "confidence", "top-1")
-    axes.plot([0, 1], [0, 1], color="grey", linestyle=":", label="calibrated")
-    for name, own in points[(points.split == split) & (points.events >= FEWEST_SHOWN)].groupby(
-        "model", sort=False
-    ):
-        plots.curve(axes, own.groupby("bin")[["confidence", "top1"]].mean(), "confidence", "top1", label=name)
-    axes.legend(fontsize=8)
-    return drawn | training_and_audits(tables)
+    last = runs[runs.split == split]
+    task = "fills a gap from both sides" if runs.task.iloc[0] == "gap" else "predicts the next token"
+    drawn["models"] = Drawing(
+        plots.bar_chart(f"Each model on {split}", "NLL, nats", last.nll, last.model, digits=3),
+        f"How well each model {task}, on the {split} lines. {plots.NLL}{plots.over_seeds(last, 'whisker')}",
+    )
+    return drawn | networks.figures(tables) | {"reliability": _reliability(tables["reliability"], last)}
 
 
-def training_and_audits(tables: Tables) -> dict[str, Figure]:
-    drawn, audits = {}, tables["audits"]
-    if len(tables["training"]):
-        drawn["training"], (axes,) = plots.panels(["Training"], "epoch", "NLL on a sample of dev")
-        for name, own in tables["training"].dropna(subset="dev_nll").groupby("model", sort=False):
-            plots.curve(axes, own, "epoch", "dev_nll", label=name)
-        axes.legend(fontsize=8)
-    if len(audits):
-        altered = audits[audits.audit != "intact"]
-        damage = altered.damage.groupby(altered.model + ": " + altered.audit, sort=False).mean()
-        drawn["audits"] = plots.bars("The NLL that each audit adds", damage)
-    return drawn
+def _reliability(points: pd.DataFrame, runs: pd.DataFrame) -> Drawing:
+    split = runs.split.iloc[0]
+    figure, (axes,) = plots.panels([f"Reliability on {split}"], *calibration.RELIABILITY_AXES)
+    points = points[(points.split == split) & (points.events >= calibration.FEWEST_SHOWN)]
+    for model, own in points.groupby("model", sort=False):
+        own = own.assign(confidence=own.groupby("bin").confidence.transform("mean")).sort_values("bin")
+        plots.curve(axes, own, "confidence", "top1", **networks.look_of(model, runs))
+    calibration.diagonal(axes)
+    plots.legend(figure)
+    return Drawing(
+        figure,
+        f"Whether each model's confidence can be trusted. {calibration.RELIABILITY}{plots.over_seeds(runs)}",
+    )

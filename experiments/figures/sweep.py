@@ -1,44 +1,86 @@
-"""For each axis of a sweep, the dev NLL along it, with each trial's interval against the best."""
+"""A sweep's trials on one axis, and the dev NLL along each of its axes."""
+
+from collections.abc import Mapping
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from . import plots
+from ..output import terminal
+from . import plots, runs
+from .drawing import Drawing
 from .plots import Tables
 
 _LABEL_CHARACTERS = 24
+_MOST_TRIALS = 30
+_BARS = (
+    "A bar is the 95% interval of a trial's difference from the best one, from resampling the dev lines. If it "
+    "reaches the best NLL, the two cannot be told apart."
+)
+_EVENT_SETS = " Trials of different event sets scored different tokens, and cannot be compared."
 
 
-def figures(tables: Tables) -> dict[str, Figure]:
+def figures(tables: Tables) -> dict[str, Drawing]:
     trials = tables["trials"]
     names = trials.columns[: trials.columns.get_loc("trial")].tolist()
     finished = trials[trials.status == "finished"]
-    return {f"by_{name}": _along(finished, name, names) for name in names if len(finished)}
+    if not len(finished):
+        return {}
+    return {"trials": _ranked(finished, names)} | {
+        f"by_{name}": _along(finished, name, names) for name in names
+    }
 
 
-def _along(trials: pd.DataFrame, name: str, names: list[str]) -> Figure:
-    """A line for each setting of the other axes or, if those are too many, for the ones nearest the best."""
-    figure, (axes,) = plots.panels(
-        ["Dev NLL, with 95% intervals of the difference from the best"], name, "nats"
+def _ranked(trials: pd.DataFrame, names: list[str]) -> Drawing:
+    """The best trials, which every event set has a share of."""
+    several_sets = trials.event_set.nunique() > 1
+    trials = trials.assign(place=trials.groupby("event_set").nll.rank(method="first"))
+    shown = trials.nsmallest(_MOST_TRIALS, "place").sort_values(["event_set", "place"])
+    below, above = _reach_of_bars(shown)
+    rows = [
+        {
+            "label": _setting(row, names + ["event_set"] * several_sets),
+            "value": row["nll"],
+            "low": low,
+            "high": high,
+        }
+        for row, low, high in zip(shown.to_dict("records"), shown.nll - below, shown.nll + above, strict=True)
+    ]
+    which = f"The best {len(shown)} of the" if len(shown) < len(trials) else "The"
+    caption = (
+        f"{which} sweep's {plots.counted(len(trials), 'finished trial')}, the best first. {plots.NLL} {_BARS}"
     )
+    return runs.joint(rows, "NLL on dev, nats (lower is better)", caption + _EVENT_SETS * several_sets)
+
+
+def _reach_of_bars(trials: pd.DataFrame) -> list[pd.Series]:
+    """How far each interval reaches below and above its trial's NLL."""
+    return [(trials[end] - trials["mean"]).astype(float).abs() for end in ("high", "low")]
+
+
+def _setting(trial: Mapping[str, object], names: list[str]) -> str:
+    return ", ".join(f"{name} = {_short(trial[name])}" for name in names)
+
+
+def _along(trials: pd.DataFrame, name: str, names: list[str]) -> Drawing:
+    """A line for each setting of the other axes or, if those are too many, for the ones nearest the best."""
+    figure, (axes,) = plots.panels([f"The sweep along {name}"], name, "NLL on dev, nats")
     # No line may join trials that scored different events.
     others = [other for other in names if other != name] + ["event_set"] * (trials.event_set.nunique() > 1)
     lines = [rows for _, rows in trials.groupby(others, sort=False)] if others else [trials]
     shown = sorted(lines, key=lambda rows: rows.nll.min())[: len(plots.COLOURS)]
     places = _set_ticks(axes, trials[name])
-    for rows in (rows for rows in lines if any(rows is kept for kept in shown)):
+    for index, rows in enumerate(rows for rows in lines if any(rows is kept for kept in shown)):
         rows = rows.assign(place=rows[name].map(places)).sort_values("place")
-        bars = [(rows.high - rows["mean"]).astype(float).abs(), (rows["mean"] - rows.low).astype(float).abs()]
-        label = ", ".join(f"{other} = {_short(rows[other].iloc[0])}" for other in others)
-        axes.errorbar(rows.place, rows.nll, bars, marker="o", markersize=4, capsize=3, label=label)
+        style = plots.look(index) | {"markersize": 4, "label": _setting(rows.to_dict("records")[0], others)}
+        axes.errorbar(rows.place, rows.nll, _reach_of_bars(rows), capsize=3, **style)
     best = trials[trials.best]
     label = "the best" if trials.event_set.max() == 1 else "the best of its events"
     axes.scatter(best[name].map(places), best.nll, s=130, facecolors="none", edgecolors="black", label=label)
     title = f"the best {len(shown)} of {len(lines)}" if len(shown) < len(lines) else None
-    figure.legend(fontsize=8, loc="outside right upper", title=title)
-    figure.set_figwidth(8.5)
-    return figure
+    figure.set_figwidth(7.5)
+    plots.legend(figure, title)
+    caption = f"The NLL on dev as {name} changes and the other settings stay fixed. Lower is better. {_BARS}"
+    return Drawing(figure, caption + _EVENT_SETS * (trials.event_set.nunique() > 1))
 
 
 def _set_ticks(axes: Axes, column: pd.Series) -> dict[object, float]:
@@ -55,5 +97,5 @@ def _set_ticks(axes: Axes, column: pd.Series) -> dict[object, float]:
 
 
 def _short(value: object) -> str:
-    text = f"{value:g}" if isinstance(value, float) else str(value)
+    text = f"{value:g}" if isinstance(value, float) else terminal.printable(str(value))
     return text if len(text) <= _LABEL_CHARACTERS else f"…{text[-_LABEL_CHARACTERS:]}"

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from treeheap_experiments import cli
-from treeheap_experiments import figures
+from treeheap_experiments import cli, figures
 from treeheap_experiments.results import mean_of, select
 from treeheap_jax import codec
 from treeheap_jax.corpus import HELDOUT, TRAINING

@@ -26,6 +26,8 @@ from ..progress import stage, track
 from ..text import Tokenized
 from . import kept_scores
 from .config import Execution
+from .example import Example
+from .posterior_example import posterior_example
 from .prepare import Prepared, leaves_of_contexts, prepare, sealed_events, with_controls
 from .results import Results
 from .tree_config import PosteriorConfig, TreeConfig
@@ -68,6 +70,7 @@ class PosteriorResults(Results):
     gain: float  # The prior's NLL minus the learned tree's, at its leaves and with the most contexts.
     sealed_scores: list[Score] = field(default_factory=list)
     sealed_margins: list[Margin] = field(default_factory=list)
+    example: Example = field(default=Example(), repr=False)
 
 
 class _Measured(NamedTuple):
@@ -111,6 +114,7 @@ def run_posterior(
         gain=gains[-1],
         sealed_scores=sealed.scores,
         sealed_margins=sealed.margins,
+        example=posterior_example(config, data, model, dev.by_event["learned", 2**config.depth, most]),
     )
 
 

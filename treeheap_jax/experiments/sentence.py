@@ -18,16 +18,19 @@ from ..readers.memory import Plan
 from ..sentence import audits, sizes
 from ..sentence.lines import Lines
 from ..sentence.ngram import ORDER
+from ..sentence.trained import TrainedNetwork
 from ..text import Tokenized
 from . import kept_scores
 from .config import Execution
 from .entrants import Audit, audits_of, size_notes, training_together
+from .example import Example
 from .prepare import read_text
 from .reader_memory import require_memory
 from .results import Basis, Results
 from .sentence_comparisons import Comparison, compare_models
 from .sentence_config import SentenceConfig
-from .sentence_data import HeldOut, SentenceData, sample_of
+from .sentence_data import HeldOut, SentenceData, sample_rows
+from .sentence_examples import Sample, samples_of, tree_example
 from .sentence_models import (
     SentenceEntrant,
     events_of,
@@ -53,6 +56,7 @@ class SentenceRun:
     ece: float
     new_tokens: int  # In the lines that do not stand in training.
     new_nll: float
+    sample_nll: float  # On the sample of dev that the learning curves and audits use. NaN for sealed.
     best_epoch: int | None
     tokens_per_second: float
     checkpoint: str
@@ -64,6 +68,8 @@ class SentenceResults(Results):
     comparisons: list[Comparison]
     audits: list[Audit]
     scores: dict[str, dict[str, Scores]] = field(repr=False)  # Each token's, by split and checkpoint.
+    samples: list[Sample] = field(repr=False)  # Of each model's first seed.
+    example: Example = field(repr=False)  # It is empty unless the run has a `tree` that fills gaps.
 
 
 def run_sentence(
@@ -76,7 +82,7 @@ def run_sentence(
     with stage("lines"):
         data = SentenceData.prepare(config, text)
         splits = {split: data.held_out(split) for split in ("dev", "sealed")[: 1 + config.open_sealed]}
-        sample = sample_of(splits["dev"].lines, config.audit_tokens)
+        sample = splits["dev"].lines.take(sample_rows(splits["dev"].lines, config.audit_tokens))
     with training_together(config, text, execution.hosts) as of_hosts:
         networks = train_networks(data, execution, sample)
     entrants = with_counted_models(data, networks, splits["dev"].lines)
@@ -98,13 +104,18 @@ def run_sentence(
     basis = data.basis(
         seed_group=max(one.group for one in entrants), audit_tokens=int(sample.asked.sum()), **of_hosts
     )
+    models = {one.full_name: _stored(data, basis, one, sample) for one in entrants}
+    with stage("samples"):
+        first = [one for one in entrants if one.seed in (None, config.seeds[0])]
+        samples = samples_of(data, splits["dev"], [models[one.full_name] for one in first])
+        example = _example(data, basis, splits["dev"], first, scores["dev"])
     finite = all(np.isfinite(own.nll).all() for by_name in scores.values() for own in by_name.values())
     return SentenceResults(
         basis=basis,
         event_scores=_event_scores(data, basis, entrants, splits, scores),
         checks={"scores_finite": finite},
         notes=list(_notes(data, entrants, splits)),
-        models={one.full_name: _stored(data, basis, one, sample) for one in entrants},
+        models=models,
         curves={one.full_name: one.curve for one in entrants if one.curve},
         runs=[
             _run(config, one, split, splits[split], scores[split][one.full_name])
@@ -114,13 +125,31 @@ def run_sentence(
         comparisons=comparisons,
         audits=audited,
         scores=scores,
+        samples=samples,
+        example=example,
     )
+
+
+def _example(
+    data: SentenceData,
+    basis: Basis,
+    dev: HeldOut,
+    entrants: Sequence[SentenceEntrant],
+    scores: Mapping[str, Scores],
+) -> Example:
+    tree = next((one for one in entrants if one.name == "tree"), None)
+    if tree is None or data.config.task != "gap":
+        return Example()
+    assert isinstance(tree.model, TrainedNetwork)
+    return tree_example(data, basis, dev, tree.model, scores[tree.full_name])
 
 
 def _run(
     config: SentenceConfig, one: SentenceEntrant, split: str, held_out: HeldOut, scores: Scores
 ) -> SentenceRun:
     nll, summary = np.asarray(scores.nll, np.float64), measures.summarize(scores)
+    lines = held_out.lines
+    in_sample = np.isin(lines.line[lines.asked], sample_rows(lines, config.audit_tokens))
     return SentenceRun(
         model=one.name,
         task=config.task,
@@ -135,6 +164,7 @@ def _run(
         ece=float(summary.ece),
         new_tokens=int(held_out.is_new.sum()),
         new_nll=float(nll[held_out.is_new].mean()) if held_out.is_new.any() else math.nan,
+        sample_nll=float(nll[in_sample].mean()) if split == "dev" else math.nan,
         best_epoch=one.best_epoch,
         tokens_per_second=one.tokens_per_second,
         checkpoint=one.full_name,

@@ -128,8 +128,8 @@ class SentenceData:
         return np.array([own in repeated for own in held])
 
 
-def sample_of(lines: Lines, asked: int) -> Lines:
+def sample_rows(lines: Lines, asked: int) -> Int[np.ndarray, " rows"]:
     """Evenly spaced lines, with about this many positions that are asked about."""
     rows = np.unique(lines.line[lines.asked])
     wanted = min(-(-len(rows) * asked // int(lines.asked.sum())), len(rows))
-    return lines.take(rows[np.arange(wanted) * len(rows) // wanted])
+    return rows[np.arange(wanted) * len(rows) // wanted]
