@@ -9,7 +9,7 @@ from .drawing import Drawing
 from .plots import Tables
 
 _DESIGN = {"arm": "{}", "topology": "{} order", "recipe": "{} recipe"}
-_PRIOR = "token frequencies alone (the prior)"
+_PRIOR = "frequencies alone"
 
 
 def figures(tables: Tables) -> dict[str, Drawing]:

@@ -2,23 +2,25 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
+from matplotlib import patheffects
 from matplotlib.figure import Figure
+from matplotlib.patheffects import AbstractPathEffect
 from matplotlib.text import Text
 
 from . import fonts
 
 _PNG_DPI = 150
 _STYLE = {
+    "axes.formatter.useoffset": False,
     "axes.titlesize": 11,
     "legend.fontsize": 9,
     "legend.title_fontsize": 9,
     "legend.frameon": False,
-    "pdf.fonttype": 42,  # Many publishers refuse the default, Type 3.
     "svg.hashsalt": "treeheap",  # Or else its ids are random.
     "text.parse_math": False,
 }
@@ -52,15 +54,16 @@ class Drawing:
         return self._saved("svg", metadata={"Date": None})
 
     def pdf(self) -> bytes:
-        return self._saved("pdf", metadata={"CreationDate": None})
+        """Its letters are outlines too. Publishers refuse Type 3 fonts, and Type 42 ones are slow to embed."""
+        return self._saved("pdf", [patheffects.Normal()], metadata={"CreationDate": None})
 
-    def _saved(self, file_format: str, **options: Any) -> bytes:
+    def _saved(self, file_format: str, effects: Sequence[AbstractPathEffect] = (), **options: Any) -> bytes:
         stream = io.BytesIO()
         with styled():
-            if (
-                layout := self.figure.get_layout_engine()
-            ):  # Each further pass would shift the panels a little.
+            if layout := self.figure.get_layout_engine():  # Only once: each pass shifts the panels a little.
                 layout.execute(self.figure)
                 self.figure.set_layout_engine(None)
+            for text in self.figure.findobj(Text):
+                text.set_path_effects(list(effects))
             self.figure.savefig(stream, format=file_format, **options)
         return stream.getvalue()

@@ -24,8 +24,7 @@ _FIRST_ROW, _ROW = 2.05, 0.98
 _BOX = 0.34
 _CANDIDATE = 0.17
 _MOST_ROWS = 7
-_UNREAD_LEAVES = 0.25  # Their share of a context tree's width.
-_MOST_ALIKE = 3
+_UNREAD_LEAVES = 1.6  # In a context tree, they are together about this many times as wide as one that is read.
 
 _BLUE, _ORANGE, _GREY = "#1f62a5", "#c8500a", "#666666"
 _READ = {"facecolor": "#dcebfa", "edgecolor": _BLUE}
@@ -66,14 +65,17 @@ class _Picture:
     def text(self, x: float, y: float, text: str, size: float = 10, **style: Any) -> None:
         self.axes.text(x, y, text, fontsize=size, **{"va": "center"} | style)
 
-    def box(self, span: _Span, y: float, text: str, look: dict[str, Any], size: float = 10) -> None:
-        corner, width = (span.left + 0.02, y - _BOX / 2), span.right - span.left - 0.04
-        shape = "round,pad=0,rounding_size=0.04"
-        self.axes.add_patch(FancyBboxPatch(corner, width, _BOX, boxstyle=shape, zorder=3, **look))
-        colour = _GREY if look is _UNREAD else look["edgecolor"]
-        self.text(
-            span.middle, y, fonts.shortened(text, size, width), size, ha="center", color=colour, zorder=4
-        )
+    def box(
+        self, span: _Span, y: float, text: str, look: dict[str, Any], size: float = 10, below: str = ""
+    ) -> None:
+        """`below` is a second line, in small letters."""
+        width, height = span.right - span.left - 0.04, _BOX + 0.16 * bool(below)
+        shape = {"boxstyle": "round,pad=0,rounding_size=0.04", "zorder": 3} | look
+        self.axes.add_patch(FancyBboxPatch((span.left + 0.02, y - height / 2), width, height, **shape))
+        style = {"ha": "center", "zorder": 4, "color": _GREY if look is _UNREAD else look["edgecolor"]}
+        self.text(span.middle, y - 0.09 * bool(below), fonts.shortened(text, size, width), size, **style)
+        if below:
+            self.text(span.middle, y + 0.12, fonts.shortened(below, 8.5, width), 8.5, **style | {"color": _GREY})
 
     def side_by_side(self, names: list[str], within: _Span, size: float) -> tuple[list[_Span], float]:
         """A place for each name, and the size of text at which all fit, as far as that stays legible."""
@@ -105,7 +107,7 @@ class _Picture:
             at, colour = y + _CANDIDATE * (place - (len(own) - 1) / 2), _ORANGE if one.is_hidden else _GREY
             width = _BARS_WIDTH * one.probability / self._candidates.probability.max()
             name = fonts.shortened(self.name(one.token), 9.5, _BARS_LEFT - _TREE_RIGHT - 0.15)
-            rank = f", rank {one.rank:,}" if one.rank > place + 1 and width < 0.2 * _BARS_WIDTH else ""
+            rank = f", rank {one.rank:,}" if one.rank > place + 1 and width < 0.5 * _BARS_WIDTH else ""
             self.text(_BARS_LEFT - 0.06, at, name, 9.5, ha="right", color=colour)
             fill = _ORANGE if one.is_hidden else "#b5b5b5"
             self.axes.add_patch(Rectangle((_BARS_LEFT, at - 0.06), width, 0.12, facecolor=fill))
@@ -133,10 +135,10 @@ class _Picture:
 
 
 def of_context_tree(candidates: pd.DataFrame, tokens: pd.DataFrame, top1: float) -> Drawing:
-    picture = _Picture(candidates, tokens, foot=0.4)
+    picture = _Picture(candidates, tokens, foot=0.25)
     picture.headings(
-        "A token of a held-out line is hidden. Its nearest known neighbours are the clues",
-        "A tree sorts tokens into ever finer groups. Only a clue's group is used",
+        "A token of a held-out line is hidden. The nearest common tokens are the clues",
+        "A tree sorts tokens into ever smaller groups. The model sees only a clue's group",
     )
     picture.line(picture.tokens)
     clues, depths = picture.tokens.dropna(subset="path"), list(picture.rows)
@@ -151,7 +153,7 @@ def of_context_tree(candidates: pd.DataFrame, tokens: pd.DataFrame, top1: float)
             dot = {"marker": "o", "markevery": [1], "markersize": 3, "zorder": 1 + bool(len(own))}
             picture.axes.plot([parent[0], span.middle], [parent[1], y], **style, **dot)
             if len(own):
-                _group(picture, span, y, own, is_leaf=depth == depths[-1])
+                _group(picture, span, depth, own)
     return picture.finished(
         "The idea, on one dev line. A tree sorts the common tokens into groups by the company that they keep. "
         "The model knows only which group each blue neighbour of the gap is in. At the root all tokens are one "
@@ -163,14 +165,10 @@ def of_context_tree(candidates: pd.DataFrame, tokens: pd.DataFrame, top1: float)
 
 def _leaves(read: set[str], depth: int) -> dict[str, _Span]:
     """By path. Those that are read get room for words, and the others are left out of a deep tree."""
-    paths = (
-        sorted(read) if read and depth >= _MOST_ROWS else [f"{leaf:0{depth}b}" for leaf in range(2**depth)]
-    )
-    unread = len(paths) - len(read)
-    shares = np.array(
-        [(1 - _UNREAD_LEAVES) / len(read) if path in read else _UNREAD_LEAVES / unread for path in paths]
-    )
-    edges = accumulate(shares / shares.sum() * (_TREE_RIGHT - _TREE_LEFT), initial=_TREE_LEFT)
+    every = (f"{leaf:0{depth}b}" for leaf in range(2**depth))
+    paths = sorted(read if read and depth >= _MOST_ROWS else every)
+    widths = np.array([1 if path in read else _UNREAD_LEAVES / len(paths) for path in paths])
+    edges = accumulate(widths / widths.sum() * (_TREE_RIGHT - _TREE_LEFT), initial=_TREE_LEFT)
     return {path: _Span(*pair) for path, pair in zip(paths, pairwise(edges), strict=True)}
 
 
@@ -179,15 +177,17 @@ def _span(leaves: dict[str, _Span], path: str) -> _Span:
     return _Span(below[0].left, below[-1].right)
 
 
-def _group(picture: _Picture, span: _Span, y: float, clues: pd.DataFrame, is_leaf: bool) -> None:
-    """A node's box with the clues in it. Under a leaf stand its commonest other tokens."""
-    names = "   ".join(clues.name.unique())
-    half = min(fonts.inches(names, 10) + 0.25, span.right - span.left) / 2
-    picture.box(_Span(span.middle - half, span.middle + half), y, names, _READ)
-    alike = [picture.name(token) for token in clues.alike.iloc[0].split(" ") if token] if is_leaf else []
-    if others := [name for name in alike if name not in set(clues.name)][:_MOST_ALIKE]:
-        lines = [fonts.shortened(name, 9, span.right - span.left) for name in ("also holds:", *others)]
-        picture.text(span.middle, y + _BOX * 0.7, "\n".join(lines), 9, ha="center", va="top", color=_GREY)
+def _group(picture: _Picture, span: _Span, depth: int, clues: pd.DataFrame) -> None:
+    """A node's box, with its clues and the number of its other tokens. Under a leaf stand some of those."""
+    y, names, room = picture.rows[depth], clues.name.unique().tolist(), span.right - span.left
+    others = int(clues.sizes.iloc[0].split()[depth]) - clues.token.nunique()
+    listed, more = "   ".join(names), f"and {others:,} more" if others else ""
+    half = min(max(fonts.inches(listed, 10), fonts.inches(more, 8.5)) + 0.25, room) / 2
+    picture.box(_Span(span.middle - half, span.middle + half), y, listed, _READ, below=more)
+    alike = [picture.name(token) for token in clues.alike.iloc[0].split(" ") if token]
+    if depth == max(picture.rows) and (alike := [name for name in alike if name not in names]):
+        lines = "such as", fonts.shortened("   ".join(alike), 9, room - 0.1)
+        picture.text(span.middle, y + 0.32, "\n".join(lines), 9, ha="center", va="top", color=_GREY)
 
 
 def of_pyramid(candidates: pd.DataFrame, tokens: pd.DataFrame, top1: float) -> Drawing:

@@ -34,7 +34,6 @@ def joint(rows: Sequence[Mapping[str, Any]], measure: str, caption: str | None =
         axes.set_ylim(len(rows) - 0.5, -0.8)
         axes.margins(x=0.12)
         axes.locator_params("x", nbins=5)
-        axes.ticklabel_format(axis="x", useOffset=False)
         lines = max((label.count("\n") + 1 for label in labels), default=1)
         figure.set_size_inches(7.5, 1.0 + (0.2 + 0.14 * lines) * len(rows))
         bars = any(row.get("low") is not None for row in rows)

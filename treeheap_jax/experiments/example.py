@@ -39,6 +39,7 @@ class ExampleToken:
     path: str | None  # From the root to its leaf, with 0 for left.
     read_to: int | None  # The deepest depth at which the model reads the node that holds it.
     alike: str | None = None  # In a context tree, the commonest other tokens of its leaf.
+    sizes: str | None = None  # In a context tree, how many tokens each node on its path holds, from the root.
 
 
 class Example(NamedTuple):

@@ -1,4 +1,4 @@
-"""The example of a `posterior` run: a gap's neighbours in the context tree, and its posterior at each scale."""
+"""The example of a `posterior` run: a gap's neighbours in the tree, and its posterior at each scale."""
 
 import numpy as np
 from jaxtyping import Int
@@ -38,7 +38,9 @@ def posterior_example(
         leaf = model.leaves[ranks[place]]
         others = [names[rank] for rank in np.flatnonzero(model.leaves == leaf) if rank != ranks[place]]
         path = f"{leaf:0{config.depth}b}"
-        return ExampleToken(place, names[ranks[place]], False, path, config.depth, " ".join(others[:_ALIKE]))
+        sizes = [str((model.leaves >> up == leaf >> up).sum()) for up in range(config.depth, -1, -1)]
+        alike = " ".join(others[:_ALIKE])
+        return ExampleToken(place, names[ranks[place]], False, path, config.depth, alike, " ".join(sizes))
 
     shown = [*places_around(gap, len(ranks)), *neighbours]
     line = int(corpus.line_in_source(event.line)[0])
