@@ -10,9 +10,9 @@ from .plots import Tables
 FEWEST_SHOWN = 20  # Events in a bin of a reliability diagram.
 RELIABILITY_AXES = "probability of the first choice", "share that is right"
 RELIABILITY = (
-    "Guesses are sorted into bins by the probability of their first choice, and each point shows how often that "
-    "choice was right. On the dotted diagonal a model is right as often as it expects, and below it the model "
-    f"is overconfident. Bins of fewer than {FEWEST_SHOWN} guesses are left out."
+    "Guesses are sorted into bins by the probability of their first choice, and each point shows how often "
+    "that choice was right. On the dotted diagonal a model is right as often as it expects, and below it the "
+    f"model is overconfident. Bins of fewer than {FEWEST_SHOWN} guesses are left out."
 )
 
 _TREES = {
@@ -35,8 +35,8 @@ def figures(tables: Tables) -> dict[str, Drawing]:
     names = widest.reader + ": " + widest.label
     ladder = Drawing(
         plots.bar_chart(f"Each reader on {split}", "NLL, nats", widest.nll, names),
-        "A reader is a way to guess a hidden token from its neighbours. Each bar is one reader with one way of "
-        f"grouping the tokens, given the most neighbours that it was tried with. {plots.NLL}",
+        "A reader is a way to guess a hidden token from its neighbours. Each bar is one reader with one way "
+        f"of grouping the tokens, given the most neighbours that it was tried with. {plots.NLL}",
     )
     return {"readers": ladder, "reliability": _reliability(widest, points, split)}
 

@@ -30,8 +30,8 @@ def figures(tables: Tables) -> dict[str, Drawing]:
     )
     depths = Drawing(
         _by_dim(tables["depths"], keys, ("depth", "levels read from the root"), split, prior[nll]),
-        f"The {split} NLL when the trained codec stops reading its root after some levels. Lower is better, so "
-        f"a falling curve means that each finer level adds something.{spread}",
+        f"The {split} NLL when the trained codec stops reading its root after some levels. Lower is better, "
+        f"so a falling curve means that each finer level adds something.{spread}",
     )
     runs, low_rank = (
         rows.assign(gain=prior[nll] - rows[nll]) for rows in (runs, baselines[baselines.name == "low_rank"])

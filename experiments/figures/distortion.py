@@ -26,9 +26,9 @@ def figures(tables: Tables) -> dict[str, Drawing]:
     axes.axvline(0, color="black", linewidth=0.8)
     plots.legend(figure)
     caption = (
-        "How far each codec's NLL lies above that of the full counts, in three parts that add up. FOLD's part "
-        "is what a freely trained root for each token would save. READ's is what a plain matrix factorisation "
-        "of the same size would save beyond that. The rest is due to the root's size. Shorter is better, and a "
-        f"part may be negative.{plots.over_seeds(tables[table], 'whisker')}"
+        "How far each codec's NLL lies above that of the full counts, in three parts that add up. FOLD's "
+        "part is what a freely trained root for each token would save. READ's is what a plain matrix "
+        "factorisation of the same size would save beyond that. The rest is due to the root's size. Shorter "
+        f"is better, and a part may be negative.{plots.over_seeds(tables[table], 'whisker')}"
     )
     return {"parts": Drawing(figure, caption)}

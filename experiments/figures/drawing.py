@@ -54,7 +54,7 @@ class Drawing:
         return self._saved("svg", metadata={"Date": None})
 
     def pdf(self) -> bytes:
-        """Its letters are outlines too. Publishers refuse Type 3 fonts, and Type 42 ones are slow to embed."""
+        """Its letters are outlines too. Publishers refuse Type 3 fonts, and Type 42 is slow to embed."""
         return self._saved("pdf", [patheffects.Normal()], metadata={"CreationDate": None})
 
     def _saved(self, file_format: str, effects: Sequence[AbstractPathEffect] = (), **options: Any) -> bytes:

@@ -43,9 +43,9 @@ def for_text(text: str) -> Fonts:
 def advice(lacking: set[str]) -> str:
     named = " ".join(sorted(lacking)[:_NAMED_CHARACTERS])
     return (
-        f"No installed font has {len(lacking)} of its characters, such as {named}, so they are drawn as boxes. "
-        "Install one: Noto Sans CJK for Chinese, Japanese and Korean (the package fonts-noto-cjk), or Noto "
-        "Sans for most other scripts (fonts-noto-core)."
+        f"No installed font has {len(lacking)} of its characters, such as {named}, so they are drawn as "
+        "boxes. Install one: Noto Sans CJK for Chinese, Japanese and Korean (the package fonts-noto-cjk), or "
+        "Noto Sans for most other scripts (fonts-noto-core)."
     )
 
 

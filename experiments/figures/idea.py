@@ -15,6 +15,7 @@ from treeheap_jax.text.tokenizer import SPACE
 from ..output import terminal
 from . import fonts, plots
 from .drawing import Drawing
+from .plots import Tables
 
 # Places are in inches, from the top left.
 _WIDTH = 10.5
@@ -24,7 +25,10 @@ _FIRST_ROW, _ROW = 2.05, 0.98
 _BOX = 0.34
 _CANDIDATE = 0.17
 _MOST_ROWS = 7
-_UNREAD_LEAVES = 1.6  # In a context tree, they are together about this many times as wide as one that is read.
+_LONGEST_NAME = 20  # In characters.
+_UNREAD_LEAVES = (
+    1.6  # In a context tree, they are together about this many times as wide as one that is read.
+)
 
 _BLUE, _ORANGE, _GREY = "#1f62a5", "#c8500a", "#666666"
 _READ = {"facecolor": "#dcebfa", "edgecolor": _BLUE}
@@ -60,7 +64,8 @@ class _Picture:
     def name(self, token: str) -> str:
         """A token without its mark for a space. One that goes on a word gets a hyphen."""
         goes_on = self._marks_words and token.isalpha() and not UNSPACED.match(token)
-        return terminal.printable(f"-{token}" if goes_on else token.replace(SPACE, " ").strip() or "␣")
+        name = terminal.printable(f"-{token}" if goes_on else token.replace(SPACE, " ").strip() or "␣")
+        return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…"
 
     def text(self, x: float, y: float, text: str, size: float = 10, **style: Any) -> None:
         self.axes.text(x, y, text, fontsize=size, **{"va": "center"} | style)
@@ -75,7 +80,9 @@ class _Picture:
         style = {"ha": "center", "zorder": 4, "color": _GREY if look is _UNREAD else look["edgecolor"]}
         self.text(span.middle, y - 0.09 * bool(below), fonts.shortened(text, size, width), size, **style)
         if below:
-            self.text(span.middle, y + 0.12, fonts.shortened(below, 8.5, width), 8.5, **style | {"color": _GREY})
+            self.text(
+                span.middle, y + 0.12, fonts.shortened(below, 8.5, width), 8.5, **style | {"color": _GREY}
+            )
 
     def side_by_side(self, names: list[str], within: _Span, size: float) -> tuple[list[_Span], float]:
         """A place for each name, and the size of text at which all fit, as far as that stays legible."""
@@ -117,28 +124,36 @@ class _Picture:
         """`top1` is the share of all dev gaps that the model gets right."""
         hidden = self._candidates[self._candidates.is_hidden]
         first, last, name = hidden.iloc[0], hidden.iloc[-1], self.name(hidden.token.iloc[0])
-        among = plots.counted(first.chosen_from, "dev gap")
+        among = plots.counted(first.chosen_from, "held-out gap")
         foot = f"Orange is the hidden token, “{name}”. This is the best of {among}, and not a typical one."
         self.text(0.15, self.height - 0.2, foot, 9.5, color=_GREY)
         rule = (
-            "of those that the model gets right, it is"
+            "Of those that the model gets right"
             if last["rank"] == 1
-            else "the model gets none of them right, and it is"
+            else "None is guessed right. Of them all"
         )
         return Drawing(
             self.figure,
             f"{how} The hidden token, “{name}”, goes from {_percent(first.probability)} at the root to "
-            f"{_percent(last.probability)} at the leaves. This gap was picked because it went well. It comes "
-            f"from {among}, with words in short lines preferred: {rule} the one whose probability grows by the "
-            f"largest factor. Over all dev gaps, the model's first choice is right {_percent(top1)} of the time.",
+            f"{_percent(last.probability)} at the leaves. This gap was picked because it went best among "
+            f"{among}, where words in short lines were preferred. {rule}, it is the one whose probability "
+            "grows by the largest factor. Over all dev gaps, the model's first choice is right "
+            f"{_percent(top1)} of the time. A hyphen marks a later piece of a word, and ␣ a space.",
         )
 
 
-def of_context_tree(candidates: pd.DataFrame, tokens: pd.DataFrame, top1: float) -> Drawing:
-    picture = _Picture(candidates, tokens, foot=0.25)
+def can_draw(tables: Tables) -> bool:
+    """Older runs have no example, and that of a run which failed its checks may have no numbers."""
+    if not len(tables.get("example", ())):
+        return False
+    return tables["example"].probability.notna().all() and tables["example_tokens"].path.notna().any()
+
+
+def of_context_tree(tables: Tables, top1: float) -> Drawing:
+    picture = _Picture(tables["example"], tables["example_tokens"], foot=0.25)
     picture.headings(
         "A token of a held-out line is hidden. The nearest common tokens are the clues",
-        "A tree sorts tokens into ever smaller groups. The model sees only a clue's group",
+        "A tree sorts tokens into ever smaller groups. Only the clues' groups are used",
     )
     picture.line(picture.tokens)
     clues, depths = picture.tokens.dropna(subset="path"), list(picture.rows)
@@ -155,10 +170,10 @@ def of_context_tree(candidates: pd.DataFrame, tokens: pd.DataFrame, top1: float)
             if len(own):
                 _group(picture, span, depth, own)
     return picture.finished(
-        "The idea, on one dev line. A tree sorts the common tokens into groups by the company that they keep. "
-        "The model knows only which group each blue neighbour of the gap is in. At the root all tokens are one "
-        "group, so it can only guess by frequency. Each level down splits every group in two, which tells it "
-        "more, and the bars show its likeliest tokens.",
+        "The idea, on one dev line. A tree sorts the common tokens into groups by the company that they "
+        "keep. The model knows only which group each blue neighbour of the gap is in. At the root all tokens "
+        "are one group, so it can only guess by frequency. Each level down splits every group in two, which "
+        "tells it more, and the bars show its likeliest tokens.",
         top1,
     )
 
@@ -166,7 +181,7 @@ def of_context_tree(candidates: pd.DataFrame, tokens: pd.DataFrame, top1: float)
 def _leaves(read: set[str], depth: int) -> dict[str, _Span]:
     """By path. Those that are read get room for words, and the others are left out of a deep tree."""
     every = (f"{leaf:0{depth}b}" for leaf in range(2**depth))
-    paths = sorted(read if read and depth >= _MOST_ROWS else every)
+    paths = sorted(read if depth >= _MOST_ROWS else every)
     widths = np.array([1 if path in read else _UNREAD_LEAVES / len(paths) for path in paths])
     edges = accumulate(widths / widths.sum() * (_TREE_RIGHT - _TREE_LEFT), initial=_TREE_LEFT)
     return {path: _Span(*pair) for path, pair in zip(paths, pairwise(edges), strict=True)}
@@ -190,8 +205,8 @@ def _group(picture: _Picture, span: _Span, depth: int, clues: pd.DataFrame) -> N
         picture.text(span.middle, y + 0.32, "\n".join(lines), 9, ha="center", va="top", color=_GREY)
 
 
-def of_pyramid(candidates: pd.DataFrame, tokens: pd.DataFrame, top1: float) -> Drawing:
-    picture = _Picture(candidates, tokens, foot=0)
+def of_pyramid(tables: Tables, top1: float) -> Drawing:
+    picture = _Picture(tables["example"], tables["example_tokens"], foot=0)
     picture.headings(
         "A token of a held-out line is hidden",
         "The line is folded into a tree. The gap reads the blue nodes, from the top down",
@@ -215,10 +230,10 @@ def of_pyramid(candidates: pd.DataFrame, tokens: pd.DataFrame, top1: float) -> D
                     x, [picture.rows[above] + _BOX / 2, y - _BOX / 2], color="#a0a0a0", linewidth=1
                 )
     return picture.finished(
-        "The idea, on one dev line. The model folds neighbouring tokens in pairs, and those pairs in pairs, up "
-        "to one root. Each box is one vector, and ¶ marks the line's ends. The gap reads the blue boxes, never "
-        "the orange ones that hold it, nor the grey ones out of its reach. The bars show its likeliest tokens "
-        "when it reads down to that row and no further. The root's row gives token frequencies, for "
+        "The idea, on one dev line. The model folds neighbouring tokens in pairs, and those pairs in pairs, "
+        "up to one root. Each box is one vector, and ¶ marks the line's ends. The gap reads the blue boxes, "
+        "never the orange ones that hold it, nor the grey ones out of its reach. The bars show its likeliest "
+        "tokens when it reads down to that row and no further. The root's row gives token frequencies, for "
         "comparison. Of a long line, only the part around the gap is drawn.",
         top1,
     )

@@ -42,8 +42,8 @@ def _learning_curves(training: pd.DataFrame, runs: pd.DataFrame) -> Drawing:
     for model, own in training.dropna(subset="dev_nll").groupby("model", sort=False):
         plots.curve(axes, own, "epoch", "dev_nll", **look_of(model, runs))
     caption = (
-        f"Each network's NLL on a sample of the dev lines, after each pass over the training text. {plots.NLL} "
-        "A network is kept as it was at its lowest point."
+        "Each network's NLL on a sample of the dev lines, after each pass over the training text. "
+        f"{plots.NLL} A network is kept as it was at its lowest point."
     )
     without_epochs = runs[(runs.split == "dev") & ~runs.model.isin(training.model)]
     column, lines = ("sample_nll", "the same sample") if "sample_nll" in runs else ("nll", "all dev lines")

@@ -22,7 +22,7 @@ def figures(tables: Tables) -> dict[str, Drawing]:
     plots.legend(figure)
     caption = (
         "Each function's largest difference from a plain NumPy version in float64, divided by what rounding "
-        "may explain. Further left is better, and a point to the right of the line at 1 fails. Functions that "
-        "agree exactly are left out."
+        "may explain. Further left is better, and a point to the right of the line at 1 fails. Functions "
+        "that agree exactly are left out."
     )
     return {"errors": Drawing(figure, caption)}

@@ -13,10 +13,10 @@ _PANELS = {"nll": "NLL of the hidden token", "entropy": "Uncertainty (entropy) o
 def figures(tables: Tables) -> dict[str, Drawing]:
     scores = tables["scores"]
     drawn = {"scales": _scales(scores), "margins": _margins(tables["margins"])}
-    if not len(tables.get("example", ())):
+    if not idea.can_draw(tables):
         return drawn
     top1 = scores[scores.arm == "learned"].sort_values(["bins", "contexts"]).top1.iloc[-1]
-    return {"idea": idea.of_context_tree(tables["example"], tables["example_tokens"], top1)} | drawn
+    return {"idea": idea.of_context_tree(tables, top1)} | drawn
 
 
 def _scales(scores: pd.DataFrame) -> Drawing:
@@ -33,8 +33,8 @@ def _scales(scores: pd.DataFrame) -> Drawing:
         figure,
         "A hidden token of a dev line is guessed from the groups that its nearest neighbours fall in. From "
         f"left to right, the tree splits the tokens into more groups. {plots.NLL} Entropy is how unsure the "
-        "guess is, whether or not it is right. Solid lines are the learned tree. Dotted lines are the mean of "
-        "the random trees with groups of the same sizes, and a band runs from the lowest of those to the "
+        "guess is, whether or not it is right. Solid lines are the learned tree. Dotted lines are the mean "
+        "of the random trees with groups of the same sizes, and a band runs from the lowest of those to the "
         "highest.",
     )
 

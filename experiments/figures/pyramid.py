@@ -54,7 +54,7 @@ def _retrieval(retrieved: pd.DataFrame, rebuilt: pd.DataFrame) -> Drawing:
     return Drawing(
         figure,
         "Left: each token is looked for among all targets, given only the groups that its neighbours in the "
-        "dev lines fall in. Higher is better, and 1 means that it always comes first. Right: how far a token's "
-        "distribution over the leaves moves when all but its largest splits are made even. Lower is better. "
-        f"{_CONTROLS}",
+        "dev lines fall in. Higher is better, and 1 means that it always comes first. Right: how far a "
+        "token's distribution over the leaves moves when all but its largest splits are made even. Lower is "
+        f"better. {_CONTROLS}",
     )

@@ -9,9 +9,9 @@ from .plots import Tables
 
 def figures(tables: Tables) -> dict[str, Drawing]:
     drawn, runs = {}, tables["runs"]
-    if len(tables.get("example", ())):
+    if idea.can_draw(tables):
         top1 = runs[runs.model == "tree"].top1.iloc[0]
-        drawn["idea"] = idea.of_pyramid(tables["example"], tables["example_tokens"], top1)
+        drawn["idea"] = idea.of_pyramid(tables, top1)
     split = runs.split.iloc[-1]
     last = runs[runs.split == split]
     task = "fills a gap from both sides" if runs.task.iloc[0] == "gap" else "predicts the next token"

@@ -13,8 +13,8 @@ from .plots import Tables
 _LABEL_CHARACTERS = 24
 _MOST_TRIALS = 30
 _BARS = (
-    "A bar is the 95% interval of a trial's difference from the best one, from resampling the dev lines. If it "
-    "reaches the best NLL, the two cannot be told apart."
+    "A bar is the 95% interval of a trial's difference from the best one, from resampling the dev lines. If "
+    "it reaches the best NLL, the two cannot be told apart."
 )
 _EVENT_SETS = " Trials of different event sets scored different tokens, and cannot be compared."
 

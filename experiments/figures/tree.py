@@ -36,6 +36,6 @@ def draw(rows: pd.DataFrame) -> Drawing:
     return Drawing(
         figure,
         "The top of the context tree, with its root on the left. Each row is one group of tokens: its path "
-        "from the root, how many tokens it holds, and the most frequent of them. The mark \u2581 stands for a "
-        "space, and so starts a word.",
+        "from the root, how many tokens it holds, and the most frequent of them. The mark \u2581 stands for "
+        "a space, and so starts a word.",
     )

@@ -100,7 +100,7 @@ def test_the_table_its_best_trial_and_the_command_that_repeats_it(treeheap, tmp_
         assert row.mean == pytest.approx(table.nll.min() - row.nll) and row.best == (row.mean == 0)
         assert row.best or row.low < row.mean < row.high
     assert (table.event_set == 1).all(), "The windows must be scored on the same events."
-    assert {path.name for path in tmp_path.glob("*.png")} == {"by_alpha.png", "by_window.png"}
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"trials", "by_alpha", "by_window"}
 
     (best,) = treeheap.read(tmp_path)["best"]
     assert best["command"] in outcome.out and best["trial"] == table.trial[table.nll.idxmin()]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -12,6 +13,7 @@ from ..models.sentence_filler import SentenceFiller
 from ..readers import Reader
 from ..sentence.audits import coarse_to_fine
 from ..sentence.frontier import level_sizes
+from ..sentence.layers import NEAREST
 from ..sentence.lines import END_MARK, Lines
 from ..sentence.trained import TrainedNetwork
 from ..text.gaps import with_gap
@@ -31,7 +33,7 @@ from .sentence_models import events_of
 _SAMPLES = 8
 _SAMPLE_LINES = range(8, 31)  # In tokens.
 _PROMPT_WORDS = 3
-_WRITING = {"count": 1, "max_tokens": 30, "temperature": 0.8, "top_p": 1.0}
+_WRITING: dict[str, Any] = {"count": 1, "max_tokens": 30, "temperature": 0.8, "top_p": 1.0}
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def _written(data: SentenceData, lines: Lines, numbers: list[int], stored: Store
         prompts.append(
             " ".join(words[:_PROMPT_WORDS]) if has_words else tokenizer.decode(ids[:_PROMPT_WORDS])
         )
-    outputs = SentenceFiller(stored, tokenizer).generate(prompts, seed=data.config.seed, **_WRITING)  # type: ignore[arg-type]
+    outputs = SentenceFiller(stored, tokenizer).generate(prompts, seed=data.config.seed, **_WRITING)
     for number, prompt, text, output in zip(numbers, prompts, texts, outputs, strict=True):
         yield Sample(number, prompt, text, name, seed, output, None)
 
@@ -102,11 +104,9 @@ def tree_example(
     root = len(level_sizes(len(leaves))) - 1  # Its level.
 
     def token(place: int) -> ExampleToken:
-        apart = {root - level: abs((place >> level) - (gap >> level)) for level in range(root)}  # In nodes.
-        read_to = max(
-            (depth for depth, nodes in apart.items() if 0 < nodes <= data.config.reach), default=None
-        )
-        return ExampleToken(place, names[leaves[place]], place == gap, f"{place:0{root}b}", read_to)
+        read = [root - level for level in range(root) if _is_read(place, gap, level, data.config.reach)]
+        path = f"{place:0{root}b}"
+        return ExampleToken(place, names[leaves[place]], place == gap, path, max(read, default=None))
 
     log_posteriors = {0: log_prior} | {root - level: q[0] for level, q in coarse_to_fine(tree, line)}
     number = int(data.text.corpus.line_in_source(dev.line[[row]])[0])
@@ -114,6 +114,11 @@ def tree_example(
         candidates_by_depth(names, log_posteriors, int(gold[row]), number, chosen_from),
         [token(place) for place in places_around(gap, len(leaves))],
     )
+
+
+def _is_read(place: int, gap: int, level: int, reach: int) -> bool:
+    """Whether a gap reads the node above a place. Its first state takes the nearest leaves at any reach."""
+    return 0 < abs((place >> level) - (gap >> level)) <= (reach if level else max(reach, NEAREST))
 
 
 def _with_only(lines: Lines, gaps: Int[np.ndarray, " gaps"]) -> Lines:
