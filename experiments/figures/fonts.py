@@ -51,7 +51,7 @@ def advice(lacking: set[str]) -> str:
 
 def inches(text: str, size: float) -> float:
     """The width of a line of text."""
-    font = FontProperties(for_text(text).families, size=size)
+    font = FontProperties(family=for_text(text).families, size=size)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / _POINTS_PER_INCH
 
 
@@ -80,7 +80,7 @@ def installed() -> list[_Installed]:
 
 @cache
 def _default_characters() -> frozenset[int]:
-    return frozenset(FT2Font(font_manager.findfont(FontProperties([_DEFAULT]))).get_charmap())
+    return frozenset(FT2Font(font_manager.findfont(FontProperties(family=[_DEFAULT]))).get_charmap())
 
 
 @cache

@@ -50,7 +50,7 @@ def _learning_curves(training: pd.DataFrame, runs: pd.DataFrame) -> Drawing:
     for model, nll in without_epochs.groupby("model", sort=False)[column].mean().items():
         axes.axhline(nll, **look_of(model, runs) | {"marker": "", "linestyle": "--"})
     if len(without_epochs):
-        caption += f" A dashed level is a model that counts n-grams and has no epochs, scored on {lines}."
+        caption += f" A dashed level uses n-gram counts and has no epochs. It is scored on {lines}."
     plots.counting_axis(axes)
     plots.legend(figure)
     return Drawing(figure, caption + plots.over_seeds(training))

@@ -15,7 +15,7 @@ COLOURS = matplotlib.color_sequences["tab10"]
 NLL = "NLL is the negative log probability of the true token, in nats, so lower is better."
 
 _MARKERS = "osD^vP<>Xp"
-_MOST_MARKERS = 12  # On a curve.
+_MOST_MARKERS = 20  # On a curve.
 _WIDTHS = 6.0, 8.0, 9.5  # By the number of columns. These and the next three are in inches.
 _LEGEND_CHARACTER = 0.07
 _LEGEND_KEY = 0.65
