@@ -15,7 +15,7 @@ from treeheap_jax.text.tokenizer import SPACE
 from ..output import terminal
 from . import fonts, plots
 from .drawing import Drawing
-from .plots import Tables
+from .plots import Style, Tables
 
 # Places are in inches, from the top left.
 _WIDTH = 10.5
@@ -34,6 +34,8 @@ _BLUE, _ORANGE, _GREY = "#1f62a5", "#c8500a", "#666666"
 _READ = {"facecolor": "#dcebfa", "edgecolor": _BLUE}
 _UNREAD = {"facecolor": "#f4f4f4", "edgecolor": "#cccccc"}
 _GAP = {"facecolor": "#fdeedf", "edgecolor": _ORANGE, "linestyle": "--"}
+_READ_EDGE: Style = {"color": _BLUE, "linewidth": 1.6, "zorder": 2}
+_UNREAD_EDGE: Style = {"color": "#c8c8c8", "linewidth": 0.8, "marker": ".", "markevery": [1], "zorder": 1}
 
 
 class _Span(NamedTuple):
@@ -67,17 +69,15 @@ class _Picture:
         name = terminal.printable(f"-{token}" if goes_on else token.replace(SPACE, " ").strip() or "␣")
         return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…"
 
-    def text(self, x: float, y: float, text: str, size: float = 10, **style: Any) -> None:
-        self.axes.text(x, y, text, fontsize=size, **{"va": "center"} | style)
+    def text(self, x: float, y: float, text: str, size: float = 10, va: str = "center", **style: Any) -> None:
+        self.axes.text(x, y, text, fontsize=size, va=va, **style)
 
-    def box(
-        self, span: _Span, y: float, text: str, look: dict[str, Any], size: float = 10, below: str = ""
-    ) -> None:
+    def box(self, span: _Span, y: float, text: str, look: Style, size: float = 10, below: str = "") -> None:
         """`below` is a second line, in small letters."""
         width, height = span.right - span.left - 0.04, _BOX + 0.16 * bool(below)
-        shape = {"boxstyle": "round,pad=0,rounding_size=0.04", "zorder": 3} | look
+        shape: Style = {"boxstyle": "round,pad=0,rounding_size=0.04", "zorder": 3} | look
         self.axes.add_patch(FancyBboxPatch((span.left + 0.02, y - height / 2), width, height, **shape))
-        style = {"ha": "center", "zorder": 4, "color": _GREY if look is _UNREAD else look["edgecolor"]}
+        style: Style = {"ha": "center", "zorder": 4, "color": _GREY if look is _UNREAD else look["edgecolor"]}
         self.text(span.middle, y - 0.09 * bool(below), fonts.shortened(text, size, width), size, **style)
         if below:
             self.text(
@@ -163,10 +163,9 @@ def of_context_tree(tables: Tables, top1: float) -> Drawing:
         picture.row(depth, ends.get(depth, "") + plots.counted(2**depth, "group"))
         for path in dict.fromkeys(leaf[:depth] for leaf in leaves):
             span, y, own = _span(leaves, path), picture.rows[depth], clues[clues.path.str.startswith(path)]
-            style = {"color": _BLUE, "linewidth": 1.6} if len(own) else {"color": "#c8c8c8", "linewidth": 0.8}
+            edge = _READ_EDGE if len(own) else _UNREAD_EDGE
             parent = _span(leaves, path[:above]).middle, picture.rows[above]
-            dot = {"marker": "o", "markevery": [1], "markersize": 3, "zorder": 1 + bool(len(own))}
-            picture.axes.plot([parent[0], span.middle], [parent[1], y], **style, **dot)
+            picture.axes.plot([parent[0], span.middle], [parent[1], y], **edge)
             if len(own):
                 _group(picture, span, depth, own)
     return picture.finished(

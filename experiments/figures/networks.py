@@ -32,7 +32,7 @@ def figures(tables: Tables) -> dict[str, Drawing]:
     return drawn
 
 
-def look_of(model: str, runs: pd.DataFrame) -> dict[str, object]:
+def look_of(model: str, runs: pd.DataFrame) -> plots.Style:
     """A model has the same colour in all of a run's figures."""
     return plots.look(runs.model.unique().tolist().index(model)) | {"label": model}
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 Tables = Mapping[str, pd.DataFrame]
+Style = dict[str, Any]  # Keywords for matplotlib.
 
 COLOURS = matplotlib.color_sequences["tab10"]
 NLL = "NLL is the negative log probability of the true token, in nats, so lower is better."
@@ -41,7 +42,7 @@ def dress(axes: Axes, title: str, x: str = "", y: str = "") -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def look(index: int) -> dict[str, Any]:
+def look(index: int) -> Style:
     """A colour with a marker of its own, so that curves can be told apart in grey too."""
     lap, own = divmod(index, len(COLOURS))
     return {"color": COLOURS[own], "marker": _MARKERS[own], "linestyle": ("-", "-.")[lap % 2]}
@@ -65,7 +66,7 @@ def bars(axes: Axes, values: pd.Series, by: pd.Series, digits: int = 2) -> None:
     for place, (mean, low, high, count) in enumerate(groups.itertuples(index=False)):
         if count > 1:
             axes.plot([low, high], [place, place], color="black", linewidth=1, marker="|", markersize=5)
-        beside = {"xytext": (4, 0), "textcoords": "offset points", "va": "center", "fontsize": 9}
+        beside: Style = {"xytext": (4, 0), "textcoords": "offset points", "va": "center", "fontsize": 9}
         axes.annotate(f"{mean:z.{digits}f}", (max(high, 0), place), **beside)
     axes.set_yticks(range(len(groups)), groups.index)
     axes.set_ylim(len(groups) - 0.4, -0.6)

@@ -10,6 +10,7 @@ from .drawing import Drawing, styled
 
 _LABEL_WIDTH = 44  # In characters.
 _LABEL_LINES = 3
+_ABOVE: plots.Style = {"xytext": (0, 5), "textcoords": "offset points", "ha": "center", "fontsize": 9}
 
 
 def joint(rows: Sequence[Mapping[str, Any]], measure: str, caption: str | None = None) -> Drawing:
@@ -28,8 +29,7 @@ def joint(rows: Sequence[Mapping[str, Any]], measure: str, caption: str | None =
                 axes.plot([row["low"], row["high"]], [place, place], color=plots.COLOURS[0], marker="|")
             if row["value"] is not None:
                 axes.plot(row["value"], place, color=plots.COLOURS[0], marker="o")
-                above = {"xytext": (0, 5), "textcoords": "offset points", "ha": "center", "fontsize": 9}
-                axes.annotate(terminal.cell(row["value"]), (row["value"], place), **above)
+                axes.annotate(terminal.cell(row["value"]), (row["value"], place), **_ABOVE)
         axes.set_yticks(range(len(rows)), labels)
         axes.set_ylim(len(rows) - 0.5, -0.8)
         axes.margins(x=0.12)

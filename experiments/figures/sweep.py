@@ -71,8 +71,16 @@ def _along(trials: pd.DataFrame, name: str, names: list[str]) -> Drawing:
     places = _set_ticks(axes, trials[name])
     for index, rows in enumerate(rows for rows in lines if any(rows is kept for kept in shown)):
         rows = rows.assign(place=rows[name].map(places)).sort_values("place")
-        style = plots.look(index) | {"markersize": 4, "label": _setting(rows.to_dict("records")[0], others)}
-        axes.errorbar(rows.place, rows.nll, _reach_of_bars(rows), capsize=3, **style)
+        label = _setting(rows.to_dict("records")[0], others)
+        axes.errorbar(
+            rows.place,
+            rows.nll,
+            _reach_of_bars(rows),
+            capsize=3,
+            markersize=4,
+            label=label,
+            **plots.look(index),
+        )
     best = trials[trials.best]
     label = "the best" if trials.event_set.max() == 1 else "the best of its events"
     axes.scatter(best[name].map(places), best.nll, s=130, facecolors="none", edgecolors="black", label=label)

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from ..output import terminal
 from . import fonts
 from .drawing import Drawing
+from .plots import Style
 
 _WIDTH = 9.0  # In inches, as is the x axis.
 _PER_LEVEL = 0.25
@@ -28,7 +29,7 @@ def draw(rows: pd.DataFrame) -> Drawing:
         *rows[["path", "contexts", "tokens"]].to_numpy(),
     ]
     for place, (path, count, tokens) in enumerate(table, -1):
-        style = {"va": "center", "fontsize": _TEXT_SIZE, "color": "black" if place >= 0 else "dimgrey"}
+        style: Style = {"va": "center", "size": _TEXT_SIZE, "color": "black" if place >= 0 else "dimgrey"}
         words = terminal.printable(tokens.replace(" ", "   ") if place >= 0 else tokens)
         axes.text(left, place, path, **style)
         axes.text(left + 1.05, place, str(count), ha="right", **style)

@@ -53,8 +53,9 @@ def test_margins_and_claims_follow_from_the_scores(treeheap):
 def test_csv_files_hold_the_tables(treeheap):
     workdir = treeheap.finished("posterior")
     for name, rows in treeheap.read(workdir)["tables"].items():
-        with (workdir / f"{name}.csv").open(newline="") as stream:
-            assert list(csv.DictReader(stream)) == [{k: str(v) for k, v in row.items()} for row in rows]
+        with (workdir / f"{name}.csv").open(newline="", encoding="utf-8") as stream:
+            expected = [{k: "" if v is None else str(v) for k, v in row.items()} for row in rows]
+            assert list(csv.DictReader(stream)) == expected
 
 
 def test_a_changed_heldout_line_changes_nothing_trained(treeheap, tmp_path, with_lines_changed):
