@@ -48,7 +48,7 @@ def _learning_curves(training: pd.DataFrame, runs: pd.DataFrame) -> Drawing:
     without_epochs = runs[(runs.split == "dev") & ~runs.model.isin(training.model)]
     column, lines = ("sample_nll", "the same sample") if "sample_nll" in runs else ("nll", "all dev lines")
     for model, nll in without_epochs.groupby("model", sort=False)[column].mean().items():
-        axes.axhline(nll, **look_of(model, runs) | {"marker": "", "linestyle": "--"})
+        axes.axhline(nll, color=look_of(model, runs)["color"], linestyle="--", label=model)
     if len(without_epochs):
         caption += f" A dashed level uses n-gram counts and has no epochs. It is scored on {lines}."
     plots.counting_axis(axes)

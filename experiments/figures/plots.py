@@ -52,8 +52,8 @@ def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, **style: Any) -> None:
     """A line through the mean of `y` at each value of `x`, in a band from its lowest to its highest."""
     values = rows[y].astype(float).groupby(rows[x], sort=False)
     means = values.mean()
-    style = {"marker": "o", "markersize": 4, "markevery": -(-len(means) // _MOST_MARKERS) or 1} | style
-    (line,) = axes.plot(means.index, means.to_numpy(), **style)
+    style.setdefault("markersize", 4)
+    (line,) = axes.plot(means.index, means.to_numpy(), markevery=1 + len(means) // _MOST_MARKERS, **style)
     if len(rows) > len(means):
         # Its edge keeps a band over a single x in sight.
         axes.fill_between(means.index, values.min(), values.max(), color=line.get_color(), alpha=0.2)
@@ -90,7 +90,8 @@ def legend(figure: Figure, title: str | None = None) -> None:
     if not handles:
         return
     widest = _LEGEND_KEY + _LEGEND_CHARACTER * max(map(len, handles))
-    rows = -(-len(handles) // max(int(figure.get_figwidth() / widest), 1))
+    figure.set_figwidth(max(figure.get_figwidth(), widest))
+    rows = -(-len(handles) // int(figure.get_figwidth() / widest))
     columns = -(-len(handles) // rows)
     figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=columns, title=title)
     figure.set_figheight(figure.get_figheight() + _LEGEND_ROW * (rows + bool(title)))
