@@ -3,7 +3,8 @@ import csv
 import numpy as np
 import pytest
 
-from treeheap_experiments.output.rows import mean_of, select
+from treeheap_experiments import figures
+from treeheap_experiments.output.rows import distinct, mean_of, select
 from treeheap_jax.data.events import collect_events
 from treeheap_jax.reference import posterior as slow
 from treeheap_jax.storage import checkpoints
@@ -105,3 +106,56 @@ def test_a_warning_does_not_advise_a_flag_that_is_set(treeheap, tmp_path, senten
     (tmp_path / "long.txt").write_text("\n".join(lines), "utf-8")
     treeheap.results("posterior", tmp_path, f"--corpus={tmp_path / 'long.txt'}", "--split_sentences")
     assert "past a line's first 96" in caplog.text and "split_sentences" not in caplog.text
+
+
+def assert_candidates(rows, p, names, hidden):
+    """They are the four likeliest tokens and the hidden one."""
+    order = [names[rank] for rank in np.argsort(-p, kind="stable")]
+    assert [row["token"] for row in rows] == list(dict.fromkeys([*order[:4], hidden]))
+    for row in rows:
+        assert (row["rank"], row["is_hidden"]) == (order.index(row["token"]) + 1, row["token"] == hidden)
+        assert row["probability"] == pytest.approx(p[names.index(row["token"])], abs=1e-5)
+
+
+def test_the_posteriors_example_is_the_references_on_the_best_dev_gap(treeheap, text, vocabulary):
+    tables = treeheap.read(workdir := treeheap.finished("posterior"))["tables"]
+    leaves = checkpoints.load(workdir / "checkpoints/posterior").arrays["leaves"]
+    names = [text.tokenizer.pieces[i] for i in vocabulary.ids]
+    lines = np.split(vocabulary.ranks[text.corpus.tokens], np.cumsum(text.corpus.lengths, dtype=int)[:-1])
+    counts = slow.count_pairs([line.tolist() for number, line in enumerate(lines) if number % 10], 96, 64)
+    events, _ = collect_events(text.corpus, vocabulary, 300)
+
+    def posteriors(depth):
+        table = slow.log_conditionals(slow.bin_counts(counts, leaves, 16), 2**depth)
+        return np.exp(slow.log_posterior(slow.log_prior(counts), table, leaves[events.contexts] >> 4 - depth))
+
+    first, last = posteriors(0), posteriors(4)
+
+    def merit(row):
+        gold, name = events.gold[row], names[events.gold[row]]
+        is_short, is_right = 6 <= len(lines[events.line[row]]) <= 14, last[row].argmax() == gold
+        return (
+            is_short,
+            name.strip("▁").isalpha(),
+            name[0] == "▁",
+            is_right,
+            last[row, gold] / first[row, gold],
+        )
+
+    best = max(range(300), key=merit)
+    assert distinct(tables["example"], "line") == [events.line[best]] and events.line[best] % 10 == 0
+    assert tables["example"][0]["chosen_from"] == sum(merit(row)[:3] == merit(best)[:3] for row in range(300))
+    hidden, tokens = names[events.gold[best]], tables["example_tokens"]
+    for depth in range(5):
+        assert_candidates(select(tables["example"], depth=depth), posteriors(depth)[best], names, hidden)
+
+    assert all(row["token"] == names[lines[events.line[best]][row["place"]]] for row in tokens)
+    assert [row["token"] for row in select(tokens, is_hidden=True)] == [hidden]
+    clues = select(tokens, read_to=4)
+    assert sorted(names.index(row["token"]) for row in clues) == sorted(events.contexts[best])
+    paths = {names[rank]: f"{leaf:04b}" for rank, leaf in enumerate(leaves)}
+    for row in clues:
+        assert {paths[name] for name in [row["token"], *row["alike"].split()]} == {row["path"]}
+        sizes = [sum(path[:depth] == row["path"][:depth] for path in paths.values()) for depth in range(5)]
+        assert row["sizes"].split() == [*map(str, sizes)]
+    assert "picked because it went best" in figures.draw("posterior", tables)["idea"].caption

@@ -5,9 +5,11 @@ import pytest
 from scipy import special
 
 import treeheap_jax
-from treeheap_experiments.output.rows import mean_of, select
+from treeheap_experiments.output.rows import distinct, mean_of, select
 from treeheap_jax.errors import InputError
 from treeheap_jax.reference import sentence as reference
+from treeheap_jax.sentence.frontier import frontier, level_sizes
+from treeheap_jax.text.gaps import with_gap
 
 pytestmark = pytest.mark.slow
 NEXT, TREE = "--task=next", "--models=tree"
@@ -195,3 +197,77 @@ def test_a_model_says_which_run_gives_what_it_lacks(treeheap, gap, writer):
     assert "treeheap sentence" in treeheap("generate", treeheap.finished("posterior")).err
     assert "counts n-grams" in treeheap("embed", writer, "--text=the", "--model=kneser_ney").err
     assert "--top_p" in treeheap("generate", writer, "--top_p=2").err
+
+
+def test_the_trees_example_is_what_its_checkpoint_gives_for_that_sentence(treeheap, gap, sentences):
+    tables, model = treeheap.read(gap)["tables"], treeheap_jax.load(gap, "tree-seed1")
+    example, tokens, (line,) = (
+        tables["example"],
+        tables["example_tokens"],
+        distinct(tables["example"], "line"),
+    )
+    ids, (hidden,) = model.tokenizer.encode(sentences[line])[:14], select(tokens, is_hidden=True)
+    assert [row["token"] for row in tokens] == ["</s>", *(model.tokenizer.pieces[i] for i in ids), "</s>"]
+    stages = model.filler.by_resolution(with_gap(model.tokenizer, ids, hidden["place"] - 1))
+    assert line % 10 == 0 and distinct(example, "depth") == list(range(len(stages) + 1))
+    for depth, (log_q,) in enumerate(stages.values(), 1):
+        ranked = model.filler.candidates(log_q, len(log_q))
+        rows = select(example, depth=depth)
+        assert [row["rank"] for row in rows[:4]] == [1, 2, 3, 4]
+        assert [row["token"] for row in select(rows, is_hidden=True)] == [hidden["token"]]
+        for row in rows:
+            assert ranked[row["rank"] - 1] == {
+                "token": row["token"],
+                "probability": pytest.approx(row["probability"], abs=1e-5),
+            }
+
+    sizes = level_sizes(len(tokens))[:-1]
+    plan = frontier(tuple(sizes), model.stored.model.module.reach, True)
+    read = set(plan.nodes[0, plan.reads[0, hidden["place"]]])
+    for row in tokens:
+        levels = [
+            level for level in range(len(sizes)) if sum(sizes[:level]) + (row["place"] >> level) in read
+        ]
+        assert row["read_to"] == (len(sizes) - min(levels) if levels else None)
+    assert (gap / "idea.pdf").exists()
+
+
+def test_each_filled_sample_is_what_fill_gives(treeheap, gap, sentences):
+    tables = treeheap.read(gap)["tables"]
+    samples = tables["samples"]
+    assert distinct(samples, "model") == distinct(tables["runs"], "model") and len(samples) == 8 * 5
+    for row in samples:
+        whole = row["prompt"].replace("____", row["reference"].lstrip("▁"))
+        assert row["line"] % 10 == 0 and sentences[row["line"]].startswith(whole)
+    for run in (run for run in tables["runs"] if run["seed"] != 2):
+        own = select(samples, model=run["model"], seed=run["seed"])
+        filled = treeheap_jax.load(gap, run["checkpoint"]).fill([row["prompt"] for row in own], top=1)
+        assert [one["gaps"][0][0] for one in filled] == [
+            {"token": row["output"], "probability": pytest.approx(row["probability"], abs=1e-4)}
+            for row in own
+        ]
+
+
+def test_each_written_sample_is_what_generate_gives(treeheap, writer, sentences):
+    results = treeheap.read(writer)
+    tables, options = (
+        results["tables"],
+        {"temperature": 0.8, "max_tokens": 30, "seed": results["flags"]["seed"]},
+    )
+    assert not tables["example"] and not (writer / "idea.png").exists()
+    for run in tables["runs"]:
+        own = select(tables["samples"], model=run["model"])
+        written = treeheap_jax.load(writer, run["checkpoint"]).generate(
+            [row["prompt"] for row in own], **options
+        )
+        assert len(own) == 8 and written == [row["output"] for row in own]
+        for row in own:
+            assert row["line"] % 10 == 0 and sentences[row["line"]].startswith(row["reference"])
+            assert row["reference"].startswith(row["prompt"])
+
+
+def test_the_nll_on_the_sample_is_the_lowest_point_of_the_learning_curve(treeheap, tmp_path):
+    flags = NEXT, TREE, "--audit_tokens=200", "--noaudits"
+    tables = treeheap.results("sentence", tmp_path, *flags)["tables"]
+    (run,), lowest = tables["runs"], min(row["dev_nll"] for row in tables["training"])
+    assert run["sample_nll"] == pytest.approx(lowest, abs=1e-5) != run["nll"]
