@@ -45,7 +45,12 @@ def test_a_posterior_gives_the_commands_figures_and_a_complete_model(
     sizes = {"target_vocab": 96, "context_vocab": 64, "events": 300, "resamples": 50}
     results = run(experiments.run_posterior, experiments.PosteriorConfig, **sizes)
     command = treeheap.read(treeheap.finished("posterior"))
-    assert {"scores": rows(results.scores), "margins": rows(results.margins)} == command["tables"]
+    assert command["tables"] == {
+        "scores": rows(results.scores),
+        "margins": rows(results.margins),
+        "example": rows(results.example.candidates),
+        "example_tokens": rows(results.example.tokens),
+    }
     assert results.basis.facts == command["data"] and plain(results.basis.config.record()) == command["flags"]
 
     assert save_model(tmp_path / "alone", results.models["posterior"]) == (
