@@ -172,7 +172,8 @@ def of_context_tree(tables: Tables, top1: float) -> Drawing:
         "The idea, on one dev line. A tree sorts the common tokens into groups by the company that they "
         "keep. The model knows only which group each blue neighbour of the gap is in. At the root all tokens "
         "are one group, so it can only guess by frequency. Each level down splits every group in two, which "
-        "tells it more, and the bars show its likeliest tokens.",
+        "tells it more, and the bars show its likeliest tokens. Of a deep tree or a long line, only a part "
+        "is drawn.",
         top1,
     )
 
