@@ -1,22 +1,39 @@
 import ast
 import importlib.util
+import os
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from treeheap_experiments import cli
+from treeheap_experiments import cli, flags
+from treeheap_experiments.sweeps import grid
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-# test_plugins.py runs the examples of extending.md.
+FLAGFILES = sorted(ROOT.glob("docs/flags/*"))
+# test_plugins.py runs the examples of extending.md, and the tutorial has its own test.
 EXAMPLES = [
     code
     for page, text in PAGES.items()
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    if page.name != "extending.md"
+    if page.name not in ("extending.md", "tutorial.md")
 ]
+
+
+def anchor(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
+def sections(page):
+    """The text under each of a page's headings, by the heading's anchor."""
+    prose = re.sub(r"```.*?```", "", PAGES[page], flags=re.DOTALL)
+    _, *parts = re.split(r"^#+ (.*)\n", prose, flags=re.MULTILINE)
+    return dict(zip(map(anchor, parts[::2]), parts[1::2], strict=True))
 
 
 @pytest.mark.slow
@@ -31,6 +48,72 @@ def test_examples_run(code, capsys, tmp_path, monkeypatch, treeheap):
     assert printed and "nan" not in printed and "False" not in printed
 
 
+@pytest.mark.slow
+def test_the_tutorial_runs_on_a_file_of_ones_own(corpus_file, treeheap, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    shutil.copy(corpus_file, "my.txt")
+    page = PAGES[ROOT / "docs/tutorial.md"]
+    script = "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL))
+    # The flagfile that the page writes gets smaller sizes. All else runs as it stands.
+    small = "--target_vocab=256", "--context_vocab=128", "--events=300", "--resamples=50", "--depth=2"
+    script = script.replace("\nEND\n", "\n".join(["", *small, "END", ""]))
+    done = subprocess.run(["bash", "-euc", script], capture_output=True, encoding="utf-8", timeout=1800)
+    assert done.returncode == 0, done.stderr
+    assert Path("my.txt").read_bytes() == corpus_file.read_bytes()
+    trials = treeheap.read(Path("runs/sweep"))["tables"]["trials"]
+    assert [trial["status"] for trial in trials] == ["finished"] * 6
+    assert "chain" in Path("runs/report.html").read_text("utf-8")
+
+    notebook = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), notebook)
+    printed = capsys.readouterr().out
+    assert "▁United" in printed and "nan" not in printed.lower().split()
+    in_order, shuffled = notebook["scores"].nll / notebook["scores"].scored
+    assert in_order < shuffled
+
+
+@pytest.mark.parametrize("path", FLAGFILES, ids=lambda path: path.stem)
+def test_a_flagfile_is_valid_for_its_command(path):
+    command = path.stem.split("-")[0]
+    assert f"treeheap {command} --flagfile=docs/flags/{path.name}\n" in path.read_text("utf-8")
+    values = cli.parse(command, [f"--flagfile={path}"])
+    assert values.workdir == f"runs/{path.stem}"
+    experiment = cli.command_module(values.command if command == "sweep" else command).EXPERIMENT
+    flags.build(values, experiment.config)  # It refuses a bad value.
+    if command == "sweep":
+        assert grid.parse_axes(experiment, values, values.over)
+
+
+def test_flagfiles_and_pages_name_each_other():
+    linked = {name for text in PAGES.values() for name in re.findall(r"\]\(flags/(.*?)\)", text)}
+    assert linked == {path.name for path in FLAGFILES}
+    for path in FLAGFILES:
+        page, section = re.match(r"# For (.*)#(.*)", path.read_text("utf-8")).groups()
+        assert f"](flags/{path.name})" in sections(ROOT / page)[section], path
+
+
+def test_each_section_of_the_results_with_figures_has_a_flagfile():
+    measured = {
+        name: text
+        for name, text in sections(ROOT / "docs/results.md").items()
+        if re.search(r"\d\.\d{3}", text)
+    }
+    assert "readers" in measured
+    assert [name for name, text in measured.items() if "](flags/" not in text] == []
+
+
+def test_the_headline_figures_stand_on_the_pages_that_they_link_to():
+    rows = re.findall(
+        r"^\| \[.*?\]\((.*?)#(.*)", sections(ROOT / "README.md")["headline-figures"], re.MULTILINE
+    )
+    assert rows
+    for page, row in rows:
+        figures, measured = (set(re.findall(r"\d+\.\d+", text)) for text in (row, PAGES[ROOT / page]))
+        assert figures and figures <= measured, row
+
+
 def test_commands_parse():
     found = re.findall(r"(?:^|`)treeheap ([a-z_]+[^`&#\n]*)", "\n".join(PAGES.values()), re.MULTILINE)
     assert len(found) >= 10
@@ -42,8 +125,12 @@ def test_commands_parse():
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page, text in PAGES.items() for link in re.findall(r"\]\(([\w./]+)[#)]", text)]
-    assert links and [link for page, link in links if not (page.parent / link).exists()] == []
+    links = [(page, link) for page, text in PAGES.items() for link in re.findall(r"\]\(([\w./#-]+)\)", text)]
+    assert links
+    for page, link in links:
+        path, _, section = link.partition("#")
+        target = Path(os.path.normpath(page.parent / path)) if path else page
+        assert target.exists() and (not section or section in sections(target)), f"{link} in {page.name}"
 
 
 def test_the_public_names_exist():
