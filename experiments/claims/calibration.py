@@ -9,37 +9,27 @@ from treeheap_jax.experiments.calibration import Comparison
 from treeheap_jax.readers import READERS
 from treeheap_jax.readers.definitions import BASELINE, CONTROL_TREES
 
-from ..output.tables import Claim
+from ..output.tables import Claim, Figures
+from ..output.wording import Lead
 
 
-class _Lead(NamedTuple):
+class _Target(NamedTuple):
     """A reader's NLL is at least `least` below its rival's, with an interval above zero."""
 
-    name: str
-    statement: str
     reader: str
     against: str
-    least: float
+    than: str  # The rival, in words.
+    least: float = 0.0
     control: str | None = None  # What the rival has in place of a tree.
 
 
-_LEADS = (
-    _Lead(
-        "backoff_beats_temperature",
-        "backoff is 1.3 below the best temperature",
-        "backoff",
-        "temperature",
-        1.3,
-    ),
-    _Lead("backoff_uses_four", "backoff improves from m = 2 to 4", "backoff", "backoff", 0.0),
-    _Lead("chain_beats_kneser_ney", "chain is 0.05 below the best kneser_ney", "chain", "kneser_ney", 0.05),
-    _Lead(
-        "chain_needs_tree", "chain beats the same reader on a random tree", "chain", "chain", 0.0, "random"
-    ),
-    _Lead(
-        "chain_needs_hierarchy", "chain beats the same reader on flat classes", "chain", "chain", 0.0, "flat"
-    ),
-)
+_TARGETS = {
+    "backoff_beats_temperature": _Target("backoff", "temperature", "that of the best `temperature`", 1.3),
+    "backoff_uses_four": _Target("backoff", "backoff", "with m = 2"),
+    "chain_beats_kneser_ney": _Target("chain", "kneser_ney", "that of the best `kneser_ney`", 0.05),
+    "chain_needs_tree": _Target("chain", "chain", "on a random tree", control="random"),
+    "chain_needs_hierarchy": _Target("chain", "chain", "on flat word classes", control="flat"),
+}
 
 
 def judge(results: CalibrationResults) -> Iterator[Claim]:
@@ -51,11 +41,29 @@ def judge(results: CalibrationResults) -> Iterator[Claim]:
             for row in rows
             if row.measure == "nll"
         }
-        for lead in _LEADS:
-            if row := by_pair.get((lead.reader, lead.against, lead.control)):
+        for name, target in _TARGETS.items():
+            if row := by_pair.get((target.reader, target.against, target.control)):
                 figures = {"mean": row.mean, "low": row.low, "high": row.high}
-                holds = row.mean >= lead.least and row.low > 0
-                yield Claim(f"{lead.name}_{split}", f"On {split}, {lead.statement}", holds, figures)
+                yield Claim.stated(state, f"{name}_{split}", row.mean >= target.least and row.low > 0, figures)
+
+
+def state(name: str, figures: Figures) -> str:
+    name, _, split = name.rpartition("_")
+    if name.endswith("_succeeds"):
+        nll = Lead.of(figures, "nll").than(f"that of `{BASELINE}`")
+        top1 = Lead.of(figures, "top1").than("the latter's", "higher")
+        ece = Lead.of(figures, "ece").than("the latter's")
+        return (
+            f"On {split}, at m = 4, the NLL of `{name.removesuffix('_succeeds')}` is {nll}. Its top-1 is "
+            f"{top1}, and its ECE {ece}. The claim needs a lower NLL, a higher top-1 and a lower ECE."
+        )
+    target = _TARGETS[name]
+    contexts = "" if target.reader == "chain" else " at m = 4"
+    least = f"at least {target.least} " if target.least else ""
+    return (
+        f"On {split}, the NLL of `{target.reader}`{contexts} is {Lead.of(figures).than(target.than)}. "
+        f"The claim needs it {least}lower, with an interval that excludes zero."
+    )
 
 
 def _is_judged(row: Comparison) -> bool:
@@ -70,5 +78,4 @@ def _remedies(split: str, rows: list[Comparison]) -> Iterator[Claim]:
             gains[row.reader][row.measure] = row.mean
     gains.pop("naive", None)  # It is what the remedies remedy.
     for remedy, by_measure in gains.items():
-        statement = f"On {split}, at m = 4, {remedy} improves NLL, top-1 and ECE on {BASELINE}"
-        yield Claim(f"{remedy}_succeeds_{split}", statement, min(by_measure.values()) > 0, by_measure)
+        yield Claim.stated(state, f"{remedy}_succeeds_{split}", min(by_measure.values()) > 0, by_measure)

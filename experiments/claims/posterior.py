@@ -4,28 +4,43 @@ from collections.abc import Iterator
 
 from treeheap_jax.experiments import PosteriorResults
 
-from ..output.tables import Claim
+from ..output.tables import Claim, Figures
+from ..output.wording import Lead
+
+_MARGINS = {"margin_at_16": (16, 0.02, True), "margin_at_4": (4, 0.01, False)}  # K, least, needs an interval.
+_FALLS = {"entropy_falls": "entropy", "nll_falls": "NLL"}
+_LEAST_FALL = 0.05
 
 
 def judge(results: PosteriorResults) -> Iterator[Claim]:
-    most = max(score.contexts for score in results.scores)
-    statement = f"At K = {2**results.basis.tree.depth}, m = {most} the learned tree beats the prior"
-    yield Claim("beats_prior", statement, results.gain > 0, {"gain": results.gain})
+    yield Claim.stated(state, "beats_prior", results.gain > 0, {"gain": results.gain})
 
     margins = {row.bins: row for row in results.margins if (row.contexts, row.unit) == (4, "line")}
-    for bins, least, needs_interval in ((16, 0.02, True), (4, 0.01, False)):
+    for name, (bins, least, needs_interval) in _MARGINS.items():
         if row := margins.get(bins):
-            statement = f"At K = {bins}, m = 4 the learned tree beats random ones by {least}"
-            if needs_interval:
-                statement += ", with a line interval above zero"
             holds = row.mean >= least and (row.low > 0 or not needs_interval)
-            yield Claim(
-                f"margin_at_{bins}", statement, holds, {"mean": row.mean, "low": row.low, "high": row.high}
-            )
+            yield Claim.stated(state, name, holds, {"mean": row.mean, "low": row.low, "high": row.high})
 
     by_contexts = {row.contexts: row for row in results.scores if (row.arm, row.bins) == ("learned", 16)}
     if {1, 4} <= by_contexts.keys():
-        for measure, label in (("entropy", "entropy"), ("nll", "NLL")):
-            fall = getattr(by_contexts[1], measure) - getattr(by_contexts[4], measure)
-            statement = f"At K = 16, {label} falls by 0.05 from m = 1 to 4"
-            yield Claim(f"{measure}_falls", statement, fall >= 0.05, {"fall": fall})
+        for name, measure in _FALLS.items():
+            fall = getattr(by_contexts[1], measure.lower()) - getattr(by_contexts[4], measure.lower())
+            yield Claim.stated(state, name, fall >= _LEAST_FALL, {"fall": fall})
+
+
+def state(name: str, figures: Figures) -> str:
+    if name == "beats_prior":
+        found = Lead.of(figures, "gain").than("the prior's")
+        return f"At the largest K and m, the learned tree's NLL is {found}. The claim needs it lower."
+    if name in _FALLS:
+        found = Lead.of(figures, "fall").than("with m = 1")
+        return (
+            f"At K = 16, the {_FALLS[name]} with m = 4 is {found}. "
+            f"The claim needs it at least {_LEAST_FALL} lower."
+        )
+    bins, least, needs_interval = _MARGINS[name]
+    found = Lead.of(figures).than("that of random trees")
+    return (
+        f"At K = {bins}, m = 4, the learned tree's NLL is {found}. The claim needs it at least {least} lower"
+        + (", with an interval that excludes zero." if needs_interval else ".")
+    )

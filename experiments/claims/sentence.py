@@ -5,26 +5,44 @@ from collections.abc import Iterator, Sequence
 
 from treeheap_jax.experiments.sentence_comparisons import Comparison
 
-from ..output.tables import Claim
+from ..output.tables import Claim, Figures, State
+from ..output.wording import Lead, number
 
 _CLAIMS = {
-    ("tree", "transformer"): ("beats_transformer", "The tree beats a Transformer of its size"),
-    ("tree", "kneser_ney"): ("beats_kneser_ney", "The tree beats Kneser-Ney"),
-    ("tree", "chain"): ("beats_chain", "The tree beats `chain`"),
-    ("tree_chain", "tree"): ("chain_adds", "The product with `chain` beats the tree alone"),
-    ("tree", "nearest_leaves"): ("upper_levels_earn", "The tree beats as many nearest leaves"),
-    ("tree", "mean_fold"): ("cell_earns", "FOLD's cell beats the plain mean"),
+    "beats_transformer": ("tree", "transformer"),
+    "beats_kneser_ney": ("tree", "kneser_ney"),
+    "beats_chain": ("tree", "chain"),
+    "chain_adds": ("tree_chain", "tree"),
+    "upper_levels_earn": ("tree", "nearest_leaves"),
+    "cell_earns": ("tree", "mean_fold"),
 }
 
 
 def judge(comparisons: Sequence[Comparison]) -> Iterator[Claim]:
     last = {(row.model, row.against): row for row in comparisons if row.measure == "nll"}
-    return (claim_of(last[pair], *claim) for pair, claim in _CLAIMS.items() if pair in last)
+    return (claim_of(state, name, last[pair]) for name, pair in _CLAIMS.items() if pair in last)
 
 
-def claim_of(row: Comparison, name: str, statement: str) -> Claim:
+def state(name: str, figures: Figures) -> str:
+    return state_lead(*_CLAIMS[name], "NLL", figures)
+
+
+def claim_of(state: State, name: str, row: Comparison) -> Claim:
     """It needs both intervals above zero, or the one by line if there is a single seed."""
     figures = {"split": row.split, "mean": row.mean, "low": row.low, "high": row.high}
     if not math.isnan(row.seeds_low):
         figures["seeds_low"] = row.seeds_low
-    return Claim(name, statement, row.low > 0 and not row.seeds_low <= 0, figures)
+    return Claim.stated(state, name, row.low > 0 and not row.seeds_low <= 0, figures)
+
+
+def state_lead(model: str, rival: str, measure: str, figures: Figures) -> str:
+    better, decimals = ("lower", 3) if measure == "NLL" else ("higher", 2)
+    found = Lead.of(figures).than(f"that of `{rival}`", better, decimals)
+    measured = f"On {figures['split']}, the {measure} of `{model}` is {found}."
+    if "seeds_low" not in figures:
+        return f"{measured} The claim needs it {better}, with an interval that excludes zero."
+    return (
+        f"{measured} Over the seeds, the interval of its lead starts at "
+        f"{number(figures['seeds_low'], decimals)}. The claim needs it {better}, with both intervals "
+        "excluding zero."
+    )

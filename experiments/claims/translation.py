@@ -4,25 +4,40 @@ from collections.abc import Iterator
 
 from treeheap_jax.experiments import TranslationResults
 
-from ..output.tables import Claim
-from .sentence import claim_of
+from ..output.tables import Claim, Figures
+from ..output.wording import number, percent
+from .sentence import claim_of, state_lead
 
 _LEAST_DAMAGE = 2.0
 _LEAST_DISTINCT = 0.99
 _CLAIMS = {
-    ("transformer", "bleu"): ("beats_transformer", "The tree beats a Transformer of its size in BLEU"),
-    ("transformer", "nll"): ("beats_transformer_nll", "The tree beats a Transformer of its size in NLL"),
-    ("nearest_leaves", "nll"): ("upper_levels_earn", "The tree beats as many nearest leaves in NLL"),
+    "beats_transformer": ("transformer", "BLEU"),
+    "beats_transformer_nll": ("transformer", "NLL"),
+    "upper_levels_earn": ("nearest_leaves", "NLL"),
 }
 
 
 def judge(results: TranslationResults) -> Iterator[Claim]:
     """Comparisons are judged on sealed, if it was opened."""
     last = {(row.against, row.measure): row for row in results.comparisons if row.model == "tree"}
-    yield from (claim_of(last[key], *claim) for key, claim in _CLAIMS.items() if key in last)
+    for name, (rival, measure) in _CLAIMS.items():
+        if row := last.get((rival, measure.lower())):
+            yield claim_of(state, name, row)
     if damages := [row.damage for row in results.audits if row.audit == "shuffled_sources"]:
-        statement = f"Shuffled sources cost every model at least {_LEAST_DAMAGE:g} nats a token"
-        yield Claim("reads_the_source", statement, min(damages) >= _LEAST_DAMAGE, {"least": min(damages)})
+        yield Claim.stated(state, "reads_the_source", min(damages) >= _LEAST_DAMAGE, {"least": min(damages)})
     least = min(run.distinct for run in results.runs)
-    statement = f"At least {_LEAST_DISTINCT:.0%} of every model's translations are distinct"
-    yield Claim("outputs_distinct", statement, least >= _LEAST_DISTINCT, {"least": least})
+    yield Claim.stated(state, "outputs_distinct", least >= _LEAST_DISTINCT, {"least": least})
+
+
+def state(name: str, figures: Figures) -> str:
+    if name == "reads_the_source":
+        return (
+            f"Shuffled sources cost the least affected model {number(figures['least'])} nats a token. "
+            f"The claim needs at least {_LEAST_DAMAGE:g}."
+        )
+    if name == "outputs_distinct":
+        return (
+            f"{percent(figures['least'], 1)} of the most repetitive model's translations are distinct. "
+            f"The claim needs at least {_LEAST_DISTINCT:.0%}."
+        )
+    return state_lead("tree", *_CLAIMS[name], figures)

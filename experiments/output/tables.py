@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 from treeheap_jax.storage.results import Row, plain
 
+Figures = Mapping[str, Any]  # What was measured for a claim.
+State = Callable[[str, Figures], str]  # Words a claim, from its name and its figures.
+
 
 class View(NamedTuple):
     title: str
@@ -37,7 +40,11 @@ class Claim(NamedTuple):
     name: str
     statement: str
     holds: bool
-    figures: Mapping[str, Any]
+    figures: Figures
+
+    @classmethod
+    def stated(cls, state: State, name: str, holds: bool, figures: Figures) -> "Claim":
+        return cls(name, state(name, figures), holds, figures)
 
     def record(self) -> Row:
         return plain({"holds": bool(self.holds), "statement": self.statement, **self.figures})

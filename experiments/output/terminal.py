@@ -43,7 +43,7 @@ def print_claims(claims: Mapping[str, Mapping[str, Any]]) -> None:
     if claims:
         print("\nclaims (one that fails is a finding, not an error)")
     for claim in claims.values():
-        print(f"  {'holds' if claim['holds'] else 'FAILS'}  {claim['statement']} ({claim_figures(claim)})")
+        print(f"  {'holds' if claim['holds'] else 'FAILS'}  {printable(claim['statement'])}")
 
 
 def print_notes(notes: Sequence[str]) -> None:
