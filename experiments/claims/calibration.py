@@ -44,7 +44,9 @@ def judge(results: CalibrationResults) -> Iterator[Claim]:
         for name, target in _TARGETS.items():
             if row := by_pair.get((target.reader, target.against, target.control)):
                 figures = {"mean": row.mean, "low": row.low, "high": row.high}
-                yield Claim.stated(state, f"{name}_{split}", row.mean >= target.least and row.low > 0, figures)
+                yield Claim.stated(
+                    state, f"{name}_{split}", row.mean >= target.least and row.low > 0, figures
+                )
 
 
 def state(name: str, figures: Figures) -> str:

@@ -60,7 +60,9 @@ def state(name: str, figures: Figures) -> str:
         )
     (rival, where), lead = _RIVALS[name], Lead.of(figures)
     interval = (
-        ", and an interval over seeds that excludes zero." if lead.has_interval else ". One seed gives no interval."
+        ", and an interval over seeds that excludes zero."
+        if lead.has_interval
+        else ". One seed gives no interval."
     )
     order = " in the learned order" if name == "learned_topology" else ""
     return (

@@ -18,7 +18,7 @@ from treeheap_jax.text.gaps import with_gap
 from .. import flags
 from ..experiment import ONE_HOST, Destination, Experiment
 from ..output import terminal
-from ..output.page import write_report
+from ..page.file import write_report
 from . import calibration, codec, posterior, predict
 
 _MOST_TOKENS_FOR_CHAIN = 30_000_000  # Its memory grows with the text, and that of `backoff` hardly does.

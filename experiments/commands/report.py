@@ -10,7 +10,7 @@ from treeheap_jax.errors import InputError
 from treeheap_jax.settings import Settings, setting
 
 from .. import flags
-from ..output.page import NAME, write_report
+from ..page.file import NAME, write_report
 
 _log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""What a command prints and writes: tables, TensorBoard curves and the report's page."""
+"""What a command prints and writes: tables, sentences, TensorBoard curves and vector files."""

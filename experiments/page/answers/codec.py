@@ -1,0 +1,90 @@
+"""`codec`: the best design on dev against the prior, and against the strongest baselines."""
+
+import math
+from collections.abc import Sequence
+
+from treeheap_jax.storage.results import Row
+from treeheap_jax.storage.runs import FinishedRun
+
+from ...output.rows import mean_of, select
+from ...output.wording import as_float, counted, number, percent
+from .base import Answer, lead_columns, lowest, over_seeds
+
+_DESIGN = ("arm", "dim", "topology", "recipe")
+
+
+def answer(run: FinishedRun) -> Answer:
+    tables = run.results["tables"]
+    design = best_design(tables["runs"], "dev_nll")
+    seeds = select(tables["runs"], **design)
+    has_test = select(tables["baselines"], name="prior")[0]["test_nll"] is not None
+    split, share_key = ("test", "share") if has_test else ("dev", "dev_share")
+    key = f"{split}_nll"
+    nll, share = mean_of(seeds, key), mean_of(seeds, share_key)
+
+    baselines = {row["name"]: row for row in tables["baselines"] if row["dim"] in (None, design["dim"])}
+    leads = {
+        name: over_seeds(as_float(row[key]) - as_float(seed[key]) for seed in seeds)
+        for name, row in baselines.items()
+    }
+    strongest = lowest(baselines, lambda name: baselines[name][key])
+    kept = (
+        "The share that it keeps is undefined, since the full counts do no better than the prior."
+        if math.isnan(share) and math.isfinite(nll)
+        else f"So it keeps {percent(share)} of what the full counts gain over the prior."
+        if share > 0
+        else "So it keeps nothing of what the full counts gain over the prior."
+    )
+    against_prior = leads["prior"].than("the prior's")
+    finding = (
+        f"With a root of {counted(design['dim'], 'number')}, {described(design, tables['runs'])} has an NLL "
+        f"of {number(nll)}, which is {against_prior}. {kept} Its NLL is "
+        f"{leads['low_rank'].than('that of `low_rank`')}, the baseline with as many numbers for each token. "
+        + about_seeds(len(seeds))
+    )
+    own = {"model": design["arm"], "dim": design["dim"], "parameters": seeds[0]["parameters"]}
+    return Answer(
+        question="How much of what is known about a token's neighbours survives when it is squeezed into a "
+        "few numbers?",
+        finding=finding,
+        details=[
+            f"The strongest baseline is `{strongest}`."
+            if strongest in ("low_rank", "prior")
+            else f"Its NLL is {leads[strongest].than(f'that of `{strongest}`')}, the strongest baseline, "
+            "which is not limited to a root."
+        ],
+        split=split,
+        main=[
+            own | {"nll": nll, "share": share} | lead_columns(None),
+            *(
+                {"model": name, "dim": row["dim"], "parameters": row["parameters"]}
+                | {"nll": row[key], "share": row[share_key]}
+                | lead_columns(leads[name])
+                for name, row in sorted(baselines.items(), key=lambda item: as_float(item[1][key]))
+            ),
+        ],
+        headline={"runs": design},
+        model=design_name(design),
+        dev_nll=mean_of(seeds, "dev_nll"),
+    )
+
+
+def best_design(rows: Sequence[Row], column: str) -> Row:
+    """The labels of the design whose seeds have the lowest mean in this column."""
+    designs = [{key: row[key] for key in _DESIGN} for row in rows]
+    return lowest(designs, lambda design: mean_of(rows, column, **design))
+
+
+def design_name(design: Row) -> str:
+    return "{arm}-d{dim}-{topology}-{recipe}".format(**design)
+
+
+def described(design: Row, rows: Sequence[Row]) -> str:
+    designs = len({design_name(row) for row in rows})
+    return f"the codec `{design['arm']}`" + (
+        f", the best of {designs} designs on dev," if designs > 1 else ""
+    )
+
+
+def about_seeds(seeds: int) -> str:
+    return f"The intervals are over {seeds} seeds." if seeds > 1 else "One seed gives no intervals."

@@ -1,0 +1,60 @@
+"""`posterior`: the learned tree against random trees, the prior and a model without a tree."""
+
+from treeheap_jax.storage.runs import FinishedRun
+
+from ...output.rows import mean_of, select
+from ...output.wording import Lead, counted, number
+from ..pairing import kept_scores, paired_lead
+from .base import Answer, lead_columns, verdict
+
+
+def answer(run: FinishedRun) -> Answer:
+    tables = run.results["tables"]
+    split, prefix = ("sealed", "sealed_") if "sealed_scores" in tables else ("dev", "")
+    scores = tables[f"{prefix}scores"]
+    bins, m = (max(row[key] for row in select(scores, arm="learned")) for key in ("bins", "contexts"))
+    own = {"arm": "learned", "bins": bins, "contexts": m}
+    (uncompressed,) = select(scores, arm="uncompressed", contexts=m)
+    tree = "learned tree" if run.results["flags"]["tree"] in ("spectral", "information") else "given tree"
+    models = {
+        tree: own,
+        "random trees": own | {"arm": "random"},
+        "prior": own | {"bins": 1},
+        "uncompressed": own | {"arm": "uncompressed", "bins": uncompressed["bins"]},
+    }
+    nll = {name: mean_of(scores, "nll", **labels) for name, labels in models.items()}
+
+    margin = {"bins": bins, "contexts": m, "unit": "line"}
+    leads, kept = {"random trees": Lead.of(select(tables[f"{prefix}margins"], **margin)[0])}, kept_scores(run)
+    for name in ("prior", "uncompressed"):
+        pair = ("{arm}-K{bins}-m{contexts}".format(**labels) for labels in (own, models[name]))
+        leads[name] = paired_lead(run, kept, next(pair), next(pair), split, nll[name] - nll[tree])
+
+    stronger = "Random trees are" if nll["random trees"] < nll["prior"] else "The prior is"
+    against_prior = leads["prior"].than("the prior's")
+    return Answer(
+        question="Does a tree that sorts words into a few groups help to guess a hidden token from its "
+        "neighbours?",
+        verdict=verdict(leads["random trees"], leads["prior"]),
+        finding=f"With {counted(m, 'neighbour')} in {bins} bins, the {tree} has an NLL of "
+        f"{number(nll[tree])}. That is {against_prior}, and "
+        f"{leads['random trees'].than('that of random trees')}. {stronger} the stronger baseline.",
+        details=[
+            f"The tree's NLL is {leads['uncompressed'].than('that of `uncompressed`')}, a model that keeps "
+            f"all {uncompressed['bins']:,} contexts apart."
+        ],
+        split=split,
+        main=[
+            {
+                "model": name,
+                "bins": labels["bins"],
+                "nll": nll[name],
+                "top1": mean_of(scores, "top1", **labels),
+            }
+            | lead_columns(leads.get(name))
+            for name, labels in models.items()
+        ],
+        headline={f"{prefix}scores": own, f"{prefix}margins": margin},
+        model=f"learned-K{bins}-m{m}",
+        dev_nll=mean_of(tables["scores"], "nll", **own),
+    )

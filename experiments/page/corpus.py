@@ -1,0 +1,81 @@
+"""Which text a run read, how large it is, and which part of it gave the scores."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from treeheap_jax.storage.results import Record
+
+from ..output.wording import counted, listed, percent
+
+_BUNDLED = "the State of the Union addresses of the US presidents"
+_NAMED_FILES = 3
+_NOTABLE_REPEATS = 0.02
+
+
+class Text(NamedTuple):
+    description: str
+    identity: tuple[Any, ...]  # Equal for runs that read the same text, whatever the files' names.
+
+
+def text_of(results: Record) -> Text:
+    flags, data = results["flags"], results["data"]
+    name = _files(flags["corpus"]) if flags.get("corpus") else _BUNDLED
+    if flags.get("pair"):
+        name += ", translated from `{}` to `{}`".format(*flags["pair"])
+    elif flags.get("column") is not None and flags.get("corpus"):
+        name += f", column `{flags['column']}`"
+    hashes = tuple(data.get(f"{part}_sha256") for part in ("corpus", "dev_corpus"))
+    if "lines" not in data:  # A sweep without a finished trial.
+        return Text(name, (name,))
+    sides, unit = _unit(flags)
+    size = f"{counted(data['lines'] // sides, unit)} and {counted(data['tokens'], 'token')}"
+    if flags.get("dev_corpus") or flags.get("sealed_corpus"):
+        size += ", with the held-out files"
+    limit = f", read up to {unit} {flags['max_lines']:,}" if flags.get("max_lines") else ""
+    return Text(f"{name}{limit} ({size})", hashes)
+
+
+def group_by_text(texts: Mapping[str, Text]) -> dict[Text, list[str]]:
+    """The names of the runs that read each text, as the first of them describes it."""
+    first: dict[tuple[Any, ...], Text] = {}
+    groups: dict[Text, list[str]] = {}
+    for name, text in texts.items():
+        groups.setdefault(first.setdefault(text.identity, text), []).append(name)
+    return groups
+
+
+def scoring(results: Record, split: str) -> str:
+    """Where the scores on this split come from, in a sentence or two."""
+    flags, data = results["flags"], results["data"]
+    experiment = flags.get("command", results["experiment"])
+    if experiment == "numerics":
+        return "The inputs are real counts and tokens from the text."
+    sides, unit = _unit(flags)
+    has_own_splits = flags.get("dev_corpus") or flags.get("sealed_corpus")
+    if split == "dev" and experiment in ("codec", "distortion") and not has_own_splits:
+        share = percent(1 - flags["fit_share"]) if "fit_share" in flags else "part"
+        return f"Scored on dev: a random {share} of the training text's pairs of neighbours, kept out of the fit."
+
+    part = "sealed" if split == "sealed" or (split == "test" and has_own_splits) else "dev"
+    block = flags.get("block_lines", 1)
+    source = f"every tenth {unit}" if block == 1 else f"every tenth block of {block:,} {unit}s"
+    if flags.get(f"{part}_corpus"):
+        source = _files(flags[f"{part}_corpus"])
+    lines = data.get(f"{part}_lines")
+    size = f" ({counted(lines // sides, unit)})" if lines else ""
+    events = f"{counted(data['events'], 'token')} from " if split == "dev" and "events" in data else ""
+    found = f"Scored on {split}: {events}{source}{size}, held out from training."
+    if lines and (repeats := data[f"{part}_lines_in_training"] / lines) >= _NOTABLE_REPEATS:
+        found += f" Of those lines, {percent(repeats)} also occur in the training text."
+    return found
+
+
+def _unit(flags: Mapping[str, Any]) -> tuple[int, str]:
+    """How many of the recorded lines make one of what the user counts, and its name."""
+    return (2, "pair") if flags.get("pair") else (1, "line")
+
+
+def _files(paths: Sequence[str]) -> str:
+    names = [f"`{Path(path).name}`" for path in paths[:_NAMED_FILES]]
+    return listed(names + ([f"{len(paths) - len(names)} more"] if len(paths) > len(names) else []))

@@ -1,0 +1,56 @@
+"""Fills the page's template. The browser is told to run only the page's own script and style."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup, escape
+
+from treeheap_jax.storage.runs import FinishedRun
+
+from ..output import terminal
+from . import corpus, joint
+from .glossary import Glossary
+from .section import Section, section_of
+
+_FOLDER = Path(__file__).parent
+
+
+def render(runs: Mapping[str, FinishedRun]) -> str:
+    """The page for these runs, by the names that it is to show."""
+    sections = [section_of(name, run) for name, run in runs.items()]
+    by_question: dict[str, list[Section]] = {}
+    for section in sections:
+        by_question.setdefault(section.answer.question, []).append(section)
+    texts = corpus.group_by_text({section.name: section.text for section in sections})
+
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(cell=terminal.cell, prose=_prose, base64=_base64)
+    own = {name: (_FOLDER / f"report.{name}").read_text("utf-8") for name in ("css", "js")}
+    return templates.get_template("report.html.jinja").render(
+        sections=sections,
+        by_question=by_question,
+        texts=texts,
+        joint=joint.together(sections, list(texts.values())) if len(sections) > 1 else None,
+        Glossary=Glossary,
+        own={name: Markup(text) for name, text in own.items()},
+        hashes={name: _base64(hashlib.sha256(text.encode()).digest()) for name, text in own.items()},
+    )
+
+
+def _prose(text: str) -> Markup:
+    """Escaped text in which what stood between backticks is code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(terminal.printable(text)))))
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
