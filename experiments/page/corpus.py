@@ -55,7 +55,7 @@ def scoring(results: Record, split: str) -> str:
     has_own_splits = flags.get("dev_corpus") or flags.get("sealed_corpus")
     if split == "dev" and experiment in ("codec", "distortion") and not has_own_splits:
         share = percent(1 - flags["fit_share"]) if "fit_share" in flags else "part"
-        return f"Scored on dev: a random {share} of the training text's pairs of neighbours, kept out of the fit."
+        return f"Scored on dev: a random {share} of the training pairs of neighbours, kept out of the fit."
 
     part = "sealed" if split == "sealed" or (split == "test" and has_own_splits) else "dev"
     block = flags.get("block_lines", 1)

@@ -47,11 +47,13 @@ def together(sections: Sequence[Section], by_text: Sequence[Sequence[str]]) -> J
     if len(by_text) > 1:
         text_of = {name: text for text, names in enumerate(by_text, 1) for name in names}
         rows = [{"run": row["run"], "text": text_of[row["run"]]} | row for row in rows]
+    blank = {key for key in rows[0] if all(row[key] is None for row in rows)} if rows else set()
+    shown = [{key: value for key, value in row.items() if key not in blank} for row in rows]
     differences = _differences(sections)
     return Joint(
         findings=[_finding(own) for own in sets if len(own) > 1],
         notes=list(_notes(groups)),
-        table=tables.lay_out(_TOPICS, "runs", rows, {"best": True}) if len(rows) > 1 else None,
+        table=tables.lay_out(_TOPICS, "runs", shown, {"best": True}) if len(rows) > 1 else None,
         plot=_plot(rows) if len(rows) > 1 else None,
         flags=tables.lay_out(_TOPICS, "differing_flags", differences) if differences else None,
     )
@@ -93,7 +95,7 @@ def _finding(rows: Sequence[Row]) -> str:
 
 def _notes(groups: Sequence[Sequence[_Entry]]) -> Iterator[str]:
     if unscored := [f"`{group[0].section.name}`" for group in groups if not group[0].scores]:
-        yield f"There are no per-event scores for {listed(unscored)}, and so no paired intervals. A rerun adds them."
+        yield f"Paired intervals need per-event scores, and there are none for {listed(unscored)}."
     scored = [(entry.section.name, entry.scores.splits["dev"]) for entry, *_ in groups if entry.scores]
     for name, events in scored[1:]:
         why = why_events_differ(scored[0][1], events)

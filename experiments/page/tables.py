@@ -1,4 +1,4 @@
-"""A table as the page shows it: with its caption from tables.toml, in parts that each fit a sheet of paper."""
+"""A table as the page shows it: with its caption from tables.toml, in parts that fit a sheet of paper."""
 
 import tomllib
 import unicodedata

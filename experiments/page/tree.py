@@ -19,8 +19,8 @@ _BUILT = {
     "a context's nearest neighbours as the search could find.",
 }
 _ORDERS = {
-    "frequency": "This tree was not learned. It puts the contexts in order of frequency, so tokens that stand "
-    "together need have nothing else in common.",
+    "frequency": "This tree was not learned. It puts the contexts in order of frequency, so tokens that "
+    "stand together need have nothing else in common.",
     "random": "This tree was not learned. It puts the contexts in a random order, as a control.",
     "learned": "This tree was learned from the training text, so that contexts with like neighbours stand "
     "together.",

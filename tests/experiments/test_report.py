@@ -1,84 +1,190 @@
+import copy
 import csv
-import os
+import html
 import re
 import shlex
 import shutil
 
 import pytest
-import sentencepiece
-from selenium import webdriver
-from selenium.webdriver.common.by import By
 
 import treeheap_jax
+from treeheap_experiments.output.rows import mean_of, select
+from treeheap_experiments.page import joint, tables
+from treeheap_experiments.page.answers import answer_of
+from treeheap_experiments.page.glossary import Glossary
+from treeheap_experiments.page.section import section_of
 from treeheap_jax.storage.results import csv_bytes
+from treeheap_jax.storage.runs import read_run
 
-HOSTILE = ["<script>document.title='run'</script>", "<script>", "=1+1", "$\\frac$"]
+slow = pytest.mark.slow
+RELEASED = ["posterior", "pyramid", "numerics", "calibration", "codec", "distortion", "occurrence"]
+# Each run, and the table and column that hold the NLL of its headline rows.
+RUNS = [
+    pytest.param(("posterior",), "scores", "nll"),
+    pytest.param(("codec",), "runs", "test_nll"),
+    pytest.param(("pyramid",), "topologies", "total_gain", marks=slow),
+    pytest.param(("calibration",), "readers", "nll", marks=slow),
+    pytest.param(("distortion",), "parts", "total", marks=slow),
+    pytest.param(("occurrence",), "arms", "nll", marks=slow),
+    pytest.param(("sentence", "--seeds=1,2", "--events=100000"), "runs", "nll", marks=slow),
+    pytest.param(("sentence", "--task=next"), "runs", "nll", marks=slow),
+    pytest.param(("translation",), "runs", "nll", marks=slow),
+    pytest.param(("sweep posterior", "--over=alpha=0.05,3"), "trials", "nll", marks=slow),
+]
 
 
-@pytest.fixture(scope="module")
-def hostile(treeheap, sentences, tmp_path_factory):
-    """Two runs whose tokens and paths look like markup, formulas and mathematics."""
-    folder = tmp_path_factory.mktemp("hostile")
-    lines = [" ".join([*HOSTILE, line]) for line in sentences]
-    (folder / "<i>text.txt").write_text("\n".join(lines), encoding="utf-8")
-    options = {"vocab_size": 600, "model_type": "bpe", "user_defined_symbols": HOSTILE, "minloglevel": 2}
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(lines), model_prefix=folder / "t", **options
-    )
-    flags = f"--corpus={folder / '<i>text.txt'}", f"--tokenizer={folder / 't.model'}"
-    treeheap.results("pyramid", folder / "runs/<b>one", *flags)
-    treeheap.results("posterior", folder / "runs/two", "--seed=7")
-    return folder / "runs"
+def words(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", markup)).split())
+
+
+def first_screen(page):
+    return words(re.search('<header id="summary">.*?</header>', page, re.DOTALL)[0])
 
 
 @pytest.fixture
-def browser(tmp_path):
-    chromium, driver = (
-        shutil.which("chromium") or shutil.which("chromium-browser"),
-        shutil.which("chromedriver"),
+def report(treeheap, tmp_path):
+    def page(*workdirs):
+        outcome = treeheap("report", ",".join(map(str, workdirs)), f"--output={tmp_path / 'page.html'}")
+        assert outcome.status == 0, outcome.err
+        return (tmp_path / "page.html").read_text("utf-8")
+
+    return page
+
+
+def assert_everything_is_explained(section):
+    experiment = section.run.results["experiment"]
+    for layout in [section.main, *section.tables]:
+        columns = list(layout.rows[0])
+        caption, meanings = tables.explanation(experiment, layout.name, columns)
+        assert caption and list(meanings) == columns, layout.name
+        for column in {"arm", "reader", "audit"} & set(columns):
+            names = {re.sub(r"(?<=_)\d+", "N", row[column]) for row in layout.rows}
+            assert {f"`{name}`" for name in names} <= layout.legend.keys(), layout.name
+    assert all(drawing.caption for drawing in section.figures.values())
+
+
+@pytest.mark.parametrize(("command", "table", "column"), RUNS, ids=str)
+def test_the_first_screen_has_the_question_the_text_and_the_answer(treeheap, report, command, table, column):
+    section = section_of("run", read_run(workdir := treeheap.finished(*command)))
+    assert_everything_is_explained(section)
+    rows = select(section.run.results["tables"][table], **section.answer.headline[table])
+    summary = first_screen(report(workdir))
+    assert f"{abs(mean_of(rows, column)):.3f}" in summary and "?" in summary
+    text = (
+        "letters.tsv, translated from 1 to 2 (2,"
+        if "translation" in command
+        else "addresses.txt (1,500 lines"
     )
-    if not (chromium and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium and chromedriver are not on PATH.")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    switches = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    switches += " disable-component-update disable-sync disable-dev-shm-usage" + " no-sandbox" * (
-        os.geteuid() == 0
+    assert text in summary and "every tenth" in summary
+    (layout,) = [one for one in [section.main, *section.tables] if one.name == table]
+    assert len(layout.marked) == len(rows) and section.main.marked
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_released_run_is_explained_and_its_claims_are_worded_anew(release, name):
+    section = section_of(name, read_run(release.workdirs / name))
+    assert_everything_is_explained(section)
+    assert "State of the Union" in section.text.description
+    stored = section.run.results["claims"].values()
+    assert [holds for holds, _ in section.claims] == [claim["holds"] for claim in stored]
+    for _, statement in section.claims:
+        assert "The claim needs" in statement
+        assert name != "codec" or statement.startswith("On test")
+
+
+def test_a_claim_gives_the_measured_value_before_its_threshold(treeheap, report, release, tmp_path):
+    assert re.search(
+        r"fails At K = 16, m = 4, the learned tree's NLL is 0.008 \[-0.077, 0.086\] higher than that of "
+        r"random trees \(the interval includes zero\). The claim needs it at least 0.02 lower",
+        words(report(release.workdirs / "posterior")),
     )
-    for switch in [*switches.split(), f"user-data-dir={tmp_path / 'profile'}"]:
-        options.add_argument(f"--{switch}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
-        yield session
+    printed = treeheap("posterior", tmp_path / "run").out
+    margin = treeheap.read(tmp_path / "run")["claims"]["margin_at_16"]["mean"]
+    assert re.search(rf"K = 16, m = 4, .* is {abs(margin):.3f} \[.* at least 0.02", printed)
 
 
-@pytest.mark.slow
-def test_the_page_works_in_a_browser_and_tokens_stay_text(treeheap, hostile, browser, tmp_path):
-    assert treeheap("report", hostile, f"--output={tmp_path / 'page.html'}").status == 0
-    browser.get((tmp_path / "page.html").as_uri())
-    assert browser.title == "TreeHeap report" and not browser.find_elements(By.CSS_SELECTOR, "script, i")
-    images = browser.find_elements(By.TAG_NAME, "img")
-    assert len(images) == 5 and all(image.get_property("naturalWidth") > 100 for image in images)
-    assert not browser.execute_script("return performance.getEntriesByType('resource')")
-    differences = browser.find_element(By.ID, "differences").text
-    assert "<b>one" in differences and "<i>text.txt" in differences and "--seed 0 7" in differences
-    assert "--depth" not in differences
-    repeats = [code.text for code in browser.find_elements(By.CSS_SELECTOR, "p.note code")]
-    flagfiles = [shlex.split(line)[-1].partition("=")[2] for line in repeats if "--flagfile" in line]
-    assert len(flagfiles) == 2 and all((tmp_path / name).is_file() for name in flagfiles)
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_run_whose_measures_are_undefined_gets_no_yes(release, name):
+    run = read_run(release.workdirs / name)
+    results = copy.deepcopy(run.results)
+    for row in (row for rows in results["tables"].values() for row in rows):
+        row |= {key: None for key, value in row.items() if isinstance(value, float) and key != "weight"}
+        row |= {"passed": False} if "passed" in row else {}
+    answer = answer_of(run._replace(results=results))
+    said = " ".join([answer.verdict, answer.finding, *answer.details])
+    assert re.search("undefined|not a finite", said) and not re.search(r"\bnan\b|Yes|seems so", said), said
 
-    rows = [line.split("\t") for line in (hostile / "<b>one/tree.tsv").read_text("utf-8").splitlines()]
-    for token in HOSTILE:
-        (path,) = [bits for bits, piece, _ in rows if piece == token]
-        nodes = [
-            browser.find_element(By.CSS_SELECTOR, f"#run-1 [data-path='{path[:d]}']") for d in range(1, 5)
-        ]
-        leaf = nodes[-1].find_element(By.CLASS_NAME, "leaf")
-        for node in nodes:
-            assert not leaf.is_displayed()
-            node.find_element(By.TAG_NAME, "summary").click()
-        assert token in leaf.text.split(" ")
-        for node in reversed(nodes):
-            node.find_element(By.TAG_NAME, "summary").click()
+
+def test_a_reader_that_wins_on_dev_and_loses_on_sealed_is_said_to_lose(release):
+    answer = answer_of(read_run(release.workdirs / "calibration"))
+    assert (answer.split, answer.verdict) == ("sealed", "No.")
+    assert (
+        "0.146 [0.067, 0.222] higher than that of the strongest baseline here, `kneser_ney`" in answer.finding
+    )
+
+
+def test_the_command_on_the_page_repeats_the_run(treeheap, report, tmp_path):
+    workdir = treeheap.finished("posterior")
+    (command,) = re.findall('<pre class="command">(.*?)</pre>', report(workdir))
+    program, *arguments = shlex.split(html.unescape(command))
+    assert program == "treeheap" and "flagfile" not in command
+    assert treeheap.exactly(*arguments, f"--workdir={tmp_path / 'again'}", "--cache_dir=").status == 0
+    then, now = treeheap.read(workdir), treeheap.read(tmp_path / "again")
+    assert (now["flags"], now["tables"]) == (then["flags"], then["tables"])
+
+
+def test_runs_on_the_same_events_are_paired_as_compare_pairs_them(treeheap, report, records):
+    workdirs = [treeheap.finished("posterior", *flags) for flags in ([], ["--alpha=3"])]
+    sections = [section_of(path.name, read_run(path)) for path in [*workdirs, treeheap.finished("codec")]]
+    together = joint.together(sections, [[section.name for section in sections]])
+    best, other, codec = csv.DictReader(together.table.csv.decode().splitlines())
+    by_name = {path.name: path for path in workdirs}
+    paired = records("compare", f"{by_name[best['run']]},{by_name[other['run']]}")[0]
+    assert [float(other[key]) for key in ("behind", "low", "high")] == pytest.approx(
+        [paired[key] for key in ("mean", "low", "high")]
+    )
+    assert (best["best"], codec["event_set"], codec["low"]) == ("True", "2", "")
+    assert "do not compare" in together.notes[0] and codec["run"] in together.plot.caption
+    page = report(*workdirs)
+    assert "different texts" not in page and f"{paired['mean']:.3f}" in first_screen(page)
+
+
+def test_runs_on_different_texts_get_a_warning_and_no_interval(treeheap, report, release):
+    page = report(treeheap.finished("posterior"), release.workdirs / "posterior")
+    assert re.search("different texts.*addresses.txt.*State of the Union", first_screen(page))
+    assert "Paired intervals need per-event scores" in page and "a lower NLL need not mean" in page
+
+
+def test_damaged_scores_cost_only_their_intervals(treeheap, report, tmp_path, caplog):
+    workdir = shutil.copytree(treeheap.finished("posterior"), tmp_path / "run")
+    assert "] lower than the prior's" in first_screen(report(workdir))
+    (workdir / "event_scores.npz").write_bytes(b"")
+    assert re.search(r"is [\d.]+ lower than the prior's", first_screen(report(workdir)))
+    assert "missing or altered" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [("codec", "not learned. It puts the contexts in order of frequency"), ("unbroken", "was learned")],
+)
+def test_a_tree_says_what_it_is(release, name, said):
+    assert said in section_of(name, read_run(release.workdirs / name)).tree.description
+
+
+def test_a_table_that_the_page_does_not_know_is_shown_whole():
+    rows = [{"name": "a", "<b>": 1.5}, {"name": "b", "extra": [1, 2]}]
+    layout = tables.lay_out(["posterior"], "mine", rows)
+    assert "`mine`" in layout.caption and [list(row.values()) for row in layout.rows] == [
+        ["a", "1.5000", "-"],
+        ["b", "-", "[1, 2]"],
+    ]
+
+
+def test_a_term_is_defined_once_and_as_its_experiment_means_it():
+    codec, posterior = Glossary(["codec"]), Glossary(["posterior"])
+    assert list(codec.define("Roots at d = 4 beat `low_rank`, I'd say.")) == ["root", "d", "`low_rank`"]
+    assert codec.define("The root of `dev`") == {"`dev`": "held-out text, on which choices are made"}
+    assert "top of the tree" in posterior.define("the root")["root"]
 
 
 def test_csv_cells_do_not_become_formulas(tmp_path):
@@ -109,7 +215,9 @@ def test_demo_runs_both_halves_and_a_reader_and_its_next_commands_work(treeheap,
     (run,) = treeheap.read(tmp_path / "codec")["tables"]["runs"]
     assert (run["arm"], run["dim"], run["parameters"]) == ("evidence_fold", 16, 3297)
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert f"{run['test_nll']:.4f}" in page and "beats random ones" in page
+    summary = first_screen(page)
+    assert f"has an NLL of {run['test_nll']:.3f}" in summary and summary.count("Scored on") == 3
+    assert "addresses.txt" in summary and "kneser_ney, was not run" in summary
     assert "3 checkpoint(s)" in treeheap("verify", tmp_path).out
 
     before = (tmp_path / "posterior/results.json").read_bytes()

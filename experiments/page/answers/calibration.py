@@ -48,7 +48,7 @@ def answer(run: FinishedRun) -> Answer:
         strongest = lowest(baselines, _nll)
         lead, name = leads[_name(strongest)], strongest["reader"]
         word = verdict(lead)
-        finding += f"That NLL is {lead.than(f'that of `{name}`')}, the strongest baseline in this run."
+        finding += f"That NLL is {lead.than(f'that of the strongest baseline here, `{name}`')}."
     else:
         finding += "It is the only baseline in this run, so nothing is compared with it."
     if not select(rows, reader="kneser_ney"):
@@ -56,7 +56,7 @@ def answer(run: FinishedRun) -> Answer:
     details = [f"Its NLL is {leads[_name(row)].than(_CONTROLS[row['tree']])}." for row in controls]
     details.append(f"Its ECE is {number(own['ece'])}.")
     if split == "dev":
-        details.append("Readers are fitted and chosen on dev, so these scores are slightly optimistic.")
+        finding += " Readers are tuned on dev, so their scores there are slightly optimistic."
     return Answer(
         question="Can a fitted reader guess a hidden token from its neighbours better than the baselines?",
         verdict=word,

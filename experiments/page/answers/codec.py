@@ -7,7 +7,7 @@ from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun
 
 from ...output.rows import mean_of, select
-from ...output.wording import as_float, counted, number, percent
+from ...output.wording import Lead, as_float, counted, number, percent
 from .base import Answer, lead_columns, lowest, over_seeds
 
 _DESIGN = ("arm", "dim", "topology", "recipe")
@@ -28,31 +28,22 @@ def answer(run: FinishedRun) -> Answer:
         for name, row in baselines.items()
     }
     strongest = lowest(baselines, lambda name: baselines[name][key])
-    kept = (
-        "The share that it keeps is undefined, since the full counts do no better than the prior."
-        if math.isnan(share) and math.isfinite(nll)
-        else f"So it keeps {percent(share)} of what the full counts gain over the prior."
-        if share > 0
-        else "So it keeps nothing of what the full counts gain over the prior."
-    )
     against_prior = leads["prior"].than("the prior's")
     finding = (
         f"With a root of {counted(design['dim'], 'number')}, {described(design, tables['runs'])} has an NLL "
-        f"of {number(nll)}, which is {against_prior}. {kept} Its NLL is "
-        f"{leads['low_rank'].than('that of `low_rank`')}, the baseline with as many numbers for each token. "
-        + about_seeds(len(seeds))
+        f"of {number(nll)}. That is {against_prior}, and "
+        f"{leads['low_rank'].than('that of `low_rank` at the same size')}. "
     )
+    if strongest in ("low_rank", "prior"):
+        finding += f"The strongest baseline is `{strongest}`. "
+    else:
+        finding += f"It is {leads[strongest].than(f'that of the strongest baseline, `{strongest}`')}. "
     own = {"model": design["arm"], "dim": design["dim"], "parameters": seeds[0]["parameters"]}
     return Answer(
         question="How much of what is known about a token's neighbours survives when it is squeezed into a "
         "few numbers?",
-        finding=finding,
-        details=[
-            f"The strongest baseline is `{strongest}`."
-            if strongest in ("low_rank", "prior")
-            else f"Its NLL is {leads[strongest].than(f'that of `{strongest}`')}, the strongest baseline, "
-            "which is not limited to a root."
-        ],
+        verdict=_share_kept(share, leads["prior"]),
+        finding=finding + about_seeds(len(seeds)),
         split=split,
         main=[
             own | {"nll": nll, "share": share} | lead_columns(None),
@@ -67,6 +58,16 @@ def answer(run: FinishedRun) -> Answer:
         model=design_name(design),
         dev_nll=mean_of(seeds, "dev_nll"),
     )
+
+
+def _share_kept(share: float, over_prior: Lead) -> str:
+    if math.isnan(over_prior.mean):
+        return "This run cannot tell."
+    if math.isnan(share):
+        return "The share is undefined, since the full counts do no better than the prior."
+    if over_prior.includes_zero:
+        return "No clear share."
+    return f"A share of {percent(share, 0 if share >= 0.01 else 2)}." if share > 0 else "None."
 
 
 def best_design(rows: Sequence[Row], column: str) -> Row:

@@ -17,16 +17,15 @@ def answer(run: FinishedRun) -> Answer:
     seeds = select(tables[table], **design)
     parts = {part: over_seeds(row[part] for row in seeds) for part in (*_PARTS, "total")}
     ranked = sorted(_PARTS, key=lambda part: -parts[part].mean)
-    largest = lowest(_PARTS, lambda part: -parts[part].mean)
     ladder = {"`low_rank`": "low_rank_nll", "`direct`": "direct_nll"}
     strongest = lowest(ladder, lambda name: mean_of(seeds, ladder[name]))
     return Answer(
         question="Where does a codec lose information: in FOLD, in READ, or because its root is small?",
-        verdict=f"The largest loss is due to {_PARTS[largest]}." if parts[largest].mean > 0 else "",
+        verdict=f"The largest loss is due to {_PARTS[ranked[0]]}." if parts[ranked[0]].mean > 0 else "",
         finding=f"At d = {design['dim']}, {described(design, tables[table])} has an NLL that is "
-        f"{parts['total'].reversed().than('that of the full counts, `direct`')}. FOLD adds {parts['fold'].figures()} to "
-        f"the NLL, READ {parts['read'].figures()} and the root's size {parts['capacity'].figures()}. "
-        + about_seeds(len(seeds)),
+        f"{parts['total'].reversed().than('that of the full counts, `direct`')}. FOLD adds "
+        f"{parts['fold'].figures()} to the NLL, READ {parts['read'].figures()} and the root's size "
+        f"{parts['capacity'].figures()}. " + about_seeds(len(seeds)),
         details=[f"A negative part lowers the NLL. The strongest baseline is {strongest}."],
         split=split,
         main=[

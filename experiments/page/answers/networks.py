@@ -14,6 +14,7 @@ _QUESTIONS = {
     "gap": "Does a network that reads a line through a tree fill a gap in it better than its rivals?",
     "next": "Does a network that reads a line through a tree predict the next token better than its rivals?",
 }
+_CHOSEN_ON_DEV = "The models are tuned on dev, so their scores there are slightly optimistic."
 _RIVALS = ("transformer", "chain", "kneser_ney")
 _MEASURES = {
     "nll": ("NLL", "lower", 3),
@@ -47,9 +48,9 @@ class _Models:
             leads.append(Lead.of(row, low="seeds_low", high="seeds_high"))
         return leads if row["model"] == self.own else [lead.reversed() for lead in leads]
 
-    def than(self, other: str, measure: str = "nll") -> str:
+    def than(self, other: str, measure: str = "nll", role: str = "") -> str:
         _, better, decimals = _MEASURES[measure]
-        return self.leads(other, measure)[0].than(f"that of `{other}`", better, decimals)
+        return self.leads(other, measure)[0].than(f"that of {role}`{other}`", better, decimals)
 
     def about_seeds(self, rival: str, measure: str) -> str:
         (name, _, decimals), leads = _MEASURES[measure], self.leads(rival, measure)
@@ -71,7 +72,7 @@ class _Models:
             question=question,
             verdict=word if self.own == "tree" else "This run has no `tree`.",
             finding=finding,
-            details=details,
+            details=[*details, _CHOSEN_ON_DEV] if self.split == "dev" else details,
             split=self.split,
             main=main,
             headline={"runs": {"model": self.own, "split": self.split}},
@@ -90,7 +91,7 @@ def answer_of_sentence(run: FinishedRun) -> Answer:
     if rivals := [name for name in models.others if name in _RIVALS]:
         strongest = lowest(rivals, lambda name: models.value(name, "nll"))
         word = verdict(*models.leads(strongest))
-        finding += f"That NLL is {models.than(strongest)}, its strongest rival here. "
+        finding += f"That NLL is {models.than(strongest, role='its strongest rival here, ')}. "
         finding += models.about_seeds(strongest, "nll")
     details = list(_against_the_rest(models, strongest))
     main = models.table(("nll", "top1", "ece"), "nll")
@@ -122,7 +123,7 @@ def answer_of_translation(run: FinishedRun) -> Answer:
 
 
 def _against_the_rest(models: _Models, mentioned: str | None) -> Iterator[str]:
-    """The other rivals are left to the table."""
+    """The other n-gram models are left to the table."""
     for name in models.others:
         if name != mentioned and name in ("transformer", "tree_chain", *CONTROLS):
-            yield f"Its NLL is {models.than(name)}{', a control' if name in CONTROLS else ''}."
+            yield f"Its NLL is {models.than(name, role='the control ' if name in CONTROLS else '')}."

@@ -25,7 +25,7 @@ def answer(run: FinishedRun) -> Answer:
     codecs = len(distinct(comparisons, "codec"))
     weakest = f" This is the weakest result among {codecs} codecs." if codecs > 1 else ""
     return Answer(
-        question="Do the words to a token's left, folded into its root, help to predict the words to its right?",
+        question="Do the words to a token's left, folded into its root, help to predict those to its right?",
         verdict=verdict(*leads.values()),
         finding=f"With its own left neighbours, the NLL of the right ones is {number(own['nll'])}. That is "
         f"{leads['type'].than('with no neighbours, `type`')}, and "

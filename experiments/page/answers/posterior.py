@@ -5,7 +5,9 @@ from treeheap_jax.storage.runs import FinishedRun
 from ...output.rows import mean_of, select
 from ...output.wording import Lead, counted, number
 from ..pairing import kept_scores, paired_lead
-from .base import Answer, lead_columns, verdict
+from .base import Answer, lead_columns, lowest, verdict
+
+_BASELINES = {"random trees": "a random tree", "prior": "the prior", "uncompressed": "`uncompressed`"}
 
 
 def answer(run: FinishedRun) -> Answer:
@@ -30,19 +32,17 @@ def answer(run: FinishedRun) -> Answer:
         pair = ("{arm}-K{bins}-m{contexts}".format(**labels) for labels in (own, models[name]))
         leads[name] = paired_lead(run, kept, next(pair), next(pair), split, nll[name] - nll[tree])
 
-    stronger = "Random trees are" if nll["random trees"] < nll["prior"] else "The prior is"
     against_prior = leads["prior"].than("the prior's")
+    strongest = lowest(leads, nll.__getitem__)
     return Answer(
         question="Does a tree that sorts words into a few groups help to guess a hidden token from its "
         "neighbours?",
         verdict=verdict(leads["random trees"], leads["prior"]),
         finding=f"With {counted(m, 'neighbour')} in {bins} bins, the {tree} has an NLL of "
         f"{number(nll[tree])}. That is {against_prior}, and "
-        f"{leads['random trees'].than('that of random trees')}. {stronger} the stronger baseline.",
-        details=[
-            f"The tree's NLL is {leads['uncompressed'].than('that of `uncompressed`')}, a model that keeps "
-            f"all {uncompressed['bins']:,} contexts apart."
-        ],
+        f"{leads['random trees'].than('that of random trees')}. It is "
+        f"{leads['uncompressed'].than('that of `uncompressed`, which groups nothing')}. "
+        f"The strongest baseline is {_BASELINES[strongest]}.",
         split=split,
         main=[
             {

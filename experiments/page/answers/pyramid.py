@@ -39,7 +39,7 @@ def answer(run: FinishedRun) -> Answer:
         verdict = "Not by the published test." if share["learned"] > share[strongest] else "It seems not."
     trees = counted(len(select(rows, arm="random")), "tree")
     return Answer(
-        question="Do a learned tree's first, coarsest splits give more of its gain than those of other trees?",
+        question="Do a learned tree's first, coarsest splits give more of its gain than other trees' do?",
         verdict=verdict,
         finding=finding,
         details=[f"These measures have no intervals. Each control's figure is the mean of {trees}."],
