@@ -10,7 +10,7 @@ from ..output.wording import counted, listed, percent
 
 _BUNDLED = "the State of the Union addresses of the US presidents"
 _NAMED_FILES = 3
-_NOTABLE_REPEATS = 0.02
+_NOTABLE_SHARE = 0.02
 
 
 class Text(NamedTuple):
@@ -22,7 +22,7 @@ def text_of(results: Record) -> Text:
     flags, data = results["flags"], results["data"]
     name = _files(flags["corpus"]) if flags.get("corpus") else _BUNDLED
     if flags.get("pair"):
-        name += ", translated from `{}` to `{}`".format(*flags["pair"])
+        name += ", translated from its side `{}` to its side `{}`".format(*flags["pair"])
     elif flags.get("column") is not None and flags.get("corpus"):
         name += f", column `{flags['column']}`"
     hashes = tuple(data.get(f"{part}_sha256") for part in ("corpus", "dev_corpus"))
@@ -30,6 +30,8 @@ def text_of(results: Record) -> Text:
         return Text(name, (name,))
     sides, unit = _unit(flags)
     size = f"{counted(data['lines'] // sides, unit)} and {counted(data['tokens'], 'token')}"
+    if data["cut_tokens"] >= _NOTABLE_SHARE * data["tokens"]:
+        size += ", after long lines are cut"
     if flags.get("dev_corpus") or flags.get("sealed_corpus"):
         size += ", with the held-out files"
     limit = f", read up to {unit} {flags['max_lines']:,}" if flags.get("max_lines") else ""
@@ -66,7 +68,7 @@ def scoring(results: Record, split: str) -> str:
     size = f" ({counted(lines // sides, unit)})" if lines else ""
     events = f"{counted(data['events'], 'token')} from " if split == "dev" and "events" in data else ""
     found = f"Scored on {split}: {events}{source}{size}, held out from training."
-    if lines and (repeats := data[f"{part}_lines_in_training"] / lines) >= _NOTABLE_REPEATS:
+    if lines and (repeats := data[f"{part}_lines_in_training"] / lines) >= _NOTABLE_SHARE:
         found += f" Of those lines, {percent(repeats)} also occur in the training text."
     return found
 

@@ -10,6 +10,7 @@ from treeheap_jax.errors import InputError
 from treeheap_jax.storage.replacing import drafts_of, set_aside
 from treeheap_jax.storage.runs import FinishedRun, survey
 
+from .answers import reading_order
 from .render import render
 
 NAME = "report.html"
@@ -23,7 +24,7 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     """`output` is the page, or the folder for it."""
     runs: dict[Path, FinishedRun] = {}
     for found in map(survey, folders):
-        runs |= {run.folder: run for run in found.finished}
+        runs |= {run.folder: run for run in sorted(found.finished, key=reading_order)}
         for folder in found.unfinished:
             _log.warning("%s is unfinished, and is left out.", folder)
     output = (output / NAME if output.is_dir() else output).resolve()

@@ -50,14 +50,11 @@ def _section(name: str, run: FinishedRun) -> Section:
     drawn = figures.draw(experiment, results["tables"])
     answer, trial = answer_of(run), _best_trial(run)
     topics = (results["flags"]["command"], "sweep") if experiment == "sweep" else (experiment,)
-    laid_out = {
-        title: tables.lay_out(topics, title, rows, answer.headline.get(title))
+    laid_out = [
+        tables.lay_out(topics, title, rows, answer.headline.get(title))
         for title, rows in results["tables"].items()
         if rows
-    }
-    main = laid_out.pop("trials") if experiment == "sweep" else None
-    if answer.main:
-        main = tables.lay_out(topics, tables.MAIN, answer.main, answer.main[0])
+    ]
     of_text = (trial or run).results
     return Section(
         name=name,
@@ -69,8 +66,8 @@ def _section(name: str, run: FinishedRun) -> Section:
         answer=answer,
         warnings=list(_warnings(results)),
         claims=list(verdicts(results)),
-        main=main,
-        tables=list(laid_out.values()),
+        main=tables.lay_out(topics, tables.MAIN, answer.main, answer.main[0]) if answer.main else None,
+        tables=laid_out,
         examples=examples.examples_of(results),
         figures=drawn,
         tree=tree.tree_of(run),

@@ -67,6 +67,7 @@ def explanation(experiment: str, table: str, columns: Sequence[str]) -> tuple[st
     """The table's caption and the meanings of its columns, as far as tables.toml has them."""
     entry = _entry(experiment, table.removeprefix("sealed_"))
     meanings = _TEXTS["columns"] | _entry(experiment, "columns") | entry.get("columns", {})
+    meanings |= {flag: "a flag's value" for flag in columns if flag.startswith("--")}
     if table == "trials" and "trial" in columns:
         meanings |= {axis: f"the value of `--{axis}`" for axis in columns[: columns.index("trial")]}
     caption = entry.get("caption")

@@ -71,7 +71,7 @@ def test_the_first_screen_has_the_question_the_text_and_the_answer(treeheap, rep
     summary = first_screen(report(workdir))
     assert f"{abs(mean_of(rows, column)):.3f}" in summary and "?" in summary
     text = (
-        "letters.tsv, translated from 1 to 2 (2,"
+        "letters.tsv, translated from its side 1 to its side 2 (2,"
         if "translation" in command
         else "addresses.txt (1,500 lines"
     )
@@ -126,7 +126,7 @@ def test_a_reader_that_wins_on_dev_and_loses_on_sealed_is_said_to_lose(release):
 def test_the_command_on_the_page_repeats_the_run(treeheap, report, tmp_path):
     workdir = treeheap.finished("posterior")
     (command,) = re.findall('<pre class="command">(.*?)</pre>', report(workdir))
-    program, *arguments = shlex.split(html.unescape(command))
+    program, *arguments = shlex.split(words(command))
     assert program == "treeheap" and "flagfile" not in command
     assert treeheap.exactly(*arguments, f"--workdir={tmp_path / 'again'}", "--cache_dir=").status == 0
     then, now = treeheap.read(workdir), treeheap.read(tmp_path / "again")

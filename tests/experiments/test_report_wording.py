@@ -77,7 +77,10 @@ def test_the_split_that_scores_is_named(experiment, flags, split, said):
 def test_a_text_is_known_by_its_contents_and_not_by_its_name():
     def text(path, digest):
         return text_of(
-            {"flags": {"corpus": [path]}, "data": {"lines": 2, "tokens": 9, "corpus_sha256": digest}}
+            {
+                "flags": {"corpus": [path]},
+                "data": {"lines": 2, "tokens": 9, "cut_tokens": 0, "corpus_sha256": digest},
+            }
         )
 
     assert text("a.txt", "1").identity == text("b.txt", "1").identity != text("a.txt", "2").identity

@@ -30,8 +30,8 @@ def answer(run: FinishedRun) -> Answer:
     strongest = lowest(baselines, lambda name: baselines[name][key])
     against_prior = leads["prior"].than("the prior's")
     finding = (
-        f"With a root of {counted(design['dim'], 'number')}, {described(design, tables['runs'])} has an NLL "
-        f"of {number(nll)}. That is {against_prior}, and "
+        f"With a root of {counted(design['dim'], 'number')}, {described(design, tables['runs'])} predicts "
+        f"the neighbours with an NLL of {number(nll)}. That is {against_prior}, and "
         f"{leads['low_rank'].than('that of `low_rank` at the same size')}. "
     )
     if strongest in ("low_rank", "prior"):

@@ -126,4 +126,8 @@ def _against_the_rest(models: _Models, mentioned: str | None) -> Iterator[str]:
     """The other n-gram models are left to the table."""
     for name in models.others:
         if name != mentioned and name in ("transformer", "tree_chain", *CONTROLS):
-            yield f"Its NLL is {models.than(name, role='the control ' if name in CONTROLS else '')}."
+            found = models.than(name, role="the control " if name in CONTROLS else "")
+            by_line, *over_seeds = models.leads(name)
+            if not by_line.includes_zero and any(lead.includes_zero for lead in over_seeds):
+                found += ", though the interval over the seeds includes zero"
+            yield f"Its NLL is {found}."

@@ -3,11 +3,9 @@
 from treeheap_jax.storage.runs import FinishedRun
 
 from ...output.rows import mean_of, select
-from ...output.wording import Lead, counted, number
+from ...output.wording import Lead, counted, number, percent
 from ..pairing import kept_scores, paired_lead
 from .base import Answer, lead_columns, lowest, verdict
-
-_BASELINES = {"random trees": "a random tree", "prior": "the prior", "uncompressed": "`uncompressed`"}
 
 
 def answer(run: FinishedRun) -> Answer:
@@ -34,15 +32,18 @@ def answer(run: FinishedRun) -> Answer:
 
     against_prior = leads["prior"].than("the prior's")
     strongest = lowest(leads, nll.__getitem__)
+    if strongest == "uncompressed":
+        ending = f"It is {leads[strongest].than('that of the strongest baseline, `uncompressed`')}."
+    else:
+        ending = f"The strongest baseline is {'the prior' if strongest == 'prior' else 'a random tree'}."
     return Answer(
         question="Does a tree that sorts words into a few groups help to guess a hidden token from its "
         "neighbours?",
         verdict=verdict(leads["random trees"], leads["prior"]),
         finding=f"With {counted(m, 'neighbour')} in {bins} bins, the {tree} has an NLL of "
         f"{number(nll[tree])}. That is {against_prior}, and "
-        f"{leads['random trees'].than('that of random trees')}. It is "
-        f"{leads['uncompressed'].than('that of `uncompressed`, which groups nothing')}. "
-        f"The strongest baseline is {_BASELINES[strongest]}.",
+        f"{leads['random trees'].than('that of random trees')}. {ending}",
+        details=[f"Its first guess is right {percent(mean_of(scores, 'top1', **own))} of the time."],
         split=split,
         main=[
             {

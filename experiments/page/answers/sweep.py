@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from treeheap_jax import experiments, settings
 from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun
 
@@ -35,17 +36,44 @@ def answer(run: FinishedRun) -> Answer:
     sentences = [_about_set(best, finished, axes, len(winners) > 1) for best in winners[:_MOST_SETS]]
     if len(winners) > 1:
         sentences.insert(0, f"The trials scored {len(winners)} sets of events, whose NLLs do not compare.")
-    only = winners[0] if len(winners) == 1 else None
+    declared = settings.declared(getattr(experiments, f"{command.title()}Config"))
+    details = [f"`--{axis}`: {declared[axis].help}" for axis in axes if axis in declared]
+    if len(finished) > 1:
+        details.insert(
+            0, "The best is chosen on the events that score it, so its NLL is slightly optimistic."
+        )
     return Answer(
         question=f"Which {listed(f'`--{axis}`' for axis in axes)} {'is' if len(axes) == 1 else 'are'} best "
         f"for {_TASKS[command]}?",
-        verdict=f"{_setting(only, axes)}." if only else "" if winners else "Every trial failed.",
+        verdict=_verdict(winners, finished, axes),
         finding=" ".join([f"{len(finished)} of {counted(len(trials), 'trial')} finished.", *sentences]),
-        details=["The best trial was chosen on the lines that score it, so its NLL is slightly optimistic."]
-        if len(finished) > 1
-        else [],
+        details=details,
+        main=_ranking(finished, axes),
         headline={"trials": {"best": True}},
     )
+
+
+def _verdict(winners: Sequence[Row], finished: Sequence[Row], axes: Sequence[str]) -> str:
+    if len(winners) != 1:
+        return "" if winners else "Every trial failed."
+    is_close = any(
+        Lead.of(row).includes_zero or Lead.of(row, "seed_mean", "seed_low", "seed_high").includes_zero
+        for row in select(finished, best=False)
+    )
+    return _setting(winners[0], axes) + (", but not clearly." if is_close else ".")
+
+
+def _ranking(finished: Sequence[Row], axes: Sequence[str]) -> list[Row]:
+    """From the best down, without the columns that tell no two trials apart."""
+    varied = [
+        key
+        for key in ("event_set", "model", "nll", "mean", "low", "high", "seed_mean", "seed_low", "seed_high")
+        if key == "nll" or len({row[key] for row in finished}) > 1
+    ]
+    return [
+        {f"--{axis}": str(row[axis]) for axis in axes} | {key: row[key] for key in varied}
+        for row in sorted(finished, key=lambda row: (row["event_set"], row["nll"]))
+    ]
 
 
 def _about_set(best: Row, finished: Sequence[Row], axes: Sequence[str], is_one_of_several: bool) -> str:
