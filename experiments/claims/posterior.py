@@ -31,16 +31,17 @@ def judge(results: PosteriorResults) -> Iterator[Claim]:
 def state(name: str, figures: Figures) -> str:
     if name == "beats_prior":
         found = Lead.of(figures, "gain").than("the prior's")
-        return f"At the largest K and m, the learned tree's NLL is {found}. The claim needs it lower."
+        return f"On dev, at the largest K and m, the learned tree's NLL is {found}. The claim needs it lower."
     if name in _FALLS:
         found = Lead.of(figures, "fall").than("with m = 1")
         return (
-            f"At K = 16, the {_FALLS[name]} with m = 4 is {found}. "
+            f"On dev, at K = 16, the {_FALLS[name]} with m = 4 is {found}. "
             f"The claim needs it at least {_LEAST_FALL} lower."
         )
     bins, least, needs_interval = _MARGINS[name]
     found = Lead.of(figures).than("that of random trees")
     return (
-        f"At K = {bins}, m = 4, the learned tree's NLL is {found}. The claim needs it at least {least} lower"
+        f"On dev, at K = {bins}, m = 4, the learned tree's NLL is {found}. "
+        f"The claim needs it at least {least} lower"
         + (", with an interval that excludes zero." if needs_interval else ".")
     )

@@ -20,10 +20,12 @@ class Text(NamedTuple):
 
 def text_of(results: Record) -> Text:
     flags, data = results["flags"], results["data"]
-    name = _files(flags["corpus"]) if flags.get("corpus") else _BUNDLED
+    if "corpus" not in flags:  # A sweep over it, none of whose trials can be read.
+        return Text("not the same in every trial", ())
+    name = _files(flags["corpus"]) if flags["corpus"] else _BUNDLED
     if flags.get("pair"):
         name += ", translated from its side `{}` to its side `{}`".format(*flags["pair"])
-    elif flags.get("column") is not None and flags.get("corpus"):
+    elif flags.get("column") is not None and flags["corpus"]:
         name += f", column `{flags['column']}`"
     hashes = tuple(data.get(f"{part}_sha256") for part in ("corpus", "dev_corpus"))
     if "lines" not in data:  # A sweep without a finished trial.

@@ -94,8 +94,8 @@ def test_a_released_run_is_explained_and_its_claims_are_worded_anew(release, nam
 
 def test_a_claim_gives_the_measured_value_before_its_threshold(treeheap, report, release, tmp_path):
     assert re.search(
-        r"fails At K = 16, m = 4, the learned tree's NLL is 0.008 \[-0.077, 0.086\] higher than that of "
-        r"random trees \(the interval includes zero\). The claim needs it at least 0.02 lower",
+        r"fails On dev, at K = 16, m = 4, the learned tree's NLL is 0.008 \[-0.077, 0.086\] higher than "
+        r"that of random trees \(the interval includes zero\). The claim needs it at least 0.02 lower",
         words(report(release.workdirs / "posterior")),
     )
     printed = treeheap("posterior", tmp_path / "run").out
@@ -153,6 +153,38 @@ def test_runs_on_different_texts_get_a_warning_and_no_interval(treeheap, report,
     page = report(treeheap.finished("posterior"), release.workdirs / "posterior")
     assert re.search("different texts.*addresses.txt.*State of the Union", first_screen(page))
     assert "Paired intervals need per-event scores" in page and "a lower NLL need not mean" in page
+
+
+@slow
+def test_a_sweep_leads_with_its_best_trial_and_can_be_repeated(treeheap, report, tmp_path):
+    workdir = shutil.copytree(treeheap.finished("sweep posterior", "--over=alpha=0.05,3"), tmp_path / "sweep")
+    section = section_of("sweep", read_run(workdir))
+    (best,) = select(section.run.results["tables"]["trials"], best=True)
+    assert section.main.rows[0]["--alpha"] == str(best["alpha"]) in section.answer.verdict
+    assert "the count that is added" in first_screen(report(workdir))
+    assert treeheap.exactly(*shlex.split(section.command)[1:], f"--workdir={workdir}").status == 0
+    shutil.rmtree(workdir / "trials")
+    assert "addresses.txt" in first_screen(report(workdir))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("command", "table", "given", "output"),
+    [
+        (("sentence", "--task=next"), "samples", "prompt", "output"),
+        (("translation",), "translations", "source", "translation"),
+    ],
+    ids=str,
+)
+def test_an_example_has_every_models_output_beside_its_reference(
+    treeheap, report, command, table, given, output
+):
+    workdir = treeheap.finished(*command)
+    rows = treeheap.read(workdir)["tables"][table]
+    first = select(rows, line=rows[0]["line"])
+    example = words(re.search('<dl class="example">.*?</dl>', report(workdir), re.DOTALL)[0])
+    assert len(first) > 1 and first[0][given] in example and first[0]["reference"] in example
+    assert all(" ".join(f"{row['model']}{row[output]}".split()) in example for row in first)
 
 
 def test_damaged_scores_cost_only_their_intervals(treeheap, report, tmp_path, caplog):

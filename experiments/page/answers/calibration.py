@@ -23,7 +23,7 @@ def answer(run: FinishedRun) -> Answer:
     chosen = lowest([row for row in named if row["reader"] not in _BASELINES] or named, _nll)
 
     def scored(row: Row) -> list[Row]:
-        return select(rows, split=split, **_labels(row))
+        return select(rows, split=split, bins=row["bins"], sees=row["sees"], **_labels(row))
 
     (own,), kept = scored(chosen), kept_scores(run)
 
