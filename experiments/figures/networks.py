@@ -32,7 +32,7 @@ def figures(tables: Tables) -> dict[str, Drawing]:
     return drawn
 
 
-def look_of(model: str, runs: pd.DataFrame) -> dict[str, object]:
+def look_of(model: str, runs: pd.DataFrame) -> plots.Style:
     """A model has the same colour in all of a run's figures."""
     return plots.look(runs.model.unique().tolist().index(model)) | {"label": model}
 
@@ -48,9 +48,9 @@ def _learning_curves(training: pd.DataFrame, runs: pd.DataFrame) -> Drawing:
     without_epochs = runs[(runs.split == "dev") & ~runs.model.isin(training.model)]
     column, lines = ("sample_nll", "the same sample") if "sample_nll" in runs else ("nll", "all dev lines")
     for model, nll in without_epochs.groupby("model", sort=False)[column].mean().items():
-        axes.axhline(nll, **look_of(model, runs) | {"marker": "", "linestyle": "--"})
+        axes.axhline(nll, color=look_of(model, runs)["color"], linestyle="--", label=model)
     if len(without_epochs):
-        caption += f" A dashed level is a model that counts n-grams and has no epochs, scored on {lines}."
+        caption += f" A dashed level uses n-gram counts and has no epochs. It is scored on {lines}."
     plots.counting_axis(axes)
     plots.legend(figure)
     return Drawing(figure, caption + plots.over_seeds(training))

@@ -10,12 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 Tables = Mapping[str, pd.DataFrame]
+Style = dict[str, Any]  # Keywords for matplotlib.
 
 COLOURS = matplotlib.color_sequences["tab10"]
 NLL = "NLL is the negative log probability of the true token, in nats, so lower is better."
 
 _MARKERS = "osD^vP<>Xp"
-_MOST_MARKERS = 12  # On a curve.
+_MOST_MARKERS = 20  # On a curve.
 _WIDTHS = 6.0, 8.0, 9.5  # By the number of columns. These and the next three are in inches.
 _LEGEND_CHARACTER = 0.07
 _LEGEND_KEY = 0.65
@@ -41,7 +42,7 @@ def dress(axes: Axes, title: str, x: str = "", y: str = "") -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def look(index: int) -> dict[str, Any]:
+def look(index: int) -> Style:
     """A colour with a marker of its own, so that curves can be told apart in grey too."""
     lap, own = divmod(index, len(COLOURS))
     return {"color": COLOURS[own], "marker": _MARKERS[own], "linestyle": ("-", "-.")[lap % 2]}
@@ -51,8 +52,8 @@ def curve(axes: Axes, rows: pd.DataFrame, x: str, y: str, **style: Any) -> None:
     """A line through the mean of `y` at each value of `x`, in a band from its lowest to its highest."""
     values = rows[y].astype(float).groupby(rows[x], sort=False)
     means = values.mean()
-    style = {"marker": "o", "markersize": 4, "markevery": -(-len(means) // _MOST_MARKERS) or 1} | style
-    (line,) = axes.plot(means.index, means.to_numpy(), **style)
+    style.setdefault("markersize", 4)
+    (line,) = axes.plot(means.index, means.to_numpy(), markevery=1 + len(means) // _MOST_MARKERS, **style)
     if len(rows) > len(means):
         # Its edge keeps a band over a single x in sight.
         axes.fill_between(means.index, values.min(), values.max(), color=line.get_color(), alpha=0.2)
@@ -65,7 +66,7 @@ def bars(axes: Axes, values: pd.Series, by: pd.Series, digits: int = 2) -> None:
     for place, (mean, low, high, count) in enumerate(groups.itertuples(index=False)):
         if count > 1:
             axes.plot([low, high], [place, place], color="black", linewidth=1, marker="|", markersize=5)
-        beside = {"xytext": (4, 0), "textcoords": "offset points", "va": "center", "fontsize": 9}
+        beside: Style = {"xytext": (4, 0), "textcoords": "offset points", "va": "center", "fontsize": 9}
         axes.annotate(f"{mean:z.{digits}f}", (max(high, 0), place), **beside)
     axes.set_yticks(range(len(groups)), groups.index)
     axes.set_ylim(len(groups) - 0.4, -0.6)
@@ -89,7 +90,8 @@ def legend(figure: Figure, title: str | None = None) -> None:
     if not handles:
         return
     widest = _LEGEND_KEY + _LEGEND_CHARACTER * max(map(len, handles))
-    rows = -(-len(handles) // max(int(figure.get_figwidth() / widest), 1))
+    figure.set_figwidth(max(figure.get_figwidth(), widest))
+    rows = -(-len(handles) // int(figure.get_figwidth() / widest))
     columns = -(-len(handles) // rows)
     figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=columns, title=title)
     figure.set_figheight(figure.get_figheight() + _LEGEND_ROW * (rows + bool(title)))
