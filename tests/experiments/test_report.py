@@ -248,7 +248,7 @@ def test_demo_runs_both_halves_and_a_reader_and_its_next_commands_work(treeheap,
     assert (run["arm"], run["dim"], run["parameters"]) == ("evidence_fold", 16, 3297)
     page = (tmp_path / "report.html").read_text("utf-8")
     summary = first_screen(page)
-    assert f"has an NLL of {run['test_nll']:.3f}" in summary and summary.count("Scored on") == 3
+    assert f"an NLL of {run['test_nll']:.3f}" in summary and summary.count("Scored on") == 3
     assert "addresses.txt" in summary and "kneser_ney, was not run" in summary
     assert "3 checkpoint(s)" in treeheap("verify", tmp_path).out
 

@@ -88,7 +88,7 @@ def test_one_report_draws_them_all(treeheap, release, tmp_path, caplog):
     outcome = treeheap("report", release.workdirs, f"--output={tmp_path / 'page.html'}")
     assert outcome.status == 0, outcome.err
     page = (tmp_path / "page.html").read_text("utf-8")
-    assert page.count("<img") == len(list(release.workdirs.glob("*/*.png"))) > 10
+    assert page.count("<img") - 1 == len(list(release.workdirs.glob("*/*.png"))) > 10  # One is of all runs.
     assert "stopped is unfinished" in caplog.text
 
 
