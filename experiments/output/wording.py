@@ -63,11 +63,11 @@ class Lead(NamedTuple):
         >>> Lead(-0.03, -0.05, -0.01).than("the prior's")
         "0.030 [0.010, 0.050] higher than the prior's"
         """
+        worse = "higher" if better == "lower" else "lower"
         if not math.isfinite(self.mean):
-            return f"not comparable with {other}, since one of the two is undefined"
+            return f"not known to be {better} or {worse} than {other}, since one of the two is undefined"
         if self.mean == 0 and not (self.has_interval and self.low < self.high):
             return f"the same as {other}"
-        worse = "higher" if better == "lower" else "lower"
         size, direction = (self, better) if self.mean >= 0 else (self.reversed(), worse)
         doubt = " (the interval includes zero)" if self.includes_zero else ""
         return f"{size.figures(decimals)} {direction} than {other}{doubt}"

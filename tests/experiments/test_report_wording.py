@@ -23,7 +23,7 @@ from treeheap_experiments.page.corpus import scoring, text_of
         (Lead(0.0, 0.0, 0.0), "the same as theirs", "No."),
         (
             Lead(math.nan),
-            "not comparable with theirs, since one of the two is undefined",
+            "not known to be lower or higher than theirs, since one of the two is undefined",
             "This run cannot tell.",
         ),
     ],

@@ -44,7 +44,7 @@ class _Models:
         rows = select(self.tables["comparisons"], split=self.split, measure=measure)
         (row,) = [row for row in rows if {row["model"], row["against"]} == {self.own, other}]
         leads = [Lead.of(row)]
-        if row["seeds_low"] is not None:
+        if self.seeds > 1:
             leads.append(Lead.of(row, low="seeds_low", high="seeds_high"))
         return leads if row["model"] == self.own else [lead.reversed() for lead in leads]
 
@@ -56,7 +56,7 @@ class _Models:
         (name, _, decimals), leads = _MEASURES[measure], self.leads(rival, measure)
         if len(leads) == 1:
             return "With one seed, an interval says nothing of how far another training run would differ."
-        return f"Over the seeds, its lead in {name} over `{rival}` is {leads[1].figures(decimals)}."
+        return f"Over the seeds, its lead in {name} over `{rival}` is {leads[-1].figures(decimals)}."
 
     def table(self, columns: Sequence[str], measure: str) -> list[Row]:
         others = sorted(self.others, key=lambda name: self.value(name, "nll"))
