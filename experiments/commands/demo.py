@@ -60,7 +60,8 @@ def main(values: flags.Values) -> None:
     third = flags.build(
         values,
         CalibrationConfig,
-        readers=[_reader_for(read_results(root / "posterior")["data"]["tokens"])],
+        readers=_readers_for(read_results(root / "posterior")["data"]["tokens"]),
+        orders=[max(CalibrationConfig.orders)],
         contexts=[max(first.contexts)],
         chain_controls=["none"],
     )
@@ -69,11 +70,11 @@ def main(values: flags.Values) -> None:
     _show_a_gap_and_next_steps(first, root)
 
 
-def _reader_for(tokens: int) -> str:
+def _readers_for(tokens: int) -> list[str]:
     if tokens <= _MOST_TOKENS_FOR_CHAIN:
-        return "chain"
+        return ["kneser_ney", "chain"]
     _log.info("On this much text chain needs many GB, so the demo fits backoff in its place.")
-    return "backoff"
+    return ["backoff"]
 
 
 def _show_a_gap_and_next_steps(config: Config, root: Path) -> None:

@@ -249,8 +249,8 @@ def test_demo_runs_both_halves_and_a_reader_and_its_next_commands_work(treeheap,
     page = (tmp_path / "report.html").read_text("utf-8")
     summary = first_screen(page)
     assert f"an NLL of {run['test_nll']:.3f}" in summary and summary.count("Scored on") == 3
-    assert "addresses.txt" in summary and "kneser_ney, was not run" in summary
-    assert "3 checkpoint(s)" in treeheap("verify", tmp_path).out
+    assert "addresses.txt" in summary and "strongest baseline here, kneser_ney" in summary
+    assert "4 checkpoint(s)" in treeheap("verify", tmp_path).out
 
     before = (tmp_path / "posterior/results.json").read_bytes()
     assert "--epochs was 2" in treeheap("demo", tmp_path, "--epochs=3").err
@@ -261,3 +261,4 @@ def test_demo_runs_both_halves_and_a_reader_and_its_next_commands_work(treeheap,
 def test_on_much_text_the_demo_fits_backoff(treeheap, tmp_path, monkeypatch):
     monkeypatch.setattr("treeheap_experiments.commands.demo._MOST_TOKENS_FOR_CHAIN", 1000)
     assert treeheap("demo", tmp_path).status == 0 and treeheap_jax.load(tmp_path).name == "backoff"
+    assert "kneser_ney, was not run" in first_screen((tmp_path / "report.html").read_text("utf-8"))

@@ -32,7 +32,7 @@ def answer(run: FinishedRun) -> Answer:
     finding = (
         f"With a root of {counted(design['dim'], 'number')}, {described(design, tables['runs'])} predicts "
         f"the neighbours with an NLL of {number(nll)}. That is {against_prior}, and "
-        f"{leads['low_rank'].than('that of `low_rank` at the same size')}. "
+        f"{leads['low_rank'].than('that of `low_rank` with as many numbers')}. "
     )
     if strongest in ("low_rank", "prior"):
         finding += f"The strongest baseline is `{strongest}`. "
