@@ -31,7 +31,7 @@ def judge(results: PosteriorResults) -> Iterator[Claim]:
 def state(name: str, figures: Figures) -> str:
     if name == "beats_prior":
         found = Lead.of(figures, "gain").than("the prior's")
-        return f"On dev, at the largest K and m, the learned tree's NLL is {found}. The claim needs it lower."
+        return f"On dev, at the largest K and m, the learned tree's NLL is {found}. The claim needs any gain."
     if name in _FALLS:
         found = Lead.of(figures, "fall").than("with m = 1")
         return (

@@ -10,9 +10,9 @@ from .plots import Tables
 FEWEST_SHOWN = 20  # Events in a bin of a reliability diagram.
 RELIABILITY_AXES = "probability of the first choice", "share that is right"
 RELIABILITY = (
-    "Guesses are sorted into bins by the probability of their first choice, and each point shows how often "
+    "Guesses are sorted into ranges by the probability of their first choice, and each point shows how often "
     "that choice was right. On the dotted diagonal a model is right as often as it expects, and below it the "
-    f"model is overconfident. Bins of fewer than {FEWEST_SHOWN} guesses are left out."
+    f"model is overconfident. Ranges with fewer than {FEWEST_SHOWN} guesses are left out."
 )
 
 _TREES = {

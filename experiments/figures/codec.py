@@ -26,12 +26,13 @@ def figures(tables: Tables) -> dict[str, Drawing]:
         _by_dim(measured, keys, ("epoch", "epoch"), "dev", prior.dev_nll),
         "A codec folds the distribution of a token's neighbours into a root of a few numbers, and reads it "
         f"back. These are the NLLs of the neighbours on dev as it trains. {plots.NLL} The dotted line is a "
-        f"guess that ignores the token.{spread}",
+        f"guess that ignores the token. A curve that still falls at its end has not converged.{spread}",
     )
     depths = Drawing(
         _by_dim(tables["depths"], keys, ("depth", "levels read from the root"), split, prior[nll]),
         f"The {split} NLL when the trained codec stops reading its root after some levels. Lower is better, "
-        f"so a falling curve means that each finer level adds something.{spread}",
+        "so a level helps where the curve falls. Above the dotted line, stopping there is worse than "
+        f"ignoring the token.{spread}",
     )
     runs, low_rank = (
         rows.assign(gain=prior[nll] - rows[nll]) for rows in (runs, baselines[baselines.name == "low_rank"])

@@ -1,5 +1,6 @@
 """The idea in one picture: a line with a gap, the tree that reads it, and the candidates at each depth."""
 
+import re
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -132,13 +133,17 @@ class _Picture:
             if last["rank"] == 1
             else "None is guessed right. Of them all"
         )
+        names = {word for text in self.axes.texts for word in text.get_text().split()}
+        has_piece = any(re.match(r"-\w", one) for one in names)
+        marks = " A hyphen marks a later piece of a word." if has_piece else ""
+        marks += " ␣ is a space." if "␣" in names else ""
         return Drawing(
             self.figure,
             f"{how} The hidden token, “{name}”, goes from {_percent(first.probability)} at the root to "
             f"{_percent(last.probability)} at the leaves. This gap was picked because it went best among "
-            f"{among}, where words in short lines were preferred. {rule}, it is the one whose probability "
+            f"{among} that suit a picture. {rule}, it is the one whose probability "
             "grows by the largest factor. Over all dev gaps, the model's first choice is right "
-            f"{_percent(top1)} of the time. A hyphen marks a later piece of a word, and ␣ a space.",
+            f"{_percent(top1)} of the time.{marks}",
         )
 
 

@@ -9,6 +9,7 @@ from treeheap_jax.storage.results import Record
 from ..output.wording import counted, listed, percent
 
 _BUNDLED = "the State of the Union addresses of the US presidents"
+_HIDE_TARGETS = ("posterior", "pyramid", "calibration")
 _NAMED_FILES = 3
 _NOTABLE_SHARE = 0.02
 
@@ -36,7 +37,8 @@ def text_of(results: Record) -> Text:
         size += ", after long lines are cut"
     if flags.get("dev_corpus") or flags.get("sealed_corpus"):
         size += ", with the held-out files"
-    limit = f", read up to {unit} {flags['max_lines']:,}" if flags.get("max_lines") else ""
+    is_cut_short = flags.get("max_lines") and data["lines"] // sides >= flags["max_lines"]
+    limit = f", read up to {unit} {flags['max_lines']:,}" if is_cut_short else ""
     return Text(f"{name}{limit} ({size})", hashes)
 
 
@@ -70,8 +72,12 @@ def scoring(results: Record, split: str) -> str:
     size = f" ({counted(lines // sides, unit)})" if lines else ""
     events = f"{counted(data['events'], 'token')} from " if split == "dev" and "events" in data else ""
     found = f"Scored on {split}: {events}{source}{size}, held out from training."
+    if "target_vocab" in flags and (experiment in _HIDE_TARGETS or flags.get("task") == "gap"):
+        found += f" Only the {flags['target_vocab']:,} commonest tokens are ever hidden or guessed."
+    if split == "test" and part == "dev":
+        found += " The other experiments are scored on the same lines."
     if lines and (repeats := data[f"{part}_lines_in_training"] / lines) >= _NOTABLE_SHARE:
-        found += f" Of those lines, {percent(repeats)} also occur in the training text."
+        found += f" Of the lines, {percent(repeats)} also occur in the training text."
     return found
 
 

@@ -48,10 +48,11 @@ def together(sections: Sequence[Section], by_text: Sequence[Sequence[str]]) -> J
         text_of = {name: text for text, names in enumerate(by_text, 1) for name in names}
         rows = [{"run": row["run"], "text": text_of[row["run"]]} | row for row in rows]
     blank = {key for key in rows[0] if all(row[key] is None for row in rows)} if rows else set()
+    blank |= {"event_set"} if len(groups) == 1 else set()
     shown = [{key: value for key, value in row.items() if key not in blank} for row in rows]
     differences = _differences(sections)
     return Joint(
-        findings=[_finding(own) for own in sets if len(own) > 1],
+        findings=[_finding(own, group) for own, group in zip(sets, groups, strict=True) if len(own) > 1],
         notes=list(_notes(groups)),
         table=tables.lay_out(_TOPICS, "runs", shown, {"best": True}) if len(rows) > 1 else None,
         plot=_plot(rows) if len(rows) > 1 else None,
@@ -86,11 +87,19 @@ def _rows(group: Sequence[_Entry], event_set: int) -> list[Row]:
     return rows
 
 
-def _finding(rows: Sequence[Row]) -> str:
+def _finding(rows: Sequence[Row], group: Sequence[_Entry]) -> str:
     best, second = rows[:2]
     found = Lead.of(second, "behind").than(f"that of `{second['run']}`")
     among = f"Of the {len(rows)} runs that scored the same events"
-    return f"{among} on dev, `{best['run']}` has the lowest NLL, {number(best['nll'])}. That is {found}."
+    finding = f"{among} on dev, `{best['run']}` has the lowest NLL, {number(best['nll'])}. That is {found}."
+    if (
+        len(
+            {entry.section.topics[0] for entry in group if entry.section.name in (best["run"], second["run"])}
+        )
+        > 1
+    ):
+        finding += " Those two get different information, so each is better judged by its own baselines."
+    return finding
 
 
 def _notes(groups: Sequence[Sequence[_Entry]]) -> Iterator[str]:
@@ -124,7 +133,7 @@ def _plot(rows: Sequence[Row]) -> figures.Drawing:
     ]
     caption = (
         "How far each run's NLL on dev is above that of the best run on the same events. A bar is the paired "
-        "95% interval of that difference."
+        "95% interval of that difference, which may be narrower than its dot."
     )
     if alone := [f"`{row['run']}`" for row in rows if row["best"] is None]:
         caption += f" Left out, since no other run scored the same events: {listed(alone)}."

@@ -45,7 +45,8 @@ function enableSearch(tree) {
     }
     if (found.length > MOST_LISTED) output.append(`${found.length - MOST_LISTED} more tokens contain it.`);
     if (!found.length) {
-      output.append(`None of the tree's ${tokens.length} tokens contains it. A rare word may be in it as pieces.`);
+      const advice = /\s/.test(wanted) ? "Type one word at a time." : "A rare word may be in it as pieces.";
+      output.append(`None of the tree's ${tokens.length} tokens contains it. ${advice}`);
     }
   });
 }

@@ -3,10 +3,11 @@
 import tomllib
 import unicodedata
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from treeheap_jax import experiments, settings
 from treeheap_jax.storage.results import Row, csv_bytes, plain
 
 from ..output import terminal
@@ -16,6 +17,7 @@ MAIN = "main_result"
 
 _TEXTS = tomllib.loads(Path(__file__).with_name("tables.toml").read_text("utf-8"))
 _OPEN_ROWS = 20  # Longer tables start closed.
+_INTERVAL = {"measure", "mean", "low", "high"}  # A table is never cut between these columns.
 # In characters:
 _SHEET = 118
 _PADDING = 2
@@ -67,13 +69,20 @@ def explanation(experiment: str, table: str, columns: Sequence[str]) -> tuple[st
     """The table's caption and the meanings of its columns, as far as tables.toml has them."""
     entry = _entry(experiment, table.removeprefix("sealed_"))
     meanings = _TEXTS["columns"] | _entry(experiment, "columns") | entry.get("columns", {})
-    meanings |= {flag: "a flag's value" for flag in columns if flag.startswith("--")}
+    meanings |= {flag: _help(flag[2:]) for flag in columns if flag.startswith("--")}
     if table == "trials" and "trial" in columns:
         meanings |= {axis: f"the value of `--{axis}`" for axis in columns[: columns.index("trial")]}
     caption = entry.get("caption")
     if caption and table.startswith("sealed_"):
         caption = caption.replace("on dev", "on the sealed lines")
     return caption, {key: meanings[key] for key in columns if key in meanings}
+
+
+def _help(flag: str) -> str:
+    """What a flag sets, if all the experiments that have it agree."""
+    configs = (getattr(experiments, name) for name in experiments.__all__ if name.endswith("Config"))
+    helps = {own[flag].help for own in map(settings.declared, configs) if flag in own}
+    return helps.pop().removesuffix(".") if len(helps) == 1 else "a flag's value"
 
 
 def _entry(experiment: str, key: str) -> dict[str, Any]:
@@ -110,8 +119,9 @@ def _parts(columns: list[Column], rows: Sequence[Row]) -> list[list[Column]]:
             labels.append(column)
     room = _SHEET - len(str(len(rows))) - _PADDING  # The rows are numbered.
     parts: list[list[Column]] = [[]]
-    for column in columns:
-        if sum(one.width for one in (*parts[-1], column)) > room:
-            parts.append([label for label in labels if columns.index(label) < columns.index(column)])
-        parts[-1].append(column)
+    for _, group in groupby(columns, lambda column: column.name in _INTERVAL or column.name):
+        together = list(group)
+        if sum(one.width for one in (*parts[-1], *together)) > room:
+            parts.append([label for label in labels if columns.index(label) < columns.index(together[0])])
+        parts[-1] += together
     return parts

@@ -91,7 +91,7 @@ def test_a_codecs_lines_match_plain_loops(treeheap, text, vocabulary):
 @pytest.mark.parametrize(
     ("command", "flags", "reason"),
     [
-        ("codec", (), "one predicts pairs, and the other hidden tokens"),
+        ("codec", (), "one predicts a token's neighbours, and the other hidden tokens"),
         pytest.param("posterior", ("--events=200",), "`events` is 200 and 300", marks=slow),
         pytest.param(
             "posterior", ("--alpha=0.05", "--window=2"), "Give both the same `event_window`", marks=slow

@@ -138,13 +138,14 @@ def test_the_posteriors_example_is_the_references_on_the_best_dev_gap(treeheap, 
             is_short,
             name.strip("▁").isalpha(),
             name[0] == "▁",
+            len(set(leaves[events.contexts[row]])) > 1,
             is_right,
             last[row, gold] / first[row, gold],
         )
 
     best = max(range(300), key=merit)
     assert distinct(tables["example"], "line") == [events.line[best]] and events.line[best] % 10 == 0
-    assert tables["example"][0]["chosen_from"] == sum(merit(row)[:3] == merit(best)[:3] for row in range(300))
+    assert tables["example"][0]["chosen_from"] == sum(merit(row)[:4] == merit(best)[:4] for row in range(300))
     hidden, tokens = names[events.gold[best]], tables["example_tokens"]
     for depth in range(5):
         assert_candidates(select(tables["example"], depth=depth), posteriors(depth)[best], names, hidden)

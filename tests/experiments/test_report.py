@@ -76,6 +76,7 @@ def test_the_first_screen_has_the_question_the_text_and_the_answer(treeheap, rep
         else "addresses.txt (1,500 lines"
     )
     assert text in summary and "every tenth" in summary
+    assert "Only the 96 commonest" in summary or command[0] not in ("posterior", "calibration")
     (layout,) = [one for one in [section.main, *section.tables] if one.name == table]
     assert len(layout.marked) == len(rows) and section.main.marked
 
@@ -121,6 +122,31 @@ def test_a_reader_that_wins_on_dev_and_loses_on_sealed_is_said_to_lose(release):
     assert (
         "0.146 [0.067, 0.222] higher than that of the strongest baseline here, `kneser_ney`" in answer.finding
     )
+
+
+def test_an_answer_sets_the_baselines_figures_beside_its_own(treeheap):
+    posterior, codec = (read_run(treeheap.finished(name)) for name in ("posterior", "codec"))
+    top1 = mean_of(posterior.results["tables"]["scores"], "top1", arm="random", bins=16, contexts=4)
+    assert f"a random tree's {top1:.1%}" in answer_of(posterior).finding
+    (low_rank,) = select(codec.results["tables"]["baselines"], name="low_rank")
+    assert f"`low_rank` {low_rank['parameters']:,}" in answer_of(codec).finding
+
+
+def test_the_posteriors_answer_says_when_fewer_neighbours_do_better(treeheap):
+    run = read_run(treeheap.finished("posterior"))
+    results = copy.deepcopy(run.results)
+    for row in results["tables"]["scores"]:
+        row["nll"] = 1.25 if (row["arm"], row["contexts"]) == ("uncompressed", 2) else 9 - row["contexts"]
+    finding = answer_of(run._replace(results=results)).finding
+    assert "`uncompressed` does better with 2 neighbours: 1.250" in finding
+    assert finding.count("does better") == 1
+
+
+def test_a_wide_table_keeps_an_interval_in_one_part():
+    for labels in range(1, 20):
+        row = {f"label_{at}": "a name" for at in range(labels)} | {"mean": 1.0, "low": 0.5, "high": 1.5}
+        last = tables.lay_out(["posterior"], "mine", [row]).parts[-1]
+        assert [column.name for column in last[-3:]] == ["mean", "low", "high"]
 
 
 def test_the_command_on_the_page_repeats_the_run(treeheap, report, tmp_path):

@@ -130,6 +130,8 @@ def test_the_search_finds_a_word_in_the_tree(hostile, browser, show):
     box.send_keys("zzz")
     assert "None of the tree's 64 tokens" in result.text
     assert not any(leaf.is_displayed() for leaf in find(browser, ".leaf"))
+    box.send_keys(" the")
+    assert "one word at a time" in result.text
 
 
 def test_a_download_is_the_runs_own_csv_file(treeheap, hostile, browser, show, tmp_path):

@@ -236,5 +236,5 @@ def _notes(config: CodecConfig, has_test: bool, bounds: dict[str, _Nll], unseen:
             "The share of the unseen targets is undefined: their own counts do not beat the prior. Read gain."
         )
     if len(config.seeds) == 1:
-        notes.append("With one seed the comparisons have no intervals. Give several in `seeds`.")
+        notes.append("With one seed the comparisons have no intervals. Train several, as with `seeds=1,2,3`.")
     return notes

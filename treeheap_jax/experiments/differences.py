@@ -19,6 +19,8 @@ from .results import Results
 
 Run = str | Path | Results | EventScores
 
+_PREDICTED = {"pairs": "a token's neighbours"}  # For the stored tasks whose names do not say it.
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -108,7 +110,8 @@ def compare(
 def why_events_differ(own: SplitScores, other: SplitScores) -> str:
     ours, theirs = own.defined_by, other.defined_by
     if ours["task"] != theirs["task"]:
-        return f"one predicts {ours['task']}, and the other {theirs['task']}."
+        first, second = (_PREDICTED.get(task, task) for task in (ours["task"], theirs["task"]))
+        return f"one predicts {first}, and the other {second}."
     differing = [name for name in ours if ours[name] != theirs.get(name)]
     causes = [
         f"their {name.removesuffix('_sha256').replace('_', ' ')} differs"

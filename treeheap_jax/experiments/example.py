@@ -67,6 +67,7 @@ def best_gap(
     line_tokens: Int[np.ndarray, " gaps"],
     log_prior: Float[np.ndarray, " targets"],
     scores: Scores,
+    *more_wishes: Bool[np.ndarray, " gaps"],
 ) -> tuple[int, int]:
     """Returns the gap to show, and the number that it was chosen from: those of a word in a short line.
 
@@ -74,7 +75,7 @@ def best_gap(
     """
     is_letters = np.array([name.strip(SPACE).isalpha() for name in names])
     starts_word = np.array([name.startswith(SPACE) or bool(UNSPACED.match(name)) for name in names])
-    wishes = np.isin(line_tokens, SHORT_LINES), is_letters[gold], starts_word[gold]
+    wishes = np.isin(line_tokens, SHORT_LINES), is_letters[gold], starts_word[gold], *more_wishes
     right = preferred(*wishes, np.asarray(scores.rank) == 1)
     gains = (-np.asarray(scores.nll) - log_prior[gold]).round(3)  # Rounding errors shall break no tie.
     return int(right[gains[right].argmax()]), len(preferred(*wishes))

@@ -19,9 +19,12 @@ def posterior_example(
 ) -> Example:
     """`scores` are the model's on the dev events."""
     corpus, events, names = data.corpus, data.events, token_names(data.basis)
-    row, chosen_from = best_gap(names, events.gold, corpus.lengths[events.line], model.log_prior, scores)
+    all_leaves = model.leaves[events.contexts]
+    clues_part = ((all_leaves != all_leaves[:, :1]) & (events.contexts >= 0)).any(1)  # So the tree branches.
+    line_tokens = corpus.lengths[events.line]
+    row, chosen_from = best_gap(names, events.gold, line_tokens, model.log_prior, scores, clues_part)
     event, is_known = events.take(np.array([row])), events.contexts[row] >= 0
-    leaves = model.leaves[events.contexts[row, is_known]]
+    leaves = all_leaves[row, is_known]
 
     log_posteriors = {}
     for depth in range(config.depth + 1):

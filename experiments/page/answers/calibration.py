@@ -43,18 +43,27 @@ def answer(run: FinishedRun) -> Answer:
         f"The reader `{own['reader']}` has an NLL of {number(own['nll'])}, and its first guess is right "
         f"{percent(own['top1'])} of the time. "
     )
-    word = ""
+    word, details = "", [f"Its ECE is {number(own['ece'])}."]
     if baselines := [row for row in rivals if row["reader"] in _BASELINES]:
         strongest = lowest(baselines, _nll)
         lead, name = leads[_name(strongest)], strongest["reader"]
         word = verdict(lead)
         finding += f"That NLL is {lead.than(f'that of the strongest baseline here, `{name}`')}."
+        (theirs,) = scored(strongest)
+        details.append(
+            f"`{name}` has an ECE of {number(theirs['ece'])}, and its first guess is right "
+            f"{percent(theirs['top1'])} of the time."
+        )
     else:
         finding += "It is the only baseline in this run, so nothing is compared with it."
     if not select(rows, reader="kneser_ney"):
         finding += " The usual n-gram baseline, `kneser_ney`, was not run."
-    details = [f"Its NLL is {leads[_name(row)].than(_CONTROLS[row['tree']])}." for row in controls]
-    details.append(f"Its ECE is {number(own['ece'])}.")
+    if own["reader"] == "chain" and not controls:
+        finding += " This run has no control to show how much of that is due to the tree."
+    details += [
+        f"The NLL of `{own['reader']}` is {leads[_name(row)].than(_CONTROLS[row['tree']])}."
+        for row in controls
+    ]
     if split == "dev":
         finding += " Readers are tuned on dev, so their scores there are slightly optimistic."
     return Answer(

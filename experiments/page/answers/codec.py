@@ -1,7 +1,7 @@
 """`codec`: the best design on dev against the prior, and against the strongest baselines."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun
@@ -32,18 +32,21 @@ def answer(run: FinishedRun) -> Answer:
     finding = (
         f"With a root of {counted(design['dim'], 'number')}, {described(design, tables['runs'])} predicts "
         f"the neighbours with an NLL of {number(nll)}. That is {against_prior}, and "
-        f"{leads['low_rank'].than('that of `low_rank` with as many numbers')}. "
+        f"{leads['low_rank'].than('that of the factorisation `low_rank`')}. "
     )
     if strongest in ("low_rank", "prior"):
         finding += f"The strongest baseline is `{strongest}`. "
     else:
         finding += f"It is {leads[strongest].than(f'that of the strongest baseline, `{strongest}`')}. "
+    sizes = seeds[0]["parameters"], baselines["low_rank"]["parameters"]
+    finding += "It has {:,} parameters, and `low_rank` {:,}. ".format(*sizes)
     own = {"model": design["arm"], "dim": design["dim"], "parameters": seeds[0]["parameters"]}
     return Answer(
         question="How much of what is known about a token's neighbours survives when it is squeezed into a "
         "few numbers?",
-        verdict=_share_kept(share, leads["prior"]),
+        verdict=_share_kept(share, leads["prior"], as_float(baselines["low_rank"][share_key])),
         finding=finding + about_seeds(len(seeds)),
+        details=list(_details(run, design)),
         split=split,
         main=[
             own | {"nll": nll, "share": share} | lead_columns(None),
@@ -60,14 +63,26 @@ def answer(run: FinishedRun) -> Answer:
     )
 
 
-def _share_kept(share: float, over_prior: Lead) -> str:
+def _details(run: FinishedRun, design: Row) -> Iterator[str]:
+    flags = run.results["flags"]
+    yield (
+        f"It stores the {flags['target_vocab']:,} commonest tokens, and counts the "
+        f"{flags['context_vocab']:,} commonest as neighbours."
+    )
+    if unseen := select(run.results["tables"].get("unseen", []), **design):
+        share = percent(mean_of(unseen, "share"))
+        yield f"On rarer tokens that it was never trained on, its share is {share}."
+
+
+def _share_kept(share: float, over_prior: Lead, of_low_rank: float) -> str:
     if math.isnan(over_prior.mean):
         return "This run cannot tell."
     if math.isnan(share):
         return "The share is undefined, since the full counts do no better than the prior."
     if over_prior.includes_zero:
         return "No clear share."
-    return f"A share of {percent(share, 0 if share >= 0.01 else 2)}." if share > 0 else "None."
+    own = f"A share of {percent(share, 0 if share >= 0.01 else 2)}" if share > 0 else "None"
+    return f"{own}, where a plain matrix factorisation keeps {percent(of_low_rank)}."
 
 
 def best_design(rows: Sequence[Row], column: str) -> Row:
