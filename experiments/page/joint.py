@@ -92,12 +92,8 @@ def _finding(rows: Sequence[Row], group: Sequence[_Entry]) -> str:
     found = Lead.of(second, "behind").than(f"that of `{second['run']}`")
     among = f"Of the {len(rows)} runs that scored the same events"
     finding = f"{among} on dev, `{best['run']}` has the lowest NLL, {number(best['nll'])}. That is {found}."
-    if (
-        len(
-            {entry.section.topics[0] for entry in group if entry.section.name in (best["run"], second["run"])}
-        )
-        > 1
-    ):
+    experiment = {entry.section.name: entry.section.topics[0] for entry in group}
+    if experiment[best["run"]] != experiment[second["run"]]:
         finding += " Those two get different information, so each is better judged by its own baselines."
     return finding
 
