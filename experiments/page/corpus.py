@@ -77,7 +77,7 @@ def scoring(results: Record, split: str) -> str:
     if split == "test" and part == "dev":
         found += " The other experiments are scored on the same lines."
     if lines and (repeats := data[f"{part}_lines_in_training"] / lines) >= _NOTABLE_SHARE:
-        found += f" Of the lines, {percent(repeats)} also occur in the training text."
+        found += f" Of the scored lines, {percent(repeats)} also occur in the training text."
     return found
 
 

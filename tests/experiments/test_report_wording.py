@@ -60,7 +60,7 @@ OWN = {"dev_corpus": ["/a/val.txt"], "sealed_corpus": ["/a/test.txt"]}
             "posterior",
             OWN,
             "sealed",
-            "`test.txt` (8 lines), held out from training. Of those lines, 25% also",
+            "`test.txt` (8 lines), held out from training. Of the scored lines, 25% also",
         ),
         ("translation", {"pair": ["en", "de"]}, "dev", "every tenth pair (5 pairs)"),
         ("codec", {"fit_share": 0.8}, "dev", "a random 20% of the training pairs"),
