@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..errors import InputError, IntegrityError, require_format
 
 FORMAT = 1
 NAME = "event_scores.npz"
 
-_ARRAYS = ("line", "weight", "nll", "token", "rank")
+_ARRAYS = ("line", "weight", "nll", "token", "rank", "repeated")
 
 
 class Model(NamedTuple):
@@ -43,6 +43,8 @@ class SplitScores(NamedTuple):
     token: Int[np.ndarray, " events"] | None = None  # The hidden token's id.
     rank: Int[np.ndarray, "models events"] | None = None
     unit: str = "line"  # `group` where the pairs have no lines, and were dealt into groups at random.
+    # Whether the event's line also occurs in the training text. Release 0.2.0 did not record it.
+    repeated: Bool[np.ndarray, " events"] | None = None
 
     def without_events(self) -> "SplitScores":
         """Only what describes them."""
