@@ -1,5 +1,6 @@
 """Signals, full disks, damaged caches, and resuming under other conditions."""
 
+import errno
 import functools
 import os
 import signal
@@ -179,7 +180,7 @@ def opened(path, *arguments, **options):
 def test_a_full_disk_is_one_message(treeheap, tmp_path, patch):
     outcome = treeheap.fresh("codec", tmp_path, "--epochs=30", prelude=FULL_IN + patch)
     assert outcome.status == 2 and "Check the space" in outcome.err.splitlines()[-1], outcome.err
-    usual = (" s", "in training", "--wrap=200.", "--dedupe.")
+    usual = (" s", "in training", "--wrap=200.", "--dedupe.", "JAX devices)")
     assert [line for line in outcome.err.splitlines()[:-1] if not line.endswith(usual)] == []
 
 
@@ -214,6 +215,39 @@ def test_seeds_that_were_stopped_on_a_cpu_resume_on_a_gpu(treeheap, release, cac
         treeheap.read(folder)["tables"]["runs"][2:] for folder in (workdir, release.workdirs / "unbroken")
     )
     assert [row["test_nll"] for row in now] == pytest.approx([row["test_nll"] for row in then], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_errors_in_resuming_saving_and_committing_lose_no_training(
+    treeheap, tmp_path, interrupted_training, monkeypatch, contents, caplog
+):
+    def run_with(function, error):
+        def fail(*_, **__):
+            raise error
+
+        with monkeypatch.context() as patch:
+            patch.setattr(function, fail)
+            return treeheap("codec", tmp_path)
+
+    with interrupted_training():
+        assert treeheap("codec", tmp_path, "--checkpoint_seconds=0").status == 130
+    saved, stale = (
+        contents(resume := tmp_path / ".partial/resume"),
+        OSError(errno.ESTALE, "Stale file handle"),
+    )
+    with pytest.raises(ImportError):
+        run_with("orbax.checkpoint.CheckpointManager.restore", ImportError("no module"))
+    for function, error, message in [
+        ("orbax.checkpoint.CheckpointManager.restore", stale, "Stale file handle"),
+        ("orbax.checkpoint.CheckpointManager.restore", MemoryError(), "Out of memory"),
+        ("orbax.checkpoint.CheckpointManager.save", stale, "Stale file handle"),
+    ]:
+        outcome = run_with(function, error)
+        assert outcome.status == 2 and message in outcome.err and contents(resume) == saved
+    assert run_with("treeheap_jax.storage.results.write_results", stale).status == 2
+    caplog.set_level("INFO", "treeheap_jax")
+    resumed, whole = treeheap.results("codec", tmp_path), treeheap.read(treeheap.finished("codec"))
+    assert "resuming after epoch 4" in caplog.text and resumed["checkpoints"] == whole["checkpoints"]
 
 
 @pytest.mark.slow

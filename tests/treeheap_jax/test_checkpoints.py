@@ -1,11 +1,13 @@
+import errno
 import json
+import os
 
 import jax
 import numpy as np
 import pytest
 
 from treeheap_jax.errors import InputError, IntegrityError
-from treeheap_jax.storage import array_files, checkpoints
+from treeheap_jax.storage import array_files, checkpoints, digests
 
 ARRAYS = {
     "big": np.array([2**40 + 1]),
@@ -42,6 +44,26 @@ def test_damage_to_any_file_is_found(saved):
             with pytest.raises(IntegrityError, match="relative"):
                 checkpoints.load(saved)
         file.write_bytes(whole)
+
+
+def test_a_failed_read_of_whole_files_is_an_error_of_the_disk(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise ValueError("UNKNOWN: Error reading local file: Input/output error [source locations]")
+
+    checkpoints.save(tmp_path / "model", ARRAYS)
+    monkeypatch.setattr("tensorstore.open", fail)
+    with pytest.raises(OSError, match=r"(?s)model could not be read: .*Input/output error$"):
+        checkpoints.load(tmp_path / "model")
+
+
+def test_a_folder_that_cannot_be_listed_is_not_hashed_as_empty(tmp_path, monkeypatch):
+    def fail(path):
+        raise PermissionError(errno.EACCES, "Permission denied", path)
+
+    (tmp_path / "file").write_text("text")
+    with monkeypatch.context() as patch, pytest.raises(PermissionError):
+        patch.setattr(os, "scandir", fail)
+        digests.folder_sha256(tmp_path)
 
 
 def test_a_newer_format_is_refused_by_name(saved):

@@ -1,6 +1,11 @@
 """The trainer, on models that are not codecs."""
 
+import contextlib
 import dataclasses
+import errno
+import pkgutil
+import shutil
+import sys
 from itertools import count, islice
 from unittest import mock
 
@@ -167,19 +172,123 @@ def test_progress_of_other_data_or_another_recipe_is_not_resumed(tmp_path):
     assert len({job.folder(tmp_path, 7) for job in (PLAIN, *others)}) == 5
 
 
-def test_damage_to_any_saved_file_costs_only_that_save(tmp_path):
+@pytest.mark.parametrize(
+    ("dev", "best"), [([2.0, np.nan, 3.0], 0), ([2.0, 1.0, np.nan], 1), ([np.nan, 1.0, 2.0], 1)], ids=str
+)
+def test_an_epoch_whose_dev_loss_is_nan_is_never_the_best(dev, best):
+    seen = []
+
+    def evaluate(variables):
+        seen.append(variables)
+        return dev[len(seen) - 1]
+
+    (fitted,) = training.fit(dataclasses.replace(PLAIN, evaluate=evaluate, evaluations=3, keep_best=True))
+    np.testing.assert_equal(fitted.variables, seen[best])
+
+
+def test_without_a_finite_dev_loss_there_is_no_best_epoch():
+    with pytest.raises(IntegrityError, match="No epoch of toy seed 7 has a finite loss"):
+        training.fit(dataclasses.replace(PLAIN, evaluate=lambda _: np.nan, keep_best=True))
+
+
+def test_a_damaged_step_is_kept_under_another_name_and_costs_only_that_save(tmp_path, contents):
+    for step in (1, 2):
+        snapshots.save(tmp_path / "whole", step, {"x": np.full(3, step)})
+    found = set()
+    for number, name in enumerate(name for name, data in contents(tmp_path / "whole/2").items() if data):
+        folder = shutil.copytree(tmp_path / "whole", tmp_path / str(number))
+        (folder / "2" / name).write_bytes(b"damaged") if number % 2 else (folder / "2" / name).unlink()
+        damaged = contents(folder / "2")
+        found.add(step := int(snapshots.latest(folder)["x"][0]))
+        assert contents(folder / ("2" if step == 2 else "2.kept-1")) == damaged
+        snapshots.save(folder, 3, {"x": np.full(3, 3)})
+        assert snapshots.steps(folder) == [3, step] and (folder / "2.kept-1").exists() == (step == 1)
+    assert found == {1, 2}, "Some files are needed and some are not, and none may give a third value."
+
+
+def test_a_step_without_file_hashes_is_set_aside_only_for_bytes_that_fail_a_check(tmp_path, contents):
     for step in (1, 2):
         snapshots.save(tmp_path, step, {"x": np.full(3, step)})
-    found = []
-    for number in count():
-        files = sorted(file for file in (tmp_path / "2").rglob("*") if file.is_file())
-        if number == len(files):
-            break
-        files[number].write_bytes(b"damaged")
-        found.append(step := int(snapshots.latest(tmp_path)["x"][0]))
-        if step == 1:
-            snapshots.save(tmp_path, 2, {"x": np.full(3, 2)})
-    assert set(found) == {1, 2}, "Some files are needed and some are not, and none may give a third value."
+    (tmp_path / "2/file_sha256.json").unlink(missing_ok=True)
+    before = contents(tmp_path)
+    failure = ValueError("UNKNOWN: Error reading local file [OS error 116: ESTALE Stale file handle]")
+    with mock.patch("tensorstore.open", side_effect=failure), pytest.raises(OSError, match="Nothing is lost"):
+        snapshots.latest(tmp_path)
+    assert contents(tmp_path) == before
+    (tmp_path / "2/default/manifest.ocdbt").write_bytes(before["2/default/manifest.ocdbt"][:-9])
+    assert snapshots.latest(tmp_path)["x"][0] == 1 and (tmp_path / "2.kept-1").is_dir()
+
+
+@pytest.fixture(scope="module")
+def stopped(tmp_path_factory):
+    """A folder with two saved steps of NOISY, and the bytes of its unbroken run."""
+    stopped_at(NOISY, (7, 13), folder := tmp_path_factory.mktemp("stopped"), save_seconds=0)
+    assert snapshots.steps(NOISY.folder(folder, 7)) == [19, 11]
+    return folder, as_bytes(training.fit(NOISY))
+
+
+def test_a_failed_import_of_orbax_changes_no_saved_file(stopped, tmp_path, contents):
+    folder = shutil.copytree(stopped[0], tmp_path / "copy")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ImportError):
+        patch.setitem(sys.modules, "orbax.checkpoint", None)
+        training.fit(NOISY, folder)
+    assert contents(folder) == contents(stopped[0])
+
+
+# What is called on the way, in order: by this library, and by Orbax when it reaches the disk.
+RESUMING = (
+    "treeheap_jax.storage.snapshots.steps",
+    "orbax.checkpoint.CheckpointManager.__init__",
+    "orbax.checkpoint.CheckpointManager.restore",
+    "etils.epath.gpath._GPath.open",
+    "tensorstore.open",
+    "orbax.checkpoint.CheckpointManager.metadata",
+    "treeheap_jax.storage.snapshots.arrays_sha256",
+    "treeheap_jax.storage.checkpoints.unflatten",
+)
+SAVING = (
+    "treeheap_jax.storage.checkpoints.flatten",
+    "treeheap_jax.storage.snapshots.arrays_sha256",
+    "orbax.checkpoint.CheckpointManager.__init__",
+    "orbax.checkpoint.CheckpointManager.save",
+    "etils.epath.gpath._GPath.mkdir",
+    "tensorstore.open",
+    "orbax.checkpoint.PyTreeCheckpointHandler.finalize",
+    "etils.epath.gpath._GPath.rename",
+    "etils.epath.gpath._GPath.rmtree",
+    "treeheap_jax.storage.digests.file_sha256",
+    "pathlib.Path.write_text",
+)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "error", [ImportError("no module"), OSError(errno.ESTALE, "Stale file handle"), MemoryError()], ids=repr
+)
+@pytest.mark.parametrize(
+    ("phase", "function"), [("resuming", name) for name in RESUMING] + [("saving", name) for name in SAVING]
+)
+def test_an_error_at_any_point_loses_no_saved_step(stopped, tmp_path, contents, phase, function, error):
+    folder, real = shutil.copytree(stopped[0], tmp_path / "copy"), pkgutil.resolve_name(function)
+    phases, failures, steps = ["resuming"], [], NOISY.folder(folder, 7)
+    before = {step: contents(steps / str(step)) for step in (11, 19)}
+
+    def batches(seed, first):
+        phases.append("saving")
+        return NOISY.batches(seed, first)
+
+    def failing(*arguments, **options):
+        if phases[-1] == phase:
+            failures.append(function)
+            raise error
+        return real(*arguments, **options)
+
+    with mock.patch(function, failing), contextlib.suppress(Exception):  # Orbax wraps some errors in others.
+        training.fit(dataclasses.replace(NOISY, batches=batches), folder, save_seconds=1000)
+    assert failures and contents(steps / "19") == before[19]
+    assert contents(steps / "11") == before[11] or 33 in snapshots.steps(steps)
+    assert as_bytes(training.fit(NOISY, folder)) == stopped[1]
+    assert snapshots.steps(steps)[:2] == [33, 19]
 
 
 def test_another_learning_rate_and_a_short_call_do_not_compile_again():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,11 @@ def json_sha256(value: Any) -> str:
 
 def folder_sha256(folder: Path) -> dict[str, str]:
     """The hash of every file below a folder, by its relative path."""
-    files = sorted(file for file in folder.rglob("*") if file.is_file())
+
+    def fail(error: OSError) -> None:  # `rglob` would leave out a folder that cannot be read.
+        raise error
+
+    files = sorted(Path(parent, name) for parent, _, names in os.walk(folder, onerror=fail) for name in names)
     return files_sha256(folder, [file.relative_to(folder).as_posix() for file in files])
 
 

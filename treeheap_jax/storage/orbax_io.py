@@ -1,5 +1,6 @@
 """The only module that touches Orbax. It is imported late, since it is slow to load."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,12 +17,13 @@ _KEPT_STEPS = 2  # If the latest is damaged, there is one to go back to.
 
 def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Writes `folder/arrays`, and returns once it is whole."""
-    with _plain_path(folder) as path, _write_errors(folder), _checkpointer() as checkpointer:
+    with _plain_path(folder) as path, _io_errors(folder, "written"), _checkpointer() as checkpointer:
         checkpointer.save(path / "arrays", dict(arrays))
 
 
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:
-    with _plain_path(folder) as path, _checkpointer() as checkpointer:
+    """Reads `folder/arrays`, whose files the caller has checked against their hashes."""
+    with _plain_path(folder) as path, _io_errors(folder, "read"), _checkpointer() as checkpointer:
         return {name: np.asarray(array) for name, array in checkpointer.restore(path / "arrays").items()}
 
 
@@ -30,7 +32,7 @@ def write_step(folder: Path, step: int, arrays: Mapping[str, np.ndarray], metada
     import orbax.checkpoint as orbax
 
     folder.mkdir(parents=True, exist_ok=True)
-    with _write_errors(folder), _manager(folder) as manager:
+    with _io_errors(folder, "written"), _manager(folder) as manager:
         manager.save(step, args=orbax.args.PyTreeSave(dict(arrays)), custom_metadata=metadata, force=True)
 
 
@@ -41,6 +43,18 @@ def read_step(folder: Path, step: int) -> tuple[dict[str, np.ndarray], dict[str,
         arrays = manager.restore(step, args=orbax.args.PyTreeRestore())
         metadata = manager.metadata(step).custom_metadata
     return {name: np.asarray(array) for name, array in arrays.items()}, metadata
+
+
+def cause_of(error: Exception) -> str:
+    """Returns an error's message without the details that TensorStore appends."""
+    cause = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))
+    return cause[0] if cause else str(error).partition(" [")[0]
+
+
+def found_bad_bytes(error: Exception) -> bool:
+    """Says whether a file was read, and proved to be cut short or altered."""
+    failed_check = isinstance(error, ValueError) and str(error).startswith(("DATA_LOSS", "OUT_OF_RANGE"))
+    return failed_check or isinstance(error, json.JSONDecodeError | UnicodeDecodeError)
 
 
 def _alone() -> Any:
@@ -108,11 +122,8 @@ def _plain_path(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _write_errors(folder: Path) -> Iterator[None]:
+def _io_errors(folder: Path, action: str) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:  # How TensorStore reports a failed write.
-        cause = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))
-        raise OSError(
-            f"{folder} could not be written: {cause[0] if cause else str(error).partition(' [')[0]}"
-        ) from error
+    except ValueError as error:  # How TensorStore reports a failed read or write.
+        raise OSError(f"{folder} could not be {action}: {cause_of(error)}") from error

@@ -41,7 +41,9 @@ def move_in(root: Path) -> None:
         (complete / _CLEARED).touch()
     if any(path.name != NAME for path in earlier.iterdir()):  # The first release put whole runs there.
         earlier.rename(kept_name(root / "earlier"))
-    for path in sorted(complete.glob("[!.]*"), key=lambda path: path.name == NAME):
+    # `glob` would find nothing in a folder that cannot be read, and the caller would then delete the run.
+    files = [path for path in complete.iterdir() if not path.name.startswith(".")]
+    for path in sorted(files, key=lambda path: path.name == NAME):
         _merge(path, root / path.name)
 
 

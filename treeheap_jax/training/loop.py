@@ -63,7 +63,7 @@ class Job:
     evaluations: int = 20  # At most this many, evenly spaced and ending with the last epoch.
     data_identity: str = ""  # Such as a hash. Progress that was saved under another is not resumed.
     rates: Sequence[Rates] = ()  # One for each of `seeds`, which may then repeat. By default the recipe's.
-    keep_best: bool = False  # Give each seed's variables from its best evaluation, and time the epochs.
+    keep_best: bool = False  # Keep each seed's variables at its lowest finite dev loss, and time the epochs.
 
     def __post_init__(self) -> None:
         if self.keep_best and self.evaluate is None:
@@ -126,6 +126,10 @@ def fit(
         size = len(progress.losses)
         seconds = None if progress.seconds is None else progress.seconds / size
         for index, seed in enumerate(remaining[:size]):
+            if job.keep_best and not hosts.process_id and not np.isfinite(progress.dev[index]).any():
+                raise IntegrityError(
+                    f"No epoch of {job.name} seed {seed} has a finite loss on dev, so none is the best."
+                )
             variables = _of_seed(progress.best if job.keep_best else progress.state.variables, index)
             fitted.append(Fitted(seed, variables, progress.losses[index], progress.dev[index], size, seconds))
     return fitted
@@ -228,7 +232,7 @@ def _record(
 
 def _keep_best(job: Job, progress: Progress, state: State, epoch: int) -> None:
     dev = progress.dev[:, epoch]
-    is_best = ~(progress.dev[:, :epoch] <= dev[:, None]).any(1)
+    is_best = np.isfinite(dev) & ~(progress.dev[:, :epoch] <= dev[:, None]).any(1)
     for kept, latest in zip(jax.tree.leaves(progress.best), jax.tree.leaves(state.variables), strict=True):
         kept[is_best] = np.asarray(latest)[is_best]
     _log.info("%s, epoch %d: %s on dev", job.name, epoch + 1, ", ".join(f"{loss:.4f}" for loss in dev))
