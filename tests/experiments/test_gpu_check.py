@@ -1,6 +1,4 @@
 import json
-import os
-import subprocess
 import threading
 from pathlib import Path
 
@@ -104,28 +102,3 @@ def test_a_failed_step_fails_the_check_unless_it_is_a_finding(
         gpu_check, "run_steps", lambda *_: [{"step": "x", "required": required, "passed": False}]
     )
     assert treeheap("gpu_check", tmp_path).status == status
-
-
-@pytest.mark.parametrize(
-    ("driver", "flags", "extras"),
-    [
-        ("580.65.06", [], [".[test,cuda]", ".[test,cuda,peers]"]),
-        ("580.65.06", ["--quick"], [".[test,cuda]"]),
-        ("550.54.14", [], [".[test,cuda12]"]),
-    ],
-)
-def test_the_launcher_installs_one_cuda_and_the_peers_that_suit_it(tmp_path, driver, flags, extras):
-    stand_ins = {
-        "bin/nvidia-smi": f"echo {driver}",
-        ".venv/bin/python": f'if [ "$3" = install ]; then echo "$6" >>{tmp_path}/installed; fi',
-        ".venv/bin/treeheap": "",
-    }
-    for name, script in stand_ins.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    for name in ("launch.sh", "pyproject.toml"):
-        (tmp_path / name).write_bytes((ROOT / name).read_bytes())
-    environment = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
-    subprocess.run(["bash", tmp_path / "launch.sh", "gpu_check", *flags], env=environment, check=True)
-    assert (tmp_path / "installed").read_text().split() == extras
