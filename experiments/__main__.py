@@ -8,6 +8,12 @@ from .process import signals
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        print(
+            "treeheap: Windows is not supported. Use WSL, which `wsl --install` sets up, or Linux or macOS.",
+            file=sys.stderr,
+        )
+        sys.exit(2)
     if {"sentence", "translation"} & set(sys.argv[1:3]):  # Also as the subject of a sweep.
         allocator.use_one_heap()
     signals.watch()  # Before anything that is slow to import, so that Ctrl-C works from the start.

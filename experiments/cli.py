@@ -10,7 +10,7 @@ from absl import flags as absl_flags
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.stopping import Stopped
 
-from . import flags
+from . import flagfiles, flags
 from .output import terminal
 from .process import mode, signals
 from .process.plugins import Plugins
@@ -39,6 +39,8 @@ COMMANDS = {
 }
 
 _HELP = ("-h", "--help")
+# `verify` first reads its runs' mode, `gpu_check` leaves the card to its steps, and `report` needs no card.
+_START_NO_DEVICE = ("verify", "gpu_check", "report")
 _DECIDE_DEVICE_MEMORY = (
     "seed_group",
     "batch_size",
@@ -59,11 +61,12 @@ def command_module(name: str) -> ModuleType:
 def parse(name: str, arguments: Sequence[str]) -> flags.Values:
     """A command's own flag set, filled from `--flag=value` arguments."""
     arguments = _with_subject_as_flag(name, arguments)
-    values = _flag_set(name, arguments)
+    expanded, files = flagfiles.expand(arguments)
+    values = _flag_set(name, expanded)
     plugins = values.plugins
-    if stray := _fill(values, name, arguments):
+    if stray := _fill(values, name, expanded):
         raise InputError(f"Unexpected argument {stray[0]!r}. Write --name=value, with commas in lists.")
-    values.plugins = plugins
+    values.plugins, values.flagfile = plugins, [str(file) for file in files]
     flags.refuse_empty_corpus(values, arguments)
     return values
 
@@ -94,7 +97,9 @@ def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
             print(_help(arguments))
             return 0 if arguments else 2, ""
         if own_process:
-            from .process import compile_cache, runtime  # Late, since they import JAX.
+            from treeheap_jax.devices.startup import start_devices  # Late, since these import JAX.
+
+            from .process import compile_cache, runtime
 
             runtime.configure_devices()  # Before a plugin can compute anything.
             runtime.configure_terminal(reword)
@@ -105,6 +110,9 @@ def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
             compile_cache.repair_damaged_entries()
             if "cache_dir" in values and values.cache_dir:
                 compile_cache.use(values.cache_dir)
+            joins_hosts = "coordinator" in values and values.coordinator  # They start theirs once connected.
+            if arguments[0] not in _START_NO_DEVICE and not joins_hosts:
+                start_devices()
         command_module(arguments[0]).main(values)
     except IntegrityError as error:
         return 1, reword(str(error))
@@ -156,6 +164,9 @@ def _flag_set(name: str, arguments: Sequence[str]) -> flags.Values:
     _fill(values, name, arguments, known_only=True)
     values["plugins"].value = Plugins(plugins=values.plugins or None).load()
     module.define_flags(values)
+    absl_flags.DEFINE_multi_string(
+        "flagfile", [], "Read flags from a file, such as a run's flags.txt.", values
+    )
     return values
 
 
@@ -173,11 +184,12 @@ def _help(arguments: Sequence[str]) -> str:
     if name is None:
         lines = [f"  {command:12} {purpose}" for command, purpose in COMMANDS.items()]
         return "\n".join(["Usage: treeheap COMMAND [--flag=value ...] [--help]", "", *lines])
-    values = _flag_set(
-        name, _with_subject_as_flag(name, [word for word in arguments if word not in (*_HELP, "help", name)])
-    )
+    rest = _with_subject_as_flag(name, [word for word in arguments if word not in (*_HELP, "help", name)])
+    values = _flag_set(name, flagfiles.expand(rest)[0])
     lines = [f"treeheap {name}: {COMMANDS[name]}", ""]
-    for flag in sorted((values[key] for key in values), key=lambda flag: flag.name == "plugins"):
+    for flag in sorted(
+        (values[key] for key in values), key=lambda flag: flag.name in ("plugins", "flagfile")
+    ):
         unset = flag.default is None or flag.default is False or flag.default == []
         lines.append(f"  --{flag.name:18} {flag.help}{'' if unset else f' (default: {flag.default_as_str})'}")
-    return "\n".join([*lines, f"  --{'flagfile':18} Read flags from a file, such as a run's flags.txt."])
+    return "\n".join(lines)

@@ -5,9 +5,13 @@
 work without JAX. docs/api.md lists what is public.
 """
 
+import os
 from typing import Any
 
 from .moved import keep_old_paths
+
+# JAX would reserve 75% of a GPU at its first computation, which in a notebook may come from any module.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def __getattr__(name: str) -> Any:

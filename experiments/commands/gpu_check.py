@@ -105,8 +105,7 @@ def _write_summary(path: Path, summary: Record) -> None:
 def device_name(platform: str) -> str:
     """If JAX cannot start there, the error has its own words, which name a driver's fault."""
     probe = [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"]
-    environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | os.environ | {"JAX_PLATFORMS": platform}
-    done = subprocess.run(probe, env=environment, capture_output=True, text=True)
+    done = subprocess.run(probe, env=os.environ | {"JAX_PLATFORMS": platform}, capture_output=True, text=True)
     if not done.returncode:
         return done.stdout.strip()
     said = [line for line in done.stderr.splitlines() if line and not line.startswith((" ", "Traceback"))]

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from treeheap_jax.devices.choices import make_deterministic
+from treeheap_jax.devices.startup import start_devices
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.models.kinds import PROBE_OUTPUT
 from treeheap_jax.models.stored import load_from_run
@@ -48,6 +49,7 @@ def main(values: flags.Values) -> None:
             )
     if any(map(_is_deterministic, runs)):
         make_deterministic()
+    start_devices()
     for run in runs:
         for name, digest in run.results["checkpoints"].items():
             try:

@@ -25,7 +25,6 @@ def configure_devices(deterministic: bool = False) -> None:
     """
     if deterministic:
         make_deterministic()
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     xla_flags = os.environ.get("XLA_FLAGS", "")
     if platform.machine() == "x86_64" and _WIDE_VECTORS not in xla_flags:
         _add_xla_flags(f"{_WIDE_VECTORS}=512")

@@ -19,6 +19,7 @@ from jaxtyping import Shaped, UInt8
 from ..errors import InputError, IntegrityError
 from . import network
 from .choices import collectives_notice_a_death
+from .startup import start_devices
 
 _JOIN_SECONDS = 300
 _HEARTBEAT_SECONDS = 30
@@ -73,7 +74,7 @@ class Hosts:
             shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
         )
         network.listen_for_cpu_collectives(network.own_address(coordinator, self.process_id, _JOIN_SECONDS))
-        jax.devices()  # The hosts list their devices now, since none waits long for another to do so.
+        start_devices()  # The hosts list their devices now, since none waits long for another to do so.
 
     @contextmanager
     def in_contact(self) -> Iterator[None]:
