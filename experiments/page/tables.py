@@ -78,6 +78,13 @@ def explanation(experiment: str, table: str, columns: Sequence[str]) -> tuple[st
     return caption, {key: meanings[key] for key in columns if key in meanings}
 
 
+def table_names(experiment: str) -> set[str]:
+    """Returns the names of all the tables that an experiment may write."""
+    keys = {key for section in _TEXTS.values() for key, entry in section.items() if isinstance(entry, dict)}
+    names = {key for key in keys - {MAIN} if "caption" in _entry(experiment, key)}
+    return names | {f"sealed_{name}" for name in names}
+
+
 def _help(flag: str) -> str:
     """What a flag sets, if all the experiments that have it agree."""
     configs = (getattr(experiments, name) for name in experiments.__all__ if name.endswith("Config"))

@@ -29,8 +29,18 @@ def problems(run: FinishedRun) -> Iterator[str]:
         path = run.path(name)
         if not path.is_file():
             yield f"{path} is missing."
-        elif not (_looks_whole(path, run.results) if digest is None else file_sha256(path) == digest):
+        elif not _matches(path, digest, run.results):
             yield f"{path} is truncated or altered."
+
+
+def is_intact(run: FinishedRun, name: str) -> bool:
+    """Says whether the run wrote this existing file, and it is still as the run left it."""
+    files = written_files(run)
+    return name in files and _matches(run.path(name), files[name], run.results)
+
+
+def _matches(path: Path, digest: str | None, results: Record) -> bool:
+    return _looks_whole(path, results) if digest is None else file_sha256(path) == digest
 
 
 def _of_the_first_release(run: FinishedRun) -> dict[str, str | None]:
@@ -57,7 +67,7 @@ def _checkpoint_files(run: FinishedRun, name: str) -> dict[str, str]:
             return {manifest_name: _ALTERED}
         files = {f"{folder}/{file}": digest for file, digest in manifest["files"].items()}
         agrees = _about_agrees(manifest["about"], name, run.results)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError):
         return {manifest_name: _ALTERED}
     return files | {manifest_name: file_sha256(run.path(manifest_name)) if agrees else _ALTERED}
 
