@@ -15,6 +15,7 @@ from treeheap_jax.evaluation import event_scores
 from treeheap_jax.experiments import Execution, Results
 from treeheap_jax.experiments.config import Config
 from treeheap_jax.experiments.prepare import read_text
+from treeheap_jax.experiments.results import NewLines
 from treeheap_jax.models import save_model
 from treeheap_jax.models.stored import Saved
 from treeheap_jax.settings import Settings, setting
@@ -24,6 +25,7 @@ from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
 
 from . import figures, flags
+from .earlier_defaults import keep_earlier_defaults
 from .output import tensorboard, terminal
 from .output.tables import Output, Table
 from .process import mode
@@ -56,6 +58,7 @@ class Experiment:
         flags.define(values, Execution, self.execution_flags)
 
     def main(self, values: flags.Values) -> None:
+        keep_earlier_defaults(values, values.workdir)
         self.launch(flags.build(values, self.config), flags.build(values, Destination), values)
 
     def launch(self, config: Config, destination: Destination, values: flags.Values) -> None:
@@ -122,7 +125,7 @@ class Experiment:
             saved = {
                 name: save_model(out / "checkpoints" / name, model) for name, model in results.models.items()
             }
-        output = self.present(results, saved)
+        output = _with_new_lines(self.present(results, saved), results)
         tables = write_tables(out, self.name, output.tables)
         reloads = {"reload_exact": all(one.reload_exact for one in saved.values())} if saved else {}
         return output, {
@@ -132,6 +135,16 @@ class Experiment:
             "claims": {claim.name: claim.record() for claim in output.claims},
             "checkpoints": {name: one.sha256 for name, one in saved.items()},
         }
+
+
+def _with_new_lines(output: Output, results: Results) -> Output:
+    if not results.new_lines:
+        return output
+    table = Table.of(NewLines, results.new_lines)
+    headlines = {model.full_name for model in results.event_scores.models if model.headline}
+    title = "All scored lines, and those that do not occur in training"
+    view = table.view(title, where=lambda row: row["model"] in headlines)
+    return output._replace(tables=output.tables | {"new_lines": table}, views=[*output.views, view])
 
 
 def write_tables(folder: Path, experiment: str, tables: Mapping[str, Table]) -> dict[str, list[Row]]:

@@ -16,6 +16,7 @@ from treeheap_jax.storage.workdir import workdir_path
 from treeheap_jax.text.gaps import with_gap
 
 from .. import flags
+from ..earlier_defaults import keep_earlier_defaults
 from ..experiment import ONE_HOST, Destination, Experiment
 from ..output import terminal
 from ..page.file import write_report
@@ -36,6 +37,7 @@ def define_flags(values: flags.Values) -> None:
 
 
 def main(values: flags.Values) -> None:
+    keep_earlier_defaults(values, workdir_path(values.workdir) / posterior.EXPERIMENT.name)
     first, destination = flags.build(values, PosteriorConfig), flags.build(values, Destination)
     contexts = min(first.context_vocab, CodecConfig.context_vocab)
     second = flags.build(

@@ -75,9 +75,14 @@ def scoring(results: Record, split: str) -> str:
     if "target_vocab" in flags and (experiment in _HIDE_TARGETS or flags.get("task") == "gap"):
         found += f" Only the {flags['target_vocab']:,} commonest tokens are ever hidden or guessed."
     if split == "test" and part == "dev":
-        found += " The other experiments are scored on the same lines."
-    if lines and (repeats := data[f"{part}_lines_in_training"] / lines) >= _NOTABLE_SHARE:
+        found += " The other experiments call these lines dev."
+    if left_out := data.get(f"{part}_lines_left_out"):
+        found += f" Left out, because they also occur in training: {counted(left_out // sides, unit)}."
+    elif lines and (repeats := data[f"{part}_lines_in_training"] / lines) >= _NOTABLE_SHARE:
         found += f" Of the scored lines, {percent(repeats)} also occur in the training text."
+    for name in ("tokenizer", "tree"):
+        if (seen := data.get(f"{name}_saw_{part}", 0)) >= _NOTABLE_SHARE:
+            found += f" The {name} comes from a run that trained on {percent(seen)} of these lines."
     return found
 
 

@@ -86,9 +86,9 @@ def _help(flag: str) -> str:
 
 
 def _entry(experiment: str, key: str) -> dict[str, Any]:
-    """An experiment's entry, over that of the experiment which it is `like`."""
+    """An experiment's entry, over that of the experiment which it is `like`, or else that of all experiments."""
     own = _TEXTS.get(experiment, {})
-    return (_entry(own["like"], key) if "like" in own else {}) | own.get(key, {})
+    return (_entry(own["like"], key) if "like" in own else _TEXTS["all"].get(key, {})) | own.get(key, {})
 
 
 def _column(name: str, rows: Sequence[Row], cells: Sequence[Mapping[str, str]]) -> Column:

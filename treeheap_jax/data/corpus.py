@@ -1,7 +1,7 @@
 """A tokenised corpus, its splits, and the ranking of its tokens."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,16 @@ from ..errors import InputError
 
 # A split is a set of parts. A line's part is its number mod 10, unless the corpus says otherwise.
 HELDOUT = (0,)  # Also called dev.
-SEALED = (5,)
+_DEV_LEFT_OUT, _SEALED_LEFT_OUT = 11, 12  # The repeated lines of parts 0 and 5, where they are not scored.
+SEALED = (5, _SEALED_LEFT_OUT)  # To train on. `Corpus.sealed` is what may be scored.
 UNSEALED = (1, 2, 3, 4, 6, 7, 8, 9)  # All that tokenizers, vocabularies and context trees may see.
 TRAINING = UNSEALED + SEALED
 OWN_SEALED = (10,)  # Sealed lines from files of their own, which no experiment trains on.
 
-_CHUNK_LINES = 16_384
+# A held-out line is new, or repeats a training line, or is a dev line that only the sealed tenth repeats.
+NEW, REPEATED, IN_SEALED = range(3)
+
+_CHUNK_LINES, _CHUNK_TOKENS = 16_384, 1 << 21
 
 
 class Chunk(NamedTuple):
@@ -66,6 +70,9 @@ class Corpus:
     # Where the words stand that training lacks, in rising order.
     unknown: Int[np.ndarray, " unknown"] = field(default_factory=lambda: np.zeros(0, np.int64))
     file_starts: tuple[int, ...] = (0,)  # The first line of the corpus, and of its own dev and sealed files.
+    repeats: Integer[np.ndarray, " lines"] | None = None  # `NEW`, `REPEATED` or `IN_SEALED`.
+    scores_repeats: bool = True  # Otherwise repeated lines belong to no held-out split, but for a user's own.
+    trains_on_sealed: bool = False  # The sealed tenth is then training text, which dev lines can repeat.
 
     @property
     def has_own_splits(self) -> bool:
@@ -73,14 +80,29 @@ class Corpus:
 
     @property
     def sealed(self) -> tuple[int, ...]:
-        """The split that holds its sealed lines."""
-        return OWN_SEALED if self.has_own_splits else SEALED
+        """The split that holds the sealed lines to score."""
+        return OWN_SEALED if self.has_own_splits else SEALED[:1]
+
+    def with_repeats(self) -> "Corpus":
+        """Returns the same corpus with every line in its split."""
+        return replace(self, scores_repeats=True)
+
+    def is_repeated(self, lines: Integer[np.ndarray, " some"]) -> Bool[np.ndarray, " some"]:
+        """Whether each held-out line also occurs in training or, if it is sealed, in dev."""
+        if self.repeats is None:
+            return np.zeros(len(lines), bool)
+        return self.repeats[lines] != NEW if self.trains_on_sealed else self.repeats[lines] == REPEATED
 
     def lines_of(self, split: Sequence[int]) -> Int[np.ndarray, " some"]:
         return np.flatnonzero(np.isin(self._parts(np.arange(len(self.lengths))), split))
 
     def _parts(self, lines: np.ndarray) -> np.ndarray:
-        return lines % 10 if self.parts is None else self.parts[lines]
+        parts = lines % 10 if self.parts is None else self.parts[lines]
+        if self.scores_repeats:
+            return parts
+        first_own_line = self.file_starts[1] if self.has_own_splits else len(self.lengths)
+        left_out = self.is_repeated(lines) & (lines < first_own_line)
+        return np.where(left_out, np.where(np.isin(parts, SEALED), _SEALED_LEFT_OUT, _DEV_LEFT_OUT), parts)
 
     def line_in_source(self, lines: Integer[np.ndarray, " some"]) -> Int[np.ndarray, " some"]:
         """Line numbers that start again from 0 in the dev files and in the sealed files."""
@@ -102,13 +124,14 @@ class Corpus:
         return _Narrowed(**vars(self), without=without, max_tokens=max_tokens)
 
     def chunks(self, split: Sequence[int], share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
-        """The lines of a split in corpus order, a bounded number at a time.
+        """The lines of a split in corpus order, a bounded number of lines and tokens at a time.
 
         `share` = (i, n) keeps the i-th of n disjoint parts, for work spread over hosts.
         """
-        start = 0
-        for first in range(0, len(self.lengths), _CHUNK_LINES):
+        first = start = 0
+        while first < len(self.lengths):
             lengths = self.lengths[first : first + _CHUNK_LINES].astype(np.int64)
+            lengths = lengths[: max(int(np.searchsorted(np.cumsum(lengths), _CHUNK_TOKENS, "right")), 1)]
             numbers = np.arange(first, first + len(lengths), dtype=np.int32)
             chosen = np.isin(self._parts(numbers), split) & (numbers // 10 % share[1] == share[0])
             end, kept = start + int(lengths.sum()), np.repeat(chosen, lengths)
@@ -116,7 +139,7 @@ class Corpus:
             unknown[self.unknown[slice(*np.searchsorted(self.unknown, [start, end]))] - start] = True
             tokens = np.asarray(self.tokens[start:end])[kept]
             yield _marked(Chunk(tokens, np.repeat(numbers[chosen], lengths[chosen])), unknown[kept])
-            start = end
+            first, start = first + len(lengths), end
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,6 +29,7 @@ _MAX_BATCH_STATE = 1 << 27  # That, times the targets in a batch.
 
 @dataclass(frozen=True, kw_only=True)
 class CodecConfig(Config):
+    TRAINS_ON_SEALED = True
     VMAPPED = ("learning_rate", "weight_decay", "seeds")
 
     target_vocab: int = with_default(Config, "target_vocab", 512)
@@ -154,6 +155,8 @@ class DistortionConfig(CodecConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class OccurrenceConfig(CodecConfig):
+    TRAINS_ON_SEALED = False
+
     arms: Sequence[str] = with_default(CodecConfig, "arms", ("evidence_fold",))
     dims: Sequence[int] = with_default(CodecConfig, "dims", (16,))
     events: int = with_default(TreeConfig, "events", 5_000)

@@ -14,7 +14,6 @@ from ..settings import Settings, empty_path, setting, with_default
 from ..sharing import shared
 from ..storage.cache import Cache
 from ..text import Source, Splits, words
-from ..text.cache import MAX_TOKENS_PER_LINE
 from ..text.reading import Reading
 
 SEED = {"low": 0, "high": 2**31 - 1}
@@ -60,7 +59,8 @@ class Config(Settings):
     """The corpus, its splits, its tokens and its counts."""
 
     VMAPPED: ClassVar[tuple[str, ...]] = ()  # Trials that differ only in these can run under one `vmap`.
-    KEEPS_UNKNOWN: ClassVar[bool] = False  # Characters that the tokenizer lacks keep their place in a line.
+    KEEPS_UNKNOWN: ClassVar[bool] = False  # Characters that a given tokenizer lacks keep their place.
+    TRAINS_ON_SEALED: ClassVar[bool] = False  # It trains on all nine tenths that are not dev.
 
     seed: int = setting(int, 0, "Seeds the control trees, shuffles and bootstrap.", **SEED)
     corpus: Sequence[str | Path] | str | Path = setting(
@@ -75,12 +75,15 @@ class Config(Settings):
     block_lines: int = setting(
         int, 1, "Split the corpus by blocks of this many lines.", low=1, high=2**31 - 1
     )
+    score_repeats: bool = setting(
+        bool, False, "Also score the held-out lines that occur in training, as the publications do."
+    )
     column: str | int | None = with_default(Reading, "column", None)
     format: str | None = with_default(Reading, "format", None)
     encoding: str = with_default(Reading, "encoding", Reading.encoding)
     max_lines: int | None = with_default(Reading, "max_lines", None)
     max_tokens: int | None = setting(
-        int, MAX_TOKENS_PER_LINE, "Cut each line after this many tokens.", low=2, high=1_000_000
+        int, None, "Cut each line after this many tokens. By default nothing is cut.", low=2, high=1_000_000
     )
     split_sentences: bool = with_default(Reading, "split_sentences", False)
     wrap: int | None = with_default(Reading, "wrap", None)
@@ -95,6 +98,9 @@ class Config(Settings):
     )
     pieces: int = setting(
         int, 16_000, "The most pieces of a tokenizer that is trained.", low=8, high=_MAX_VOCABULARY
+    )
+    lossy_tokenizer: bool = setting(
+        bool, False, "Train the tokenizer of release 0.2.0, which drops the rarest characters."
     )
     target_vocab: int = setting(
         int, 8192, "How many of the top tokens are targets.", low=2, high=_MAX_VOCABULARY
@@ -127,8 +133,9 @@ class Config(Settings):
 
     @property
     def text_identity(self) -> tuple[Any, ...]:
-        """Runs in which it is equal have the same tokens."""
-        return self.source, self.splits, self.tokenizer, self.pieces, self.max_tokens, self.KEEPS_UNKNOWN
+        """Runs in which it is equal have the same tokens in the same splits."""
+        tokens = self.tokenizer, self.pieces, self.lossy_tokenizer, self.max_tokens, self.KEEPS_UNKNOWN
+        return self.source, self.splits, self.score_repeats, self.TRAINS_ON_SEALED, *tokens
 
     @property
     def counts_identity(self) -> tuple[Any, ...]:

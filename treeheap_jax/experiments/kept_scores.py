@@ -33,13 +33,14 @@ def of_tokens(
     nll: Sequence[Any],
     rank: Sequence[Any] | None = None,
     *,
-    rule: Mapping[str, int],
+    rule: Mapping[str, int | None],
     task: str = "hidden tokens",
     settings: Sequence[str] = ("events",),
 ) -> SplitScores:
     """For events that are single tokens. `rule` and the named `settings` make a token an event."""
     pieces = [*basis.tokenizer.pieces, END_MARK]
     ids = np.append(basis.vocabulary.ids, len(pieces) - 1)
+    repeated = corpus.is_repeated(lines)
     lines, tokens = corpus.line_in_source(lines), ids[gold].astype(np.int32)
     return SplitScores(
         line=lines,
@@ -49,6 +50,7 @@ def of_tokens(
         defined_by=_defined_by(basis, task, f"{split}_corpus_sha256", settings) | dict(rule),
         token=tokens,
         rank=None if rank is None else np.array(rank, np.int32),
+        repeated=repeated,
     )
 
 
@@ -74,7 +76,9 @@ def of_pairs_in_lines(
     )
     source = "dev_corpus_sha256" if split == "dev" else "sealed_corpus_sha256"
     defined_by = _defined_by(basis, "pairs", source, ("window",))
-    return _of_pairs(basis, pairs, corpus.line_in_source(numbers), logits, defined_by)
+    in_source = corpus.line_in_source(numbers)
+    scores = _of_pairs(basis, pairs, in_source, logits, defined_by)
+    return scores._replace(repeated=corpus.is_repeated(numbers[np.isin(in_source, scores.line)]))
 
 
 def of_thinned_pairs(
@@ -117,7 +121,7 @@ def _of_pairs(
 
 
 def _defined_by(basis: Basis, task: str, source: str, settings: Sequence[str]) -> dict[str, Any]:
-    names = ("block_lines", "max_tokens", "target_vocab", "context_vocab", *settings)
+    names = ("block_lines", "score_repeats", "max_tokens", "target_vocab", "context_vocab", *settings)
     return {
         "task": task,
         "scored_text_sha256": basis.facts.get(source, basis.facts["corpus_sha256"]),

@@ -1,9 +1,10 @@
 """The first stages of a run: tokens, counts, the context tree and the events."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -21,6 +22,7 @@ from ..storage.digests import json_sha256
 from ..text import Tokenized, load_corpus
 from ..trees import Tree
 from .config import Config, Execution
+from .origins import check_origins
 from .results import Basis
 from .text_warnings import report_text
 from .tree_config import TreeConfig
@@ -57,18 +59,35 @@ def read_text(config: Config, execution: Execution) -> Tokenized:
                 config.max_tokens,
                 config.splits,
                 config.KEEPS_UNKNOWN,
+                score_repeats=config.score_repeats,
+                trains_on_sealed=config.TRAINS_ON_SEALED,
+                lossy_tokenizer=config.lossy_tokenizer,
             )
         report_text(text, config)
         return text
 
     drop_programs_if_many()  # Experiments start here, in a sweep and in a caller's own loop.
     referred_to, text = config.referred_to(), shared("tokens", config.text_identity, tokenise)
-    return text._replace(facts=referred_to | text.facts)
+    _require_new_lines(config, text.facts)
+    identity = config.text_identity, getattr(config, "tree", None), config.scores_sealed
+    origins = shared("origins", identity, lambda: check_origins(config, text.facts))
+    return text._replace(facts=referred_to | text.facts | origins)
+
+
+def _require_new_lines(config: Config, facts: dict[str, Any]) -> None:
+    for split in ("dev", "sealed")[: 1 + config.scores_sealed]:
+        if 0 < facts[f"{split}_lines"] == facts[f"{split}_lines_left_out"]:
+            raise InputError(
+                f"Every {split} line also occurs in the training text, so none is left to score. "
+                "Add text, or pass `score_repeats` to score them all the same."
+            )
 
 
 def data_identity(text: Tokenized, config: Config, settings: Sequence[str]) -> str:
     """A hash of the text and of these settings, under which training is saved."""
-    return json_sha256([_text_hashes(text), [getattr(config, name) for name in settings]])
+    identity = [_text_hashes(text), [getattr(config, name) for name in settings]]
+    left_out = text.facts["dev_lines_left_out"]  # The best epoch is chosen on the other dev lines.
+    return json_sha256([*identity, left_out] if left_out else identity)
 
 
 def _text_hashes(text: Tokenized) -> dict[str, str]:
@@ -100,6 +119,7 @@ def count_splits(
                 config.window,
                 config.max_tokens,
                 config.block_lines,
+                config.score_repeats,
             )
             hosts.add_up(list(tables.values()), [hashes, sizes, splits])
         return tables
@@ -150,9 +170,18 @@ def sealed_events(config: TreeConfig, data: Prepared) -> Events:
 def _events(
     config: TreeConfig, corpus: Corpus, vocabulary: Vocabulary, split: Sequence[int]
 ) -> tuple[Events, int]:
-    return collect_events(
-        corpus, vocabulary, config.events, split, config.window, max(config.contexts), **config.event_rule
+    """Returns a split's events, and how many were eligible.
+
+    All experiments draw the same events, so that they can be compared. One that trains on the sealed tenth
+    then leaves out those whose lines occur there.
+    """
+    common = dataclasses.replace(corpus, trains_on_sealed=False)
+    events, eligible = collect_events(
+        common, vocabulary, config.events, split, config.window, max(config.contexts), **config.event_rule
     )
+    if not (is_scored := np.isin(events.line, corpus.lines_of(split))).any():
+        raise InputError("Every event's line also occurs in the training text. Raise `events`, or add text.")
+    return events.take(is_scored), eligible
 
 
 def leaves_of_contexts(tree: Tree, events: Events) -> Int[np.ndarray, "events seen"]:

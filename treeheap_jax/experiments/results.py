@@ -1,5 +1,6 @@
 """What every experiment returns."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,6 +21,18 @@ class Curve(NamedTuple):
 
     loss: Float[np.ndarray, " epochs"]
     dev_nll: Float[np.ndarray, " epochs"]
+
+
+@dataclass(frozen=True)
+class NewLines:
+    """A model's NLL on all scored lines of a split, and on those that do not occur in training."""
+
+    model: str
+    split: str
+    lines: int
+    nll: float
+    new_lines: int
+    new_nll: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,3 +76,18 @@ class Results:
     notes: list[str] = field(default_factory=list)  # What went badly or is undefined, why, and what to try.
     models: dict[str, StoredModel] = field(default_factory=dict)
     curves: dict[str, Curve] = field(default_factory=dict, repr=False)
+
+    @property
+    def new_lines(self) -> list[NewLines]:
+        """The figures for new lines, in each split in which repeated lines were scored too."""
+        rows = []
+        for split, scores in self.event_scores.splits.items():
+            if scores.repeated is None or not scores.repeated.any():
+                continue
+            for model, nll in zip(self.event_scores.models, scores.nll.astype(np.float64), strict=True):
+                figures: list[Any] = []
+                for kept in (np.ones_like(scores.repeated), ~scores.repeated):
+                    mean = np.average(nll[kept], weights=scores.weight[kept]) if kept.any() else math.nan
+                    figures += len(np.unique(scores.line[kept])), float(mean)
+                rows.append(NewLines(model.full_name, split, *figures))
+        return rows

@@ -213,15 +213,13 @@ def _event_scores(
         )
         for one in entrants
     ]
+    cut = min(filter(None, (config.event_tokens, config.max_tokens)), default=None)
     kept = {}
     for split, held_out in splits.items():
         nll, _, _, rank = zip(*scores[split].values(), strict=True)
         kept[split] = kept_scores.of_tokens(
             *(basis, data.text.corpus, split, held_out.lines.gold, held_out.line, nll, rank),
-            rule=config.event_rule
-            | {"max_tokens": min(config.event_tokens, config.max_tokens or config.event_tokens)}
-            if is_gap
-            else {},
+            rule=config.event_rule | {"max_tokens": cut} if is_gap else {},
             task="hidden tokens" if is_gap else "next tokens",
         )
     return EventScores(models, kept)
@@ -233,14 +231,14 @@ def _notes(
     config, corpus = data.config, data.text.corpus
     if config.task == "gap" and data.vocabulary.targets < config.target_vocab:
         yield f"Training has only {data.vocabulary.targets:,} distinct tokens, so all are targets."
-    if config.task == "gap" and (long := int((corpus.lengths > config.event_tokens).sum())):
+    if config.task == "gap" and (long := int((corpus.lengths > (config.event_tokens or math.inf)).sum())):
         yield (
             f"{long:,} line(s) have more than {config.event_tokens} tokens. Every model reads them whole. "
-            f"As in calibration, events stand among their first {config.event_tokens}: see `event_tokens`."
+            f"Events stand among their first {config.event_tokens}: see `event_tokens`."
         )
     for split, held_out in splits.items():
         if not held_out.is_new.any():
-            yield f"new_nll is blank on {split}: all its scored lines stand in training. Try `dedupe`."
+            yield f"new_nll is blank on {split}: all its scored lines also occur in training."
     parameters = {one.name: parameters_of(one.model) for one in entrants if one.name in sizes.NETWORKS}
     yield from size_notes(parameters)
     if config.audits and "tree" in parameters and not set(sizes.CONTROLS) & set(parameters):

@@ -19,7 +19,6 @@ from ..sentence.tree import TreeNetwork
 from ..settings import setting, with_default
 from ..storage.architecture import architecture
 from ..storage.digests import json_sha256
-from ..text.cache import MAX_TOKENS_PER_LINE
 from ..training import Recipe
 from .codec_config import CodecConfig
 from .config import SEED, Config, open_sealed_setting
@@ -79,8 +78,8 @@ class SentenceConfig(Config):
     events: int = setting(
         int, TreeConfig.events, "For gap: the most held-out events to score.", low=1, high=5_000_000
     )
-    event_tokens: int = setting(
-        int, MAX_TOKENS_PER_LINE, "For gap: events stand among so many first tokens of a line.", low=2
+    event_tokens: int | None = setting(
+        int, None, "For gap: draw events from only so many first tokens of a line.", low=2
     )
     resamples: int = with_default(TreeConfig, "resamples", TreeConfig.resamples)
     open_sealed: bool = open_sealed_setting()

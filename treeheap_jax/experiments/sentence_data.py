@@ -23,7 +23,7 @@ class HeldOut(NamedTuple):
 
     lines: Lines
     line: Int[np.ndarray, " asked"]  # Its number in the corpus.
-    is_new: Bool[np.ndarray, " asked"]  # Its line does not stand in training.
+    is_new: Bool[np.ndarray, " asked"]  # Its line does not occur in training or, if sealed, in dev.
     unknown: int  # The split's tokens that were read as the unknown one, and not scored.
 
 
@@ -96,7 +96,7 @@ class SentenceData:
         else:
             lines = self.corpus_lines.take(numbers)
         row = lines.line[lines.asked]
-        return HeldOut(lines, numbers[row], ~self._in_training(numbers)[row], unknown)
+        return HeldOut(lines, numbers[row], ~self.text.corpus.is_repeated(numbers[row]), unknown)
 
     def _lines_of(self, split: Sequence[int]) -> Int[np.ndarray, " lines"]:
         numbers = self.text.corpus.lines_of(split)
@@ -114,18 +114,6 @@ class SentenceData:
         is_event = np.zeros_like(lines.asked)
         is_event[seen[np.searchsorted(seen, lines.starts[np.searchsorted(numbers, line)]) + column]] = True
         return numbers, lines._replace(asked=is_event)
-
-    def _in_training(self, numbers: np.ndarray) -> Bool[np.ndarray, " lines"]:
-        """Whether each line's tokens are those of a training line."""
-        corpus = self.text.corpus
-        tokens, ends = np.asarray(corpus.tokens), np.cumsum(corpus.lengths, dtype=np.int64)
-
-        def contents(number: np.integer) -> bytes:
-            return tokens[ends[number] - corpus.lengths[number] : ends[number]].tobytes()
-
-        held = [*map(contents, numbers)]
-        repeated = set(held).intersection(map(contents, self.training))
-        return np.array([own in repeated for own in held])
 
 
 def sample_rows(lines: Lines, asked: int) -> Int[np.ndarray, " rows"]:

@@ -2,29 +2,25 @@
 
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 from ..data.corpus import UNSEALED
 from ..text import Tokenized, words
 from ..text.splits import how_to_break_lines
 from .config import Config
 
-_NOTABLE_SHARE = 0.05
+NOTABLE_SHARE = 0.05
 _log = logging.getLogger(__name__)
 
 
 def report_text(text: Tokenized, config: Config) -> None:
     facts = text.facts
-    repeated = " and ".join(
-        f"{facts[f'{split}_lines_in_training']:,} of {facts[f'{split}_lines']:,} {split} lines"
-        for split in ("dev", "sealed")
-        if facts[f"{split}_lines"]
-    )
     sizes = f"{facts['lines']:,} lines, {facts['tokens']:,} tokens"
     if files := sum(len(facts[f"{name}_files"]) for name in config.splits.sources(config.source)):
         sizes += f" from {files:,} file{'s' if files > 1 else ''}"
-    _log.info("%s; %s also stand in training", sizes, repeated)
-    for share, message in (*_lost(text, config), *_repeated(text, config)):
-        if share > _NOTABLE_SHARE:
+    _log.info("%s", "; ".join([sizes, *_repeats(config, facts)]))
+    for share, message in (*_lost(text, config), *_scored_repeats(config, facts)):
+        if share > NOTABLE_SHARE:
             _log.warning("%.0f%% %s", 100 * share, message)
     if facts["bad_rows"]:
         _log.warning("Skipped %d malformed row(s).", facts["bad_rows"])
@@ -43,7 +39,7 @@ def _lost(text: Tokenized, config: Config) -> Iterator[tuple[float, str]]:
     for name in ("dev_corpus", "sealed_corpus"):
         yield facts.get(f"{name}_unknown", 0), f"of the {unit} of `{name}` are unknown, and are not scored."
     if unit == "characters":
-        fate = "not scored" if config.KEEPS_UNKNOWN else "left out"
+        fate = "not scored" if config.KEEPS_UNKNOWN or text.tokenizer.left_out is None else "left out"
         yield (
             facts["unknown_characters"] / facts["characters"],
             f"of the characters are unknown to the tokenizer, and are {fate}. Check `tokenizer`.",
@@ -60,10 +56,23 @@ def _lost(text: Tokenized, config: Config) -> Iterator[tuple[float, str]]:
         )
 
 
-def _repeated(text: Tokenized, config: Config) -> Iterator[tuple[float, str]]:
-    facts = text.facts
-    advice = "Remove them from `corpus`." if config.dev_corpus else "Try `dedupe`."
-    yield facts["heldout_in_training"], f"of the held-out lines repeat training lines. {advice}"
+def _repeats(config: Config, facts: dict[str, Any]) -> Iterator[str]:
+    """Says of each held-out split how many of its lines are repeated, and what becomes of them."""
+    sides = config.source.SIDES
+    for split, seen in (("dev", "training"), ("sealed", "training or dev")):
+        is_trained_on = split == "sealed" and config.TRAINS_ON_SEALED and not config.sealed_corpus
+        if facts[f"{split}_lines"] and not is_trained_on:
+            repeated, lines = (facts[f"{split}_{name}"] // sides for name in ("lines_in_training", "lines"))
+            unit = "lines" if sides == 1 else "sources"
+            fate = " and are not scored" if facts[f"{split}_lines_left_out"] else ""
+            yield f"{repeated:,} of {lines:,} {split} {unit} also occur in {seen}{fate}"
+
+
+def _scored_repeats(config: Config, facts: dict[str, Any]) -> Iterator[tuple[float, str]]:
+    beside = "They are scored, and the table new_lines has the figures without them."
+    if not facts["dev_lines_left_out"]:
+        advice = beside if config.dev_corpus else "Without `score_repeats` they are not scored."
+        yield facts["heldout_in_training"], f"of the held-out lines repeat training lines. {advice}"
     if config.sealed_corpus:
         share = facts["sealed_lines_in_training"] / facts["sealed_lines"]
-        yield share, "of the sealed lines repeat training lines. Remove them from `corpus`."
+        yield share, f"of the sealed lines repeat training or dev lines. {beside}"

@@ -160,7 +160,11 @@ def _event_scores(data: TranslationData, basis: Basis, splits: Sequence[ScoredSp
         Model(one.name, {"model": one.name}, one.name, only_control or one.name != CONTROL, one.seed)
         for one in entrants
     ]
-    by_pair = dataclasses.replace(corpus, file_starts=tuple(start // 2 for start in corpus.file_starts))
+    by_pair = dataclasses.replace(
+        corpus,
+        file_starts=tuple(start // 2 for start in corpus.file_starts),
+        repeats=None if corpus.repeats is None else corpus.repeats[::2],
+    )
     kept = {}
     for split in splits:
         nll, _, _, rank = zip(*(one.tokens for one in split.models), strict=True)

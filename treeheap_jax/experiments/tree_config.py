@@ -99,6 +99,7 @@ class TreeConfig(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class PosteriorConfig(TreeConfig):
+    TRAINS_ON_SEALED = True
     VMAPPED = ("alpha",)
 
     open_sealed: bool = open_sealed_setting()
@@ -114,6 +115,8 @@ class PosteriorConfig(TreeConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class PyramidConfig(TreeConfig):
+    TRAINS_ON_SEALED = True
+
     kept_splits: Sequence[int] = setting(
         int,
         (1, 2, 4, 8, 15),
@@ -133,6 +136,8 @@ class PyramidConfig(TreeConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class NumericsConfig(TreeConfig):
+    TRAINS_ON_SEALED = True
+
     arms: Sequence[str] = setting(
         str,
         lambda: tuple(name for name, arm in ARMS.items() if arm.reference),

@@ -20,7 +20,7 @@ from . import replacing
 from . import results as stored
 from .digests import folder_sha256
 from .results import Record
-from .runs import COMPLETE, PARTIAL, has_saved_training, is_moving_in
+from .runs import COMPLETE, PARTIAL, has_saved_training, is_moving_in, read_run
 
 _SEALED_OPENINGS = "sealed_openings.log"
 
@@ -29,7 +29,8 @@ class Workdir:
     """`defaults` stand in for the settings that are newer than the run which the folder holds."""
 
     def __init__(self, root: Path, overwrite: bool, defaults: Mapping[str, Any]) -> None:
-        self.root, self._overwrite, self._defaults = root, overwrite, defaults
+        self.root, self._overwrite = root, overwrite
+        self._defaults = {**defaults, **stored.EARLIER_SETTINGS}
         self.out = root / PARTIAL / "out"
         self.resume = root / PARTIAL / "resume"  # Outlives a kill.
         self._identity = root / PARTIAL / "run.json"
@@ -124,6 +125,16 @@ class Workdir:
             if name.endswith("_sha256") and other["data"].get(name, value) != value:
                 return f"its {name.removesuffix('_sha256').replace('_', ' ')} had other contents"
         return None
+
+
+def recorded_flags(root: Path) -> Record:
+    """Returns the flags of the run whose saved training or results are in the folder, or else nothing."""
+    if has_saved_training(root):
+        return Workdir(root, False, {})._unfinished()["flags"]
+    try:
+        return read_run(root).results["flags"]
+    except (InputError, IntegrityError):  # A damaged record is reported when a run asks for the folder.
+        return {}
 
 
 def workdir_path(path: str) -> Path:

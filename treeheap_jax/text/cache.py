@@ -13,22 +13,22 @@ from typing import Any, NamedTuple
 import filelock
 import numpy as np
 
-from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, TRAINING, UNSEALED, Corpus
+from ..data.corpus import Corpus
+from ..data.repeats import count_repeats, find_repeats
 from ..errors import InputError
 from ..optional import installed_version
 from ..progress import track
 from ..storage.digests import file_sha256
 from . import words
 from .formats import format_of
-from .source import Source, fingerprint
+from .source import Source
 from .splits import Splits
-from .tokenizer import AnyTokenizer, load_tokenizer, read_tokenizer, train_tokenizer
+from .tokenizer import AnyTokenizer, load_tokenizer, read_tokenizer
+from .tokenizer_training import train_lossy_tokenizer, train_tokenizer
 
-MAX_TOKENS_PER_LINE = 96
-
-_FORMAT = 3
+_FORMAT = 4
 _ARRAYS = {"tokens": "<i4", "lengths": "<i4", "parts": "u1", "unknown": "<i8", "file_starts": "<i8"}
-_FILES = (*_ARRAYS, "tokenizer.model", "facts.json")
+_FILES = (*_ARRAYS, "repeats", "tokenizer.model", "facts.json")
 _TALLIES = (
     *("lines", "tokens", "characters", "cut_tokens", "unknown_tokens", "unknown_characters", "unk_marks"),
     *("bad_rows", "repeats"),
@@ -47,22 +47,28 @@ def load_corpus(
     cache_dir: str | Path,
     tokenizer: str | Path | None = None,
     pieces: int = 16_000,
-    max_tokens: int | None = MAX_TOKENS_PER_LINE,
+    max_tokens: int | None = None,
     splits: Splits | None = None,
     keep_unknown: bool = False,
+    *,
+    score_repeats: bool = False,
+    trains_on_sealed: bool = False,
+    lossy_tokenizer: bool = False,
 ) -> Tokenized:
     """Reads and tokenises a corpus: with a stored tokenizer, into "words", or with a newly trained BPE.
 
     The ids are mapped from `cache_dir`, not held in memory. A damaged entry is made again.
-    With `keep_unknown`, characters that a SentencePiece model lacks keep their place.
+    With `keep_unknown`, characters that a given SentencePiece model lacks keep their place.
+    Without `score_repeats`, the corpus's held-out tenths leave out the lines that occur in training,
+    to which the sealed tenth belongs with `trains_on_sealed`.
     """
     splits = splits or Splits()
     splits.require_apart(source)
     given = None
     if tokenizer is not None and tokenizer != words.NAME:
         given = read_tokenizer(Path(tokenizer))
-    model_key = hashlib.sha256(given.model).hexdigest() if given else tokenizer or pieces
-    settings = [model_key, max_tokens, "keep_unknown"] if keep_unknown else [model_key, max_tokens]
+    model_key = hashlib.sha256(given.model).hexdigest() if given else tokenizer or [pieces, lossy_tokenizer]
+    settings = [model_key, max_tokens, keep_unknown]
     entry = Path(cache_dir) / "tokens" / _key(source, splits, settings)
     entry.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(entry.with_suffix(".lock")):
@@ -70,9 +76,13 @@ def load_corpus(
             shutil.rmtree(entry, ignore_errors=True)
             if given is None:
                 texts = track(splits.training_texts(source), "tokenizer")
-                given = load_tokenizer(
-                    words.list_words(texts) if tokenizer else train_tokenizer(texts, pieces, source.SIDES > 1)
-                )
+                if tokenizer:
+                    model = words.list_words(texts)
+                elif lossy_tokenizer:
+                    model = train_lossy_tokenizer(texts, pieces, for_pairs=source.SIDES > 1)
+                else:
+                    model = train_tokenizer(texts, pieces)
+                given = load_tokenizer(model)
             entry.mkdir()
             _write(entry, source, splits, given.keeping_unknown() if keep_unknown else given, max_tokens)
             (entry / "seal").write_text(_seal(entry))
@@ -80,7 +90,8 @@ def load_corpus(
     for name, own in splits.sources(source).items():  # The entry serves the same files under any names.
         files = own.files()
         text.facts[f"{name}_files"] = [str(file) for file in files[: text.facts[f"{name}_files"]]]
-    return text
+    corpus = dataclasses.replace(text.corpus, scores_repeats=score_repeats, trains_on_sealed=trains_on_sealed)
+    return Tokenized(corpus, text.tokenizer, text.facts | count_repeats(corpus))
 
 
 def _key(corpus: Source, splits: Splits, settings: list[Any]) -> str:
@@ -118,6 +129,7 @@ def _read(entry: Path) -> Tokenized:
         parts=small["parts"],
         unknown=small["unknown"],
         file_starts=tuple(small["file_starts"].tolist()),
+        repeats=np.fromfile(entry / "repeats", np.uint8),
     )
     return Tokenized(corpus, tokenizer, json.loads((entry / "facts.json").read_text()))
 
@@ -127,7 +139,6 @@ def _write(
 ) -> None:
     tally: Counter[str] = Counter()
     by_source: dict[str, Any] = {}
-    marks = bytearray()
     with ExitStack() as stack:
         files = {name: stack.enter_context((entry / name).open("wb")) for name in _ARRAYS}
 
@@ -143,7 +154,6 @@ def _write(
                 parts, texts = [part for part, _ in batch], [line.text for _, line in batch]
                 last_file = batch[-1][1].file
                 digest.update("".join(text + "\n" for text in texts).encode())
-                marks += b"".join(map(fingerprint, texts))
                 whole = tokenizer.encode_lines(texts)
                 kept = whole.cut(max_tokens)
                 unknown = tally["tokens"] + np.flatnonzero(kept.unknown)
@@ -168,10 +178,11 @@ def _write(
             if name != "corpus":
                 unit = "tokens" if isinstance(tokenizer, words.WordTokenizer) else "characters"
                 by_source[f"{name}_unknown"] = own[f"unknown_{unit}"] / own[unit]
+    written = {name: np.memmap(entry / name, _ARRAYS[name], "r") for name in ("tokens", "lengths", "parts")}
+    find_repeats(**written, sides=corpus.SIDES).tofile(entry / "repeats")
     facts = {
         **{k: tally[k] for k in _TALLIES},
         **({"half_pairs": tally["half_pairs"]} if corpus.SIDES > 1 else {}),
-        **_overlap(np.frombuffer(marks, np.uint64), np.fromfile(entry / "parts", _ARRAYS["parts"])),
         **by_source,
         "tokenizer_sha256": hashlib.sha256(tokenizer.model).hexdigest(),
     }
@@ -183,12 +194,3 @@ def _files_read(source: Source, last: Path | None, lines: int) -> int:
     """`max_lines` may stop before the last file."""
     files = source.files()
     return files.index(last) + 1 if last and lines // source.SIDES == source.max_lines else len(files)
-
-
-def _overlap(marks: np.ndarray, parts: np.ndarray) -> dict[str, int | float]:
-    """How many dev and sealed lines there are, and how many of them also stand in training."""
-    facts: dict[str, int | float] = {}
-    for name, split, training in (("dev", HELDOUT, TRAINING), ("sealed", SEALED + OWN_SEALED, UNSEALED)):
-        repeated = np.isin(marks[np.isin(parts, split)], marks[np.isin(parts, training)])
-        facts |= {f"{name}_lines": len(repeated), f"{name}_lines_in_training": int(repeated.sum())}
-    return facts | {"heldout_in_training": facts["dev_lines_in_training"] / facts["dev_lines"]}

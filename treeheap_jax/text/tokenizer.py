@@ -1,13 +1,11 @@
-"""Training and applying a SentencePiece model, and opening a stored tokenizer of either kind."""
+"""Applying a SentencePiece model, and opening a stored tokenizer of either kind."""
 
 import copy
-import io
-import random
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import sentencepiece
@@ -20,51 +18,24 @@ from .encoded import Encoded, Lost
 from .words import WordTokenizer, is_word_list
 
 SPACE = "\u2581"  # In a piece.
+UNKNOWN_TEXT = "\ufffd"  # What the unknown id decodes to, in a model that `train_tokenizer` made.
 
-_SAMPLE_LINES = 200_000
-_SAMPLE_CHARACTERS = 1_000  # At four bytes each, still under the 4,192 bytes at which training skips a line.
 _STAND_IN = "\U0010fffd"  # The last private-use character, which no piece holds.
 _STAND_IN_BYTES = "\n".join(f"<0x{byte:02X}>" for byte in _STAND_IN.encode())  # Under byte fallback.
 _UNKNOWN_MARK = re.compile("<unk>", re.IGNORECASE)
 
 
-def train_tokenizer(texts: Iterable[str], pieces: int, verbatim: bool = False) -> bytes:
-    """A BPE model of at most `pieces` pieces, from a fixed sample of the texts.
-
-    A `verbatim` one, for a translator, has a piece for each of the sample's characters, and normalises none.
-    """
-    options: dict[str, Any] = (
-        {"character_coverage": 1.0, "normalization_rule_name": "identity"} if verbatim else {}
-    )
-    draw = random.Random(0)
-    sample: list[str] = []
-    for seen, text in enumerate(_without_marks(whole)[0][:_SAMPLE_CHARACTERS] for whole in texts):
-        if seen < _SAMPLE_LINES:
-            sample.append(text)
-        elif (slot := draw.randrange(seen + 1)) < _SAMPLE_LINES:
-            sample[slot] = text
-    model = io.BytesIO()
-    try:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(sample),
-            model_writer=model,
-            model_type="bpe",
-            vocab_size=pieces,
-            hard_vocab_limit=False,
-            num_threads=1,  # The model's bytes depend on it.
-            minloglevel=2,
-            **options,
-        )
-    except (RuntimeError, ValueError) as error:
-        raise InputError(
-            f"No tokenizer of {pieces} pieces fits this corpus ({str(error).rpartition('] ')[2].strip()}). "
-            "Raise `pieces`, or give a model with `tokenizer`."
-        ) from None
-    return model.getvalue()
+def normalise(text: str) -> str:
+    """Composes accents (NFC), and makes each run of white space one space. No other character changes."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 class Tokenizer:
-    """A SentencePiece model, and which of its ids count as tokens."""
+    """A SentencePiece model, and which of its ids count as tokens.
+
+    In a model that `train_tokenizer` made, unknown characters keep their place as the unknown id.
+    Any other model leaves them out, as the publications do.
+    """
 
     def __init__(self, model: bytes, name: object = "The tokenizer") -> None:
         self.model = model
@@ -79,8 +50,11 @@ class Tokenizer:
             [not (self.processor.is_control(i) or self.processor.is_unknown(i)) for i in ids]
         )
         self.unknown_id: int = self.processor.unk_id()
-        self.left_out: int | None = self.unknown_id  # The id that has no place in a line, unless it is kept.
-        self._kept = self.ordinary
+        self._is_lossless = self.processor.decode([self.unknown_id]) == UNKNOWN_TEXT
+        # The id that has no place in a line, unless it is kept.
+        self.left_out: int | None = None if self._is_lossless else self.unknown_id
+        self._kept = self.ordinary.copy()
+        self._kept[self.unknown_id] = self._is_lossless
         self.space_ends_words = sum(piece.endswith(SPACE) for piece in self.pieces) > sum(
             piece.startswith(SPACE) for piece in self.pieces
         )
@@ -93,11 +67,11 @@ class Tokenizer:
         return other
 
     def encode(self, text: str) -> list[int]:
-        """The ids of a text, without control and unknown ids."""
-        return [i for i in self.processor.encode(_without_marks(text)[0]) if self._kept[i]]
+        """The ids of a text, without control ids and the id that is left out."""
+        return [i for i in self.processor.encode(self._plain(text)[0]) if self._kept[i]]
 
     def encode_lines(self, texts: Sequence[str]) -> Encoded:
-        plain, marks = zip(*map(_without_marks, texts), strict=True)
+        plain, marks = zip(*map(self._plain, texts), strict=True)
         encoded = self.processor.encode(list(plain))
         ids = np.fromiter(chain.from_iterable(encoded), np.int32)
         kept, line = self._kept[ids], np.repeat(np.arange(len(texts)), [len(row) for row in encoded])
@@ -115,7 +89,7 @@ class Tokenizer:
         The line is encoded whole, with a stand-in for each gap, so its other tokens are those of training.
         """
         line = _STAND_IN.join(part.replace(_STAND_IN, " ") for part in parts)
-        pieces = "\n".join(self.processor.encode(_without_marks(line)[0], out_type=str))
+        pieces = "\n".join(self.processor.encode(self._plain(line)[0], out_type=str))
         pieces = pieces.replace(_STAND_IN_BYTES, _STAND_IN).replace(_STAND_IN, f"\n{_STAND_IN}\n")
         found = list(filter(None, pieces.split("\n")))
         if self.joins_spaces:  # The space beside a gap is then a part of the hidden token.
@@ -134,8 +108,13 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return self.processor.decode(list(ids))
 
+    def _plain(self, text: str) -> tuple[str, int]:
+        """Returns the text that SentencePiece gets, and how many literal `<unk>` it has lost."""
+        text, marks = without_marks(text)
+        return normalise(text) if self._is_lossless else text, marks
 
-def _without_marks(text: str) -> tuple[str, int]:
+
+def without_marks(text: str) -> tuple[str, int]:
     """The text without any literal `<unk>`, and how many it had."""
     if "<" not in text or len(parts := _UNKNOWN_MARK.split(text)) == 1:
         return text, 0

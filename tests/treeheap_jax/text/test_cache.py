@@ -6,23 +6,24 @@ import pytest
 
 from treeheap_jax.errors import InputError
 from treeheap_jax.text import Source, cache, load_corpus
+from treeheap_jax.text.tokenizer_training import train_lossy_tokenizer
 
 
 @pytest.fixture
-def load(tmp_path, text):
-    (tmp_path / "model").write_bytes(text.tokenizer.model)
+def load(tmp_path, sentences):
+    (tmp_path / "model").write_bytes(train_lossy_tokenizer(sentences[:200], 300, for_pairs=False))
 
-    def load(lines, name="a.txt"):
+    def load(lines, name="a.txt", **options):
         (tmp_path / name).write_text("\n".join(lines), encoding="utf-8")
-        return load_corpus(Source((tmp_path / name,)), tmp_path / "cache", tmp_path / "model")
+        return load_corpus(Source((tmp_path / name,)), tmp_path / "cache", tmp_path / "model", **options)
 
     return load
 
 
-def test_unknown_ids_are_dropped_before_a_line_is_cut(load, text):
+def test_a_given_models_unknown_ids_are_dropped_before_a_line_is_cut(load):
     lines = ["☃of" + " the" * 100, "the union"]
-    found = load(lines)
-    expected = [text.tokenizer.encode(line) for line in lines]
+    found = load(lines, max_tokens=96)
+    expected = [found.tokenizer.encode(line) for line in lines]
     assert found.corpus.tokens.tolist() == expected[0][:96] + expected[1]
     assert found.corpus.lengths.tolist() == [96, len(expected[1])]
     assert (found.facts["unknown_tokens"], found.facts["cut_tokens"]) == (1, len(expected[0]) - 96)

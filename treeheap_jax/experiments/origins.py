@@ -1,0 +1,95 @@
+"""Notices a tokenizer or a tree file that another run built from this run's held-out lines."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED
+from ..errors import InputError, IntegrityError
+from ..settings import declared
+from ..storage.results import Record, read_results
+from ..text.source import Line, fingerprint
+from .config import Config
+from .text_warnings import NOTABLE_SHARE
+from .translation_config import TranslationConfig
+
+_FILES = {"tokenizer": "tokenizer.model", "tree": "tree.tsv"}
+_SPLITS = {"dev": HELDOUT, "sealed": SEALED + OWN_SEALED}
+_log = logging.getLogger(__name__)
+
+
+def check_origins(config: Config, facts: dict[str, Any]) -> dict[str, float]:
+    """Returns the share of each held-out split that each given file has seen, as in `tree_saw_dev`.
+
+    A run that would score sealed lines with a file that has seen them is refused.
+    """
+    found = {}
+    for setting in _FILES:
+        if not (origin := _origin(setting, getattr(config, setting, None))):
+            continue
+        folder, record = origin
+        for split, share in _shares_seen(config, facts, folder, record).items():
+            found[f"{setting}_saw_{split}"] = share
+            if share <= NOTABLE_SHARE:
+                continue
+            leak = (
+                f"`{setting}` comes from the run in {folder}, which split its text in another way and "
+                f"trained on {share:.0%} of this run's {split} lines."
+            )
+            advice = f"Use that run's flags for the text and its splits, or leave `{setting}` out."
+            if split == "sealed" and config.scores_sealed:
+                raise InputError(f"{leak} They would test nothing. {advice}")
+            _log.warning("%s %s", leak, advice)
+    return found
+
+
+def _origin(setting: str, path: str | None) -> tuple[Path, Record] | None:
+    """Returns the run that built the file, which may have come through other runs' workdirs."""
+    visited: dict[Path, Record] = {}
+    while path and Path(path).name == _FILES[setting] and Path(path).parent not in visited:
+        try:
+            record = visited[Path(path).parent] = read_results(Path(path).parent)
+        except (InputError, IntegrityError):  # The file lies in no finished run's workdir.
+            return None
+        given = record["flags"].get(setting)
+        if not given or not Path(given).is_absolute():
+            return Path(path).parent, record
+        path = given
+    return None
+
+
+def _shares_seen(config: Config, facts: dict[str, Any], folder: Path, record: Record) -> dict[str, float]:
+    """Returns the share of each split's lines that the origin trained on and this run does not."""
+    kind = TranslationConfig if "pair" in record["flags"] else Config
+    names = {*declared(Config), "pair"} & set(record["flags"])
+    origin = kind(**{name: record["flags"][name] for name in names})
+    same_text = record["data"].get("corpus_sha256") == facts["corpus_sha256"]
+    has_own_files = any(one.dev_corpus or one.sealed_corpus for one in (config, origin))
+    if same_text and not has_own_files and origin.block_lines == config.block_lines:
+        return {}
+    is_cut_alike = (origin.split_sentences, origin.wrap) == (config.split_sentences, config.wrap)
+
+    def key(line: Line) -> bytes:
+        return fingerprint(line.text if is_cut_alike else f"{line.file} {line.number}")
+
+    try:
+        lines = origin.splits.read("corpus", config.source if same_text else origin.source)
+        seen = {key(line) for part, line in lines if part in UNSEALED}
+    except InputError as error:
+        _log.warning("Cannot tell whether the run in %s trained on the held-out lines: %s", folder, error)
+        return {}
+    if is_cut_alike:  # What this run trains on too is a repeat, and no leak of the file.
+        seen -= {key(line) for part, line in _lines(config) if part in UNSEALED}
+    tally = Counter((part, key(line) in seen) for part, line in _lines(config))
+    counts = {
+        name: [sum(tally[part, was_seen] for part in parts) for was_seen in (False, True)]
+        for name, parts in _SPLITS.items()
+    }
+    return {name: old / (new + old) for name, (new, old) in counts.items() if new + old}
+
+
+def _lines(config: Config) -> Iterator[tuple[int, Line]]:
+    for name, source in config.splits.sources(config.source).items():
+        yield from config.splits.read(name, source)
