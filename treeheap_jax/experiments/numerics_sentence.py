@@ -35,9 +35,8 @@ def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
         for name, network in (("tree", tree), ("transformer", sizes.transformer_like(tree, layers=1))):
             yield from _cases(f"{name}, {task}", network, tokens, present, seed)
     pair = TreeTranslator(_SYMBOLS, dim=_DIM, hidden=3 * _DIM, layers=2, reach=5, fold_hidden=2 * _DIM)
-    yield from _cases(
-        "tree, translation", pair, tokens, present, seed, np.append(ranks[-_SOURCE_TOKENS:], _SYMBOLS - 1)
-    )
+    source = np.concatenate([ranks[-_SOURCE_TOKENS:], [_SYMBOLS - 1]])
+    yield from _cases("tree, translation", pair, tokens, present, seed, source)
 
 
 def _cases(

@@ -82,7 +82,7 @@ class Chain(Reader):
 
     def _scale(self, words: Trie, depth: int) -> ScaleTables:
         """For every token, and for the mark of a line's end."""
-        times, bins = words.times + 0.5, np.append(self.classes(depth), 2**depth)
+        times, bins = words.times + 0.5, np.concatenate([self.classes(depth), [2**depth]])
         in_bin = (times / np.bincount(bins, times)[bins]).astype(np.float32)
         return ScaleTables(bins, in_bin, np.log(in_bin))
 

@@ -35,7 +35,8 @@ class Ngrams:
 
     def relabel(self, classes: Int[np.ndarray, " tokens"], size: int) -> "Ngrams":
         """The n-grams of the same text with each token replaced by its class in 0..size-1."""
-        return Ngrams(np.append(classes, size).astype(symbol_type(size + 1))[self.text], size + 1, self.order)
+        with_mark = np.concatenate([classes, [size]]).astype(symbol_type(size + 1))
+        return Ngrams(with_mark[self.text], size + 1, self.order)
 
 
 def count_ngrams(chunks: Iterable[Chunk], ranks: Int[np.ndarray, " pieces"], order: int) -> Ngrams:
