@@ -2,7 +2,9 @@
 
 import glob
 import heapq
+import logging
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,16 +17,34 @@ from typing import NamedTuple
 from ..errors import InputError
 from .archives import COMPRESSIONS, require_file
 from .files import files_below, find_files
-from .formats import read_records
+from .formats import format_of, read_records
 from .records import BadRow, Column, Record
 from .source import Line, Source, clean, first_occurrences, reject
 
-Pair = tuple[Line, Line]
+_STRAY_TABS = 0.05  # Tabs in up to this share of a file's lines, or in a single line, are only white space.
+_HEAD_LINES = 200
+_log = logging.getLogger(__name__)
+
+
+class Pair(NamedTuple):
+    source: Line
+    target: Line  # The first reference.
+    other_references: tuple[str, ...] = ()
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return self.target.text, *self.other_references
 
 
 class Aligned(NamedTuple):
     source: Path
     target: Path
+
+
+class _Layout(NamedTuple):
+    lines: int
+    last_filled: int  # The number of the last line that is not blank.
+    has_columns: bool  # Tabs divide its lines.
 
 
 def canonical(text: str) -> str:
@@ -39,6 +59,7 @@ class PairSource(Source):
     SIDES = 2
 
     pair: Sequence[str] = ()
+    held_out: bool = False  # Only such files may give a source several references, with tabs between them.
 
     def files(self, warn: bool = False) -> list[Path]:
         return [
@@ -46,21 +67,28 @@ class PairSource(Source):
         ]
 
     def lines(self, dropped: Counter[str]) -> Iterator[Line]:
-        pairs = self._pairs(dropped)
-        if self.dedupe:
-            pairs = first_occurrences(pairs, lambda pair: f"{pair[0].text}\n{pair[1].text}", dropped)
-        return (line for pair in islice(pairs, self.max_lines) for line in pair)
+        return (line for pair in self.pairs(dropped) for line in (pair.source, pair.target))
 
-    def _pairs(self, dropped: Counter[str]) -> Iterator[Pair]:
+    def pairs(self, dropped: Counter[str]) -> Iterator[Pair]:
+        """Yields the pairs that `lines` gives, each with all its references."""
+        pairs = self._every_pair(dropped)
+        if self.dedupe:
+            pairs = first_occurrences(
+                pairs, lambda pair: "\n".join([pair.source.text, *pair.references]), dropped
+            )
+        return islice(pairs, self.max_lines)
+
+    def _every_pair(self, dropped: Counter[str]) -> Iterator[Pair]:
         for found in self._find():
             pairs = self._of_table(found, dropped) if isinstance(found, Path) else self._of_aligned(found)
             empty = True
-            for source, target in pairs:
-                source, target = (line._replace(text=canonical(line.text)) for line in (source, target))
-                if source.text and target.text:
+            for pair in pairs:
+                source = pair.source._replace(text=canonical(pair.source.text))
+                references = list(filter(None, map(canonical, pair.references)))
+                if source.text and references:
                     empty = False
-                    yield source, target
-                elif source.text or target.text:
+                    yield Pair(source, pair.target._replace(text=references[0]), tuple(references[1:]))
+                elif source.text or references:
                     dropped["half_pairs"] += 1
             if empty and (not isinstance(found, Path) or found in self.named_paths):
                 name = found if isinstance(found, Path) else f"{found.source} with {found.target.name}"
@@ -69,27 +97,95 @@ class PairSource(Source):
                 )
 
     def _find(self, warn: bool = False) -> list[Path | Aligned]:
-        """Tables, and aligned files. Those are named by their stem, by either one, by a folder or a glob."""
+        """Returns the tables and the aligned files, in reading order."""
+        files = [file for path in self.named_paths for file in self._files_of(path, warn)]
+        # Two named files, one for each side, belong together whatever lies beside them.
+        named_together = files == self.named_paths and Counter(map(self._side, files)) == Counter(self.pair)
+        aligned = {file: both for file in files if not named_together and (both := self._of_one_stem(file))}
+        others = [file for file in dict.fromkeys(files) if file not in aligned]
+        for both in self._of_different_stems(others):
+            aligned |= dict.fromkeys(both, both)
+            if warn:
+                _log.info("Reading %s as the translation of %s", both.target, both.source)
         found: list[Path | Aligned] = []
-        for path in self.named_paths:
-            if any(_with_suffix(path, side).exists() for side in self.pair):
-                files = [_with_suffix(path, self.pair[0])]
-            elif path.is_dir():
-                files = [file for file in files_below(path) if self._stem(file)]
-            elif os.path.lexists(path) or glob.has_magic(str(path)):
-                files = []
-            else:
-                names = " and ".join(_with_suffix(path, side).name for side in self.pair)
-                raise InputError(f"{path} does not exist, nor do {names}. Check the path, and `pair`.")
-            for file in files or find_files([path], self.format, warn):
-                stem = self._stem(file)
-                own = Aligned(*(_with_suffix(stem, side) for side in self.pair)) if stem else file
-                if not stem or own not in found:
-                    found.append(own)
-        for aligned in (own for own in found if isinstance(own, Aligned)):
-            for file in aligned:
-                require_file(file)
+        for file in files:
+            if file in aligned:
+                found += [] if aligned[file] in found else [aligned[file]]
+            elif stem := self._stem(file):
+                for side in self.pair:
+                    require_file(_with_suffix(stem, side))
+            elif not self._has_one_column(file):
+                found.append(file)
+            elif file in self.named_paths or not aligned:  # A folder of aligned files may hold a README.
+                raise InputError(
+                    f"{file} is plain text with one column, and no file is aligned with it. Name two files "
+                    f"with {' and '.join(self.pair)} in their names, or name any two, the source first, with "
+                    "`pair=1,2`. If it is a table, give its `format`."
+                )
+            elif warn:
+                _log.warning("Left out %s, since no file is aligned with it.", file)
         return found
+
+    def _files_of(self, path: Path, warn: bool) -> list[Path]:
+        """Returns the files that a stem, a file's name, a folder or a glob stands for."""
+        files = [file for side in self.pair if (file := _with_suffix(path, side)).exists()]
+        if not files and path.is_dir():
+            files = [file for file in files_below(path) if self._stem(file)]
+        if not (files or os.path.lexists(path) or glob.has_magic(str(path))):
+            names = " and ".join(_with_suffix(path, side).name for side in self.pair)
+            raise InputError(f"{path} does not exist, nor do {names}. Check the path, and `pair`.")
+        for file in files:
+            require_file(file)
+        return files or find_files([path], self.format, warn)
+
+    def _of_one_stem(self, file: Path) -> Aligned | None:
+        """Returns train.en and train.de for either of them, if both exist."""
+        if not (stem := self._stem(file)):
+            return None
+        both = Aligned(*(_with_suffix(stem, side) for side in self.pair))
+        if not all(side.exists() for side in both):
+            return None
+        for side in both:
+            require_file(side)
+        return both
+
+    def _of_different_stems(self, files: list[Path]) -> list[Aligned]:
+        """Matches plain text files, such as news-src.en.txt and news-ref.de.txt, by the sides' names."""
+        texts = [file for file in files if self._stem(file) or self._is_text(file)]
+        if sorted(self.pair) == ["1", "2"] and len(texts) == 2 and texts == self.named_paths:
+            sources, targets = ([texts[int(side) - 1]] for side in self.pair)
+        else:
+            sources, targets = ([file for file in texts if self._side(file) == side] for side in self.pair)
+        sources = [file for file in sources if self._stem(file) or self._has_one_column(file)]
+        if not (sources and targets):
+            return []
+        matched = [Aligned(*both) for both in zip(sources, targets, strict=False)]
+        is_certain = len(matched) == 1 or all(
+            set(both) <= set(self.named_paths) or len({self._without_side(file) for file in both}) == 1
+            for both in matched
+        )
+        if len(sources) != len(targets) or not is_certain:
+            raise InputError(
+                f"The names of {', '.join(map(str, sources + targets))} do not show which files are aligned. "
+                "Name each source's file, and then its target's."
+            )
+        return matched
+
+    def _side(self, file: Path) -> str | None:
+        """Returns the last word of a file's name that is one of `pair`, as `de` in train.de-en.de.txt."""
+        return next((word for word in reversed(_words(file)) if word in self.pair), None)
+
+    def _without_side(self, file: Path) -> tuple[Path | str, ...]:
+        return file.parent, *(word for word in _words(file) if word not in self.pair)
+
+    def _is_text(self, file: Path) -> bool:
+        return (self.format or format_of(file) or "txt") == "txt"
+
+    def _has_one_column(self, file: Path) -> bool:
+        if not self._is_text(file):
+            return False
+        head = self._layout(islice(self._read(file), _HEAD_LINES))
+        return bool(head.last_filled) and not head.has_columns
 
     def _stem(self, file: Path) -> Path | None:
         """`train` for `train.en` or `train.de.gz`."""
@@ -97,17 +193,34 @@ class PairSource(Source):
         stems = (name.removesuffix(f".{side}") for side in self.pair)
         return next((file.with_name(stem) for stem in stems if stem not in (name, "")), None)
 
-    def _of_aligned(self, files: Aligned) -> Iterator[Pair]:
-        def read(file: Path) -> Iterator[Line]:
-            return (Line(file, *record) for record in read_records(file, Column(), self.encoding, "txt"))  # type: ignore[arg-type]
+    def _read(self, file: Path) -> Iterator[Line]:
+        return (Line(file, *record) for record in read_records(file, Column(), self.encoding, "txt"))  # type: ignore[arg-type]
 
-        lines, filled = zip(*(_count(read(file)) for file in files), strict=True)
-        if max(filled) > min(lines):  # Blank lines at the end of one file do no harm.
+    def _layout(self, lines: Iterator[Line]) -> _Layout:
+        last = last_filled = filled = tabbed = 0
+        for _, last, text in lines:
+            if text := text.strip():
+                last_filled, filled, tabbed = last, filled + 1, tabbed + ("\t" in text)
+        has_columns = tabbed > max(_STRAY_TABS * filled, 1) or tabbed == filled == 1
+        return _Layout(last, last_filled, has_columns and self.format != "txt")
+
+    def _of_aligned(self, files: Aligned) -> Iterator[Pair]:
+        sources, targets = (self._layout(self._read(file)) for file in files)
+        # Blank lines at the end of one file do no harm.
+        if max(sources.last_filled, targets.last_filled) > min(sources.lines, targets.lines):
             raise InputError(
-                f"{files.source} has {lines[0]} lines, and {files.target} has {lines[1]}. "
+                f"{files.source} has {sources.lines} lines, and {files.target} has {targets.lines}. "
                 "Aligned files need one line each for every pair."
             )
-        return zip(*map(read, files), strict=False)
+        if sources.has_columns or (targets.has_columns and not self.held_out):
+            raise InputError(
+                f"{files.source if sources.has_columns else files.target} has tabs within its lines, as "
+                "between several references. Only the targets of `dev_corpus` and `sealed_corpus` may have "
+                "several. Keep one text a line, or read each tab as a space with `format=txt`."
+            )
+        for source, target in zip(*map(self._read, files), strict=False):
+            first, *others = target.text.split("\t") if targets.has_columns else [target.text]
+            yield Pair(source, target._replace(text=first), tuple(others))
 
     def _of_table(self, path: Path, dropped: Counter[str]) -> Iterator[Pair]:
         for sides in self._rows(path):
@@ -120,7 +233,7 @@ class PairSource(Source):
                 dropped["bad_rows"] += 1
             else:  # A header is on one side alone if the other is chosen by its number.
                 for source, target in zip(*sides, strict=False):
-                    yield Line(path, *source), Line(path, *target)  # type: ignore[arg-type]
+                    yield Pair(Line(path, *source), Line(path, *target))  # type: ignore[arg-type]
 
     def _rows(self, path: Path) -> Iterator[tuple[list[Record | BadRow], ...]]:
         """What each of the two columns gives, line by line."""
@@ -143,12 +256,8 @@ def _with_suffix(stem: Path, side: str) -> Path:
     return next((file for file in files if file.exists()), files[0])
 
 
-def _count(lines: Iterator[Line]) -> tuple[int, int]:
-    """The number of the last line, and of the last that is not blank."""
-    last = filled = 0
-    for _, last, text in lines:
-        filled = last if text.strip() else filled
-    return last, filled
+def _words(file: Path) -> list[str]:
+    return re.split(r"[._ -]", file.name)
 
 
 def _about_pair(message: str) -> str:

@@ -61,9 +61,74 @@ def test_aligned_files_are_found_by_stem_name_folder_or_glob(tmp_path):
     assert read(stem) == PAIRS
 
 
-def test_only_a_line_feed_ends_an_aligned_line_and_a_tab_is_text(tmp_path):
-    pairs = [("a\tb", "c\u2028d"), ("e\tf", "g\rh"), ("i\tj", "k\x0c\xa0l")]
+def test_only_a_line_feed_ends_an_aligned_line_and_a_stray_tab_is_text(tmp_path):
+    pairs = [("a\tb", "c\u2028d"), ("e f", "g\rh\t"), ("i j", "\tk\x0c\xa0l")]
     assert read(aligned(tmp_path / "a", pairs)) == [("a b", "c d"), ("e f", "g h"), ("i j", "k l")]
+
+
+def write_sides(folder, names, pairs=PAIRS):
+    folder.mkdir(exist_ok=True)
+    for name, texts in zip(names, zip(*pairs, strict=True), strict=True):
+        (folder / name).write_text("".join(f"{text}\n" for text in texts), "utf-8")
+    return [folder / name for name in names]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("news-src.en.txt", "news-ref.de.txt"),
+        ("test-deen-src.en", "test-deen-ref.de"),
+        ("train.de-en.en.txt", "train.de-en.de.txt"),
+        ("en.txt", "de.txt"),
+        ("en_train", "de_train"),
+    ],
+)
+def test_aligned_files_with_different_stems_are_told_apart_by_their_names(tmp_path, names):
+    files = write_sides(tmp_path, names)
+    (tmp_path / "README.txt").write_text("This is no pair.")
+    for paths in (files, files[::-1], tmp_path / "*", *([tmp_path] if "." in names[0] else [])):
+        assert read(paths) == PAIRS
+        assert read(paths, "de,en") == [pair[::-1] for pair in PAIRS]
+
+
+def test_two_named_files_are_aligned_with_each_other_and_not_with_their_neighbours(tmp_path):
+    files = write_sides(tmp_path, ["news-src.en", "news-ref.de"])
+    write_sides(tmp_path, ["news-ref.en", "news-src.de"], [(en.upper(), de.upper()) for en, de in PAIRS])
+    assert read(files) == PAIRS
+
+
+def test_two_files_of_any_names_are_read_by_number_as_the_message_advises(tmp_path):
+    files = write_sides(tmp_path, ["english.txt", "german.txt"])
+    with pytest.raises(InputError, match="english.txt is plain text with one column.*`pair=1,2`"):
+        read(files)
+    assert read(files, "1,2") == PAIRS
+    assert read(files, "2,1") == [pair[::-1] for pair in PAIRS]
+    tables = [table(tmp_path / f"part-{n}.txt", PAIRS[20 * n - 20 : 20 * n]) for n in (1, 2)]
+    assert read(tables, "1,2") == PAIRS
+
+
+def test_several_files_with_different_stems_are_matched_only_where_that_is_certain(tmp_path):
+    first = write_sides(tmp_path / "a", ["a-src.en.txt", "z-ref.de.txt"], PAIRS[:20])
+    second = write_sides(tmp_path / "a", ["b-src.en.txt", "y-ref.de.txt"], PAIRS[20:])
+    for paths in (tmp_path / "a", [*first, second[0]]):
+        with pytest.raises(InputError, match="do not show which files are aligned"):
+            read(paths)
+    assert read([*first, *second]) == PAIRS
+    write_sides(tmp_path / "b", ["1.en.txt", "1.de.txt"], PAIRS[:20])
+    write_sides(tmp_path / "b", ["2.en.txt", "2.de.txt"], PAIRS[20:])
+    assert read(tmp_path / "b") == PAIRS
+
+
+def test_tabs_divide_the_references_of_held_out_targets_and_are_refused_elsewhere(tmp_path):
+    stem = aligned(tmp_path / "a", [("a", "A\tAA"), ("b", "B\t"), ("c", "\tCC"), ("d", "D\tDD\tDDD")])
+    for pair in ("en,de", "de,en"):
+        with pytest.raises(InputError, match=r"a\.de has tabs within its lines"):
+            read(stem, pair)
+    pairs = PairSource(stem, pair=("en", "de"), held_out=True).pairs(Counter())
+    assert [pair.references for pair in pairs] == [("A", "AA"), ("B",), ("CC",), ("D", "DD", "DDD")]
+    assert read(stem, held_out=True) == [("a", "A"), ("b", "B"), ("c", "CC"), ("d", "D")]
+    assert read(stem, format="txt")[0] == ("a", "A AA")
+    assert read(aligned(tmp_path / "b", [*PAIRS, ("a", "A\tB")]), held_out=True)[-1] == ("a", "A B")
 
 
 @pytest.mark.parametrize("short", ["en", "de"])
