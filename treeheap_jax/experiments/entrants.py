@@ -1,23 +1,35 @@
 """The models that a run of `sentence` or `translation` compares, and the audits of its networks."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import Integer
 
 from .. import allocator, training
 from ..devices.hosts import Hosts
+from ..errors import InputError
+from ..sentence.batches import ROWS
 from ..sentence.sizes import CONTROLS
+from ..sentence.trained import SYMBOLS_PER_CALL
 from ..text import Tokenized
 from .config import Config, Execution
 from .prepare import data_identity
 from .results import Curve
+from .sentence_config import SentenceConfig
+from .translation_config import TranslationConfig
+
+REVISED = "-revised"  # Ends the data identity of a job whose batches or loss were others in release 0.2.0.
 
 _SIZE_TOLERANCE = 0.05
 _PATHS = "corpus", "dev_corpus", "sealed_corpus", "tokenizer"  # Hosts may keep the same files anywhere.
+_MARKS = 2  # A line stands between two end marks.
+_log = logging.getLogger(__name__)
 
 M = TypeVar("M", covariant=True)
 
@@ -64,6 +76,55 @@ def training_together(config: Config, text: Tokenized, hosts: Hosts) -> Iterator
     several = hosts.processes > 1
     yield {"processes": hosts.processes, "training_devices": jax.device_count()} if several else {}
     hosts.part()
+
+
+def require_batches_fit(
+    config: SentenceConfig | TranslationConfig,
+    execution: Execution,
+    trained: Integer[np.ndarray, " training_lines"],
+    scored: Integer[np.ndarray, " scored_lines"],
+) -> None:
+    """Refuses lines of these lengths if one would take a batch past `batch_size`.
+
+    Training that has been saved goes on, since each remedy would start it again.
+    """
+    if execution.resume_dir and any(Path(execution.resume_dir).expanduser().glob("*/[!.]*")):
+        return
+    size = config.batch_size
+    most_trained = size // ROWS - _MARKS
+    most_scored = max(1 << (size.bit_length() - 1), SYMBOLS_PER_CALL) - _MARKS
+    needed = ROWS * (int(trained.max()) + _MARKS)
+    if scored.max() > most_scored:
+        needed = max(needed, 1 << (int(scored.max()) + _MARKS - 1).bit_length())
+    if needed <= size:
+        return
+    kind, lengths, most = (
+        ("training", trained, most_trained)
+        if trained.max() > most_trained
+        else ("held-out", scored, most_scored)
+    )
+    remedies = [f"Cut the lines with `max_tokens={most}`"] if most >= 2 else []
+    if remedies and isinstance(
+        config, SentenceConfig
+    ):  # A line has at most a token more than its characters.
+        remedies.append(f"break them with `wrap={most - 1}`")
+    remedies.append(f"{'or set' if remedies else 'Set'} `batch_size={needed}`, which takes more memory")
+    raise InputError(
+        f"{(lengths > most).sum():,} {kind} line(s) are too long for `batch_size={size}`, which allows "
+        f"{max(most, 0):,} tokens a line. The longest has {lengths.max():,}. {', '.join(remedies)}."
+    )
+
+
+def unless_begun(job: training.Job, released: training.Job, execution: Execution) -> training.Job:
+    """Returns `job`, unless training is saved for `released`, which is how release 0.2.0 defined it."""
+    if execution.resume_dir is None:
+        return job
+    root = Path(execution.resume_dir).expanduser()
+    folder, released_folder = (one.folder(root, job.seeds[0]) for one in (job, released))
+    if folder == released_folder or not released_folder.exists():
+        return job
+    _log.warning("Release 0.2.0 began to train %s, so it goes on by that release's rules.", job.name)
+    return released
 
 
 def trained_entrants(

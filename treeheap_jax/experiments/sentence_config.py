@@ -65,6 +65,13 @@ class SentenceConfig(Config):
         int, None, "The layers of one tower. By default 2 for gap, and 3 for next.", low=1, high=32
     )
     dropout: float | int = setting(float, 0.1, "The dropout rate.", low=0, high=0.9)
+    coarse_share: float | int = setting(
+        float,
+        TreeNetwork.coarse_share,
+        "The share of training positions that read only upper levels, in the tree and its controls.",
+        low=0,
+        high=0.9,
+    )
     epochs: int = setting(int, 4, "Passes over the training lines.", low=1, high=100_000)
     learning_rate: float | int = setting(float, 0.008, "AdamW's peak rate.", low=1e-12, high=1_000_000)
     weight_decay: float | int = setting(float, 0.1, "AdamW's decay.", low=0, high=1_000)
@@ -137,5 +144,6 @@ class SentenceConfig(Config):
         }
 
     def _tree(self, symbols: int) -> TreeNetwork:
-        own = {name: getattr(self, name) for name in ("task", "dim", "layers", "heads", "reach", "dropout")}
-        return TreeNetwork(symbols, hidden=5 * self.dim // 2, fold_hidden=self.dim, **own)
+        names = "task", "dim", "layers", "heads", "reach", "dropout", "coarse_share"
+        shared = {name: getattr(self, name) for name in names}
+        return TreeNetwork(symbols, hidden=5 * self.dim // 2, fold_hidden=self.dim, **shared)

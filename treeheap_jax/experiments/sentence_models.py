@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import readers, training
-from ..data.corpus import UNSEALED, count_tokens
+from ..data.corpus import HELDOUT, UNSEALED, count_tokens
 from ..data.events import Events
 from ..evaluation.measures import Scores
 from ..progress import stage, track
@@ -18,6 +18,7 @@ from ..readers.ngrams import count_ngrams
 from ..readers.positional import BAND_CUTS, BETA
 from ..readers.training_data import TrainingText
 from ..sentence.audits import mean_nll
+from ..sentence.base import SentenceNetwork
 from ..sentence.batches import LineBatches, regroup
 from ..sentence.lines import Lines
 from ..sentence.loss import Candidates, Shared, line_loss
@@ -26,7 +27,7 @@ from ..sentence.product import TreeChain
 from ..sentence.stored import SentenceModel
 from ..sentence.trained import TrainedNetwork
 from .config import Execution
-from .entrants import Entrant, trained_entrants
+from .entrants import REVISED, Entrant, require_batches_fit, trained_entrants, unless_begun
 from .prepare import data_identity
 from .sentence_data import SentenceData
 
@@ -52,7 +53,11 @@ def events_of(data: SentenceData, lines: Lines) -> Events:
 
 
 def train_networks(data: SentenceData, execution: Execution, dev_sample: Lines) -> list[SentenceEntrant]:
-    return [one for name in data.config.network_names for one in _train(data, execution, name, dev_sample)]
+    config, corpus = data.config, data.text.corpus
+    if config.network_names:
+        scored = corpus.lines_of(HELDOUT + (corpus.sealed if config.open_sealed else ()))
+        require_batches_fit(config, execution, corpus.lengths[data.training], corpus.lengths[scored])
+    return [one for name in config.network_names for one in _train(data, execution, name, dev_sample)]
 
 
 def with_counted_models(
@@ -71,24 +76,40 @@ def _train(
 ) -> Iterator[SentenceEntrant]:
     config, corpus, numbers = data.config, data.text.corpus, data.training
     module = config.network_of(name, data.symbols, corpus.lengths[numbers])
-    batches = LineBatches(data.corpus_lines, numbers, config.batch_size)
+    batches, untrimmed = (
+        LineBatches(data.corpus_lines, numbers, config.batch_size, trim) for trim in (True, False)
+    )
     counts = np.append(count_tokens(corpus)[data.vocabulary.ids], len(numbers))
 
     def with_weights(variables: Any) -> TrainedNetwork:
         return TrainedNetwork(module, variables, data.targets, data.unknown)
 
-    job = training.Job(
-        name,
-        training.Trainer(module, line_loss, config.recipe, batches.steps_per_epoch, regroup),
-        config.seeds,
-        module.example(),
-        batches,
-        Shared(Candidates.for_counts(counts, config.candidates), np.array(data.unknown, np.int32)),
-        evaluate=lambda variables: mean_nll(with_weights(variables), dev_sample),
-        data_identity=data_identity(data.text, config, _DECIDE_THE_DATA),
-        keep_best=True,
+    def job_of(loss: Any, batches: LineBatches, is_revised: bool) -> training.Job:
+        return training.Job(
+            name,
+            training.Trainer(module, loss, config.recipe, batches.steps_per_epoch, regroup),
+            config.seeds,
+            module.example(),
+            batches,
+            Shared(Candidates.for_counts(counts, config.candidates), np.array(data.unknown, np.int32)),
+            evaluate=lambda variables: mean_nll(with_weights(variables), dev_sample),
+            data_identity=data_identity(data.text, config, _DECIDE_THE_DATA)
+            + (REVISED if is_revised else ""),
+            keep_best=True,
+        )
+
+    only_leaves = name == "nearest_leaves"
+    job = unless_begun(
+        job_of(line_loss, batches, is_revised=only_leaves or batches.shapes != untrimmed.shapes),
+        job_of(_loss_without_coarse_reading if only_leaves else line_loss, untrimmed, is_revised=False),
+        execution,
     )
     return trained_entrants(job, execution, config.seed_group, with_weights, data.training_tokens)
+
+
+def _loss_without_coarse_reading(network: SentenceNetwork, *arguments: Any) -> training.Loss:
+    """The loss of `nearest_leaves` in release 0.2.0, where it ignored its `coarse_share`."""
+    return line_loss(network.clone(coarse_share=0), *arguments)
 
 
 _DECIDE_THE_DATA = (

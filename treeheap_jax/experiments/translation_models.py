@@ -1,7 +1,7 @@
 """Trains the models of a `translation` run. Only dev pairs are held out to them."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -9,11 +9,12 @@ from .. import training
 from ..sentence.batches import regroup
 from ..sentence.loss import Candidates
 from ..translation.audits import mean_nll
+from ..translation.base import PairNetwork
 from ..translation.loss import Shared, pair_loss
 from ..translation.pairs import PairBatches, Pairs
 from ..translation.trained import TrainedTranslator
 from .config import Execution
-from .entrants import Entrant, trained_entrants
+from .entrants import REVISED, Entrant, trained_entrants, unless_begun
 from .prepare import data_identity
 from .translation_data import TranslationData
 
@@ -26,25 +27,36 @@ def train(
     data: TranslationData, execution: Execution, name: str, dev_sample: Pairs
 ) -> Iterator[TranslationEntrant]:
     config, numbers, counts = data.config, data.training, data.target_counts()
-    module = config.network_of(name, data.symbols, data.text.corpus.lengths[2 * numbers + 1])
-    batches, writable = PairBatches(data.corpus_lines, numbers, config.batch_size), data.writable(counts)
-
-    def with_weights(variables: Any) -> TrainedTranslator:
-        return TrainedTranslator(module, variables, writable)
-
-    job = training.Job(
-        name,
-        training.Trainer(module, pair_loss, config.recipe, batches.steps_per_epoch, regroup),
-        config.seeds,
-        module.example(),
-        batches,
-        Shared(
-            Candidates.for_counts(counts, config.candidates),
-            np.array(data.unknown, np.int32),
-            np.array(config.label_smoothing, np.float32),
-        ),
-        evaluate=lambda variables: mean_nll(with_weights(variables), dev_sample),
-        data_identity=data_identity(data.text, config, _DECIDE_THE_DATA),
-        keep_best=True,
+    sources, targets = data.text.corpus.lengths.reshape(-1, 2)[numbers].T
+    batches, untrimmed = (
+        PairBatches(data.corpus_lines, numbers, config.batch_size, trim) for trim in (True, False)
     )
+    writable = data.writable(counts)
+
+    def job_of(module: PairNetwork, batches: PairBatches) -> training.Job:
+        is_revised = batches.shapes != untrimmed.shapes
+        return training.Job(
+            name,
+            training.Trainer(module, pair_loss, config.recipe, batches.steps_per_epoch, regroup),
+            config.seeds,
+            module.example(),
+            batches,
+            Shared(
+                Candidates.for_counts(counts, config.candidates),
+                np.array(data.unknown, np.int32),
+                np.array(config.label_smoothing, np.float32),
+            ),
+            evaluate=lambda variables: mean_nll(TrainedTranslator(module, variables, writable), dev_sample),
+            data_identity=data_identity(data.text, config, _DECIDE_THE_DATA)
+            + (REVISED if is_revised else ""),
+            keep_best=True,
+        )
+
+    job = unless_begun(
+        job_of(config.network_of(name, data.symbols, targets, sources), batches),
+        job_of(config.network_of(name, data.symbols, targets), untrimmed),
+        execution,
+    )
+    assert isinstance(job.trainer.model, PairNetwork)
+    with_weights = partial(TrainedTranslator, job.trainer.model, writable=writable)
     return trained_entrants(job, execution, config.seed_group, with_weights, data.training_tokens)

@@ -39,8 +39,11 @@ def audit(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[str, float]]:
 
 
 def coarse_to_fine(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[int, np.ndarray]]:
-    """Each level of a tree from the top, and the log posteriors when no lower one is read."""
-    for level in range(_top_level(lines), -1, -1) if _has_levels(network) else ():
+    """Yields each level from which a tree has learned to read upward, top first, with its log posteriors."""
+    if not _has_levels(network):
+        return
+    assert isinstance(network.module, TreeNetwork)
+    for level in range(_top_level(lines) if network.module.coarse_share else 0, -1, -1):
         yield level, network.log_posteriors_of_states(network.states(lines, options=[level]))
 
 

@@ -64,13 +64,22 @@ class CorpusLines:
 
 
 class ByLength:
-    """Each epoch visits every row once. Its steps have the same shapes for all seeds, as `vmap` needs."""
+    """Each epoch visits every row once. Its steps have the same shapes for all seeds, as `vmap` needs.
+
+    A batch has at least `ROWS` lines. With `trim`, the longest get less padding if that makes them fit.
+    """
 
     def __init__(
-        self, lengths: Int[np.ndarray, " rows"], tokens_per_batch: int, padded: Callable[[int], int]
+        self,
+        lengths: Int[np.ndarray, " rows"],
+        tokens_per_batch: int,
+        padded: Callable[[int], int],
+        trim: bool,
     ) -> None:
         self._lengths = lengths
         self.shapes = _shapes(lengths, tokens_per_batch, padded)
+        if trim and lengths.max() <= (widest := tokens_per_batch // ROWS):
+            self.shapes = [shape._replace(length=min(shape.length, widest)) for shape in self.shapes]
         self.steps_per_epoch = sum(shape.steps for shape in self.shapes)
 
     def steps(self, seed: int, step: int) -> Iterator[tuple[np.ndarray, Shape]]:
@@ -94,9 +103,13 @@ class ByLength:
 
 class LineBatches(ByLength):
     def __init__(
-        self, corpus: CorpusLines, numbers: Int[np.ndarray, " lines"], tokens_per_batch: int
+        self,
+        corpus: CorpusLines,
+        numbers: Int[np.ndarray, " lines"],
+        tokens_per_batch: int,
+        trim: bool = True,
     ) -> None:
-        super().__init__(corpus.lengths[numbers] + 2, tokens_per_batch, padded_length)
+        super().__init__(corpus.lengths[numbers] + 2, tokens_per_batch, padded_length, trim)
         self._corpus, self._numbers = corpus, numbers
 
     def __call__(self, seed: int, step: int) -> Iterator[Batch]:

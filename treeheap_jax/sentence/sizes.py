@@ -46,15 +46,27 @@ def mean_fold_like(tree: TreeNetwork) -> TreeNetwork:
     return matched(tree.clone(upper_levels="mean"), tree)
 
 
-def nearest_leaves_like(tree: TreeNetwork, lengths: Int[np.ndarray, " lines"]) -> TreeNetwork:
-    """It gets the least reach at which it reads as many leaves, over these lines, as the tree reads nodes."""
-    distinct, times = np.unique(lengths + 2, return_counts=True)
+def nearest_leaves_like(
+    tree: TreeNetwork,
+    lengths: Int[np.ndarray, " lines"],
+    source_lengths: Int[np.ndarray, " lines"] | None = None,
+) -> TreeNetwork:
+    """Builds the control without upper levels, which reads as many leaves as the tree reads nodes.
+
+    A translator's control does so in its encoder too, on sources of `source_lengths`.
+    """
+    reach = _matching_reach(tree.reach, lengths + 2, tree.task == "gap")
+    if source_lengths is not None:
+        reach = max(reach, _matching_reach(tree.reach, source_lengths + 1, both_sides=True))
+    return matched(tree.clone(upper_levels="none", reach=reach), tree)
+
+
+def _matching_reach(tree_reach: int, widths: Int[np.ndarray, " lines"], both_sides: bool) -> int:
+    """Returns the least reach at which the leaves read in these lines are as many as the tree's nodes."""
+    distinct, times = np.unique(widths, return_counts=True)
 
     def total(reach: int, levels: int | None = None) -> int:
-        return int(
-            times @ [nodes_read(int(length), reach, tree.task == "gap", levels) for length in distinct]
-        )
+        return int(times @ [nodes_read(int(width), reach, both_sides, levels) for width in distinct])
 
-    wanted, longest = total(tree.reach), int(distinct[-1])
-    reach = next((reach for reach in range(tree.reach, longest) if total(reach, 1) >= wanted), longest)
-    return matched(tree.clone(upper_levels="none", reach=reach), tree)
+    wanted, longest = total(tree_reach), int(distinct[-1])
+    return next((reach for reach in range(tree_reach, longest) if total(reach, 1) >= wanted), longest)

@@ -17,9 +17,9 @@ from .layers import einsum
 from .lines import Lines, join_scores, padded_rows
 
 SYMBOLS_AT_ONCE = 1 << 17  # On the host, which holds their states.
+SYMBOLS_PER_CALL = 1_024  # On each device. A longer line goes alone, padded to a power of two.
 
 _SHORTEST = 16
-_SYMBOLS_PER_CALL = 1_024
 _POSITIONS_PER_CALL = 64
 
 Output = tuple[Float[Array | np.ndarray, "targets dim"], Float[Array | np.ndarray, " targets"]]
@@ -81,7 +81,7 @@ class TrainedNetwork:
         lengths = np.maximum(1 << np.ceil(np.log2(lines.lengths + 1)).astype(int), _SHORTEST)
         shared, line = (self.variables, np.array(options, np.int32)), lines.line
         for length in np.unique(lengths).tolist():
-            rows, chunk = np.flatnonzero(lengths == length), max(_SYMBOLS_PER_CALL // length, 1)
+            rows, chunk = np.flatnonzero(lengths == length), max(SYMBOLS_PER_CALL // length, 1)
             (tokens, present), *others = (
                 own.take(rows).padded(max(len(rows), chunk), length) for own in known
             )

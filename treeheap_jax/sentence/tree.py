@@ -221,7 +221,9 @@ class TreeNetwork(SentenceNetwork):
         finest: int | Int[Array | np.ndarray, "..."] = 0,
     ) -> Float[Array, "lines length dim"]:
         """With `finest`, a position reads no lower level. That gives a coarser posterior."""
-        if self.has_rng("dropout") and self.upper_levels != "none":
+        if (
+            self.has_rng("dropout") and self.coarse_share
+        ):  # Without upper levels, such a position reads nothing.
             shares = np.append(
                 1 - self.coarse_share, np.full(COARSE_LEVELS, self.coarse_share / COARSE_LEVELS)
             )

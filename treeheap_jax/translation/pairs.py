@@ -56,10 +56,14 @@ class PairBatches(ByLength):
     """Both sides of a batch have one length, which keeps the compiled shapes few."""
 
     def __init__(
-        self, corpus: CorpusLines, numbers: Int[np.ndarray, " pairs"], tokens_per_batch: int
+        self,
+        corpus: CorpusLines,
+        numbers: Int[np.ndarray, " pairs"],
+        tokens_per_batch: int,
+        trim: bool = True,
     ) -> None:
         widths = np.maximum(corpus.lengths[2 * numbers] + 1, corpus.lengths[2 * numbers + 1] + 2)
-        super().__init__(widths, tokens_per_batch, _padded_width)
+        super().__init__(widths, tokens_per_batch, _padded_width, trim)
         self._corpus, self._numbers = corpus, numbers
 
     def __call__(self, seed: int, step: int) -> Iterator[tuple[np.ndarray, ...]]:

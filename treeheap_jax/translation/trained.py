@@ -13,13 +13,12 @@ from jaxtyping import Array, Bool, Float, Int
 from ..devices.sharding import map_rows
 from ..evaluation.measures import Scores
 from ..sentence.lines import Lines, join_scores, padded_rows
-from ..sentence.trained import SYMBOLS_AT_ONCE, TrainedNetwork
+from ..sentence.trained import SYMBOLS_AT_ONCE, SYMBOLS_PER_CALL, TrainedNetwork
 from .base import PairNetwork
 from .beam import Best, beam_search
 from .pairs import Pairs, padded_sources
 
 _SHORTEST = 16
-_SYMBOLS_PER_CALL = 1_024
 _SEARCHED_PER_CALL = 1_280  # Source symbols, times the beam.
 _GROWTH, _SLACK = 2, 16  # A translation has at most this many times its source's symbols, and this many more.
 
@@ -72,7 +71,7 @@ class TrainedTranslator:
     def _states(self, pairs: Pairs, level: np.ndarray | None) -> Float[np.ndarray, "asked dim"]:
         states = np.zeros((len(pairs.target.symbols), self.module.dim), np.float32)
         for length, rows in _by_length(pairs.widths):
-            chunk = max(_SYMBOLS_PER_CALL // length, 1)
+            chunk = max(SYMBOLS_PER_CALL // length, 1)
             filled = rows[padded_rows(len(rows), chunk)]
             inputs = pairs.take(filled).padded(len(filled), length)
             levels = [] if level is None else [level[filled].astype(np.int32)]
