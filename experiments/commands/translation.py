@@ -16,9 +16,13 @@ def present(results: TranslationResults, saved: Mapping[str, Saved]) -> Output:
     tables = network_tables(TranslationRun, results, saved)
     tables["translations"] = Table.of(Translation, results.translations)
     several_seeds = len({run.seed for run in results.runs}) > 1
+    facts = results.basis.facts
+    signature = facts["bleu_signature"]
+    if facts.get("sealed_bleu_signature", signature) != signature:
+        signature += f", and on sealed {facts['sealed_bleu_signature']}"
     views = [
         tables["runs"].view(
-            f"runs (BLEU is {results.basis.facts['bleu_signature']})",
+            f"runs (BLEU is {signature})",
             "model seed split parameters nll bleu chrf length_ratio distinct best_epoch",
         ),
         tables["comparisons"].view(

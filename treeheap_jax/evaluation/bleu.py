@@ -1,7 +1,9 @@
 """BLEU and chrF from sacreBLEU, and paired intervals for their differences."""
 
 import math
+import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,17 @@ TOKENIZERS = ("13a", "none", "zh", "intl", "char")  # Those that need no downloa
 Statistics = Int[np.ndarray, "lines counts"]
 
 
+_JOINS_THE_NEXT = re.compile(r"(?<=\S)@@( |$)")
+_STARTS_A_WORD = "\u2581"
+
+
+def whole_words(text: str) -> str:
+    """Joins the pieces of a line that subword-nmt (`bicy@@ cle`) or SentencePiece (`▁bicy cle`) has cut."""
+    if f" {_STARTS_A_WORD}" in f" {text}":
+        return text.replace(" ", "").replace(_STARTS_A_WORD, " ").strip()
+    return _JOINS_THE_NEXT.sub("", text)
+
+
 class Metric:
     """One of sacreBLEU's, for these references. A score follows from the sum of the lines' counts."""
 
@@ -24,7 +37,7 @@ class Metric:
 
     def statistics(self, translations: Sequence[str]) -> Statistics:
         # sacreBLEU's own bootstrap uses these two methods, but gives no interval for a difference.
-        return np.array(self._metric._extract_corpus_statistics(translations, None))
+        return np.array(self._metric._extract_corpus_statistics([*map(whole_words, translations)], None))
 
     def score(self, statistics: Statistics) -> float:
         return float(self._metric._compute_score_from_stats(statistics.sum(0).tolist()).score)
@@ -46,9 +59,12 @@ class Metric:
         return gain(np.arange(lines)), low, high
 
 
-def metrics(references: Sequence[str], tokenizer: str) -> dict[str, Metric]:
+def metrics(references: Sequence[str | Sequence[str]], tokenizer: str) -> dict[str, Metric]:
+    """Returns BLEU and chrF on whole words. `references` has one text for each line, or several."""
     sacrebleu = require("sacrebleu", "Scoring translations")
+    by_line = ([line] if isinstance(line, str) else line for line in references)
+    columns = list(zip_longest(*(map(whole_words, line) for line in by_line)))  # None is a missing one.
     return {
-        "bleu": Metric(sacrebleu.BLEU(tokenize=tokenizer, force=True, references=[references])),
-        "chrf": Metric(sacrebleu.CHRF(references=[references])),
+        "bleu": Metric(sacrebleu.BLEU(tokenize=tokenizer, force=True, references=columns)),
+        "chrf": Metric(sacrebleu.CHRF(references=columns)),
     }

@@ -7,26 +7,26 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..evaluation.bleu import whole_words
 from ..evaluation.event_scores import EventScores, Model
 from ..models import StoredModel
 from ..models.kinds import PROBE_INPUT, PROBE_ROWS
 from ..progress import stage
 from ..storage.checkpoints import nest
 from ..text import Tokenized
-from ..text.gaps import UNSPACED
 from ..translation import audits
 from ..translation.pairs import Pairs
 from ..translation.stored import pairs_to_arrays
 from . import kept_scores
 from .config import Execution
-from .entrants import Audit, audits_of, size_notes, training_together
+from .entrants import Audit, audits_of, require_batches_fit, size_notes, training_together
 from .prepare import read_text
 from .results import Basis, Results
 from .sentence_comparisons import Comparison
 from .translation_config import CONTROL, TranslationConfig
 from .translation_data import TranslationData
 from .translation_models import TranslationEntrant, train
-from .translation_scores import Scored, ScoredSplit
+from .translation_scores import Scored, ScoredSplit, suited_tokenizer
 
 _log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Translation:
     split: str
     line: int  # In its file.
     source: str
-    reference: str
+    reference: str  # Several have a tab between them.
     translation: str
 
 
@@ -78,6 +78,9 @@ def run_translation(
         data = TranslationData.prepare(config, text)
         held_out = {name: data.held_out(name) for name in ("dev", "sealed")[: 1 + config.open_sealed]}
         dev = held_out["dev"]
+        lengths = data.text.corpus.lengths.reshape(-1, 2).max(1)  # Of each pair's longer side.
+        scored = np.concatenate([split.numbers for split in held_out.values()])
+        require_batches_fit(config, execution, lengths[data.training], lengths[scored])
         sample = dev.sample(-(-len(dev.numbers) * config.audit_tokens // len(dev.pair_of_tokens)))
     _log.info("%s training pairs, and %s for dev", f"{len(data.training):,}", f"{len(dev.numbers):,}")
     with training_together(config, text, execution.hosts) as of_hosts:
@@ -85,11 +88,12 @@ def run_translation(
     with stage("audits"):
         audited = list(_audits(data, entrants, sample.pairs)) if config.audits else []
 
+    suited = suited_tokenizer(pair.reference for pair in dev.texts)
     splits: list[ScoredSplit] = []
     comparisons: list[Comparison] = []
     for name, own in held_out.items():  # Nothing is chosen after this point.
         with stage(f"scores on {name}"):
-            splits.append(ScoredSplit.of(data, name, own, entrants))
+            splits.append(ScoredSplit.of(data, name, own, entrants, config.bleu_tokenizer or suited))
         with stage("bootstrap"):
             comparisons += splits[-1].comparisons(config.seed, config.resamples)
 
@@ -97,20 +101,28 @@ def run_translation(
         seed_group=max(one.group for one in entrants),
         audit_tokens=len(sample.pair_of_tokens),
         **of_hosts,
-        **{f"{measure}_signature": metric.signature for measure, metric in splits[0].metrics.items()},
+        **{
+            f"{split.name}_{measure}_signature".removeprefix("dev_"): metric.signature
+            for split in splits
+            for measure, metric in split.metrics.items()
+        },
     )
     return TranslationResults(
         basis=basis,
         event_scores=_event_scores(data, basis, splits),
         checks={"scores_finite": all(np.isfinite(one.nll).all() for split in splits for one in split.models)},
-        notes=list(_notes(config, splits[0])),
+        notes=list(_notes(config, splits[0], suited)),
         models={one.full_name: _stored(basis, one, sample.pairs) for one in entrants},
         curves={one.full_name: one.curve for one in entrants if one.curve},
         runs=[_run(split, one) for split in splits for one in split.models],
         comparisons=comparisons,
         audits=audited,
         translations=[
-            Translation(one.entrant.name, one.entrant.seed, split.name, *pair, one.translations[row])
+            Translation(
+                *(one.entrant.name, one.entrant.seed, split.name, pair.line, pair.source),
+                reference="\t".join(pair.references),
+                translation=one.translations[row],
+            )
             for split in splits
             for row, pair in enumerate(split.translated)
             for one in split.models
@@ -130,7 +142,7 @@ def _run(split: ScoredSplit, one: Scored) -> TranslationRun:
         translated=len(one.translations),
         bleu=split.merit(one, "bleu"),
         chrf=split.merit(one, "chrf"),
-        length_ratio=sum(map(len, one.translations)) / sum(len(pair.reference) for pair in split.translated),
+        length_ratio=split.length_ratio(one),
         distinct=split.distinct(one),
         best_epoch=entrant.best_epoch,
         tokens_per_second=entrant.tokens_per_second,
@@ -171,14 +183,14 @@ def _event_scores(data: TranslationData, basis: Basis, splits: Sequence[ScoredSp
     return EventScores(models, kept)
 
 
-def _notes(config: TranslationConfig, dev: ScoredSplit) -> Iterator[str]:
-    references = "".join(pair.reference for pair in dev.translated)
-    is_unspaced = 4 * len(UNSPACED.findall(references)) > len(references)
-    if is_unspaced and config.bleu_tokenizer not in ("zh", "char"):
+def _notes(config: TranslationConfig, dev: ScoredSplit, suited: str) -> Iterator[str]:
+    if suited != "13a" and config.bleu_tokenizer not in (None, suited, "char"):
         yield (
-            "The targets are written without spaces, so this BLEU means little. Read chrF, or set "
-            "`bleu_tokenizer=zh` or `bleu_tokenizer=char`."
+            f"The targets are written without spaces, and `bleu_tokenizer={config.bleu_tokenizer}` does not "
+            f"split their script, so this BLEU means little. Read chrF, or set `bleu_tokenizer={suited}`."
         )
+    if any(whole_words(pair.reference) != pair.reference for pair in dev.translated):
+        yield "The targets are cut into subwords. BLEU and chrF are of the whole words."
     parameters = {one.entrant.name: one.entrant.model.parameters for one in dev.models}
     yield from size_notes(parameters)
     if config.audits and "tree" in parameters and CONTROL not in parameters:

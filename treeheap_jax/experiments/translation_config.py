@@ -15,6 +15,7 @@ from ..sentence import sizes
 from ..settings import setting, with_default
 from ..storage.architecture import architecture
 from ..storage.digests import json_sha256
+from ..text import Splits
 from ..text.pairs import PairSource
 from ..training import Recipe
 from ..translation.base import PairNetwork
@@ -95,8 +96,11 @@ class TranslationConfig(Config):
     candidates: int = _as_in_sentence("candidates", SentenceConfig.candidates)
     beam: int = with_default(Search, "beam", 5)
     length_penalty: float | int = with_default(Search, "length_penalty", 1.0)
-    bleu_tokenizer: str = setting(
-        str, "13a", "sacreBLEU's tokenizer: zh for Chinese, and none for tokenised text.", choices=TOKENIZERS
+    bleu_tokenizer: str | None = setting(
+        str,
+        None,
+        "sacreBLEU's tokenizer. By default it suits the targets' script. Give none for tokenised text.",
+        choices=TOKENIZERS,
     )
     bleu_pairs: int = setting(int, 5_000, "The most pairs of a split to translate, evenly spaced.", low=1)
     audits: bool = _as_in_sentence("audits", True)
@@ -123,6 +127,15 @@ class TranslationConfig(Config):
         require_whole_heads(self.dim, self.heads)
 
     @property
+    def splits(self) -> Splits:
+        splits = super().splits
+        dev, sealed = (
+            dataclasses.replace(source, held_out=True) if isinstance(source, PairSource) else None
+            for source in (splits.dev, splits.sealed)
+        )
+        return dataclasses.replace(splits, dev=dev, sealed=sealed)
+
+    @property
     def model_names(self) -> list[str]:
         """Each is compared with those after it."""
         return [name for name in NETWORKS if name in self.models]
@@ -133,8 +146,10 @@ class TranslationConfig(Config):
             RECIPE, learning_rate=self.learning_rate, epochs=self.epochs, weight_decay=self.weight_decay
         )
 
-    def network_of(self, name: str, symbols: int, lengths: np.ndarray) -> PairNetwork:
-        """For training lines of these lengths. Each gets the tree's number of parameters."""
+    def network_of(
+        self, name: str, symbols: int, lengths: np.ndarray, source_lengths: np.ndarray | None = None
+    ) -> PairNetwork:
+        """Builds the named network, sized to match the tree on targets and sources of these lengths."""
         shared = {name: getattr(self, name) for name in ("dim", "layers", "heads", "dropout")}
         tree = TreeTranslator(
             symbols,
@@ -146,7 +161,9 @@ class TranslationConfig(Config):
         )
         if name == "transformer":
             return sizes.matched(TransformerTranslator(symbols, **shared), tree)
-        return sizes.nearest_leaves_like(tree, lengths) if name == CONTROL else tree  # type: ignore[return-value]
+        if name == CONTROL:
+            return sizes.nearest_leaves_like(tree, lengths, source_lengths)  # type: ignore[return-value]
+        return tree
 
     def referred_to(self) -> dict[str, Any]:
         recipe = dataclasses.asdict(self.recipe)

@@ -1,6 +1,7 @@
 """The text of a `translation` run: its vocabulary, its training pairs, and its held-out ones."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from ..sentence.batches import CorpusLines
 from ..sentence.lines import END_MARK
 from ..text import Tokenized
 from ..text.gaps import UNSPACED
+from ..text.pairs import PairSource
 from ..text.tokenizer import SPACE, Tokenizer
 from ..translation.audits import WordEdges
 from ..translation.pairs import Pairs, require_short_enough
@@ -24,7 +26,12 @@ from .translation_config import TranslationConfig
 class TextPair(NamedTuple):
     line: int  # In its file.
     source: str
-    reference: str
+    references: tuple[str, ...]
+
+    @property
+    def reference(self) -> str:
+        """The first reference, which is the target whose NLL is scored."""
+        return self.references[0]
 
 
 class HeldOutPairs(NamedTuple):
@@ -92,12 +99,13 @@ class TranslationData:
 
     @property
     def word_edges(self) -> WordEdges:
-        """A piece of a script without spaces counts as a word."""
+        """A piece of a script without spaces counts as a word, and a word that ends in `@@` as a piece."""
         tokenizer = self.text.tokenizer
         pieces = [*(tokenizer.pieces[i] for i in self.vocabulary.ids), END_MARK]
-        is_word = np.array(
-            [not isinstance(tokenizer, Tokenizer) or bool(UNSPACED.search(one)) for one in pieces]
-        )
+        if not isinstance(tokenizer, Tokenizer):
+            ends = np.array([not piece.endswith("@@") for piece in pieces])
+            return WordEdges(np.zeros_like(ends), ends)
+        is_word = np.array([bool(UNSPACED.search(piece)) for piece in pieces])
         starts, ends = (np.array([one[at] == SPACE for one in pieces]) for at in (0, -1))
         return WordEdges(is_word | starts, is_word | ends)
 
@@ -112,16 +120,19 @@ class TranslationData:
         numbers = self._pairs_of(split)
         if not len(numbers):
             raise InputError(f"Too little text: there are no {name} pairs. Add text.")
-        splits = self.config.splits
-        sources = splits.sources(self.config.source)
+        sources = self.config.splits.sources(self.config.source)
         setting = f"{name}_corpus" if f"{name}_corpus" in sources else "corpus"
-        lines = [line for part, line in splits.read(setting, sources[setting]) if part in split]
-        if len(lines) != 2 * len(numbers):
+        source, corpus = sources[setting], self.text.corpus
+        assert isinstance(source, PairSource)
+        first, end = (
+            np.array([*corpus.file_starts, len(corpus.lengths)])[list(sources).index(setting) :][:2] // 2
+        )
+        wanted, texts, number = set(numbers.tolist()), [], -1
+        for number, pair in enumerate(source.pairs(Counter()), int(first)):
+            if number in wanted:
+                texts.append(TextPair(pair.source.number, pair.source.text, pair.references))
+        if number + 1 != end:
             raise InputError(f"`{setting}` has changed since it was tokenised. Run again.")
-        texts = [
-            TextPair(source.number, source.text, target.text)
-            for source, target in zip(lines[::2], lines[1::2], strict=True)
-        ]
         return HeldOutPairs(Pairs.of(self.corpus_lines, numbers), numbers, texts)
 
     def _pairs_of(self, split: Sequence[int]) -> Int[np.ndarray, " pairs"]:

@@ -1,6 +1,7 @@
 """What the translators make of one split, and paired intervals between them."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -11,9 +12,25 @@ import numpy as np
 from ..evaluation import bleu, paired
 from ..evaluation.measures import Scores
 from ..models.translator import Translator
+from ..text.gaps import UNSPACED
 from .sentence_comparisons import Comparison
 from .translation_data import HeldOutPairs, TextPair, TranslationData
 from .translation_models import TranslationEntrant
+
+_CHINESE = re.compile("[\u2e80-\u303f\u3400-\u9fff\uf900-\ufaff\uff00-\uff65\U00020000-\U000323af]")
+_LEAST_CHINESE = 0.9  # Of the characters without spaces. Japanese has far more kana than the rest.
+
+
+def suited_tokenizer(references: Iterable[str]) -> str:
+    """Returns sacreBLEU's tokenizer for the script: `zh` for Chinese, `char` for others without spaces.
+
+    A text is of such a script if that script's characters outnumber the words of all others.
+    """
+    text = " ".join(map(bleu.whole_words, references))
+    spaced, unspaced = UNSPACED.subn(" ", text)
+    if unspaced <= len(spaced.split()):
+        return "13a"
+    return "zh" if len(_CHINESE.findall(text)) >= _LEAST_CHINESE * unspaced else "char"
 
 
 class Scored(NamedTuple):
@@ -37,11 +54,16 @@ class ScoredSplit:
 
     @classmethod
     def of(
-        cls, data: TranslationData, name: str, held_out: HeldOutPairs, entrants: Sequence[TranslationEntrant]
+        cls,
+        data: TranslationData,
+        name: str,
+        held_out: HeldOutPairs,
+        entrants: Sequence[TranslationEntrant],
+        bleu_tokenizer: str,
     ) -> "ScoredSplit":
         config, models = data.config, []
         pairs, _, texts = held_out.sample(config.bleu_pairs)
-        metrics = bleu.metrics([pair.reference for pair in texts], config.bleu_tokenizer)
+        metrics = bleu.metrics([pair.references for pair in texts], bleu_tokenizer)
         for one in entrants:
             translator = Translator(one.model, data.text.tokenizer, data.vocabulary.ids)
             found = translator.translate_lines(pairs.source, config.beam, config.length_penalty)
@@ -57,9 +79,19 @@ class ScoredSplit:
             else self.metrics[measure].score(one.statistics[measure])
         )
 
+    def length_ratio(self, one: Scored) -> float:
+        """Returns the translations' characters over those of the first references."""
+        written, wanted = (
+            sum(len(bleu.whole_words(text)) for text in texts)
+            for texts in (one.translations, [pair.reference for pair in self.translated])
+        )
+        return written / wanted
+
     def distinct(self, one: Scored) -> float:
         """Distinct translations for each distinct source."""
-        return len(set(one.translations)) / len({pair.source for pair in self.translated})
+        return len(set(map(bleu.whole_words, one.translations))) / len(
+            {pair.source for pair in self.translated}
+        )
 
     def comparisons(self, seed: int, resamples: int) -> Iterator[Comparison]:
         for names in combinations(dict.fromkeys(one.entrant.name for one in self.models), 2):
