@@ -8,6 +8,9 @@ import sacrebleu
 import treeheap_jax
 from treeheap_experiments.output.rows import select
 from treeheap_jax.errors import InputError
+from treeheap_jax.experiments import Execution, TranslationConfig, translation_scores
+from treeheap_jax.experiments.prepare import read_text
+from treeheap_jax.experiments.translation_data import TranslationData
 
 slow = pytest.mark.slow
 LONGER = "--epochs=12"
@@ -42,6 +45,71 @@ def test_a_side_past_the_limit_is_refused_before_training(treeheap, tmp_path):
     (tmp_path / "long.tsv").write_text("a b\tc d\n" * 20 + "a\t" + "b " * 1025)
     outcome = treeheap("translation", tmp_path / "run", f"--corpus={tmp_path / 'long.tsv'}")
     assert outcome.status == 2 and "1,025 tokens, and a translator takes at most 1,024" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "reference"),
+    [
+        ("13a", "the river is called 长江 in china , and it is very long ."),
+        ("13a", "오늘 아침에 강가를 걸었다 ."),
+        ("zh", "今天早上，我们在河边用 Python 和 JAX 写程序。"),
+        ("char", "今朝は川のそばを散歩しました。"),
+        ("char", "เช้านี้เราเดินเล่นริมแม่น้ำ"),
+        ("char", "ព្រឹកនេះយើងដើរតាមមាត់ទន្លេ"),
+    ],
+)
+def test_bleus_tokens_suit_the_script(tokenizer, reference):
+    assert translation_scores.suited_tokenizer([reference]) == tokenizer
+
+
+def test_held_out_texts_are_those_of_the_pairs_that_are_scored(tmp_path):
+    rows = [(f"a {'b ' * n}c", f"d {'e ' * n}f") for n in range(40)]
+    rows[10], rows[25] = (rows[1][0], "d d"), rows[2]
+    (tmp_path / "a.tsv").write_text("".join(f"{source}\t{target}\n" for source, target in rows))
+    config = TranslationConfig(corpus=tmp_path / "a.tsv", pair=("1", "2"), tokenizer="words")
+    data = TranslationData.prepare(config, read_text(config, Execution(cache_dir=tmp_path / "cache")))
+    for split, numbers in (("dev", [0, 20, 30]), ("sealed", [5, 15, 35])):
+        texts = data.held_out(split).texts
+        assert [(pair.line, pair.source, pair.reference) for pair in texts] == [
+            (n + 1, *rows[n]) for n in numbers
+        ]
+    (tmp_path / "a.tsv").write_text("a\tb\n" * 39)
+    with pytest.raises(InputError, match="`corpus` has changed"):
+        data.held_out("dev")
+
+
+@slow
+def test_thai_subwords_with_two_references_get_sacrebleus_figures(treeheap, pairs_file, tmp_path):
+    into_thai = str.maketrans("abcdefghijklmnop", "กขคงจฉชซญดตถทธนบ")
+    sources = [line.split("\t")[0] for line in pairs_file.read_text().splitlines()[:340]]
+    firsts = [line.translate(into_thai).replace(" ", "@@ ") for line in sources]
+    seconds = [line.replace("@@ ", "")[::-1] for line in firsts]
+    both = [*map("\t".join, zip(firsts, seconds, strict=True))]
+    files = {
+        "train.en": sources[:300],
+        "train.th": firsts[:300],
+        "dev.en": sources[300:],
+        "dev.th": both[300:],
+    }
+    for name, lines in (files | {"test-src.en": sources[300:320], "test-ref.th": firsts[300:320]}).items():
+        (tmp_path / name).write_text("\n".join(lines), "utf-8")
+    corpora = {"corpus": "train", "dev_corpus": "dev", "sealed_corpus": "test-*"}
+    flags = [f"--{name}={tmp_path / stem}" for name, stem in corpora.items()]
+    flags += ["--pair=en,th", "--models=transformer", "--noaudits", "--open_sealed"]
+    results = treeheap.results("translation", tmp_path / "run", *flags)
+
+    (run,), rows = (select(results["tables"][name], split="dev") for name in ("runs", "translations"))
+    found = [row["translation"].replace("@@ ", "").removesuffix("@@") for row in rows]
+    references = [[line.replace("@@ ", "") for line in firsts[300:]], seconds[300:]]
+    assert run["bleu"] == sacrebleu.corpus_bleu(found, references, tokenize="char").score > 0
+    assert run["chrf"] == sacrebleu.corpus_chrf(found, references).score
+    assert run["length_ratio"] == len("".join(found)) / len("".join(references[0]))
+    assert run["tokens"] == sum(len(line.split()) + 1 for line in firsts[300:])
+    assert [row["reference"] for row in rows] == both[300:]
+    assert results["data"]["bleu_signature"].startswith("nrefs:2|case:mixed|eff:no|tok:char")
+    assert results["data"]["sealed_bleu_signature"].startswith("nrefs:1|case:mixed|eff:no|tok:char")
+    refused = treeheap("translation", tmp_path / "other", f"--corpus={tmp_path / 'dev'}", "--pair=en,th")
+    assert refused.status == 2 and "dev.th has tabs within its lines" in refused.err
 
 
 @slow
@@ -139,7 +207,7 @@ def test_chinese_in_pieces_with_the_control_and_two_seeds(treeheap, tmp_path, pa
     results = treeheap.read(tmp_path / "run")
     written = "".join(row["translation"] for row in results["tables"]["translations"])
     assert written and set(written) <= set("一二三四五六七八九十百千万年月， ")
-    assert "--bleu_tokenizer=zh" in results["notes"][0]
+    assert "tok:zh" in results["data"]["bleu_signature"] and not results["notes"]
     assert all(row["seeds_low"] <= row["mean"] + 1e-9 for row in results["tables"]["comparisons"])
     nll = {(run["model"], run["seed"]): run["nll"] for run in results["tables"]["runs"]}
     (control,) = select(results["tables"]["audits"], audit="nearest_leaves", seed=2)

@@ -104,10 +104,9 @@ def require_batches_fit(
         else ("held-out", scored, most_scored)
     )
     remedies = [f"Cut the lines with `max_tokens={most}`"] if most >= 2 else []
-    if remedies and isinstance(
-        config, SentenceConfig
-    ):  # A line has at most a token more than its characters.
-        remedies.append(f"break them with `wrap={most - 1}`")
+    if most_trained >= 2 and isinstance(config, SentenceConfig):
+        # Any part may fall to training, and it has at most one more token than characters.
+        remedies.append(f"break them with `wrap={most_trained - 1}`")
     remedies.append(f"{'or set' if remedies else 'Set'} `batch_size={needed}`, which takes more memory")
     raise InputError(
         f"{(lengths > most).sum():,} {kind} line(s) are too long for `batch_size={size}`, which allows "

@@ -109,7 +109,7 @@ def _train(
 
 def _loss_without_coarse_reading(network: SentenceNetwork, *arguments: Any) -> training.Loss:
     """The loss of `nearest_leaves` in release 0.2.0, where it ignored its `coarse_share`."""
-    return line_loss(network.clone(coarse_share=0), *arguments)
+    return line_loss(network.clone(coarse_share=0.0), *arguments)
 
 
 _DECIDE_THE_DATA = (

@@ -174,6 +174,8 @@ def _event_scores(data: TranslationData, basis: Basis, splits: Sequence[ScoredSp
     ]
     by_pair = dataclasses.replace(
         corpus,
+        lengths=corpus.lengths.reshape(-1, 2).sum(1),
+        parts=None if corpus.parts is None else corpus.parts[::2],
         file_starts=tuple(start // 2 for start in corpus.file_starts),
         repeats=None if corpus.repeats is None else corpus.repeats[::2],
     )
