@@ -312,3 +312,8 @@ class Release:
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
     return Release("5b2336a", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def second_release(tmp_path_factory):
+    return Release("41ddf37", tmp_path_factory)

@@ -1,4 +1,4 @@
-"""What release 5b2336a offered and stored still works."""
+"""What releases 5b2336a and 41ddf37 offered and stored still works."""
 
 import dataclasses
 import importlib
@@ -34,7 +34,7 @@ def assert_takes(function, released, name):
     for place, (argument, kind, default) in enumerate(released):
         if kind == "POSITIONAL_OR_KEYWORD":
             assert (list(now)[place], now[argument].kind.name) == (argument, kind), name
-        if default is not None:
+        if default is not None and argument != "max_tokens":  # Its default has changed to no cut.
             assert repr(now[argument].default) == default, name
     added = [now[argument] for argument in set(now) - {argument for argument, _, _ in released}]
     assert all(p.default is not p.empty or p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in added), name
@@ -66,11 +66,11 @@ def test_a_chunk_unpacks_as_a_pair(unknown):
     assert (tokens.tolist(), lines.tolist()) == ([3, 0, 2], [0, 0, 1])
 
 
-def test_every_flag_keeps_its_default(release):
+def test_every_flag_but_max_tokens_keeps_its_default(release):
     for command, released in release.interface["flags"].items():
         values = cli.parse(command, [])
         now = {name: None if name == "cache_dir" else values[name].default for name in released}
-        assert now == released, command
+        assert now == released | dict.fromkeys(released.keys() & {"max_tokens"}), command
 
 
 @pytest.mark.slow
@@ -199,7 +199,49 @@ def test_training_that_it_stopped_half_way_resumes(treeheap, release, cache_dir,
         np.testing.assert_allclose(resumed[name], array, atol=1e-3, err_msg=name)
 
 
-def test_its_fixtures_name_no_machine(release):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["posterior", "calibration", "unbroken"])
+def test_a_model_of_the_second_release_keeps_its_tokenizer_and_its_scores(records, second_release, name):
+    query, workdir = second_release.interface["score"], second_release.workdirs / name
+    (now,) = records("score", workdir, f"--text={query['text']}")
+    assert now["unknown"] > 0  # Its tokenizer lacks some of the text's letters.
+    assert_agrees(now, query["answers"][name], name, 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["posterior", "calibration", "stopped"])
+def test_a_command_of_the_second_release_gives_its_figures_in_its_workdir(
+    treeheap, second_release, cache_dir, caplog, name
+):
+    caplog.set_level("INFO", "treeheap_jax")
+    finished = second_release.workdirs / name.replace("stopped", "unbroken")
+    assert treeheap("verify", finished).status == 0
+    arguments = second_release.arguments(name, workdir := second_release.copy(name), cache_dir)
+    outcome = treeheap.exactly(*arguments)
+    assert outcome.status == 0, outcome.err
+    assert "keeps the defaults of release 0.2.0" in caplog.text
+    assert ("resuming after" in caplog.text) == (name == "stopped")
+    now, then = treeheap.read(workdir), treeheap.read(finished)
+    assert now["data"]["tokenizer_sha256"] == then["data"]["tokenizer_sha256"]
+    table = {"posterior": "scores", "calibration": "readers", "stopped": "runs"}[name]
+    for found, expected in zip(now["tables"][table], then["tables"][table], strict=True):
+        assert found["nll"] == pytest.approx(expected["nll"], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_overwrite_gives_an_earlier_workdir_the_defaults_of_today(treeheap, second_release, cache_dir):
+    arguments = second_release.arguments("posterior", workdir := second_release.copy("posterior"), cache_dir)
+    refused = treeheap.exactly(*arguments, "--noscore_repeats")
+    assert refused.status == 2 and "its --score_repeats was True" in refused.err
+    assert treeheap.exactly(*arguments, "--overwrite").status == 0
+    then, now = (treeheap.read(folder)["data"] for folder in (second_release.workdirs / "posterior", workdir))
+    assert then["cut_tokens"] > now["cut_tokens"] == 0 and now["dev_lines_left_out"] > 0
+    assert then["unknown_characters"] > now["unknown_characters"]
+
+
+@pytest.mark.parametrize("fixture", ["release", "second_release"])
+def test_its_fixtures_name_no_machine(request, fixture):
+    release = request.getfixturevalue(fixture)
     for path in release.workdirs.rglob("*"):
         if path.suffix in (".json", ".txt", ".log") and path.is_file():
             assert not re.search(r"[\s\"=]/\w+/", path.read_text("utf-8")), path

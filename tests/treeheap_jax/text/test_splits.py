@@ -32,7 +32,7 @@ def words(text, split):
 
 
 def test_blocks_of_lines_stay_together(load):
-    text = load([f"w{i}" for i in range(70)], block_lines=3)
+    text = load([f"w{i % 7}" for i in range(70)], block_lines=3, score_repeats=True)
     assert text.corpus.lines_of(HELDOUT).tolist() == [0, 1, 2, 30, 31, 32, 60, 61, 62]
     assert text.corpus.lines_of(text.corpus.sealed).tolist() == [15, 16, 17, 45, 46, 47]
 
