@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ..data.corpus import Vocabulary
+from ..data.corpus import Vocabulary, columns
 from ..data.counts import WINDOW
 from ..data.events import CONTEXT_COUNTS, HIDDEN
 from ..text.gaps import GapEncoder
 from ..text.source import batches, clean
 from ..text.tokenizer import AnyTokenizer
+from ..text.unknown import all_tokens, count_unknown
 from .line_scores import LineScore, TokenScore
 from .stored import StoredModel
 
@@ -33,9 +35,12 @@ class Tokens(NamedTuple):
     ranks: Int[np.ndarray, " tokens"]
     lines: Int[np.ndarray, " tokens"]
 
+    def take(self, kept: Bool[np.ndarray, " tokens"]) -> "Tokens":
+        return Tokens(self.ranks[kept], self.lines[kept])
+
 
 class Filler:
-    """A subclass gives `_log_posteriors` and `_score_tokens`."""
+    """A subclass gives `_log_posteriors`, `_score_tokens` and `_highest_nlls`."""
 
     scores_line_ends = False  # A line then has one more token: the end mark, whose rank is past the last.
 
@@ -53,6 +58,13 @@ class Filler:
     @cached_property
     def _encoder(self) -> GapEncoder:
         return GapEncoder(self._tokenizer, self._ranks)
+
+    def require_short_enough(self, text: str, max_tokens: int | None = None, gaps: bool = False) -> None:
+        """Raises an InputError if the text is too long for `score` or, with `gaps`, for `fill`."""
+
+    def unknown(self, text: str) -> int:
+        """Counts the text's unknown tokens, as `score` does."""
+        return count_unknown(self._tokenizer, clean(text))
 
     def with_gaps(self, texts: Sequence[str]) -> Tokens:
         """Each gap is HIDDEN."""
@@ -86,43 +98,64 @@ class Filler:
     def _score_batch(
         self, texts: Sequence[str], first: int, max_tokens: int | None, per_token: bool
     ) -> Iterator[LineScore]:
-        whole = self._tokenizer.encode_lines([clean(text) for text in texts])
-        kept = whole.cut(max_tokens)
-        ends = np.cumsum(kept.lengths)[kept.lengths > 0] if self.scores_line_ends else np.zeros(0, int)
-        ranks, is_unknown = (
-            np.insert(self._ranks[kept.ids], ends, len(self._ranks)),
-            np.insert(kept.unknown, ends, False),
-        )
-        lengths = kept.lengths + self.scores_line_ends * (kept.lengths > 0)
-        tokens = Tokens(ranks, np.repeat(np.arange(len(texts)), lengths))
-        scored = (ranks < self._vocabulary.targets + self.scores_line_ends) & ~is_unknown
-        nll, is_event = self._score_tokens(tokens, scored)
-        left_out, cut = (
-            whole.lost.characters * (whole.lost.tokens > 0) + whole.lost.marks,
-            whole.lengths - kept.lengths,
-        )
-        for at, (end, length) in enumerate(zip(np.cumsum(lengths), lengths.tolist(), strict=True)):
-            own = slice(end - length, end)
-            hits, unknown = int(scored[own].sum()), int(is_unknown[own].sum())
+        ids, lines, unknown, left_out, weights = all_tokens(self._tokenizer, [clean(text) for text in texts])
+        ranks, cut = self._ranks[ids], np.zeros_like(left_out)
+        if max_tokens is not None:
+            cut[~left_out] = columns(lines[~left_out]) >= max_tokens
+        if self.scores_line_ends:
+            ended = np.unique(lines[~left_out])
+            ends = np.searchsorted(lines, ended, "right")
+            ranks, lines = np.insert(ranks, ends, len(self._ranks)), np.insert(lines, ends, ended)
+            unknown, left_out, cut = (np.insert(mask, ends, False) for mask in (unknown, left_out, cut))
+            weights = np.insert(weights, ends, 1)
+        tokens, read = Tokens(ranks, lines), ~left_out & ~cut
+        scored = read & ~unknown & (ranks < self._vocabulary.targets + self.scores_line_ends)
+        nll, is_event = np.zeros(len(ranks)), np.zeros_like(scored)
+        nll[read], is_event[read] = self._score_tokens(tokens.take(read), scored[read])
+        total_nll = np.where(scored, nll, weights * self._unscored_nlls(tokens, read, scored))
+        edges = np.searchsorted(lines, np.arange(len(texts) + 1)).tolist()
+        for number, (start, end) in enumerate(pairwise(edges), first):
+            line = slice(start, end)
             record: LineScore = {
-                "line": first + at,
-                "tokens": length + int(cut[at] + left_out[at]),
-                "scored": hits,
-                "nll": float(nll[own].sum()),
-                "rare": length - hits - unknown,
-                "unknown": unknown + int(left_out[at]),
-                "cut": int(cut[at]),
-                "events": int(is_event[own].sum()),
-                "events_nll": float(nll[own][is_event[own]].sum()),
+                "line": number,
+                "tokens": end - start,
+                "total_nll": float(total_nll[line].sum()),
+                "scored": int(scored[line].sum()),
+                "nll": float(nll[line][read[line]].sum()),
+                "rare": int((~scored[line] & ~unknown[line] & ~cut[line]).sum()),
+                "unknown": int((unknown[line] & ~cut[line]).sum()),
+                "cut": int(cut[line].sum()),
+                "events": int(is_event[line].sum()),
+                "events_nll": float(nll[line][is_event[line]].sum()),
             }
             if per_token:
                 record["per_token"] = [
-                    TokenScore(token=self.tokens[rank], nll=float(value) if hit else None, event=bool(event))
-                    for rank, value, hit, event in zip(
-                        tokens.ranks[own], nll[own], scored[own], is_event[own], strict=True
+                    TokenScore(
+                        token=self.tokens[ranks[at]],
+                        nll=float(nll[at]) if scored[at] else None,
+                        total_nll=float(total_nll[at]),
+                        event=bool(is_event[at]),
                     )
+                    for at in range(start, end)
                 ]
             yield record
+
+    def _unscored_nlls(
+        self, tokens: Tokens, read: Bool[np.ndarray, " tokens"], scored: Bool[np.ndarray, " tokens"]
+    ) -> Float[np.ndarray, " tokens"]:
+        """Gives each token that is not scored the NLL of the least likely target in its place.
+
+        A run of tokens that the model does not read, since they are left out or cut, is one gap to it.
+        """
+        nll = np.zeros(len(read))
+        if scored.all():
+            return nll
+        follows_unread = np.pad(~read[:-1] & (np.diff(tokens.lines) == 0), (1, 0))
+        shown = (read | ~follows_unread) & (tokens.ranks < len(self._ranks))
+        with_gaps = Tokens(np.where(read, tokens.ranks, HIDDEN), tokens.lines).take(shown)
+        highest = self._highest_nlls(with_gaps, ~scored[shown])
+        nll[~scored] = highest[np.cumsum(shown[~scored]) - 1]
+        return nll
 
     def _log_posteriors(self, tokens: Tokens) -> Iterator[np.ndarray]:
         """For each gap, in order. Other gaps stay hidden from it."""
@@ -133,3 +166,13 @@ class Filler:
     ) -> tuple[Float[np.ndarray, " tokens"], Bool[np.ndarray, " tokens"]]:
         """Each token's NLL, or 0 if it is not scored, and whether the run would have made it an event."""
         raise NotImplementedError
+
+    def _highest_nlls(
+        self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]
+    ) -> Float[np.ndarray, " asked"]:
+        """Returns the NLL of the least likely target at each asked place, among those that are possible."""
+        raise NotImplementedError
+
+
+def blocks(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))

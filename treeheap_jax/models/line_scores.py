@@ -11,14 +11,20 @@ _COUNTS = ("tokens", "scored", "rare", "unknown", "cut", "events")
 class TokenScore(TypedDict):
     token: str
     nll: float | None  # None if it is not scored.
+    total_nll: float  # Its part of the line's `total_nll`.
     event: bool
 
 
 class LineScore(TypedDict):
-    """`tokens` is the sum of `scored`, `rare`, `unknown` and `cut`."""
+    """`tokens` is the sum of `scored`, `rare`, `unknown` and `cut`.
+
+    In `total_nll`, a token that is not scored costs as much as the least likely target would in its place.
+    A token that stands for several unknown characters costs that for each of them.
+    """
 
     line: int  # From 1.
     tokens: int
+    total_nll: float  # The sum over all tokens.
     scored: int
     nll: float  # The sum over the scored tokens.
     rare: int  # They are not among the model's targets.
@@ -60,17 +66,20 @@ class _MeanByLine:
 def summarize_scores(scores: Iterable[LineScore]) -> dict[str, int | float | None]:
     """The lines' counts added up, the `coverage`, and the mean NLL of scored tokens and of events.
 
+    `total_nll`, `total_low` and `total_high` are of the mean over all tokens.
     `low` and `high` are a 95% interval that takes the lines as independent. What is undefined is None.
     """
     totals: Counter[str] = Counter(dict.fromkeys(("lines", *_COUNTS), 0))
-    of_tokens, of_events = _MeanByLine(), _MeanByLine()
+    of_all, of_tokens, of_events = _MeanByLine(), _MeanByLine(), _MeanByLine()
     for score in scores:
         totals.update({name: score[name] for name in _COUNTS}, lines=1)  # type: ignore[literal-required]
+        of_all.add(score["total_nll"], score["tokens"])
         of_tokens.add(score["nll"], score["scored"])
         of_events.add(score["events_nll"], score["events"])
     return {
         **totals,
         "coverage": totals["scored"] / totals["tokens"] if totals["tokens"] else None,
+        **dict(zip(("total_nll", "total_low", "total_high"), of_all.bounds(), strict=True)),
         **dict(zip(("nll", "low", "high"), of_tokens.bounds(), strict=True)),
         **dict(zip(("events_nll", "events_low", "events_high"), of_events.bounds(), strict=True)),
     }

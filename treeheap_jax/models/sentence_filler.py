@@ -13,10 +13,11 @@ from ..sentence.sampling import continue_lines
 from ..sentence.stored import SentenceModel, network_of
 from ..text.source import clean
 from ..text.tokenizer import AnyTokenizer, Tokenizer
-from .filler import Filler, Tokens
+from .filler import Filler, Tokens, blocks
 from .stored import StoredModel
 
-_FILLED_AT_ONCE = 8_192  # Symbols, of which any may be a gap.
+_READ_AT_ONCE = 8_192  # Symbols.
+_FILLED_AT_ONCE = 1_024  # Places, each of which gets a number for every target.
 _WRITTEN_AT_ONCE = 32
 
 
@@ -25,6 +26,15 @@ class SentenceFiller(Filler):
         super().__init__(stored, tokenizer.keeping_unknown())
         self.model: SentenceModel = stored.model
         self.tokens, self.scores_line_ends = (*stored.tokens, END_MARK), self.model.task == "next"
+
+    def require_short_enough(self, text: str, max_tokens: int | None = None, gaps: bool = False) -> None:
+        ids = self._encoder.encode(text) if gaps else self._tokenizer.encode(clean(text))
+        require_short_enough([len(ids[:max_tokens])])
+
+    def with_gaps(self, texts: Sequence[str]) -> Tokens:
+        tokens = super().with_gaps(texts)
+        require_short_enough(np.bincount(tokens.lines))
+        return tokens
 
     def by_resolution(self, text: str) -> dict[str, Float[np.ndarray, "gaps targets"]]:
         """The log posteriors of a text's gaps as a tree reads ever finer levels. Other models have none."""
@@ -79,17 +89,32 @@ class SentenceFiller(Filler):
         """Those that have a token. If `tokens` hold the end marks, they may be asked about too."""
         is_token = tokens.ranks < len(self._ranks)
         lengths = np.unique(tokens.lines[is_token], return_counts=True)[1]
-        require_short_enough(lengths)
         lines = Lines.of(tokens.ranks[is_token], lengths, len(self._ranks))
         return lines._replace(asked=np.insert(asked, np.cumsum(lengths), False) if is_token.all() else asked)
 
     def _log_posteriors(self, tokens: Tokens) -> Iterator[np.ndarray]:
-        for part in self._lines(tokens, tokens.ranks == HIDDEN).in_parts(_FILLED_AT_ONCE):
-            yield from self.model.log_posteriors(part)
+        for log_q in self._posteriors_in_blocks(tokens, tokens.ranks == HIDDEN):
+            yield from log_q
+
+    def _highest_nlls(
+        self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]
+    ) -> Float[np.ndarray, " asked"]:
+        posteriors = self._posteriors_in_blocks(tokens, asked)
+        return -np.concatenate([log_q.min(1, where=log_q != -np.inf, initial=0) for log_q in posteriors])
+
+    def _posteriors_in_blocks(
+        self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]
+    ) -> Iterator[Float[np.ndarray, "places targets"]]:
+        """Yields the log posteriors of the asked places, in order."""
+        lines = self._lines(tokens, asked)
+        for places in blocks(np.flatnonzero(lines.asked), _FILLED_AT_ONCE):
+            block = lines._replace(asked=np.isin(np.arange(len(lines.asked)), places))
+            yield from map(self.model.log_posteriors, block.in_parts(_READ_AT_ONCE))
 
     def _score_tokens(
         self, tokens: Tokens, scored: Bool[np.ndarray, " tokens"]
     ) -> tuple[Float[np.ndarray, " tokens"], Bool[np.ndarray, " tokens"]]:
+        require_short_enough(np.bincount(tokens.lines) - self.scores_line_ends)
         nll, is_event = np.zeros(len(scored)), scored.copy()
         if not scored.any():
             return nll, is_event

@@ -11,6 +11,7 @@ from ..sentence.lines import Lines, require_short_enough
 from ..sentence.trained import SYMBOLS_AT_ONCE, TrainedNetwork
 from ..text.source import batches, clean
 from ..text.tokenizer import AnyTokenizer
+from ..text.unknown import count_unknown
 from .stored import StoredModel
 from .vectors import Vectors, unit
 
@@ -27,6 +28,12 @@ class SentenceVectors(Vectors):
         self._network, self._embedding = network, network.variables["params"]["embedding"]
         self._tokens, self._rank = stored.tokens, np.argsort(stored.token_ids)
         super().__init__(self._embedding[: stored.targets], stored, tokenizer.keeping_unknown())
+
+    def require_short_enough(self, text: str) -> None:
+        require_short_enough([len(self._tokenizer.encode(clean(text)))])
+
+    def unknown(self, text: str) -> int:
+        return count_unknown(self._tokenizer, clean(text))
 
     def in_context(self, texts: Iterable[str]) -> Iterator[InContext]:
         """A state has not seen its own token, so that token's embedding is added. Both count alike."""

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from .gap_filler import GapFiller
 from .kinds import PROBE_INPUT
 from .stored import StoredModel
 from .vectors import Vectors
+
+if TYPE_CHECKING:
+    from .translator import Translator
 
 Texts = str | Iterable[str]
 
@@ -75,7 +78,10 @@ class TextModel:
         return _one_or_many(fill, texts)
 
     def score(self, texts: Texts, max_tokens: int | None = None, per_token: bool = False) -> Any:
-        """For each text, a `LineScore`: each of its tokens is hidden in turn, and their NLLs are added."""
+        """For each text, a `LineScore`: each of its tokens is hidden in turn, and their NLLs are added.
+
+        Compare texts by `total_nll`, which charges for every token. `nll` is of the scored tokens alone.
+        """
         if max_tokens is not None:
             _COUNT.checked("max_tokens", max_tokens)
         return _one_or_many(lambda batch: list(self.filler.score(batch, max_tokens, per_token)), texts)
@@ -131,15 +137,20 @@ class TextModel:
 
     def translated(self, texts: Iterable[str], search: Search) -> Iterator[str]:
         """`translate`, line by line."""
-        if self.stored.kind != "translator":
-            raise self._lacks("does not translate", "translation", "`treeheap translation`")
-        from .translator import Translator  # Flax is slow to import.
-
-        own = {
+        translator = self.translator
+        chosen = {
             name: self.stored.settings[name] if value is None else value
             for name, value in search.record().items()
         }
-        return Translator(self.stored.model, self.tokenizer, self.stored.token_ids).translate(texts, **own)
+        return translator.translate(texts, **chosen)
+
+    def unknown(self, texts: Texts) -> Any:
+        """For each text, the number of its tokens that stand for words or characters that the model lacks."""
+        if self.stored.kind == "translator":
+            count = self.translator.unknown
+        else:
+            count = self.vectors.unknown if self.stored.kind == "codec" else self.filler.unknown
+        return _one_or_many(lambda batch: [count(text) for text in batch], texts)
 
     def in_context(self, texts: Iterable[str]) -> Iterator[Any]:
         """`embed` with `per_token`, line by line."""
@@ -175,6 +186,14 @@ class TextModel:
         contexts = self.stored.probe[PROBE_INPUT].shape[1]  # The most that its run scored.
         reader = dataclasses.replace(plain_product, name=self.name, max_contexts=contexts)
         return GapFiller(reader.keeping_derived(), self.stored, self.tokenizer)
+
+    @cached_property
+    def translator(self) -> "Translator":
+        if self.stored.kind != "translator":
+            raise self._lacks("does not translate", "translation", "`treeheap translation`")
+        from .translator import Translator  # Flax is slow to import.
+
+        return Translator(self.stored.model, self.tokenizer, self.stored.token_ids)
 
     @cached_property
     def vectors(self) -> Vectors:

@@ -9,6 +9,7 @@ from ..sentence.lines import Lines
 from ..text.pairs import canonical
 from ..text.source import batches
 from ..text.tokenizer import AnyTokenizer
+from ..text.unknown import count_unknown
 from ..translation.pairs import require_short_enough
 from ..translation.trained import TrainedTranslator
 
@@ -19,6 +20,14 @@ class Translator:
     ) -> None:
         self._model, self._tokenizer, self._ids = model, tokenizer.keeping_unknown(), token_ids
         self._ranks = np.argsort(token_ids)
+
+    def require_short_enough(self, text: str) -> None:
+        """Raises an InputError if the text is too long to translate."""
+        require_short_enough([len(self._tokenizer.encode(canonical(text)))])
+
+    def unknown(self, text: str) -> int:
+        """Counts the text's unknown tokens."""
+        return count_unknown(self._tokenizer, canonical(text))
 
     def translate(self, texts: Iterable[str], beam: int, length_penalty: float | int) -> Iterator[str]:
         """One line for each text."""

@@ -11,6 +11,7 @@ from ..text.gaps import UNSPACED
 from ..text.names import token_names
 from ..text.source import clean
 from ..text.tokenizer import SPACE, AnyTokenizer
+from ..text.unknown import count_unknown
 from ..text.words import WordTokenizer
 from .stored import StoredModel
 
@@ -34,6 +35,13 @@ class Vectors:
                 f"tokens ({', '.join(self.names[: len(self.table)])}). For the others, run its command again "
                 "on the same workdir, with its flags.txt as `flagfile`."
             )
+
+    def require_short_enough(self, text: str) -> None:
+        """Raises an InputError if the text is too long to embed. A table of vectors has no limit."""
+
+    def unknown(self, text: str) -> int:
+        """Counts the text's unknown tokens. A token's name, such as `##ing`, has none."""
+        return 0 if (text := clean(text)) in self._rank_of_name else count_unknown(self._tokenizer, text)
 
     def each(self, texts: Iterable[str]) -> Iterator[np.ndarray | None]:
         """As `of_all`, with None in place of an error for a text that has no vector."""

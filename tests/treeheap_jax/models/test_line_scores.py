@@ -8,7 +8,7 @@ from treeheap_jax.models import summarize_scores
 def records(nlls, sizes):
     for nll, size in zip(nlls.tolist(), sizes.tolist(), strict=True):
         counts = {"tokens": size + 1, "scored": size, "rare": 1, "unknown": 0, "cut": 0, "events": 0}
-        yield {"line": 1, "nll": nll, "events_nll": 0.0, **counts}
+        yield {"line": 1, "nll": nll, "total_nll": nll + 9, "events_nll": 0.0, **counts}
 
 
 def test_lines_of_one_token_give_students_interval(rng):
@@ -18,6 +18,10 @@ def test_lines_of_one_token_give_students_interval(rng):
         stats.ttest_1samp(nlls, 0).confidence_interval()
     )
     assert (summary["lines"], summary["coverage"], summary["events_nll"]) == (20, 0.5, None)
+    totals = (nlls + 9) / 2
+    assert [summary[f"total_{name}"] for name in ("nll", "low", "high")] == pytest.approx(
+        [totals.mean(), *stats.ttest_1samp(totals, 0).confidence_interval()]
+    )
 
 
 def test_the_interval_covers_the_truth_when_a_lines_tokens_are_alike(rng):

@@ -1,0 +1,67 @@
+"""Finds where a tokenizer meets text that it lacks, also if it leaves that text out of its lines."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from .tokenizer import SPACE, AnyTokenizer, Tokenizer
+from .words import UNKNOWN
+
+_MARK = re.compile(UNKNOWN, re.IGNORECASE)
+
+
+class AllTokens(NamedTuple):
+    """A batch of lines, end to end. Each character or literal `<unk>` that is left out is a token here."""
+
+    ids: Int[np.ndarray, " tokens"]
+    lines: Int[np.ndarray, " tokens"]
+    unknown: Bool[np.ndarray, " tokens"]
+    left_out: Bool[np.ndarray, " tokens"]
+    weights: Int[np.ndarray, " tokens"]  # 1, or the number of unknown characters that the token stands for.
+
+
+def all_tokens(tokenizer: AnyTokenizer, texts: Sequence[str]) -> AllTokens:
+    """Returns the tokens of `encode_lines`, with those that it leaves out put back in their places."""
+    keeping = tokenizer.keeping_unknown()
+    ids, lengths, unknown, lost = keeping.encode_lines(texts)
+    lines = np.repeat(np.arange(len(texts)), lengths)
+    tokens = AllTokens(ids, lines, unknown, np.zeros_like(unknown), np.ones(len(ids), int))
+    if not isinstance(keeping, Tokenizer):
+        return tokens
+    with_unknown = [texts[line] for line in np.unique(lines[unknown])]
+    tokens.weights[unknown] = [size for text in with_unknown for size in _run_lengths(keeping, text)]
+    starts = np.cumsum(lengths) - lengths
+    marks = [
+        starts[line] + min(place, lengths[line])
+        for line in np.flatnonzero(lost.marks)
+        for place in np.cumsum([len(keeping.encode(part)) for part in _parts(texts[line])[:-1]])
+    ]
+    added = keeping.unknown_id, np.repeat(np.arange(len(texts)), lost.marks), True, True, 1
+    tokens = AllTokens(*(np.insert(old, marks, new) for old, new in zip(tokens, added, strict=True)))
+    if with_unknown and tokenizer.encode_lines(with_unknown).lost.tokens.any():
+        one_each = tokens._replace(left_out=tokens.unknown, weights=np.ones_like(tokens.weights))
+        return AllTokens(*(np.repeat(field, tokens.weights) for field in one_each))
+    return tokens
+
+
+def count_unknown(tokenizer: AnyTokenizer, text: str) -> int:
+    """Counts the tokens of a text that stand for words or characters that the tokenizer lacks."""
+    return int(all_tokens(tokenizer, [text]).unknown.sum())
+
+
+def _parts(text: str) -> list[str]:
+    """Splits a text at each literal `<unk>`."""
+    parts = _MARK.split(text)
+    return [part.strip() for part in parts] if len(parts) > 1 else parts
+
+
+def _run_lengths(tokenizer: Tokenizer, text: str) -> list[int]:
+    """Counts the characters behind each unknown id, since SentencePiece gives one id to a run of them."""
+    plain = " ".join(filter(None, _parts(text)))
+    pieces = zip(
+        tokenizer.processor.encode(plain), tokenizer.processor.encode(plain, out_type=str), strict=True
+    )
+    return [len(piece.replace(SPACE, "")) for i, piece in pieces if not tokenizer.ordinary[i]]
