@@ -13,7 +13,7 @@ from ..queries import Choice, print_json
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateConfig(Choice):
-    text: str = setting(str, "", "The words that each line begins with.")
+    text: str = setting(str, "", "What each line begins with. A space at its end finishes the last word.")
 
 
 def define_flags(values: flags.Values) -> None:

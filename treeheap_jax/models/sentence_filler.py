@@ -57,12 +57,14 @@ class SentenceFiller(Filler):
         temperature: float | int,
         top_p: float | int,
     ) -> Iterator[str]:
-        """`count` lines that begin with each text. A larger count keeps the earlier draws."""
+        """`count` lines that begin with each text. A larger count keeps the earlier draws.
+
+        After a text that ends with a space, the next token starts a word or ends the line.
+        """
         assert not isinstance(self.model, TreeChain)
         tokenizer, ids = self._tokenizer, self._vocabulary.ids
-        texts = [clean(text) for text in texts]
-        prompts = [tokenizer.encode(text) for text in texts]
-        require_short_enough([*map(len, prompts)])
+        prompts = [self._encoder.encode_prompt(text) for text in texts]
+        require_short_enough([len(prompt.ids) for prompt in prompts])
         never = (
             np.flatnonzero(~tokenizer.ordinary)
             if isinstance(tokenizer, Tokenizer)
@@ -74,16 +76,19 @@ class SentenceFiller(Filler):
             ]
             written = continue_lines(
                 self.model,
-                [self._ranks[prompts[text]].tolist() for text, _ in draws],
+                [self._ranks[prompts[text].ids].tolist() for text, _ in draws],
                 [np.random.default_rng([seed, *draw]) for draw in draws],
                 self._ranks[never],
+                [self._ranks[prompts[text].banned_next] for text, _ in draws],
                 max_tokens,
                 temperature,
                 top_p,
             )
             for (text, _), ranks in zip(draws, written, strict=True):
-                whole = tokenizer.decode([*prompts[text], *ids[ranks].tolist()])
-                yield texts[text] + whole[len(tokenizer.decode(prompts[text])) :]
+                prompt = prompts[text]
+                whole = tokenizer.decode([*prompt.ids, *ids[ranks].tolist()])
+                added = whole[len(tokenizer.decode(prompt.ids)) :]
+                yield prompt.text + (added.lstrip(" ") if prompt.text.endswith(" ") else added)
 
     def _lines(self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]) -> Lines:
         """Those that have a token. If `tokens` hold the end marks, they may be asked about too."""

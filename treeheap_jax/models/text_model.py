@@ -106,7 +106,10 @@ class TextModel:
         seed: int = Sampling.seed,
         max_tokens: int = Sampling.max_tokens,
     ) -> Any:
-        """For each text, a line that begins with it, or with `count` a list of so many."""
+        """For each text, a line that begins with it, or with `count` a list of so many.
+
+        A space at a text's end finishes its last word.
+        """
         sampling = Sampling(
             count=1 if count is None else count,
             temperature=temperature,

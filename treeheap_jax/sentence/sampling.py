@@ -31,11 +31,15 @@ def continue_lines(
     prompts: Sequence[Sequence[int]],
     generators: Sequence[np.random.Generator],
     banned: Int[np.ndarray, " banned"],
+    banned_first: Sequence[np.ndarray],
     max_tokens: int,
     temperature: float | int,
     top_p: float | int,
 ) -> list[list[int]]:
-    """The ranks that follow each prompt, up to the end mark. Each line has a random generator of its own."""
+    """Returns the ranks that follow each prompt, up to the end mark.
+
+    Each line has its own random generator, and its own ranks that may not come first.
+    """
     end_mark, lines = model.targets - 1, [[model.targets - 1, *prompt] for prompt in prompts]
     longest = max(map(len, lines)) + max_tokens
     take = model.decoder(len(lines), max(1 << (longest - 1).bit_length(), _SHORTEST))
@@ -46,6 +50,8 @@ def continue_lines(
         )
         logits[:, banned] = -np.inf
         for row in [row for row in writing if len(lines[row]) == position + 1]:
+            if position == len(prompts[row]):
+                logits[row, banned_first[row]] = -np.inf
             symbol = draw(logits[row], generators[row].random(), temperature, top_p)
             if symbol != end_mark:
                 lines[row].append(symbol)

@@ -1,6 +1,7 @@
-"""A sentence with gaps, as users type it, into the token ids that training would have seen around them."""
+"""Turns a sentence with gaps, or a prompt, as users type it into the ids that training would have seen."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -32,6 +33,12 @@ def with_gap(tokenizer: AnyTokenizer, ids: list[int], hidden: int) -> str:
     return text.replace(SPACE, " ").strip()
 
 
+class Prompt(NamedTuple):
+    text: str  # It keeps one space at its end, if it was typed with any.
+    ids: list[int]
+    banned_next: Int[np.ndarray, " banned"]  # The ids that would extend a word that the space has finished.
+
+
 class GapEncoder:
     """`ranks` order the tokenizer's ids by their frequency in training."""
 
@@ -39,6 +46,7 @@ class GapEncoder:
         self._tokenizer = tokenizer
         self._space_ends_words = isinstance(tokenizer, Tokenizer) and tokenizer.space_ends_words
         self._rank_of = dict(zip(tokenizer.pieces, ranks.tolist(), strict=True))
+        self._within_words = np.flatnonzero([not piece.startswith(SPACE) for piece in tokenizer.pieces])
         words = [piece for piece in tokenizer.pieces if len(piece) > 1 and UNSPACED.search(piece)]
         # Its training text was cut into words, though their script has no spaces.
         self._segmented = 2 * sum(SPACE in word for word in words) > len(words)
@@ -52,6 +60,16 @@ class GapEncoder:
         if not self._tokenizer.decode([i for i in ids if i != HIDDEN]).strip():
             return [i for i in ids if i == HIDDEN]  # Unknown words leave only their spaces.
         return ids
+
+    def encode_prompt(self, text: str) -> Prompt:
+        """Encodes the start of a line. A space at its end finishes its last word."""
+        tokenizer, line, nothing = self._tokenizer, clean(text), np.zeros(0, int)
+        if not (line and text[-1].isspace()):
+            return Prompt(line, tokenizer.encode(line), nothing)
+        if self._space_ends_words:  # The space is then a part of the prompt's last token.
+            return Prompt(f"{line} ", tokenizer.encode_around_gaps([f"{line} ", ""])[:-1], nothing)
+        banned = self._within_words if isinstance(tokenizer, Tokenizer) else nothing
+        return Prompt(f"{line} ", tokenizer.encode(line), banned)
 
     def _without_padding(self, parts: list[str]) -> list[str]:
         """Keeps one space beside a gap where the text would have one, and none that only sets it off."""
