@@ -37,7 +37,7 @@ def all_tokens(tokenizer: AnyTokenizer, texts: Sequence[str]) -> AllTokens:
     marks = [
         starts[line] + min(place, lengths[line])
         for line in np.flatnonzero(lost.marks)
-        for place in np.cumsum([len(keeping.encode(part)) for part in _parts(texts[line])[:-1]])
+        for place in np.cumsum([len(keeping.encode(part.strip())) for part in _MARK.split(texts[line])[:-1]])
     ]
     added = keeping.unknown_id, np.repeat(np.arange(len(texts)), lost.marks), True, True, 1
     tokens = AllTokens(*(np.insert(old, marks, new) for old, new in zip(tokens, added, strict=True)))
@@ -52,15 +52,9 @@ def count_unknown(tokenizer: AnyTokenizer, text: str) -> int:
     return int(all_tokens(tokenizer, [text]).unknown.sum())
 
 
-def _parts(text: str) -> list[str]:
-    """Splits a text at each literal `<unk>`."""
-    parts = _MARK.split(text)
-    return [part.strip() for part in parts] if len(parts) > 1 else parts
-
-
 def _run_lengths(tokenizer: Tokenizer, text: str) -> list[int]:
     """Counts the characters behind each unknown id, since SentencePiece gives one id to a run of them."""
-    plain = " ".join(filter(None, _parts(text)))
+    plain, _ = tokenizer._plain(text)
     pieces = zip(
         tokenizer.processor.encode(plain), tokenizer.processor.encode(plain, out_type=str), strict=True
     )

@@ -18,7 +18,8 @@ from treeheap_jax.sentence import TreeNetwork, sizes
 from treeheap_jax.sentence.ngram import NextNgrams
 from treeheap_jax.sentence.product import TreeChain
 from treeheap_jax.sentence.trained import TrainedNetwork
-from treeheap_jax.text.tokenizer import load_tokenizer, train_tokenizer
+from treeheap_jax.text.tokenizer import load_tokenizer
+from treeheap_jax.text.tokenizer_training import train_tokenizer
 from treeheap_jax.text.words import list_words
 from treeheap_jax.translation.trained import TrainedTranslator
 from treeheap_jax.translation.transformer import TransformerTranslator

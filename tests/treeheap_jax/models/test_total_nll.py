@@ -76,6 +76,13 @@ def test_each_unknown_character_is_charged_in_its_place_whether_kept_or_left_out
     assert model.score("<unk>")["total_nll"] == pytest.approx(highest(model, "____"), rel=1e-4)
 
 
+def test_unknown_characters_are_counted_as_the_tokenizer_normalises_them(text_model):
+    model = text_model("chain", "gap", "trained")
+    record = model.score("a\u00a0doge\u0301☃ is", per_token=True)
+    assert [token["token"] for token in record["per_token"]] == ["▁a", "▁dog", "<unk>", "▁is"]
+    assert charges(record)[2] == pytest.approx(2 * highest(model, "a dog____ is"), rel=1e-4)
+
+
 @every_kind
 def test_each_cut_token_costs_what_an_unknown_one_would_at_the_cut(text_model, name, task):
     model = text_model(name, task, "words")
