@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -36,10 +36,10 @@ def all_tokens(tokenizer: AnyTokenizer, texts: Sequence[str]) -> AllTokens:
     starts = np.cumsum(lengths) - lengths
     marks = [
         starts[line] + min(place, lengths[line])
-        for line in np.flatnonzero(lost.marks)
+        for line in np.flatnonzero(lost.marks).tolist()
         for place in np.cumsum([len(keeping.encode(part.strip())) for part in _MARK.split(texts[line])[:-1]])
     ]
-    added = keeping.unknown_id, np.repeat(np.arange(len(texts)), lost.marks), True, True, 1
+    added: tuple[Any, ...] = keeping.unknown_id, np.repeat(np.arange(len(texts)), lost.marks), True, True, 1
     tokens = AllTokens(*(np.insert(old, marks, new) for old, new in zip(tokens, added, strict=True)))
     if with_unknown and tokenizer.encode_lines(with_unknown).lost.tokens.any():
         one_each = tokens._replace(left_out=tokens.unknown, weights=np.ones_like(tokens.weights))

@@ -117,3 +117,12 @@ def test_a_released_model_charges_the_most_that_any_target_costs_when_put_in_the
     tokens = gap_filler.Tokens(lines.ravel(), np.repeat(np.arange(len(lines)), 4))
     nll, _ = model.filler._score_tokens(tokens, np.tile(np.arange(4) == 2, len(lines)))
     assert surcharge(model.score("of the☃ of")) == pytest.approx(nll.max(), rel=1e-4)
+
+
+@slow
+@pytest.mark.parametrize("run", ["posterior", "calibration", "unbroken"])
+def test_a_model_of_the_second_release_charges_for_a_character_that_it_lacks(second_release, run):
+    model = treeheap_jax.load(second_release.workdirs / run)
+    record = model.score("of the☃ of", per_token=True)
+    (charge,) = (token["total_nll"] for token in record["per_token"] if token["token"] == "<unk>")
+    assert charge == pytest.approx(highest(model, "of the____ of"), rel=1e-4)
