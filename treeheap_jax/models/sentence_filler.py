@@ -13,10 +13,11 @@ from ..sentence.sampling import continue_lines
 from ..sentence.stored import SentenceModel, network_of
 from ..text.source import clean
 from ..text.tokenizer import AnyTokenizer, Tokenizer
-from .filler import Filler, Tokens
+from .filler import Filler, Tokens, blocks
 from .stored import StoredModel
 
-_FILLED_AT_ONCE = 8_192  # Symbols, of which any may be a gap.
+_READ_AT_ONCE = 8_192  # Symbols.
+_FILLED_AT_ONCE = 1_024  # Places, each of which gets a number for every target.
 _WRITTEN_AT_ONCE = 32
 
 
@@ -25,6 +26,15 @@ class SentenceFiller(Filler):
         super().__init__(stored, tokenizer.keeping_unknown())
         self.model: SentenceModel = stored.model
         self.tokens, self.scores_line_ends = (*stored.tokens, END_MARK), self.model.task == "next"
+
+    def require_short_enough(self, text: str, max_tokens: int | None = None, gaps: bool = False) -> None:
+        ids = self._encoder.encode(text) if gaps else self._tokenizer.encode(clean(text))
+        require_short_enough([len(ids[:max_tokens])])
+
+    def with_gaps(self, texts: Sequence[str]) -> Tokens:
+        tokens = super().with_gaps(texts)
+        require_short_enough(np.bincount(tokens.lines))
+        return tokens
 
     def by_resolution(self, text: str) -> dict[str, Float[np.ndarray, "gaps targets"]]:
         """The log posteriors of a text's gaps as a tree reads ever finer levels. Other models have none."""
@@ -47,12 +57,14 @@ class SentenceFiller(Filler):
         temperature: float | int,
         top_p: float | int,
     ) -> Iterator[str]:
-        """`count` lines that begin with each text. A larger count keeps the earlier draws."""
+        """`count` lines that begin with each text. A larger count keeps the earlier draws.
+
+        After a text that ends with a space, the next token starts a word or ends the line.
+        """
         assert not isinstance(self.model, TreeChain)
         tokenizer, ids = self._tokenizer, self._vocabulary.ids
-        texts = [clean(text) for text in texts]
-        prompts = [tokenizer.encode(text) for text in texts]
-        require_short_enough([*map(len, prompts)])
+        prompts = [self._encoder.encode_prompt(text) for text in texts]
+        require_short_enough([len(prompt.ids) for prompt in prompts])
         never = (
             np.flatnonzero(~tokenizer.ordinary)
             if isinstance(tokenizer, Tokenizer)
@@ -64,32 +76,50 @@ class SentenceFiller(Filler):
             ]
             written = continue_lines(
                 self.model,
-                [self._ranks[prompts[text]].tolist() for text, _ in draws],
+                [self._ranks[prompts[text].ids].tolist() for text, _ in draws],
                 [np.random.default_rng([seed, *draw]) for draw in draws],
                 self._ranks[never],
+                [self._ranks[prompts[text].banned_next] for text, _ in draws],
                 max_tokens,
                 temperature,
                 top_p,
             )
             for (text, _), ranks in zip(draws, written, strict=True):
-                whole = tokenizer.decode([*prompts[text], *ids[ranks].tolist()])
-                yield texts[text] + whole[len(tokenizer.decode(prompts[text])) :]
+                prompt = prompts[text]
+                whole = tokenizer.decode([*prompt.ids, *ids[ranks].tolist()])
+                added = whole[len(tokenizer.decode(prompt.ids)) :]
+                yield prompt.text + (added.lstrip(" ") if prompt.text.endswith(" ") else added)
 
     def _lines(self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]) -> Lines:
         """Those that have a token. If `tokens` hold the end marks, they may be asked about too."""
         is_token = tokens.ranks < len(self._ranks)
         lengths = np.unique(tokens.lines[is_token], return_counts=True)[1]
-        require_short_enough(lengths)
         lines = Lines.of(tokens.ranks[is_token], lengths, len(self._ranks))
         return lines._replace(asked=np.insert(asked, np.cumsum(lengths), False) if is_token.all() else asked)
 
     def _log_posteriors(self, tokens: Tokens) -> Iterator[np.ndarray]:
-        for part in self._lines(tokens, tokens.ranks == HIDDEN).in_parts(_FILLED_AT_ONCE):
-            yield from self.model.log_posteriors(part)
+        for log_q in self._posteriors_in_blocks(tokens, tokens.ranks == HIDDEN):
+            yield from log_q
+
+    def _highest_nlls(
+        self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]
+    ) -> Float[np.ndarray, " asked"]:
+        posteriors = self._posteriors_in_blocks(tokens, asked)
+        return -np.concatenate([log_q.min(1, where=log_q != -np.inf, initial=0) for log_q in posteriors])
+
+    def _posteriors_in_blocks(
+        self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]
+    ) -> Iterator[Float[np.ndarray, "places targets"]]:
+        """Yields the log posteriors of the asked places, in order."""
+        lines = self._lines(tokens, asked)
+        for places in blocks(np.flatnonzero(lines.asked), _FILLED_AT_ONCE):
+            block = lines._replace(asked=np.isin(np.arange(len(lines.asked)), places))
+            yield from map(self.model.log_posteriors, block.in_parts(_READ_AT_ONCE))
 
     def _score_tokens(
         self, tokens: Tokens, scored: Bool[np.ndarray, " tokens"]
     ) -> tuple[Float[np.ndarray, " tokens"], Bool[np.ndarray, " tokens"]]:
+        require_short_enough(np.bincount(tokens.lines) - self.scores_line_ends)
         nll, is_event = np.zeros(len(scored)), scored.copy()
         if not scored.any():
             return nll, is_event
