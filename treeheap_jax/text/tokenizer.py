@@ -22,7 +22,7 @@ UNKNOWN_TEXT = "\ufffd"  # What the unknown id decodes to, in a model that `trai
 
 _STAND_IN = "\U0010fffd"  # The last private-use character, which no piece holds.
 _STAND_IN_BYTES = "\n".join(f"<0x{byte:02X}>" for byte in _STAND_IN.encode())  # Under byte fallback.
-_UNKNOWN_MARK = re.compile("<unk>", re.IGNORECASE)
+UNKNOWN_MARK = re.compile("<unk>", re.IGNORECASE)
 
 
 def normalise(text: str) -> str:
@@ -78,10 +78,15 @@ class Tokenizer:
         lengths, dropped = (np.bincount(line[own], minlength=len(texts)) for own in (kept, ~kept))
         characters = np.zeros_like(dropped)
         for at in np.unique(line[~self.ordinary[ids]]):
-            pieces = zip(encoded[at], self.processor.encode(plain[at], out_type=str), strict=True)
-            characters[at] = sum(len(piece.replace(SPACE, "")) for i, piece in pieces if not self.ordinary[i])
+            characters[at] = sum(self.unknown_lengths(texts[at]))
         lost = Lost(dropped, characters, np.array(marks))
         return Encoded(ids[kept], lengths, ~self.ordinary[ids[kept]], lost)
+
+    def unknown_lengths(self, text: str) -> list[int]:
+        """Counts the characters behind each unknown id of a text. SentencePiece gives one id to a run."""
+        plain, _ = self._plain(text)
+        pieces = zip(self.processor.encode(plain), self.processor.encode(plain, out_type=str), strict=True)
+        return [len(piece.replace(SPACE, "")) for i, piece in pieces if not self.ordinary[i]]
 
     def encode_around_gaps(self, parts: Sequence[str]) -> list[int]:
         """The ids of a line that has a gap between each two parts, with `HIDDEN` for each gap.
@@ -116,7 +121,7 @@ class Tokenizer:
 
 def without_marks(text: str) -> tuple[str, int]:
     """The text without any literal `<unk>`, and how many it had."""
-    if "<" not in text or len(parts := _UNKNOWN_MARK.split(text)) == 1:
+    if "<" not in text or len(parts := UNKNOWN_MARK.split(text)) == 1:
         return text, 0
     return " ".join(filter(None, map(str.strip, parts))), len(parts) - 1
 

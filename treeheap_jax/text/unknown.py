@@ -1,16 +1,12 @@
 """Finds where a tokenizer meets text that it lacks, also if it leaves that text out of its lines."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
 
-from .tokenizer import SPACE, AnyTokenizer, Tokenizer
-from .words import UNKNOWN
-
-_MARK = re.compile(UNKNOWN, re.IGNORECASE)
+from .tokenizer import UNKNOWN_MARK, AnyTokenizer, Tokenizer
 
 
 class AllTokens(NamedTuple):
@@ -32,12 +28,14 @@ def all_tokens(tokenizer: AnyTokenizer, texts: Sequence[str]) -> AllTokens:
     if not isinstance(keeping, Tokenizer):
         return tokens
     with_unknown = [texts[line] for line in np.unique(lines[unknown])]
-    tokens.weights[unknown] = [size for text in with_unknown for size in _run_lengths(keeping, text)]
+    tokens.weights[unknown] = [size for text in with_unknown for size in keeping.unknown_lengths(text)]
     starts = np.cumsum(lengths) - lengths
     marks = [
         starts[line] + min(place, lengths[line])
         for line in np.flatnonzero(lost.marks).tolist()
-        for place in np.cumsum([len(keeping.encode(part.strip())) for part in _MARK.split(texts[line])[:-1]])
+        for place in np.cumsum(
+            [len(keeping.encode(part.strip())) for part in UNKNOWN_MARK.split(texts[line])[:-1]]
+        )
     ]
     added: tuple[Any, ...] = keeping.unknown_id, np.repeat(np.arange(len(texts)), lost.marks), True, True, 1
     tokens = AllTokens(*(np.insert(old, marks, new) for old, new in zip(tokens, added, strict=True)))
@@ -50,12 +48,3 @@ def all_tokens(tokenizer: AnyTokenizer, texts: Sequence[str]) -> AllTokens:
 def count_unknown(tokenizer: AnyTokenizer, text: str) -> int:
     """Counts the tokens of a text that stand for words or characters that the tokenizer lacks."""
     return int(all_tokens(tokenizer, [text]).unknown.sum())
-
-
-def _run_lengths(tokenizer: Tokenizer, text: str) -> list[int]:
-    """Counts the characters behind each unknown id, since SentencePiece gives one id to a run of them."""
-    plain, _ = tokenizer._plain(text)
-    pieces = zip(
-        tokenizer.processor.encode(plain), tokenizer.processor.encode(plain, out_type=str), strict=True
-    )
-    return [len(piece.replace(SPACE, "")) for i, piece in pieces if not tokenizer.ordinary[i]]
