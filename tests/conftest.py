@@ -14,6 +14,9 @@ import jaxtyping
 import numpy as np
 import pytest
 
+if sys.version_info < (3, 15):  # jaxtyping 0.3's import hook fails on later versions.
+    jaxtyping.install_import_hook("treeheap_jax", "beartype.beartype")
+
 from treeheap_experiments import cli, runtime
 from treeheap_jax import codec, progress, readers
 from treeheap_jax.corpus import Corpus, rank_tokens

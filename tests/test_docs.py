@@ -70,7 +70,7 @@ def test_the_tutorial_runs_on_a_file_of_ones_own(corpus_file, treeheap, capsys, 
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), notebook)
     printed = capsys.readouterr().out
     assert "▁United" in printed and "nan" not in printed.lower().split()
-    in_order, shuffled = notebook["scores"].nll / notebook["scores"].scored
+    in_order, shuffled = notebook["scores"].total_nll
     assert in_order < shuffled
 
 
