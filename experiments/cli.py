@@ -66,7 +66,8 @@ def parse(name: str, arguments: Sequence[str]) -> flags.Values:
     plugins = values.plugins
     if stray := _fill(values, name, expanded):
         raise InputError(f"Unexpected argument {stray[0]!r}. Write --name=value, with commas in lists.")
-    values.plugins, values.flagfile = plugins, [str(file) for file in files]
+    values.plugins = plugins
+    values["flagfile"].value = [str(file) for file in files]
     flags.refuse_empty_corpus(values, arguments)
     return values
 
