@@ -2,10 +2,11 @@
 
 import errno
 import gzip
+import io
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,12 +17,34 @@ from ..errors import InputError
 from ..optional import require
 
 COMPRESSIONS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
+STANDARD_INPUT = Path("<stdin>")
 _HEAD_BYTES = 8_192
+
+
+class _Peeked(io.RawIOBase):
+    """A stream whose first bytes can be looked at before it is read, even if it cannot seek."""
+
+    def __init__(self, stream: Any) -> None:
+        self.head = stream.read(_HEAD_BYTES)
+        self._unread, self._rest = io.BytesIO(self.head), stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._unread.read(len(buffer)) or self._rest.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 def format_suffix(path: Path) -> str:
     """The lower-case suffix that stands before any compression suffix."""
     return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+
+
+def is_pipe(path: Path) -> bool:
+    """Returns whether the bytes can be read only once, as those of standard input can."""
+    return path == STANDARD_INPUT or path.is_fifo() or path.is_char_device()
 
 
 def require_file(path: Path) -> None:
@@ -36,12 +59,14 @@ def require_file(path: Path) -> None:
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The decompressed bytes. Damage in any of an archive's streams is an error."""
-    require_file(path)
     try:
-        with _open(path) as stream:
-            _refuse_containers(path, stream.read(_HEAD_BYTES))
-        with _open(path) as stream:
-            yield stream
+        with (
+            nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as raw,
+            _decompressed(path, _Peeked(raw)) as stream,
+        ):
+            peeked = _Peeked(stream)
+            _refuse_containers(path, peeked.head)
+            yield io.BufferedReader(peeked)
     except _signs_of_damage() as error:
         if getattr(error, "errno", None) not in (None, errno.EINVAL):  # That is a seek past a cut.
             raise
@@ -55,17 +80,21 @@ def _signs_of_damage() -> tuple[type[Exception], ...]:
     return EOFError, OSError, zlib.error, *([xz.XZError] if xz else [])
 
 
-def _open(path: Path) -> Any:
+def _decompressed(path: Path, raw: _Peeked) -> Any:
     """Python's own bz2 and lzma would stop without a word at a damaged or padded second stream."""
-    compression = COMPRESSIONS.get(path.suffix.lower()) or filetype.guess_extension(path)
+    compression = COMPRESSIONS.get(path.suffix.lower()) or filetype.guess_extension(raw.head)
     if compression == "gz":
-        return gzip.open(path)
+        return gzip.open(io.BufferedReader(raw))
     if compression == "xz":
+        if is_pipe(path):
+            raise InputError(f"{path} is a pipe of xz data. Name the file, or pipe it through xzcat.")
         return require("xz", f"Reading {path}", "python-xz").open(path)
     if compression in ("bz2", "zst"):
         pyarrow = require("pyarrow", f"Reading {path}")
-        return pyarrow.CompressedInputStream(path.open("rb"), "zstd" if compression == "zst" else "bz2")
-    return path.open("rb")
+        return pyarrow.CompressedInputStream(
+            io.BufferedReader(raw), "zstd" if compression == "zst" else "bz2"
+        )
+    return raw
 
 
 def _refuse_containers(path: Path, head: bytes) -> None:

@@ -1,7 +1,7 @@
 """The values of a JSON Lines file or of a JSON document, as a stream."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,11 @@ from typing import Any
 from ..errors import InputError
 from ..optional import require
 from . import lines
+from .lines import Lines
 from .nested import nested_records
 from .records import BadRow, Column, Record
 
 _FED_CHARACTERS = 65_536
-
-Lines = Iterable[tuple[int, str]]  # Each with its number.
 
 
 def is_json(line: str) -> bool:
@@ -25,17 +24,15 @@ def json_lines_records(path: Path, numbered: Lines, column: Column) -> Iterator[
     return nested_records(path, (_parsed(number, line) for number, line in numbered if line.strip()), column)
 
 
-def json_records(path: Path, encoding: str, fix: str, column: Column) -> Iterator[Record | BadRow]:
+def json_records(path: Path, pieces: Iterator[tuple[int, str]], column: Column) -> Iterator[Record | BadRow]:
     """A `.json` file is one array, or indented values, or JSON Lines under that suffix."""
-    pieces = lines.read_pieces(path, encoding, fix)
     head = list(islice(((number, piece) for number, piece in pieces if piece.strip()), 2))
     first = head[0][1].strip() if head else ""
     is_array = first.startswith("[") and not (len(head) == 2 and is_json(first))
     if is_array or (first.startswith("{") and first.endswith(("{", "[", ",")) and not is_json(first)):
         values = _values(path, chain(head, pieces), "item" if is_array else "")
         return nested_records(path, enumerate(values, 1), column, "record")
-    pieces.close()
-    return json_lines_records(path, lines.read_lines(path, encoding, fix), column)
+    return json_lines_records(path, lines.whole_lines(path, chain(head, pieces)), column)
 
 
 def _parsed(number: int, line: str) -> tuple[int, Any] | BadRow:

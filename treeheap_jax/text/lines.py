@@ -2,13 +2,15 @@
 
 import codecs
 import io
-from collections.abc import Generator, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import InputError
-from .archives import open_bytes
+from .archives import open_bytes, require_file
 
 MAX_LINE_CHARACTERS = 10_000_000
+
+Lines = Iterable[tuple[int, str]]  # Each with its number.
 
 _UNDECODABLE = "\udfff"  # Half of a surrogate pair, which no decoded text holds.
 _MOST_CRS_PER_LINE = 20  # On average. With more, CR is what ends the lines.
@@ -16,7 +18,7 @@ _MOST_CRS_PER_LINE = 20  # On average. With more, CR is what ends the lines.
 codecs.register_error(__name__, lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
 
 
-def read_pieces(path: Path, encoding: str, fix: str) -> Generator[tuple[int, str], None, None]:
+def read_pieces(path: Path, encoding: str, fix: str) -> Iterator[tuple[int, str]]:
     """Yields each line's number and its text with the ending. A line past the limit comes in pieces.
 
     `fix` is the advice to give when the bytes do not decode.
@@ -38,11 +40,17 @@ def read_pieces(path: Path, encoding: str, fix: str) -> Generator[tuple[int, str
             piece = stream.readline(MAX_LINE_CHARACTERS + 1)
 
 
-def read_lines(path: Path, encoding: str, fix: str, break_long: bool = False) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, encoding: str, fix: str) -> Iterator[tuple[int, str]]:
+    """Returns the numbered lines of a regular file."""
+    require_file(path)
+    return whole_lines(path, read_pieces(path, encoding, fix))
+
+
+def whole_lines(path: Path, pieces: Lines, break_long: bool = False) -> Iterator[tuple[int, str]]:
     """Yields each line's number and text. One past the limit is refused, or else broken between words."""
     filled = inner_crs = 0
     carried, number = "", 0
-    for number, piece in read_pieces(path, encoding, fix):
+    for number, piece in pieces:
         stripped = piece.strip()
         filled, inner_crs = filled + bool(stripped), inner_crs + stripped.count("\r")
         line, carried = carried + piece, ""

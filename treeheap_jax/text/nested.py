@@ -4,17 +4,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .records import BadRow, Column, Record, matches, several_columns, show
+from .records import Absent, BadRow, Column, Record, matches, several_columns, show
 
 
 class _Unreadable(Exception):
     """Its message is the cause of a bad row."""
 
 
+class _KeyMissing(_Unreadable):
+    """An object lacks the key. Among the items of a list that is no fault, if another item has it."""
+
+
 def nested_records(
     path: Path, values: Iterable[tuple[int, Any] | BadRow], column: Column, unit: str = "line"
 ) -> Iterator[Record | BadRow]:
-    """The texts of numbered values. A key that leads through a list gives a text for each of its items."""
+    """The texts of numbered values. A key that leads through a list gives one for each item that has it."""
     key = None
     for item in values:
         if isinstance(item, BadRow):
@@ -24,11 +28,14 @@ def nested_records(
         if key is None and column.number is not None and isinstance(value, dict):
             key = column.key_among(path, list(value))
         try:
-            texts = [_text(field) for field in _chosen(path, value, column, key)]
+            records = [
+                Absent(number, "") if isinstance(field, _KeyMissing) else Record(number, _text(field))
+                for field in _chosen(path, value, column, key)
+            ]
         except _Unreadable as error:
             yield BadRow(number, str(error), unit)
         else:
-            yield from (Record(number, text) for text in texts or [""])
+            yield from records or [Record(number, "")]
 
 
 def first_key(keys: Sequence[str], dotted: str) -> tuple[str, str] | None:
@@ -65,10 +72,25 @@ def _follow(value: Any, rest: str, whole: str) -> list[Any]:
         part, _, after = rest.partition(".")
         if part.isdecimal() and 0 < int(part) <= len(value):
             return _follow(value[int(part) - 1], after, whole)
-        if not part.isdecimal() and all(isinstance(item, dict) for item in value):
-            return [field for item in value for field in _follow(item, rest, whole)]
+        if not part.isdecimal() and all(isinstance(item, dict | None) for item in value):
+            return _follow_each(value, rest, whole)
     fields = value if isinstance(value, dict | list) else [value]
-    raise _Unreadable(f"`column={whole}` is not exactly one of its fields ({show(fields)})")
+    is_missing = isinstance(value, dict) and not matches(list(value), rest.partition(".")[0])
+    cause = f"`column={whole}` is not exactly one of its fields ({show(fields)})"
+    raise _KeyMissing(cause) if is_missing else _Unreadable(cause)
+
+
+def _follow_each(items: list[Any], rest: str, whole: str) -> list[Any]:
+    """Returns the items' fields, with a `_KeyMissing` in the place of each item that has none."""
+    fields: list[Any] = []
+    for item in items:
+        try:
+            fields += _follow(item, rest, whole)
+        except _KeyMissing as missing:
+            fields.append(missing)
+    if fields and all(isinstance(field, _KeyMissing) for field in fields):
+        raise fields[0]
+    return fields
 
 
 def _text(value: Any) -> str:

@@ -14,6 +14,10 @@ class Record(NamedTuple):
     text: str
 
 
+class Absent(Record):
+    """The place of a list's item that lacks the key. It has no text, and keeps the sides of pairs in step."""
+
+
 class BadRow(NamedTuple):
     """A record that cannot be read, and that can be skipped without losing any other."""
 

@@ -12,9 +12,10 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 from ..errors import InputError
 from ..optional import require
+from .archives import is_pipe
 from .files import find_files
 from .formats import FORMATS, read_records
-from .records import BadRow, Column
+from .records import Absent, BadRow, Column
 
 _SPACES = re.compile("[\r\n\t\0\u2028\u2029\ufeff]")
 _LINE_MARKER = re.compile("</?s>")
@@ -80,6 +81,16 @@ class Source:
         lines = (line for line in read_every_line(self, dropped) if line.text)
         kept = first_occurrences(lines, lambda line: line.text, dropped) if self.dedupe else lines
         return islice(kept, self.max_lines)
+
+
+class ReadOnce(Source):
+    """A source that is read a single time, so that a pipe or `STANDARD_INPUT` may be among its paths."""
+
+    def files(self, warn: bool = False) -> list[Path]:
+        found = (
+            [path] if is_pipe(path) else find_files([path], self.format, warn) for path in self.named_paths
+        )
+        return [file for files in found for file in files]
 
 
 def _as_list(paths: Sequence[str | Path] | str | Path) -> list[str | Path]:
@@ -151,10 +162,10 @@ def _records(source: Source, dropped: Counter[str]) -> Iterator[Line]:
                 reject(path, record, source.skip_bad_rows)
                 dropped["bad_rows"] += 1
                 yield Line(path, record.line, "")
-            else:
+            elif not isinstance(record, Absent):
                 empty = empty and not record.text.strip()
                 yield Line(path, *record)
-        if empty and path in named:
+        if empty and path in named and not is_pipe(path):
             raise InputError(f"{path} holds no text. Check the file and `column`, or leave it out.")
 
 

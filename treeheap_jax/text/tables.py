@@ -3,7 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,10 +27,13 @@ class Row(NamedTuple):
 
 
 def tab_rows(lines: Iterable[str]) -> Iterator[Row]:
-    return (Row(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip())
+    return (Row(number, line.split("\t")) for number, line in enumerate(lines, 1))
 
 
-def csv_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row | BadRow]:
+def csv_rows(
+    path: Path, lines: Iterable[str], delimiter: str, surely_quoted: bool = True
+) -> Iterator[Row | BadRow]:
+    """Yields the rows by CSV's rules. Unless `surely_quoted`, quotes that look like text are refused."""
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     plain = (line.replace("\r", " ").rstrip(" \n") + "\n" for line in lines)
     reader = csv.reader(plain, delimiter=delimiter, strict=True, skipinitialspace=True)
@@ -41,19 +44,38 @@ def csv_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row |
         except StopIteration:
             return
         except csv.Error as error:
+            if not surely_quoted:
+                raise _quotes_are_text(path, start) from None
             if reader.line_num > start:
                 raise InputError(
                     f"{path}, line {start}: a quote opens here and swallows the rows after it. Close it."
                 ) from None
             yield BadRow(start, f"its quotes are malformed ({error})")
         else:
-            if any(field.strip() for field in fields):
-                yield Row(start, fields)
+            if not surely_quoted and any(map(swallows_rows, fields)):
+                raise _quotes_are_text(path, start)
+            yield Row(start, fields)
+
+
+def swallows_rows(quoted: str) -> bool:
+    """Returns whether what stands between two quotes looks like several rows of a table with tabs."""
+    return "\n" in quoted and "\t" in quoted
+
+
+def _quotes_are_text(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: tabs separate the fields, and a quote here seems to be part of the text. "
+        "Read the file with `format=tsv`, or with `format=csv` if its quotes do enclose fields."
+    )
+
+
+def _filled(rows: Iterable[Row | BadRow]) -> list[Row | BadRow]:
+    return [row for row in rows if isinstance(row, BadRow) or row.filled_width]
 
 
 def usual_width(rows: Iterable[Row | BadRow]) -> tuple[int, float]:
-    """The commonest number of fields, and the share of rows that have it."""
-    return _commonest(0 if isinstance(row, BadRow) else len(row.fields) for row in rows)
+    """The commonest number of fields in the rows that are not empty, and the share of them that have it."""
+    return _commonest(0 if isinstance(row, BadRow) else len(row.fields) for row in _filled(rows))
 
 
 def _commonest(numbers: Iterable[int]) -> tuple[int, float]:
@@ -73,21 +95,26 @@ def csv_delimiter(path: Path, head: Sequence[str], column: Column) -> str:
             rows.extend(csv_rows(path, head, delimiter))
         except InputError:  # The head may end inside a quoted field.
             rows.append(BadRow(0, ""))
-        width, share = usual_width(rows)
-        named = column.number is None and _find_header(rows, column) is not None
-        fits[delimiter] = (named, width > 1, share)
+        fits[delimiter] = _fit(rows, column)
+    fits["\t"] = max(fits["\t"], _fit(list(tab_rows(head)), column))  # Between tabs, quotes may be text.
     best, second = sorted(fits, key=fits.__getitem__, reverse=True)[:2]
     if fits[best] == fits[second] and fits[best][1]:
         raise InputError(
             f"{path} reads as a table with {best!r} and with {second!r} between its fields. "
-            "Give it a header and name the column, or save it as TSV."
+            "Give it a header and name the column, or save it as TSV and read it with `format=tsv`."
         )
     return best
 
 
+def _fit(rows: Sequence[Row | BadRow], column: Column) -> tuple[bool, bool, float]:
+    """Returns whether the rows have the named column, whether they have several, and how regular they are."""
+    width, share = usual_width(rows)
+    return column.number is None and _find_header(rows, column) is not None, width > 1, share
+
+
 def _find_header(head: Sequence[Row | BadRow], column: Column) -> Row | None:
     """The row that holds the column's name. Only a title may stand above it, and no data."""
-    rows = [row for row in head if isinstance(row, Row)]
+    rows = [row for row in _filled(head) if isinstance(row, Row)]
     width, _ = _commonest(row.filled_width for row in rows)
     if column.name is None:
         return None
@@ -117,7 +144,12 @@ def _heads_text(header: Row, head: Sequence[Row | BadRow], index: int) -> bool:
 
 
 def table_records(path: Path, rows: Iterator[Row | BadRow], column: Column) -> Iterator[Record | BadRow]:
-    head = list(islice(rows, HEAD_LINES))
+    """Yields a record for each row below the header. A blank line is a row only in a table of one column."""
+    top: list[Row | BadRow] = []
+    head: list[Row | BadRow] = []
+    while len(head) < HEAD_LINES and (row := next(rows, None)):
+        top.append(row)
+        head += _filled([row])
     if not head:
         return
     width, header = usual_width(head)[0], _find_header(head, column)
@@ -139,10 +171,13 @@ def table_records(path: Path, rows: Iterator[Row | BadRow], column: Column) -> I
     elif len(named) > 1:
         raise InputError(f"{path} has several columns named {column.name!r}. Rename all but one.")
     else:
-        index, width, head = named[0], len(header.fields), head[head.index(header) + 1 :]
-    for row in chain(head, rows):
+        index, width, top = named[0], len(header.fields), top[top.index(header) + 1 :]
+    for row in chain(top, rows):
         if isinstance(row, BadRow):
             yield row
+        elif not any(map(str.strip, row.fields)):
+            if width == 1 or len(row.fields) > 1:
+                yield Record(row.line, "")
         elif len(row.fields) < width or "".join(row.fields[width:]).strip():
             yield BadRow(row.line, f"it has {len(row.fields)} field(s) where the table has {width}")
         else:
