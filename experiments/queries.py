@@ -2,11 +2,16 @@
 
 import json
 import logging
+import os
+import stat
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, tee
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
 
 from treeheap_jax.errors import InputError
 from treeheap_jax.models import TextModel
@@ -14,12 +19,15 @@ from treeheap_jax.models.loading import load_preferring
 from treeheap_jax.settings import Settings, setting, with_default
 from treeheap_jax.storage.cache import Cache
 from treeheap_jax.storage.results import plain
+from treeheap_jax.storage.runs import names_of_a_run, survey
+from treeheap_jax.text.archives import STANDARD_INPUT
 from treeheap_jax.text.reading import Reading
-from treeheap_jax.text.source import Line, Source, read_every_line
+from treeheap_jax.text.source import Line, ReadOnce, batches, read_every_line
 
 from . import flags
 
 Answer = TypeVar("Answer")
+Answering = Callable[[Iterable[str]], Iterable[Answer]]  # It gives one answer for each text.
 
 _log = logging.getLogger(__name__)
 
@@ -46,15 +54,41 @@ class Choice(Settings):
         flags.define(values, Cache)
 
     def load(self, preferred: Sequence[str]) -> TextModel:
+        self.require_unread(sys.stdout)
         model = load_preferring(preferred, self.workdir, self.model or self.reader or None)
         _log.info("Using %s of %s", model.name, model.workdir)
         return model
+
+    def require_unread(self, output: Path | TextIO) -> None:
+        """Refuses a path or an open stream that is one of the inputs or a run's file, by whichever link."""
+        if (identity := _identity(output)) is None:
+            return
+        name = output if isinstance(output, Path) else "Standard output"
+        of_runs = [
+            run.path(file) for run in survey(self.workdir).finished for file in names_of_a_run(run.folder)
+        ]
+        if isinstance(output, Path):  # It may lie in another run, or in a sweep's trial.
+            of_runs += filter(_is_of_a_run, (output, output.resolve()))
+        for files, what in ((self._inputs(), "the input"), (of_runs, "a run's file,")):
+            for file in files:
+                if _identity(sys.stdin if file == STANDARD_INPUT else file) == identity:
+                    raise InputError(
+                        f"{name} is {what} {file}, and writing would destroy it. Name another output."
+                    )
+
+    def _inputs(self) -> list[Path]:
+        return []
 
 
 @dataclass(frozen=True, kw_only=True)
 class Query(Choice):
     corpus: Sequence[str] = setting(
-        str, (), "Files, folders or globs, with a sentence a line.", many=True, path=True
+        str,
+        (),
+        "Files, folders, globs or pipes, with a sentence a line, or - for standard input.",
+        many=True,
+        path=True,
+        choices=("-",),
     )
     column: str | None = with_default(Reading, "column", None)
     format: str | None = with_default(Reading, "format", None)
@@ -62,7 +96,9 @@ class Query(Choice):
     max_lines: int | None = with_default(Reading, "max_lines", None)
     split_sentences: bool = with_default(Reading, "split_sentences", False)
     wrap: int | None = with_default(Reading, "wrap", None)
-    skip_bad_rows: bool = with_default(Reading, "skip_bad_rows", False)
+    skip_bad_rows: bool = setting(
+        bool, False, "Give an empty record for a malformed row, or a line that is too long for the model."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,20 +106,71 @@ class Query(Choice):
             raise InputError("Give --text or --corpus, and not both.")
         self._source.files(warn=True)  # A wrong path is refused before a model is loaded.
 
-    def answers(self, answer: Callable[[Iterable[str]], Iterable[Answer]]) -> Iterator[tuple[Line, Answer]]:
-        """Streams each line of the input, blank ones too, with what `answer` gives for it."""
+    def answers(self, answer: Answering[Answer]) -> Iterator[tuple[Line, Answer]]:
+        """Streams each line of the input, blank ones too, with what `answer` gives for it.
+
+        An error in the input is raised only after all the lines before it have their answers.
+        """
         dropped: Counter[str] = Counter()
-        lines = read_every_line(self._source, dropped) if self.corpus else [Line(None, 1, self.text)]
-        own, asked = tee(islice(lines, self.max_lines))
-        for found in answer(line.text for line in asked):
-            yield next(own), found
+        errors: list[InputError] = []
+
+        def up_to_an_error() -> Iterator[Line]:
+            try:
+                yield from (
+                    read_every_line(self._source, dropped) if self.corpus else [Line(None, 1, self.text)]
+                )
+            except InputError as error:
+                errors.append(error)
+
+        list(answer([""]))  # A model that cannot answer at all says so now, and no line gets the blame.
+        lines, ahead = tee(islice(up_to_an_error(), self.max_lines))
+        for batch in batches(line.text for line in ahead):
+            yield from self._answer_batch(list(islice(lines, len(batch))), answer)
+        if errors:
+            raise errors[0]
         if dropped["bad_rows"]:
             _log.warning("%d malformed row(s) were taken as blank lines.", dropped["bad_rows"])
 
+    def _answer_batch(self, lines: list[Line], answer: Answering[Answer]) -> Iterator[tuple[Line, Answer]]:
+        """Halves a batch that the model refuses, down to the line that is the cause."""
+        try:
+            found = list(answer([line.text for line in lines]))
+        except InputError as error:
+            if len(lines) > 1:
+                yield from self._answer_batch(lines[: len(lines) // 2], answer)
+                yield from self._answer_batch(lines[len(lines) // 2 :], answer)
+                return
+            (line,) = lines
+            if line.file is None:
+                raise
+            message = f"{line.file}, line {line.number}: {error}"
+            if not self.skip_bad_rows:
+                raise InputError(f"{message} With `skip_bad_rows` it gets an empty record.") from None
+            _log.warning("%s It was taken as a blank line.", message)
+            lines, found = [line._replace(text="")], list(answer([""]))
+        yield from zip(lines, found, strict=True)
+
+    def _inputs(self) -> list[Path]:
+        return self._source.files()
+
     @property
-    def _source(self) -> Source:
+    def _source(self) -> ReadOnce:
         names = "column", "format", "encoding", "split_sentences", "wrap", "skip_bad_rows"
-        return Source(self.corpus, **{name: getattr(self, name) for name in names})
+        paths = [STANDARD_INPUT if path == "-" else Path(path) for path in self.corpus]
+        return ReadOnce(paths, **{name: getattr(self, name) for name in names})
+
+
+def _identity(file: Path | TextIO) -> tuple[int, int] | None:
+    """Returns the device and inode behind a path or a stream, or None if that is no regular file."""
+    with suppress(OSError):
+        status = os.stat(file if isinstance(file, Path) else file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            return status.st_dev, status.st_ino
+    return None
+
+
+def _is_of_a_run(file: Path) -> bool:
+    return any(path.name in names_of_a_run(path.parent) for path in (file, *file.parents))
 
 
 def place(line: Line) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def main(values: flags.Values) -> None:
         )
     if config.per_token and not ((config.text or config.corpus) and (config.output or config.json)):
         raise InputError("--per_token needs sentences, as --text or --corpus, and --output or --json.")
-    files = vector_files.files_for(Path(config.output), config.overwrite) if config.output else []
+    files = _output_files(config, Path(config.output)) if config.output else []
     model = config.load(FOR_VECTORS)
     if not (files or config.json):
         rows = [
@@ -51,15 +51,37 @@ def main(values: flags.Values) -> None:
         terminal.print_table(f"{model.name}: nearest to {config.text}", rows)
         return
     names, vectors, dim = [], [], model.vectors.table.shape[1]
-    for record in _records(config, model):
-        if config.json:
-            print_json(record)
-        if files:
-            names.append(record["text"])
-            vectors.append(np.full(dim, np.nan) if record["vector"] is None else record["vector"])
+    try:
+        for record in _records(config, model):
+            if config.json:
+                print_json(record)
+            if files:
+                names.append(record["text"])
+                vectors.append(np.full(dim, np.nan) if record["vector"] is None else record["vector"])
+    except InputError:
+        if names:  # Under the output's own name, they would pass for the whole input's.
+            _write(vector_files.partial_files(files[0]), names, vectors, dim)
+        raise
     if files:
-        vector_files.write_vectors(files, names, np.array(vectors, np.float32).reshape(-1, dim))
-        _log.info("Wrote %s", " and ".join(map(str, files)))
+        _write(files, names, vectors, dim)
+
+
+def _output_files(config: EmbedConfig, output: Path) -> list[Path]:
+    if config.per_token and output.suffix.lower() == ".vec":
+        raise InputError(
+            "A .vec file holds one vector for each word, and --per_token gives one for each occurrence. "
+            f"Write --output={output.with_suffix('.npy')} instead."
+        )
+    files = vector_files.files_for(output)
+    for file in files:
+        config.require_unread(file)
+    vector_files.require_free(files, config.overwrite)
+    return files
+
+
+def _write(files: list[Path], names: list[str], vectors: list[np.ndarray], dim: int) -> None:
+    vector_files.write_vectors(files, names, np.array(vectors, np.float32).reshape(-1, dim))
+    _log.info("Wrote %s", " and ".join(map(str, files)))
 
 
 def _records(config: EmbedConfig, model: TextModel) -> Iterator[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,24 @@ from treeheap_jax.storage.replacing import drafts_of
 _LABELS = {".vec": None, ".tsv": ".metadata.tsv", ".npy": ".labels.txt"}  # The file beside each format's own.
 
 
-def files_for(output: Path, overwrite: bool) -> list[Path]:
-    """The files that `write_vectors` will write, if it may."""
+def files_for(output: Path) -> list[Path]:
+    """Returns the files that `write_vectors` will write: the vectors, and for some formats their labels."""
     if output.suffix.lower() not in _LABELS:
         raise InputError(f"--output must end in .vec (word2vec text), .tsv (projector) or .npy: {output}.")
     labels = _LABELS[output.suffix.lower()]
-    files = [output, output.with_suffix(labels)] if labels else [output]
+    return [output, output.with_suffix(labels)] if labels else [output]
+
+
+def require_free(files: Sequence[Path], overwrite: bool) -> None:
     for file in files:
         if file.is_dir() or (os.path.lexists(file) and not overwrite):
             raise InputError(f"{file} exists. Name another --output, or replace a file with --overwrite.")
-    return files
+
+
+def partial_files(output: Path) -> list[Path]:
+    """Returns the files for the first of NAME.partial-1.npy, NAME.partial-2.npy, … that replaces nothing."""
+    choices = (files_for(output.with_stem(f"{output.stem}.partial-{number}")) for number in count(1))
+    return next(files for files in choices if not any(map(os.path.lexists, files)))
 
 
 def write_vectors(files: Sequence[Path], names: Sequence[str], rows: Float[np.ndarray, "names dim"]) -> None:

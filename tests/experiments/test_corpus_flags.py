@@ -65,10 +65,10 @@ def test_other_empty_paths_are_named(treeheap, tmp_path, flag):
     assert outcome.status == 2 and f"{flag.partition('=')[0]} is empty" in outcome.err
 
 
-def test_a_pipe_is_refused_as_one(treeheap, tmp_path):
+def test_an_experiment_refuses_a_pipe_as_one(treeheap, tmp_path):
     reading, writing = os.pipe()
     with open(reading), open(writing, "w"):
-        assert "not a regular file" in treeheap("score", tmp_path, f"--corpus=/dev/fd/{reading}").err
+        assert "not a regular file" in treeheap("posterior", tmp_path, f"--corpus=/dev/fd/{reading}").err
 
 
 def test_a_released_flagfile_still_names_the_default_corpus_by_an_empty_one(release):

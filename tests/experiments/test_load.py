@@ -153,7 +153,7 @@ def test_score_streams(treeheap, posterior, tmp_path, monkeypatch):
     monkeypatch.setattr(source, "_BATCH_LINES", 10)
     path = write(tmp_path / "a.jsonl", ['"of the"'] * 25 + ["{", '"the"'])
     outcome = treeheap("score", posterior, f"--corpus={path}", "--json")
-    assert (outcome.status, outcome.out.count("\n")) == (2, 20) and "line 26" in outcome.err
+    assert (outcome.status, outcome.out.count("\n")) == (2, 25) and "line 26" in outcome.err
     outcome = treeheap("score", posterior, f"--corpus={path}", "--json", "--skip_bad_rows")
     assert [json.loads(line)["scored"] for line in outcome.out.splitlines()] == [2] * 25 + [0, 1]
 
