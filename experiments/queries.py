@@ -22,12 +22,11 @@ from treeheap_jax.storage.results import plain
 from treeheap_jax.storage.runs import names_of_a_run, survey
 from treeheap_jax.text.archives import STANDARD_INPUT
 from treeheap_jax.text.reading import Reading
-from treeheap_jax.text.source import Line, ReadOnce, batches, read_every_line
+from treeheap_jax.text.source import Line, ReadOnce, read_every_line
 
 from . import flags
 
 Answer = TypeVar("Answer")
-Answering = Callable[[Iterable[str]], Iterable[Answer]]  # It gives one answer for each text.
 
 _log = logging.getLogger(__name__)
 
@@ -106,49 +105,43 @@ class Query(Choice):
             raise InputError("Give --text or --corpus, and not both.")
         self._source.files(warn=True)  # A wrong path is refused before a model is loaded.
 
-    def answers(self, answer: Answering[Answer]) -> Iterator[tuple[Line, Answer]]:
+    def answers(
+        self, answer: Callable[[Iterable[str]], Iterable[Answer]], check: Callable[[str], None]
+    ) -> Iterator[tuple[Line, Answer]]:
         """Streams each line of the input, blank ones too, with what `answer` gives for it.
 
-        An error in the input is raised only after all the lines before it have their answers.
+        `check` refuses a text that the model cannot take. That error, like any other in the input, is raised
+        only after all the lines before it have their answers.
         """
         dropped: Counter[str] = Counter()
         errors: list[InputError] = []
 
         def up_to_an_error() -> Iterator[Line]:
             try:
-                yield from (
-                    read_every_line(self._source, dropped) if self.corpus else [Line(None, 1, self.text)]
-                )
+                for line in islice(read_every_line(self._source, dropped), self.max_lines):
+                    yield self._checked(line, check)
             except InputError as error:
                 errors.append(error)
 
-        list(answer([""]))  # A model that cannot answer at all says so now, and no line gets the blame.
-        lines, ahead = tee(islice(up_to_an_error(), self.max_lines))
-        for batch in batches(line.text for line in ahead):
-            yield from self._answer_batch(list(islice(lines, len(batch))), answer)
+        lines, ahead = tee(up_to_an_error() if self.corpus else [Line(None, 1, self.text)])
+        for found in answer(line.text for line in ahead):
+            yield next(lines), found
         if errors:
             raise errors[0]
         if dropped["bad_rows"]:
             _log.warning("%d malformed row(s) were taken as blank lines.", dropped["bad_rows"])
 
-    def _answer_batch(self, lines: list[Line], answer: Answering[Answer]) -> Iterator[tuple[Line, Answer]]:
-        """Halves a batch that the model refuses, down to the line that is the cause."""
+    def _checked(self, line: Line, check: Callable[[str], None]) -> Line:
+        """Returns the line or, if it fails the check and may be skipped, a blank one in its place."""
         try:
-            found = list(answer([line.text for line in lines]))
+            check(line.text)
         except InputError as error:
-            if len(lines) > 1:
-                yield from self._answer_batch(lines[: len(lines) // 2], answer)
-                yield from self._answer_batch(lines[len(lines) // 2 :], answer)
-                return
-            (line,) = lines
-            if line.file is None:
-                raise
             message = f"{line.file}, line {line.number}: {error}"
             if not self.skip_bad_rows:
                 raise InputError(f"{message} With `skip_bad_rows` it gets an empty record.") from None
             _log.warning("%s It was taken as a blank line.", message)
-            lines, found = [line._replace(text="")], list(answer([""]))
-        yield from zip(lines, found, strict=True)
+            return line._replace(text="")
+        return line
 
     def _inputs(self) -> list[Path]:
         return self._source.files()
@@ -158,6 +151,31 @@ class Query(Choice):
         names = "column", "format", "encoding", "split_sentences", "wrap", "skip_bad_rows"
         paths = [STANDARD_INPUT if path == "-" else Path(path) for path in self.corpus]
         return ReadOnce(paths, **{name: getattr(self, name) for name in names})
+
+
+class UnknownTokens:
+    """Counts the tokens of each text that a model's tokenizer lacks, and sums them up for the user."""
+
+    def __init__(self, count: Callable[[str], int]) -> None:
+        self._count = count
+        self._lines = self._affected = self._tokens = 0
+
+    def count(self, text: str) -> int:
+        unknown = self._count(text)
+        self._lines += 1
+        self._affected += unknown > 0
+        self._tokens += unknown
+        return unknown
+
+    def warn(self) -> None:
+        if self._tokens:
+            _log.warning(
+                "%d token(s) in %d of %d line(s) are unknown to the model, which cannot read them. Write the "
+                "text as training had it, in the same script and letter case.",
+                self._tokens,
+                self._affected,
+                self._lines,
+            )
 
 
 def _identity(file: Path | TextIO) -> tuple[int, int] | None:

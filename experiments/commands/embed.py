@@ -15,7 +15,7 @@ from treeheap_jax.settings import setting
 
 from .. import flags
 from ..output import terminal, vector_files
-from ..queries import Query, place, print_json
+from ..queries import Query, UnknownTokens, place, print_json
 
 _log = logging.getLogger(__name__)
 
@@ -44,15 +44,22 @@ def main(values: flags.Values) -> None:
         raise InputError("--per_token needs sentences, as --text or --corpus, and --output or --json.")
     files = _output_files(config, Path(config.output)) if config.output else []
     model = config.load(FOR_VECTORS)
-    if not (files or config.json):
+    unknown = UnknownTokens(model.vectors.unknown)
+    if files or config.json:
+        _export(config, _records(config, model, unknown), files, model.vectors.table.shape[1])
+    else:
         rows = [
             {"token": name, "cosine": cosine} for name, cosine in model.neighbours(config.text, config.top)
         ]
         terminal.print_table(f"{model.name}: nearest to {config.text}", rows)
-        return
-    names, vectors, dim = [], [], model.vectors.table.shape[1]
+        unknown.count(config.text)
+    unknown.warn()
+
+
+def _export(config: EmbedConfig, records: Iterator[dict[str, Any]], files: list[Path], dim: int) -> None:
+    names, vectors = [], []
     try:
-        for record in _records(config, model):
+        for record in records:
             if config.json:
                 print_json(record)
             if files:
@@ -84,25 +91,29 @@ def _write(files: list[Path], names: list[str], vectors: list[np.ndarray], dim: 
     _log.info("Wrote %s", " and ".join(map(str, files)))
 
 
-def _records(config: EmbedConfig, model: TextModel) -> Iterator[dict[str, Any]]:
+def _records(config: EmbedConfig, model: TextModel, unknown: UnknownTokens) -> Iterator[dict[str, Any]]:
+    check = model.vectors.require_short_enough
     if config.per_token:
-        for line, found in config.answers(model.in_context):
+        for line, found in config.answers(model.in_context, check):
+            unknown.count(line.text)
+            unknown_token = model.tokenizer.pieces[model.tokenizer.unknown_id]
             for position, (token, vector) in enumerate(
                 zip(found["tokens"], found["vectors"], strict=True), 1
             ):
-                yield {"text": token, "vector": vector, **place(line), "position": position}
+                record = {"text": token, "vector": vector, "unknown": int(token == unknown_token)}
+                yield {**record, **place(line), "position": position}
         return
     if config.text:
-        yield {"text": config.text, "vector": model.embed(config.text)}
+        yield {"text": config.text, "vector": model.embed(config.text), "unknown": unknown.count(config.text)}
         return
     model.vectors.require_all()
     if not config.corpus:
         for name, vector in zip(model.words, model.vectors.table, strict=True):
-            yield {"text": name, "vector": vector}
+            yield {"text": name, "vector": vector, "unknown": 0}
         return
     lacking = 0
-    for line, vector in config.answers(model.vectors.each):
+    for line, vector in config.answers(model.vectors.each, check):
         lacking += vector is None and bool(line.text)
-        yield {"text": line.text, "vector": vector, **place(line)}
+        yield {"text": line.text, "vector": vector, "unknown": unknown.count(line.text), **place(line)}
     if lacking:
         _log.warning("%d line(s) have no vector: their words are not among the model's targets.", lacking)

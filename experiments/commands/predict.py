@@ -55,7 +55,8 @@ def print_candidates(title: str, candidates: list[Candidate]) -> None:
 
 def _fill_lines(config: PredictConfig, model: TextModel) -> None:
     without_gap = 0
-    for line, filled in config.answers(partial(model.filler.fill, top=config.top)):
+    check = partial(model.filler.require_short_enough, gaps=True)
+    for line, filled in config.answers(partial(model.filler.fill, top=config.top), check):
         without_gap += bool(line.text) and not filled["gaps"]
         if config.json:
             print_json({**filled, **place(line)})

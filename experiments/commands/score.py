@@ -17,7 +17,7 @@ from ..output import terminal
 from ..queries import Query, place, print_json
 
 _SHOWN_CHARACTERS = 60
-_ROW = "{:>7}  {:>6}  {:>6}  {:>10}  {}"
+_ROW = "{:>7}  {:>10}  {:>6}  {:>6}  {:>10}  {}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,17 +42,19 @@ def main(values: flags.Values) -> None:
 
 def _printed(config: ScoreConfig, model: TextModel) -> Iterator[LineScore]:
     score = partial(model.filler.score, max_tokens=config.max_tokens, per_token=config.per_token)
-    for at, (line, found) in enumerate(config.answers(score)):
+    check = partial(model.filler.require_short_enough, max_tokens=config.max_tokens)
+    for at, (line, found) in enumerate(config.answers(score, check)):
         if config.json:
             print_json({**found, **place(line)})
         else:
             if not at:
-                print(_ROW.format("line", "tokens", "scored", "nll", "text"))
+                print(_ROW.format("line", "total_nll", "tokens", "scored", "nll", "text"))
             text = line.text[:_SHOWN_CHARACTERS] + ("…" if len(line.text) > _SHOWN_CHARACTERS else "")
-            figures = line.number, found["tokens"], found["scored"], f"{found['nll']:.4f}"
-            print(_ROW.format(*figures, terminal.printable(text)))
+            figures = f"{found['total_nll']:.4f}", found["tokens"], found["scored"], f"{found['nll']:.4f}"
+            print(_ROW.format(line.number, *figures, terminal.printable(text)))
             for token in found.get("per_token", []):
-                print(_ROW.format("", "", "", terminal.cell(token["nll"]), terminal.cell(token["token"])))
+                cells = token["total_nll"], "", "", token["nll"], token["token"]
+                print(_ROW.format("", *map(terminal.cell, cells)))
         yield found
 
 
@@ -69,8 +71,14 @@ def _in_words(summary: dict[str, Any], model: TextModel) -> Iterator[str]:
         "cut": "cut by --max_tokens",
     }
     yield from (f"  {summary[name]:,} {cause}" for name, cause in causes.items() if summary[name])
-    if summary["scored"]:
-        interval = "" if summary["low"] is None else ", with a 95% interval by line"
-        yield f"NLL of a scored token{interval}: {nll('')}"
+    if summary["tokens"] > summary["scored"]:
+        yield "  In total_nll, each of these costs as much as the least likely target would in its place."
+    for prefix, count, what in (
+        ("total_", "tokens", "total_nll of a token"),
+        ("", "scored", "NLL of a scored token"),
+    ):
+        if summary[count]:
+            interval = "" if summary[f"{prefix}low"] is None else ", with a 95% interval by line"
+            yield f"{what}{interval}: {nll(prefix)}"
     if summary["events"] and not model.filler.scores_line_ends:
         yield f"Of the {summary['events']:,} with as many contexts as the run's events: {nll('events_')}"

@@ -8,7 +8,7 @@ from treeheap_jax.models.text_model import Search
 
 from .. import flags
 from ..output import terminal
-from ..queries import Query, place, print_json
+from ..queries import Query, UnknownTokens, place, print_json
 
 
 def define_flags(values: flags.Values) -> None:
@@ -21,8 +21,11 @@ def main(values: flags.Values) -> None:
     if not (config.corpus or values["text"].present):
         raise InputError("Name the file to translate with --corpus, or give a sentence as --text.")
     model = config.load(FOR_TRANSLATING)
-    for line, translation in config.answers(partial(model.translated, search=search)):
+    translate, unknown = partial(model.translated, search=search), UnknownTokens(model.translator.unknown)
+    for line, translation in config.answers(translate, model.translator.require_short_enough):
+        record = {"text": line.text, "translation": translation, "unknown": unknown.count(line.text)}
         if config.json:
-            print_json({"text": line.text, "translation": translation, **place(line)})
+            print_json({**record, **place(line)})
         else:
             print(terminal.printable(translation))
+    unknown.warn()

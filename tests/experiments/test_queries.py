@@ -196,3 +196,36 @@ def test_standard_output_is_not_appended_to_an_input(treeheap, contents, plain, 
 def test_vectors_of_tokens_in_context_do_not_go_into_a_vec_file(treeheap, tmp_path):
     outcome = treeheap("embed", tmp_path, "--text=the the", "--per_token", f"--output={tmp_path / 'a.vec'}")
     assert outcome.status == 2 and f"--output={tmp_path / 'a.npy'}" in outcome.err
+
+
+def test_the_terminal_leads_with_the_total_nll(treeheap, records, tmp_path):
+    (tmp_path / "a.txt").write_text("of the people\nof the xqzzy\n")
+    arguments = "score", treeheap.finished("posterior"), f"--corpus={tmp_path / 'a.txt'}"
+    found, (header, *rows) = records(*arguments), treeheap(*arguments).out.splitlines()
+    assert header.split()[:2] == ["line", "total_nll"]
+    totals = [float(row.split()[1]) for row in rows[:2]]
+    assert totals == pytest.approx([record["total_nll"] for record in found], abs=1e-4)
+    assert totals[0] < totals[1] and totals[1] > found[1]["nll"]
+    means = [row for row in rows if "95% interval" in row]
+    assert means[0].startswith("total_nll of a token")
+    mean = sum(totals) / sum(record["tokens"] for record in found)
+    assert float(means[0].split(": ")[1].split()[0]) == pytest.approx(mean, abs=1e-3)
+
+
+@pytest.mark.parametrize("command", ["embed", pytest.param("translate", marks=slow)])
+def test_each_record_counts_its_unknown_tokens_and_the_summary_adds_them(
+    records, command, run, tmp_path, caplog
+):
+    (tmp_path / "a.txt").write_text("a b\n☃ a ☂\n\n☃\n", "utf-8")
+    assert [record["unknown"] for record in records(command, run, "--text=a b")] == [0]
+    assert "unknown" not in caplog.text
+    found = records(command, run, f"--corpus={tmp_path / 'a.txt'}")
+    assert [record["unknown"] for record in found] == [0, 2, 0, 1]
+    assert "3 token(s) in 2 of 4 line(s) are unknown" in caplog.text
+
+
+@slow
+@pytest.mark.parametrize("command", ["embed"])
+def test_a_tokens_record_says_whether_it_is_unknown(records, command, network):
+    found = records(command, network, "--text=of the☃ people", "--per_token", "--model=tree")
+    assert [record["unknown"] for record in found] == [0, 0, 1, 0]
