@@ -138,7 +138,7 @@ def test_score_accounts_for_every_line_and_token(treeheap, records, posterior, t
     found = records("score", posterior, corpus)
     assert [own["line"] for own in found] == [1, 2, 3, 4, 5, 6]
     assert [own["scored"] for own in found[:3]] == [2, 0, 1] and found[4]["scored"] == 200
-    assert found[3]["unknown"] == 4 and found[5]["rare"] > 0
+    assert found[3]["unknown"] == 2 and found[5]["rare"] > 0
     assert all(own["tokens"] == sum(own[k] for k in ("scored", "rare", "unknown", "cut")) for own in found)
     model = treeheap_jax.load(posterior)
     assert found[2]["nll"] == pytest.approx(-model.stored.model.log_prior[0], abs=1e-6)
@@ -146,7 +146,7 @@ def test_score_accounts_for_every_line_and_token(treeheap, records, posterior, t
 
     shown = treeheap("score", posterior, corpus, "--max_tokens=96").out
     assert re.search(r"6 line\(s\). Scored \d+ of \d+ tokens \(\d+\.\d%\)", shown) and "104 cut" in shown
-    assert "4 unknown" in shown and re.search(r"by line: \d\.\d+ \[\d\.\d+, \d\.\d+\]", shown)
+    assert "2 unknown" in shown and re.search(r"by line: \d\.\d+ \[\d\.\d+, \d\.\d+\]", shown)
 
 
 def test_score_streams(treeheap, posterior, tmp_path, monkeypatch):

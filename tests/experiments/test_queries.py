@@ -26,9 +26,11 @@ def run(treeheap, command):
 
 
 @pytest.fixture
-def network(treeheap, command):
+def network(treeheap, second_release, command):
     """A finished run whose model suits the command, and has a limit on a line's length."""
-    return treeheap.finished(*(["translation"] if command == "translate" else ["sentence", "--task=next"]))
+    return (
+        treeheap.finished("translation") if command == "translate" else second_release.workdirs / "unbroken"
+    )
 
 
 @pytest.fixture
@@ -199,11 +201,11 @@ def test_vectors_of_tokens_in_context_do_not_go_into_a_vec_file(treeheap, tmp_pa
 
 
 def test_the_terminal_leads_with_the_total_nll(treeheap, records, tmp_path):
-    (tmp_path / "a.txt").write_text("of the people\nof the xqzzy\n")
+    (tmp_path / "a.txt").write_text("of the people\nof the xqzzy\n" * 10)
     arguments = "score", treeheap.finished("posterior"), f"--corpus={tmp_path / 'a.txt'}"
     found, (header, *rows) = records(*arguments), treeheap(*arguments).out.splitlines()
     assert header.split()[:2] == ["line", "total_nll"]
-    totals = [float(row.split()[1]) for row in rows[:2]]
+    totals = [float(row.split()[1]) for row in rows[:20]]
     assert totals == pytest.approx([record["total_nll"] for record in found], abs=1e-4)
     assert totals[0] < totals[1] and totals[1] > found[1]["nll"]
     means = [row for row in rows if "95% interval" in row]
@@ -225,7 +227,6 @@ def test_each_record_counts_its_unknown_tokens_and_the_summary_adds_them(
 
 
 @slow
-@pytest.mark.parametrize("command", ["embed"])
-def test_a_tokens_record_says_whether_it_is_unknown(records, command, network):
-    found = records(command, network, "--text=of the☃ people", "--per_token", "--model=tree")
+def test_a_tokens_record_says_whether_it_is_unknown(records, second_release):
+    found = records("embed", second_release.workdirs / "unbroken", "--text=of the☃ of", "--per_token")
     assert [record["unknown"] for record in found] == [0, 0, 1, 0]
