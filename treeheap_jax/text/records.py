@@ -81,4 +81,7 @@ def several_columns(path: Path, names: Sequence[object]) -> InputError:
 
 def no_such_column(path: Path, column: Column, names: Sequence[object]) -> InputError:
     wanted = repr(column.name) if column.number is None else column.number
-    return InputError(f"{path} has no column {wanted}. Set `column` to one of these: {show(names)}.")
+    advice = f"Set `column` to one of these: {show(names)}."
+    if len(names) == 1 and {",", ";"} & set(str(names[0])):
+        advice += " If commas or semicolons separate its columns, read it with `format=csv`."
+    return InputError(f"{path} has no column {wanted}. {advice}")

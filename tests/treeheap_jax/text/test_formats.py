@@ -140,6 +140,7 @@ REFUSED = {
         "no column.*'topic'",
     ),
     "data as header, with an index": ("a.csv", ",a\n0,text\n1,arts\n", {"column": "text"}, "no column.*'a'"),
+    "commas in a TSV file": ("a.tsv", "id,text\n1,a\n", {"column": "text"}, "no column.*`format=csv`"),
     "a line as header": ("a.txt", "one\ntwo\ntext\nfour\n", {"column": "text"}, "no column 'text'"),
     "digits as header": (
         "a.csv",
