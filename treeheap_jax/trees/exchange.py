@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from ..progress import track
+from .tree import require_counts
 
 _MOST_PASSES = 20
 _SETTLED = 0.002  # A pass that moves less than this share of the words is the last.
@@ -16,6 +17,7 @@ _SETTLED = 0.002  # A pass that moves less than this share of the words is the l
 
 def exchange_classes(bigrams: sparse.csr_array, size: int) -> Int[np.ndarray, " words"]:
     """Each word's class. `bigrams` counts a row's word before a column's, with frequent words first."""
+    require_counts(bigrams)
     words = bigrams.shape[0]
     if size >= words:
         return np.arange(words, dtype=np.int32)

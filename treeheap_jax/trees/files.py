@@ -14,7 +14,7 @@ from ..probability.posterior import ALPHA
 from ..text.lines import read_lines
 from ..text.tokenizer import SPACE, AnyTokenizer
 from ..text.words import WordTokenizer
-from .tree import Tree
+from .tree import Tree, require_counts
 
 _ROW = re.compile(r"([01]+)[\t ]+([^\t ]+)(?:[\t ]+([0-9]{1,18}))?")
 
@@ -39,6 +39,7 @@ def read_tree(
 
     Paths are cut or zero-padded to `depth`. A lacking context joins the leaf that fits its counts best.
     """
+    require_counts(counts)
     rows = parse_tree(path)
     contexts = [tokenizer.pieces[i] for i in vocabulary.ids[: vocabulary.contexts]]
     frequencies = dict(zip(contexts, vocabulary.frequencies.tolist(), strict=False))

@@ -15,7 +15,7 @@ from ..data.corpus import UNSEALED, Corpus, Vocabulary
 from ..data.counts import count_offsets
 from ..progress import track
 from ..threads import in_parallel
-from .tree import Tree
+from .tree import Tree, require_counts
 
 _STARTS = 6
 _ASSIGNMENT_ROUNDS = 8
@@ -45,6 +45,7 @@ def information_tree(features: sparse.csr_array, depth: int, refine_at: Sequence
 
 def deepen(features: sparse.csr_array, tree: Tree, depth: int, refine_at: set[int] | None = None) -> Tree:
     """Goes on splitting the leaves of any tree, down to `depth`."""
+    require_counts(features)
     features = sparse.csr_array(features, dtype=np.float64)
     leaves = tree.leaves.astype(np.int32)
     to_single_rows = np.bincount(leaves).max() <= 1 << (depth - tree.depth)

@@ -4,9 +4,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
+from ..errors import InputError
 from ..probability.posterior import ALPHA
 from ..progress import track
-from .tree import Tree
+from .tree import Tree, require_counts
 
 _DENSE_MEMBERS = 16
 
@@ -16,6 +17,9 @@ def spectral_tree(counts: Int[np.ndarray, "targets contexts"], depth: int = 4, a
 
     It runs on the host in float64, so that every device gets the same tree.
     """
+    require_counts(counts)
+    if not 0 <= alpha < np.inf or (alpha == 0 and not counts.sum(0).all()):
+        raise InputError(f"`alpha` must be a positive number, not {alpha}.")
     targets, contexts = counts.shape
     totals = counts.sum(0)
     # A context's vector is a constant (the unseen targets) plus a sparse part.

@@ -1,9 +1,12 @@
-"""The tree type and its two controls."""
+"""The tree type, its two controls, and the check of the counts from which trees are built."""
 
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
+from scipy import sparse
+
+from ..errors import InputError
 
 
 class Tree(NamedTuple):
@@ -18,6 +21,16 @@ class Tree(NamedTuple):
 
     def cut(self, depth: int) -> "Tree":
         return Tree(self.bins(depth), depth)
+
+
+def require_counts(table: np.ndarray | sparse.sparray) -> None:
+    """Refuses a table that is empty, or that holds anything but finite numbers of 0 or more."""
+    if table.ndim != 2 or 0 in table.shape:
+        raise InputError(f"Counts must be a table with rows and columns, and these have shape {table.shape}.")
+    values = table if isinstance(table, np.ndarray) else sparse.csr_array(table).data
+    for extreme in (values.min(initial=0), values.max(initial=0)):  # Both are NaN if any value is.
+        if not 0 <= extreme < np.inf:
+            raise InputError(f"Counts must be finite and not negative, and these hold {extreme}.")
 
 
 def random_tree(rng: np.random.Generator, tree: Tree) -> Tree:

@@ -8,6 +8,7 @@ from sklearn.metrics import adjusted_rand_score, mutual_info_score
 from treeheap_jax import trees
 from treeheap_jax.data.corpus import UNSEALED
 from treeheap_jax.data.counts import count_pairs, pool_counts
+from treeheap_jax.errors import InputError
 
 
 def information(features, leaves):
@@ -74,3 +75,26 @@ def test_a_random_tree_keeps_the_leaf_sizes(rng):
     tree = trees.Tree(rng.integers(8, size=50), 3)
     control = trees.random_tree(rng, tree).leaves
     assert sorted(control) == sorted(tree.leaves) and (control != tree.leaves).any()
+
+
+BUILDERS = {
+    "spectral": lambda counts: trees.spectral_tree(counts, 2),
+    "information": lambda counts: trees.information_tree(sparse.csr_array(counts), 2),
+    "deepen": lambda counts: trees.deepen(sparse.csr_array(counts), trees.Tree(np.arange(20) % 2, 1), 2),
+    "exchange": lambda counts: trees.exchange_classes(sparse.csr_array(counts), 4),
+}
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -1.0])
+@pytest.mark.parametrize("builder", BUILDERS)
+def test_counts_that_are_no_counts_are_refused(rng, unchecked, builder, value):
+    counts = rng.poisson(3, (20, 20)).astype(float)
+    counts[3, 7] = value
+    with pytest.raises(InputError, match=f"finite and not negative, and these hold {value}"):
+        BUILDERS[builder](counts)
+
+
+@pytest.mark.parametrize("alpha", [np.nan, -1.0])
+def test_a_spectral_tree_refuses_an_alpha_that_is_no_count(rng, alpha):
+    with pytest.raises(InputError, match="must be a positive number"):
+        trees.spectral_tree(rng.poisson(3, (20, 20)), 2, alpha)
