@@ -19,7 +19,8 @@ from ..models import StoredModel
 from ..models.kinds import PROBE_ROWS, probe_of_events
 from ..progress import stage
 from ..readers import READERS, Reader, TrainingData
-from ..readers.definitions import BASELINE, Setup
+from ..readers.definitions import BASELINE, ReaderDefinition, Setup
+from ..readers.fitting import require_events
 from ..readers.memory import Plan
 from ..readers.placement import place
 from ..readers.remedies import Remedy
@@ -112,10 +113,9 @@ def _require_memory(config: CalibrationConfig, text: Tokenized, execution: Execu
     require_memory(text.corpus, execution, Plan(orders, scales * (1 + controls)), pair_counts, smaller)
 
 
-def _variants(config: CalibrationConfig, data: Prepared) -> Iterator[tuple[Setup, Reader]]:
-    """The variants of the named readers and of the baseline."""
+def _training_data(config: CalibrationConfig, data: Prepared) -> TrainingData:
     tree_name = str(config.tree) if config.tree in BUILT_TREES else "file"
-    training = TrainingData(
+    return TrainingData(
         _corpus=data.corpus,
         _text_identity=config.text_identity,
         vocabulary=data.basis.vocabulary,
@@ -133,10 +133,19 @@ def _variants(config: CalibrationConfig, data: Prepared) -> Iterator[tuple[Setup
         class_depths=config.class_depths,
         chain_controls=config.chain_controls,
     )
+
+
+def _definitions(config: CalibrationConfig) -> list[ReaderDefinition]:
+    """Returns the named readers and the baseline."""
+    return [READERS[name] for name in READERS if name in (BASELINE, *config.readers)]
+
+
+def _variants(config: CalibrationConfig, training: TrainingData) -> Iterator[tuple[Setup, Reader]]:
     seen = set()
     with stage("readers' counts and trees"):
-        for name in (name for name in READERS if name in (BASELINE, *config.readers)):
-            for reader, contexts, sees, tree, bins in READERS[name].variants(training):
+        for definition in _definitions(config):
+            name = definition.name
+            for reader, contexts, sees, tree, bins in definition.variants(training):
                 if (setup := Setup(name, tree, bins, contexts, sees)) in seen:
                     raise InputError(
                         f"Two variants of the reader {name!r} have the same labels. Give each its own."
@@ -147,8 +156,10 @@ def _variants(config: CalibrationConfig, data: Prepared) -> Iterator[tuple[Setup
 
 def _fit_all(config: CalibrationConfig, data: Prepared) -> tuple[dict[Setup, Reader], dict[Setup, Scores]]:
     """Later variants are counted while earlier ones are fitted. Those that see the same stand together."""
-    fitted, dev = {}, {}
-    with made_ahead(_variants(config, data)) as variants:
+    training, fitted, dev = _training_data(config, data), {}, {}
+    weights = {reader.name: reader.weights(training) for reader in _definitions(config) if reader.weights}
+    require_events(weights, len(data.events.gold), config.events)
+    with made_ahead(_variants(config, training)) as variants:
         for setup, reader in _sharing_evidence(variants):
             with stage(f"{setup.reader}, {setup.tree}, {setup.contexts} context(s)"):
                 fitted[setup], dev[setup] = _fit(reader, data.events)

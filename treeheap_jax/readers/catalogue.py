@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from .. import trees
-from .chain import Chain, chain
+from .chain import Chain, chain, chain_params
 from .definitions import CONTROL_TREES, ReaderDefinition, Setup, Variant, register_reader
 from .flat import flat_chain
-from .kneser_ney import KneserNey, kneser_ney
+from .kneser_ney import KneserNey, kneser_ney, kneser_ney_params
 from .positional import Positional, positional
-from .remedies import REMEDIES, Remedy, remedy_of_arrays
+from .remedies import REMEDIES, Remedy, Traits, remedy_of_arrays
 from .training_data import TrainingData, TrainingText
 
 _SPARE_DEPTH = 2  # Beyond the least that gives each token a leaf, so that splits need not be even.
@@ -34,11 +34,14 @@ def _positional_variants(data: TrainingData) -> Iterator[Variant]:
         yield Variant(reader, m, "bins, offsets", data.tree_name, 2**data.tree.depth)
 
 
+def _backoff_depth(data: TrainingData) -> int:
+    return min(data.tree.depth + _depth_to_single_tokens(np.bincount(data.tree.leaves).max()), 30)
+
+
 def _backoff_variants(data: TrainingData) -> Iterator[Variant]:
-    depth = min(data.tree.depth + _depth_to_single_tokens(np.bincount(data.tree.leaves).max()), 30)
     deep = data.once(
         "deepened tree",
-        lambda: trees.deepen(data.neighbour_features(data.vocabulary), data.tree, depth),
+        lambda: trees.deepen(data.neighbour_features(data.vocabulary), data.tree, _backoff_depth(data)),
         data.tree.depth,
         data.tree.leaves.tobytes(),
     )
@@ -85,6 +88,33 @@ def _depth_to_single_tokens(members: int | np.integer) -> int:
     return int(members - 1).bit_length() + _SPARE_DEPTH
 
 
+def _remedy_weights(traits: Traits, data: TrainingData) -> int:
+    return len(traits.fitted) * (data.tree.depth if traits.layered else 1)
+
+
+def _positional_weights(data: TrainingData) -> int:
+    return 1 + 2 * data.window
+
+
+def _backoff_weights(data: TrainingData) -> int:
+    return 1 + _bands(data, _backoff_depth(data)) * 2 * data.window
+
+
+def kneser_ney_weights(data: TrainingText) -> int:
+    return sum(array.size for array in kneser_ney_params(max(data.orders)).values())
+
+
+def chain_weights(data: TrainingText) -> int:
+    depth = _depth_to_single_tokens(len(data.vocabulary.ids))
+    scales = len({min(scale, depth) for scale in data.class_depths})
+    params = chain_params(max(data.orders), scales, _bands(data, depth), 2 * data.window)
+    return sum(array.size for array in params.values())
+
+
+def _bands(data: TrainingText, depth: int) -> int:
+    return 1 + sum(cut < depth for cut in data.band_cuts)
+
+
 def _with_two_contexts(setup: Setup) -> list[Setup]:
     return [setup._replace(contexts=2)] if setup.contexts > 2 else []
 
@@ -95,10 +125,22 @@ def _without_its_tree(setup: Setup) -> list[Setup]:
 
 for _name, _traits in REMEDIES.items():
     _make = partial(Remedy, fitted=_traits.fitted, layered=_traits.layered)
-    register_reader(ReaderDefinition(_name, _make, partial(_remedy_variants, _name), remedy=True))
-register_reader(ReaderDefinition("positional", Positional, _positional_variants))
-register_reader(ReaderDefinition("backoff", Positional, _backoff_variants, ablations=_with_two_contexts))
-register_reader(ReaderDefinition("kneser_ney", KneserNey, kneser_ney_variants))
+    _variants, _weights = partial(_remedy_variants, _name), partial(_remedy_weights, _traits)
+    register_reader(ReaderDefinition(_name, _make, _variants, remedy=True, weights=_weights))
+register_reader(ReaderDefinition("positional", Positional, _positional_variants, weights=_positional_weights))
 register_reader(
-    ReaderDefinition("chain", Chain, chain_variants, rivals=("kneser_ney",), ablations=_without_its_tree)
+    ReaderDefinition(
+        "backoff", Positional, _backoff_variants, ablations=_with_two_contexts, weights=_backoff_weights
+    )
+)
+register_reader(ReaderDefinition("kneser_ney", KneserNey, kneser_ney_variants, weights=kneser_ney_weights))
+register_reader(
+    ReaderDefinition(
+        "chain",
+        Chain,
+        chain_variants,
+        rivals=("kneser_ney",),
+        ablations=_without_its_tree,
+        weights=chain_weights,
+    )
 )

@@ -14,7 +14,7 @@ from ..storage.checkpoints import nest
 from ..trees import Tree
 from .base import Arrays, Reader, add_weighted, within
 from .cover import Cover, Gap, cover, cover_one, steps, with_line_ends
-from .kneser_ney import interpolate, kneser_ney, log_factors, multiply, trie_of
+from .kneser_ney import interpolate, kneser_ney, kneser_ney_params, log_factors, multiply, trie_of
 from .lookup import Lookup
 from .ngrams import Ngrams
 from .positional import BAND_CUTS, BETA, count_of_offsets, path_arrays, path_evidence, single_paths
@@ -179,10 +179,14 @@ def chain_parts(
     arrays = base.arrays | counts | {"depths": np.array(list(classes))}
     for depth, bins in classes.items():
         arrays |= nest(f"bins{depth}", words.relabel(bins, 2**depth).trie.arrays())
-    params = base.params | {
-        "mix": np.full((len(_mixed(words.order)), len(classes)), -2, np.float32),
-        "bins": np.zeros((len(classes), words.order), np.float32),
-        "within": np.zeros(len(classes), np.float32),
-        "far": np.zeros((bands, count_of_offsets(counts, words.symbols - 1)), np.float32),
+    return arrays, chain_params(words.order, len(classes), bands, count_of_offsets(counts, words.symbols - 1))
+
+
+def chain_params(order: int, scales: int, bands: int, offsets: int) -> Arrays:
+    """Returns the starting parameters of a reader of these sizes."""
+    return kneser_ney_params(order) | {
+        "mix": np.full((len(_mixed(order)), scales), -2, np.float32),
+        "bins": np.zeros((scales, order), np.float32),
+        "within": np.zeros(scales, np.float32),
+        "far": np.zeros((bands, offsets), np.float32),
     }
-    return arrays, params

@@ -47,6 +47,8 @@ class ReaderDefinition:
     rivals: tuple[str, ...] = ()  # Readers whose best variant it is compared with, beside the baseline.
     ablations: Callable[[Setup], Iterable[Setup]] | None = None  # Its own variants to compare one with.
     remedy: bool = False  # It meets the baseline on the same tree and contexts, and not at its best.
+    # The most weights that a variant fits. A run with fewer dev events is refused before any is built.
+    weights: Callable[[TrainingData], int] | None = None
 
     def __call__(self, name: str, arrays: Arrays, params: Arrays) -> Reader:
         return self.make(name, arrays, params)

@@ -4,6 +4,8 @@ The mean outer product of the events' gradients stands in for the Hessian, so on
 reader and no learning rate has to be tuned.
 """
 
+import logging
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -24,6 +26,28 @@ _FULL_STEPS = 12
 _AVERAGED_STEPS = 28  # These shrink as 1/k, which averages over their batches.
 _LONGEST_STEP = 0.3
 _RIDGE = 1e-3
+_AMPLE_EVENTS = 10  # For each weight.
+
+_log = logging.getLogger(__name__)
+
+
+def require_events(weights: Mapping[str, int], events: int, limit: int) -> None:
+    """Refuses a run with fewer dev events than one of its readers has weights, and warns if it has few more.
+
+    `weights` holds each reader's number of them, and `limit` is the run's setting `events`.
+    """
+    name, most = max(weights.items(), key=lambda item: item[1], default=("", 0))
+    advice = "Raise `events`" if events == limit else "Add dev lines, or text to take them from"
+    if events < most:
+        raise InputError(
+            f"Too few dev events: {name} fits {most} weights on them, and there are {events:,}. It needs at "
+            f"least {most}, and {_AMPLE_EVENTS * most:,} for a dev score that can be trusted. {advice}."
+        )
+    if events < _AMPLE_EVENTS * most:
+        _log.warning(
+            f"{name} fits {most} weights on only {events:,} dev events, so its dev score flatters it. "
+            f"It should have {_AMPLE_EVENTS * most:,}. {advice}."
+        )
 
 
 def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
@@ -34,8 +58,13 @@ def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
     targets = len(reader.arrays.get("log_prior", ()))
     if targets and ((events.gold < 0) | (events.gold >= targets)).any():
         raise InputError(f"Gold targets must lie in 0..{targets - 1}.")
-    placed = place(prepared or reader.inputs(events))
     values = np.concatenate([value.ravel() for value in free.values()], dtype=np.float64)
+    if len(events.gold) < len(values):  # The events' gradients would not span the weights.
+        raise InputError(
+            f"Too few events: {reader.name} fits {len(values)} weights on them, and there are "
+            f"{len(events.gold)}. Give it at least {len(values)}."
+        )
+    placed = place(prepared or reader.inputs(events))
     edges = np.cumsum([value.size for value in free.values()])[:-1]
     low, high = np.repeat([reader.bounds(name) for name in free], [v.size for v in free.values()], axis=0).T
     order = np.resize(

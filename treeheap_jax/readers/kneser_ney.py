@@ -47,13 +47,17 @@ class KneserNey(Reader):
 
 def kneser_ney(trie: Ngrams, log_prior: Float[np.ndarray, " targets"]) -> KneserNey:
     """The reader of the order to which `count_ngrams` counted."""
-    order = trie.order
-    params: Arrays = {
+    arrays = nest("words", trie.trie.arrays()) | {"log_prior": log_prior}
+    return KneserNey("kneser_ney", arrays, kneser_ney_params(trie.order))
+
+
+def kneser_ney_params(order: int) -> Arrays:
+    """Returns the starting parameters, at which the reader is the textbook model."""
+    return {
         "temperature": np.ones(order, np.float32),
         "gain": np.zeros(len(steps(order)), np.float32),
         "prior": np.zeros((), np.float32),
     }
-    return KneserNey("kneser_ney", nest("words", trie.trie.arrays()) | {"log_prior": log_prior}, params)
 
 
 def interpolate(
