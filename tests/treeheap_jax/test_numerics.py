@@ -32,6 +32,47 @@ def test_values_that_are_not_finite(fast, slow, passed):
     assert compare(lambda: jnp.array([fast, 1.0]), lambda: np.array([slow, 1.0]), []).passed == passed
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+@pytest.mark.parametrize("library", [np, jnp])
+def test_the_reference_runs_in_float64(dtype, library):
+    def cancelling(x):
+        return library.add(x, x.dtype.type(1024)) - x.dtype.type(1024)
+
+    x = X.astype(jnp.dtype(dtype))
+    error = np.abs(np.asarray(cancelling(x), np.float64) - x.astype(np.float64)).max()
+    found = compare(cancelling, cancelling, [X], dtype)
+    assert not found.passed and found.max_abs_error == pytest.approx(error)
+    assert compare(jnp.tanh, library.tanh, [X], dtype).passed
+
+
+@pytest.mark.parametrize("small", [1.0, 1e-9])
+def test_each_output_is_judged_at_its_own_scale(small):
+    def outputs(factor):
+        return lambda x: {"large": 1e6 / 3 * x, "small": factor * small * x}
+
+    assert compare(outputs(1), outputs(1), [X]).passed
+    found = compare(outputs(1.01), outputs(1), [X])
+    assert not found.passed and found.max_rel_error == pytest.approx(0.01, rel=1e-3)
+    assert found.max_abs_error / small == pytest.approx(0.03, rel=1e-3)
+    assert found.tolerance / small == pytest.approx(8 * 2**-23 * 3)
+
+
+def test_a_difference_may_be_judged_at_the_scale_of_its_terms():
+    functions = (lambda x: jnp.sin(x) ** 2 + jnp.cos(x) ** 2 - 1), np.zeros_like
+    assert not compare(*functions, [X]).passed and compare(*functions, [X], least_scale=1).passed
+
+
+@pytest.mark.parametrize("wrong", [np.nan, np.inf, 1e-3])
+def test_a_wrong_later_output_fails(wrong):
+    assert not compare(lambda x: (x / 3, wrong), lambda x: (x / 3, 0.0), [X]).passed
+
+
+@pytest.mark.parametrize(("dtype", "message"), [("float32", "in float64"), ("complex128", "real numbers")])
+def test_a_reference_of_another_type_is_refused(dtype, message):
+    with pytest.raises(InputError, match=message):
+        compare(lambda x: x, lambda x: x.astype(dtype), [X])
+
+
 def test_shapes_must_agree():
     with pytest.raises(InputError, match="equal shapes"):
         compare(lambda x: x[:, None], lambda x: x, [X])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ..errors import InputError
@@ -12,10 +13,12 @@ DTYPES = ("float32", "float64")
 
 
 class Comparison(NamedTuple):
+    """Of several outputs, `max_abs_error` and `tolerance` describe the one that is worst for its tolerance."""
+
     function: str
     dtype: str
     max_abs_error: float
-    max_rel_error: float  # Over the reference values that are larger than the tolerance.
+    max_rel_error: float  # Over the reference values that are larger than their output's tolerance.
     tolerance: float
     passed: bool
 
@@ -28,12 +31,15 @@ def compare(
     roundings: int | float = 8,
     floor: float = 0.0,
     name: str | None = None,
+    least_scale: int | float = 0,
 ) -> Comparison:
     """Runs `fast` in `dtype` and `reference` in float64, on floating arrays first rounded to `dtype`.
 
-    The tolerance is roundings · ε(dtype) · max(1, the largest reference value) + floor. `roundings` is how
-    many rounding errors the operation may pile up, and `floor` is the reference's own error. Both
-    functions may return pytrees. A NaN fails, and so does an infinity that only one of them has.
+    Both functions may return pytrees. Each output has the tolerance roundings · ε(dtype) · scale + floor,
+    where its scale is its largest reference value, or `least_scale` if that is more. `roundings` is how many
+    rounding errors the operation may pile up, and `floor` is the reference's own error. Give `least_scale`
+    where an output is a small difference of large terms, whose errors it inherits. A NaN fails, and so does
+    an infinity that only one of the functions has.
 
     >>> compare(jax.numpy.tanh, np.tanh, [np.linspace(-3, 3, 50)]).passed
     True
@@ -41,23 +47,50 @@ def compare(
     rounded = _cast(list(arguments), dtype)
     with jax.enable_x64(dtype == "float64"):
         found = [np.asarray(leaf) for leaf in jax.tree.leaves(fast(*rounded))]
-    expected = [np.asarray(leaf) for leaf in jax.tree.leaves(reference(*_cast(rounded, "float64")))]
+    with jax.enable_x64(True):  # The reference may use JAX too.
+        expected = [np.asarray(leaf) for leaf in jax.tree.leaves(reference(*_cast(rounded, "float64")))]
+    _require_comparable(found, expected)
+    label, epsilon = name or str(getattr(fast, "__name__", "function")), float(jnp.finfo(dtype).eps)
+
+    def compare_output(got: np.ndarray, want: np.ndarray) -> Comparison:
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        errors = np.abs(np.subtract(got, want, out=np.zeros_like(want), where=got != want))
+        sizes = np.where(np.isfinite(want), np.abs(want), 0)
+        error, tolerance = (
+            float(errors.max()),
+            float(roundings * epsilon * sizes.max(initial=least_scale) + floor),
+        )
+        relative = float((errors[sizes > tolerance] / sizes[sizes > tolerance]).max(initial=0))
+        return Comparison(label, dtype, error, relative, tolerance, error <= tolerance)
+
+    outputs = [
+        compare_output(got.ravel(), want.ravel())
+        for got, want in zip(found, expected, strict=True)
+        if got.size
+    ]
+    relative = float(np.max([output.max_rel_error for output in outputs]))
+    return max(outputs, key=_share_of_tolerance)._replace(max_rel_error=relative)
+
+
+def _require_comparable(found: list[np.ndarray], expected: list[np.ndarray]) -> None:
     shapes = [[leaf.shape for leaf in side] for side in (found, expected)]
     if shapes[0] != shapes[1] or not any(leaf.size for leaf in found):
         raise InputError(
             f"The functions must return values of equal shapes, not {shapes[0]} and {shapes[1]}."
         )
-    got, want = (
-        np.concatenate([leaf.ravel() for leaf in side]).astype(np.float64) for side in (found, expected)
-    )
-    errors = np.abs(np.subtract(got, want, out=np.zeros_like(want), where=got != want))
-    sizes = np.where(np.isfinite(want), np.abs(want), 0)
-    tolerance = float(roundings * np.finfo(dtype).eps.item() * sizes.max(initial=1) + floor)
-    relative = (errors[sizes > tolerance] / sizes[sizes > tolerance]).max(initial=0)
-    label = name or str(getattr(fast, "__name__", "function"))
-    return Comparison(
-        label, dtype, float(errors.max()), float(relative), tolerance, bool(errors.max() <= tolerance)
-    )
+    if any(map(np.iscomplexobj, found + expected)):
+        raise InputError(
+            "The functions must return real numbers. Return the two parts of a complex one apart."
+        )
+    for leaf in expected:
+        if jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.dtype.itemsize < 8:
+            raise InputError(f"The reference must compute in float64, and it returned {leaf.dtype}.")
+
+
+def _share_of_tolerance(output: Comparison) -> float:
+    if output.tolerance > 0 and not np.isnan(output.max_abs_error):
+        return output.max_abs_error / output.tolerance
+    return 0 if output.passed else np.inf
 
 
 def directional_derivative(
@@ -73,8 +106,8 @@ def directional_derivative(
 
 def _cast(tree: Any, dtype: str) -> Any:
     def cast(leaf: Any) -> Any:
-        if not isinstance(leaf, np.ndarray | jax.Array):
+        if not isinstance(leaf, np.ndarray | np.generic | jax.Array):
             return leaf
-        return np.asarray(leaf).astype(dtype if np.issubdtype(leaf.dtype, np.floating) else leaf.dtype)
+        return np.asarray(leaf).astype(dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf.dtype)
 
     return jax.tree.map(cast, tree)

@@ -35,6 +35,8 @@ class Case(NamedTuple):
     arguments: Sequence[Any]
     roundings: float = _FEW
     floor: float = 0.0
+    # An output below 1 is made of logs, probabilities or their differences, and inherits their errors.
+    least_scale: float = 1.0
 
 
 def _sum_of(terms: int) -> float:
