@@ -13,7 +13,7 @@ DTYPES = ("float32", "float64")
 
 
 class Comparison(NamedTuple):
-    """Of several outputs, `max_abs_error` and `tolerance` describe the one that is worst for its tolerance."""
+    """Of several outputs, `max_abs_error` and `tolerance` describe the worst one for its tolerance."""
 
     function: str
     dtype: str
