@@ -39,6 +39,21 @@ def split_counts(
     return CodecData(*(counts.astype(np.float32) for counts in (fit, training - fit, heldout)))
 
 
+def fit_pairs_among(
+    part: Int[np.ndarray, "targets contexts"],
+    training: Int[np.ndarray, "targets contexts"],
+    fit: Float[np.ndarray, "targets contexts"],
+    seed: int = SPLIT_SEED,
+) -> Float[np.ndarray, "targets contexts"]:
+    """Returns how many of the fit pairs come from a part of the training text.
+
+    Thinning says how many of a cell's pairs are fit, and this draws which. The result is distributed as a
+    thinning of `part` alone, so it tells nothing about the rest of the text.
+    """
+    drawn = np.minimum(fit.astype(np.int64), training)  # float32 may have rounded a count up.
+    return np.random.default_rng([seed, 1]).hypergeometric(part, training - part, drawn).astype(np.float32)
+
+
 @takes_integers("counts")
 @jax.jit
 def smooth(

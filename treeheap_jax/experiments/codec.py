@@ -119,7 +119,7 @@ def run_codec(
         **shared_results(data, trained),
         event_scores=event_scores,
         checks={"branchless_is_prior": branchless},
-        notes=_notes(config, has_test, bounds, unseen),
+        notes=[*data.notes, *_notes(config, has_test, bounds, unseen)],
         baselines=baselines,
         runs=runs,
         unseen=unseen,

@@ -16,6 +16,7 @@ from jaxtyping import Float, Int
 from .. import codec as codecs
 from .. import training
 from ..codec import CodecData, TrainedCodec, migration
+from ..codec.data import fit_pairs_among
 from ..codec.free_roots import free_roots
 from ..codec.low_rank import LowRank, choose_low_rank
 from ..codec.topology import leaf_order
@@ -26,6 +27,7 @@ from ..evaluation.event_scores import EventScores, Model
 from ..models.kinds import PROBE_INPUT, PROBE_ROWS
 from ..progress import stage
 from ..sharing import shared
+from ..storage import snapshots
 from ..storage.digests import arrays_sha256
 from ..text import Tokenized
 from ..trees import Tree
@@ -37,6 +39,10 @@ from .results import Basis, Curve
 
 NO_TEST = (
     "The test figures are blank: with `dev_corpus`, a codec's test is `sealed_corpus`, and there is none."
+)
+ORDER_SAW_DEV = (
+    "This run resumes training that release 0.2.0 began, and keeps its learned order. That order has seen "
+    "most of the dev pairs, which flatters the dev scores. For a new order, choose another `workdir`."
 )
 
 _KEPT = 8  # Orders and low-rank fits that a sweep keeps for later trials.
@@ -91,6 +97,7 @@ class Data(NamedTuple):
     orders: dict[str, Int[np.ndarray, " contexts"]]  # By topology, the context at each leaf.
     trains_on_sealed: bool
     test_split: tuple[int, ...] | None
+    notes: tuple[str, ...] = ()
 
 
 def prepare_codec(
@@ -125,15 +132,17 @@ def prepare_codec(
     if not all(part.any() for part in counts):
         raise InputError("Too little text: the fit, dev or test counts are empty. Add text.")
     with stage("topology"):
-        # An order is exported as a tree for other runs, so it must not depend on the sealed lines.
-        unsealed, identity = divided(tables[UNSEALED][:targets]).fit, (_counts_identity(config), config.seed)
+        unsealed, for_order = tables[UNSEALED][:targets], counts.fit
+        if SEALED in tables:  # An order is exported as a tree for other runs, whose sealed lines these are.
+            for_order = fit_pairs_among(unsealed, trained_on[:targets], counts.fit, config.split_seed)
+        identity = _counts_identity(config), config.seed, SEALED in tables
         orders = {
-            name: shared("order", (identity, name), partial(leaf_order, name, unsealed, config.seed), _KEPT)
+            name: shared("order", (identity, name), partial(leaf_order, name, for_order, config.seed), _KEPT)
             for name in config.topology
         }
-    tree = Tree(np.argsort(orders.get("learned", orders[config.topology[0]])), contexts.bit_length() - 1)
+    tree = _tree_of(orders.get("learned", orders[config.topology[0]]))
     facts = text.facts | {"train_pairs": int(trained_on[:targets].sum())}
-    return Data(
+    data = Data(
         basis=Basis(config, text.tokenizer, vocabulary, tree, facts),
         corpus=text.corpus,
         counts=counts,
@@ -144,6 +153,42 @@ def prepare_codec(
         trains_on_sealed=train_on_sealed and thinned,
         test_split=test_split,
     )
+    if "learned" in orders and data.trains_on_sealed:
+        saved = partial(_order_of_saved_training, execution.resume_dir, data, unsealed)
+        order = execution.in_batch("saved order", config, lambda batch: [saved(batch)] * len(batch))
+        if order is not None:
+            _log.warning(ORDER_SAW_DEV)
+            basis = dataclasses.replace(data.basis, tree=_tree_of(order))
+            return data._replace(basis=basis, orders=orders | {"learned": order}, notes=(ORDER_SAW_DEV,))
+    return data
+
+
+def _tree_of(order: Int[np.ndarray, " contexts"]) -> Tree:
+    return Tree(np.argsort(order), len(order).bit_length() - 1)
+
+
+def _order_of_saved_training(
+    resume_dir: str | Path | None,
+    data: Data,
+    unsealed: Int[np.ndarray, "targets contexts"],
+    batch: Sequence[CodecConfig],
+) -> Int[np.ndarray, " contexts"] | None:
+    """Returns the learned order of release 0.2.0, if there is saved training that belongs to it.
+
+    That release thinned the unsealed counts anew for the order, apart from the codec's own fit and dev.
+    """
+    if resume_dir is None or not any((root := Path(resume_dir).expanduser().resolve()).glob("*-learned-*")):
+        return None
+    config = batch[0]
+    thinned = codecs.split_counts(unsealed, unsealed, config.split_seed, config.fit_share).fit
+    order = leaf_order("learned", thinned, config.seed)
+    if np.array_equal(order, data.orders["learned"]):
+        return None
+    for design in map(Design._make, product(config.arms, config.dims, ["learned"], config.recipe)):
+        job = _job(batch, data._replace(orders={"learned": order}), design, free=False)
+        if snapshots.steps(job.folder(root, job.seeds[0])):
+            return order
+    return None
 
 
 def _counts_identity(config: CodecConfig) -> tuple[Any, ...]:
@@ -200,10 +245,8 @@ def shared_results(data: Data, trained: list[Trained]) -> dict[str, Any]:
     return {"basis": basis, "models": models, "curves": {one.labels.name: one.curve for one in trained}}
 
 
-def _train(
-    batch: Sequence[CodecConfig], execution: Execution, data: Data, design: Design, free: bool
-) -> list[Trained]:
-    """One design, from each config's seeds and with its rates."""
+def _job(batch: Sequence[CodecConfig], data: Data, design: Design, free: bool) -> training.Job:
+    """Returns the training of one design, from each config's seeds and with its rates."""
     config = batch[0]
     module = config.module_of(design.arm, design.dim)
     rates = [one.recipe_of(design.recipe, design.arm).hyperparams() for one in batch for _ in one.seeds]
@@ -218,7 +261,7 @@ def _train(
         codec = TrainedCodec(module, variables, frame, order)
         return float(codecs.pair_nll(codec.read(codec.fold_leaves(inputs)), data.counts.dev))
 
-    job = training.Job(
+    return training.Job(
         name,
         codec_trainer(module, recipe, len(fit)),
         [seed for one in batch for seed in one.seeds],
@@ -229,14 +272,20 @@ def _train(
         data_identity=arrays_sha256({"fit": fit, "alpha": np.array(config.alpha)}),
         rates=rates if len(batch) > 1 else (),
     )
+
+
+def _train(
+    batch: Sequence[CodecConfig], execution: Execution, data: Data, design: Design, free: bool
+) -> list[Trained]:
+    job, order = _job(batch, data, design, free), data.orders[design.topology]
     if execution.resume_dir is not None:
         leaked = design.topology == "learned" and data.trains_on_sealed
         _take_over_released_progress(job, Path(execution.resume_dir).expanduser().resolve(), leaked)
-    group = config.seeds_in_a_group()
+    group = batch[0].seeds_in_a_group()
     return [
         Trained(
             Labels(design.arm, design.dim, fitted.seed, design.topology, design.recipe),
-            TrainedCodec(module, fitted.variables, frame, order),
+            TrainedCodec(job.trainer.model, fitted.variables, job.shared.frame, order),
             Curve(fitted.losses, fitted.dev),
             fitted.group,
         )

@@ -55,7 +55,7 @@ def run_distortion(
     return DistortionResults(
         **shared,
         event_scores=pair_scores(config, data, whole),
-        notes=[] if data.test_split else [NO_TEST],
+        notes=[*data.notes] if data.test_split else [NO_TEST],
         dev_parts=dev_parts,
         parts=test_parts,
         free_roots={one.labels.name: one.codec for one in free},
