@@ -28,11 +28,15 @@ def state(name: str, figures: Figures) -> str:
 
 
 def claim_of(state: State, name: str, row: Comparison) -> Claim:
-    """It needs both intervals above zero, or the one by line if there is a single seed."""
+    """It holds if both intervals are above zero, fails if both are below, and is otherwise unsettled.
+
+    With a single seed there is only the interval by line.
+    """
     figures = {"split": row.split, "mean": row.mean, "low": row.low, "high": row.high}
     if not math.isnan(row.seeds_low):
         figures["seeds_low"] = row.seeds_low
-    return Claim.stated(state, name, row.low > 0 and not row.seeds_low <= 0, figures)
+    holds, fails = row.low > 0 and not row.seeds_low <= 0, row.high <= 0 and not row.seeds_high > 0
+    return Claim.stated(state, name, holds, figures, unsettled=not (holds or fails))
 
 
 def state_lead(model: str, rival: str, measure: str, figures: Figures) -> str:

@@ -18,11 +18,12 @@ _STATE = {
 }
 
 
-def verdicts(results: Record) -> Iterator[tuple[bool, str]]:
-    """Whether each claim holds, and its statement. One that this version lacks keeps its stored words."""
+def verdicts(results: Record) -> Iterator[tuple[str, str]]:
+    """Yields each claim's verdict and statement. One that this version lacks keeps its stored words."""
     for name, claim in results["claims"].items():
         try:
             statement = _STATE[results["experiment"]](name, claim)
         except KeyError:
             statement = f"{claim['statement']} ({terminal.claim_figures(claim)})"
-        yield claim["holds"], statement
+        # Releases up to 0.2.0 stored no verdict, and knew only two.
+        yield claim.get("verdict", "holds" if claim["holds"] else "fails"), statement

@@ -41,13 +41,19 @@ class Claim(NamedTuple):
     statement: str
     holds: bool
     figures: Figures
+    unsettled: bool = False  # It does not hold, but it lies within the noise, so it does not fail either.
 
     @classmethod
-    def stated(cls, state: State, name: str, holds: bool, figures: Figures) -> "Claim":
-        return cls(name, state(name, figures), holds, figures)
+    def stated(
+        cls, state: State, name: str, holds: bool, figures: Figures, unsettled: bool = False
+    ) -> "Claim":
+        return cls(name, state(name, figures), holds, figures, unsettled)
 
     def record(self) -> Row:
-        return plain({"holds": bool(self.holds), "statement": self.statement, **self.figures})
+        verdict = "holds" if self.holds else "unsettled" if self.unsettled else "fails"
+        return plain(
+            {"holds": bool(self.holds), "verdict": verdict, "statement": self.statement, **self.figures}
+        )
 
 
 class Output(NamedTuple):

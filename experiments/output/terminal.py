@@ -35,15 +35,17 @@ def print_table(title: str, rows: Sequence[Mapping[str, Any]], columns: Sequence
 
 def claim_figures(claim: Mapping[str, Any]) -> str:
     return ", ".join(
-        f"{key} {cell(value)}" for key, value in claim.items() if key not in ("holds", "statement")
+        f"{key} {cell(value)}" for key, value in claim.items() if key not in ("holds", "verdict", "statement")
     )
 
 
 def print_claims(claims: Mapping[str, Mapping[str, Any]]) -> None:
     if claims:
         print("\nclaims (one that fails is a finding, not an error)")
+    width = max((len(claim["verdict"]) for claim in claims.values()), default=0)
     for claim in claims.values():
-        print(f"  {'holds' if claim['holds'] else 'FAILS'}  {printable(claim['statement'])}")
+        verdict = "FAILS" if claim["verdict"] == "fails" else claim["verdict"]
+        print(f"  {verdict:{width}}  {printable(claim['statement'])}")
 
 
 def print_notes(notes: Sequence[str]) -> None:

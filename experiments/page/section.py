@@ -25,7 +25,7 @@ class Section:
     scoring: str
     answer: Answer
     warnings: list[str]
-    claims: list[tuple[bool, str]]
+    claims: list[tuple[str, str]]  # Each one's verdict and statement.
     main: tables.Layout | None
     tables: list[tables.Layout]
     examples: examples.Examples | None

@@ -1,13 +1,18 @@
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from treeheap_experiments.claims import sentence
 from treeheap_experiments.claims.codec import judge
 from treeheap_experiments.output.rows import mean_of, select
 from treeheap_jax import codec as codecs
+from treeheap_jax.data.corpus import SEALED, UNSEALED
+from treeheap_jax.data.counts import count_pairs
 from treeheap_jax.errors import InputError
+from treeheap_jax.experiments import CodecConfig, codec_training
 from treeheap_jax.experiments.codec_comparisons import Comparison
 
 SWEEP = (
@@ -70,6 +75,123 @@ def test_a_stored_codec_refuses_counts_other_shapes_and_a_workdir(treeheap):
 def test_a_new_arm_is_not_judged_under_anothers_name(rival):
     row = Comparison("new", rival, 4, "frequency", "published", 1, 1.0, np.nan, np.nan)
     assert list(judge([row], [], [])) == []
+
+
+@pytest.mark.parametrize(
+    ("seeds", "leads", "verdict", "shown"),
+    [
+        (1, [(0.03,), (2e-5,)], "unsettled", 2e-5),
+        (1, [(0.03,), (-0.001,)], "unsettled", -0.001),
+        (1, [(0.03,), (np.nan,)], "unsettled", None),
+        (1, [(0.05,), (0.03,)], "holds", 0.03),
+        (1, [(0.001,), (-0.03,)], "fails", -0.03),
+        (5, [(0.004, 0.003, 0.005), (0.002, 0.001, 0.003)], "holds", 0.002),
+        (5, [(0.004, 0.003, 0.005), (0.03, -0.01, 0.07)], "unsettled", 0.03),
+        (5, [(0.03, -0.01, 0.07), (-0.002, -0.003, -0.001)], "fails", -0.002),
+    ],
+)
+def test_a_verdict_within_the_noise_of_seeds_is_unsettled(seeds, leads, verdict, shown):
+    rows = [
+        Comparison(
+            "evidence_fold",
+            "residual_a19",
+            dim,
+            "frequency",
+            "published",
+            seeds,
+            *(*lead, np.nan, np.nan)[:3],
+        )
+        for dim, lead in zip((4, 8), leads, strict=True)
+    ]
+    (claim,) = (claim.record() for claim in judge(rows, [], []))
+    assert (claim["verdict"], claim["holds"], claim["mean"]) == (verdict, verdict == "holds", shown)
+
+
+@pytest.mark.parametrize(
+    ("rises", "verdict"),
+    [([0.09, 0.08, 0.07], "holds"), ([0.05, 0.25, 0.1], "unsettled"), ([0.19], "unsettled")],
+)
+def test_smoothing_is_judged_over_the_seeds(rises, verdict):
+    row = Comparison("evidence_fold", "evidence_multiscale", 4, "frequency", "published", 3, 1.0, 0.5, 1.5)
+    runs = [
+        SimpleNamespace(arm=arm, seed=seed, dev_depth_rise=rise)
+        for seed, smoothed in enumerate(rises)
+        for arm, rise in (("evidence_fold", 0.2), ("evidence_multiscale", smoothed))
+    ]
+    _, claim = (claim.record() for claim in judge([row], runs, []))
+    assert claim["verdict"] == verdict and claim["multiscale"] == pytest.approx(np.mean(rises))
+    if len(rises) > 1:
+        expected = stats.ttest_1samp(0.2 - np.array(rises), 0).confidence_interval()
+        assert (claim["low"], claim["high"]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "verdict"),
+    [
+        ((0.1, 0.2, 0.05, 0.25), "holds"),
+        ((0.1, 0.2, -0.05, 0.35), "unsettled"),
+        ((-0.2, -0.1, -0.35, 0.05), "unsettled"),
+        ((-0.1, 0.1, np.nan, np.nan), "unsettled"),
+        ((-0.2, -0.1, np.nan, np.nan), "fails"),
+    ],
+)
+def test_a_networks_verdict_can_be_unsettled_too(bounds, verdict):
+    (claim,) = sentence.judge(
+        [sentence.Comparison("tree", "transformer", "dev", "nll", np.mean(bounds[:2]), *bounds)]
+    )
+    assert claim.record()["verdict"] == verdict
+
+
+def test_an_unsettled_verdict_is_recorded_printed_and_reported(treeheap, tmp_path):
+    outcome = treeheap("codec", tmp_path)
+    claim = treeheap.read(tmp_path)["claims"]["beats_prior"]
+    assert abs(claim["mean"]) < 0.02 and (claim["verdict"], claim["holds"]) == ("unsettled", False)
+    assert f"unsettled  {claim['statement']}" in outcome.out
+    assert treeheap("report", tmp_path).status == 0
+    assert '<b class="unsettled">unsettled</b>' in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("train_on_sealed", [True, False])
+def test_the_learned_order_sees_only_fit_pairs_of_unsealed_lines(text, monkeypatch, train_on_sealed):
+    given = []
+    monkeypatch.setattr(codec_training, "leaf_order", lambda _, fit, seed: given.append(fit) or np.arange(64))
+    config = CodecConfig(target_vocab=96, context_vocab=64, topology=("learned",))
+    data = codec_training.prepare_codec(config, None, text, train_on_sealed)
+    unsealed, sealed = (
+        count_pairs(text.corpus.chunks(split), data.basis.vocabulary) for split in (UNSEALED, SEALED)
+    )
+    (seen,), fit = given, data.counts.fit
+    assert (seen <= fit).all() and (seen <= unsealed).all()
+    assert (fit - seen <= sealed * train_on_sealed).all()  # It lacks only pairs of the sealed lines.
+    # Where sealed lines hold a pair too, the order still takes 80% of the others, as a binomial draw would.
+    for cells in (sealed == 0, sealed > 0, sealed > unsealed):
+        assert stats.binomtest(int(seen[cells].sum()), int(unsealed[cells].sum()), 0.8).pvalue > 1e-3
+
+
+@pytest.mark.slow
+def test_training_on_the_order_of_0_2_0_resumes_on_that_order(
+    treeheap, tmp_path, monkeypatch, interrupted_training, caplog
+):
+    caplog.set_level("INFO", "treeheap_jax")
+    flags = "--topology=learned", "--checkpoint_seconds=0"
+
+    def stop(name):
+        with interrupted_training():
+            assert treeheap("codec", tmp_path / name, *flags).status == 130
+
+    with monkeypatch.context() as as_released:
+        thinned_anew = lambda part, *_: codecs.split_counts(part, part).fit  # noqa: E731
+        as_released.setattr(codec_training, "fit_pairs_among", thinned_anew)
+        unbroken = treeheap.results("codec", tmp_path / "unbroken", *flags)
+        stop("old")
+    stop("new")
+    for name in ("new", "old"):
+        caplog.clear()
+        resumed, is_old = treeheap.results("codec", tmp_path / name, *flags), name == "old"
+        assert "resuming after epoch" in caplog.text
+        assert any("has seen most of the dev pairs" in note for note in resumed["notes"]) == is_old
+        assert (resumed["checkpoints"] == unbroken["checkpoints"]) == is_old
+        assert (resumed["file_sha256"]["tree.tsv"] == unbroken["file_sha256"]["tree.tsv"]) == is_old
 
 
 def test_a_changed_heldout_line_changes_no_weight(treeheap, tmp_path, with_lines_changed):

@@ -87,7 +87,8 @@ def test_a_released_run_is_explained_and_its_claims_are_worded_anew(release, nam
     assert_everything_is_explained(section)
     assert "State of the Union" in section.text.description
     stored = section.run.results["claims"].values()
-    assert [holds for holds, _ in section.claims] == [claim["holds"] for claim in stored]
+    expected = [{True: "holds", False: "fails"}[claim["holds"]] for claim in stored]
+    assert [verdict for verdict, _ in section.claims] == expected
     for _, statement in section.claims:
         assert "The claim needs" in statement
         assert name != "codec" or statement.startswith("On test")

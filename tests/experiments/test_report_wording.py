@@ -44,7 +44,7 @@ def test_a_higher_bleu_is_a_lead_and_an_unknown_claim_keeps_its_words():
     }
     (_, bleu), mine = verdicts({"experiment": "translation", "claims": claims})
     assert "BLEU of `tree` is 0.50 [0.25, 0.75] lower than that of `transformer`" in bleu
-    assert mine == (True, "It works (gain 0.5000)")
+    assert mine == ("holds", "It works (gain 0.5000)")
 
 
 OWN = {"dev_corpus": ["/a/val.txt"], "sealed_corpus": ["/a/test.txt"]}
