@@ -59,7 +59,8 @@ def state(name: str, figures: Figures) -> str:
         return (
             f"On {split}, from one level of READ to the next, the NLL of `evidence_multiscale` rises by "
             f"{number(figures['multiscale'], 4)} in all, and that of `evidence_fold` by "
-            f"{number(figures['fold'], 4)}{gap}. The claim needs the first to be smaller{_beyond_noise(figures)}"
+            f"{number(figures['fold'], 4)}{gap}. "
+            f"The claim needs the first to be smaller{_beyond_noise(figures)}"
         )
     (rival, where), lead = _RIVALS[name], Lead.of(figures)
     order = " in the learned order" if name == "learned_topology" else ""
