@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -281,11 +281,11 @@ def _train(
     if execution.resume_dir is not None:
         leaked = design.topology == "learned" and data.trains_on_sealed
         _take_over_released_progress(job, Path(execution.resume_dir).expanduser().resolve(), leaked)
-    group = batch[0].seeds_in_a_group()
+    module, group = cast(codecs.Codec, job.trainer.model), batch[0].seeds_in_a_group()
     return [
         Trained(
             Labels(design.arm, design.dim, fitted.seed, design.topology, design.recipe),
-            TrainedCodec(job.trainer.model, fitted.variables, job.shared.frame, order),
+            TrainedCodec(module, fitted.variables, job.shared.frame, order),
             Curve(fitted.losses, fitted.dev),
             fitted.group,
         )
