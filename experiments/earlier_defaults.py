@@ -8,7 +8,7 @@ from treeheap_jax.storage.workdir import recorded_flags, workdir_path
 
 from . import flags
 
-_CHANGED_DEFAULTS = (*EARLIER_SETTINGS, "max_tokens", "event_tokens", "bleu_tokenizer")
+_CHANGED_DEFAULTS = (*EARLIER_SETTINGS, "event_tokens", "bleu_tokenizer")
 _log = logging.getLogger(__name__)
 
 

@@ -86,7 +86,7 @@ def _help(flag: str) -> str:
 
 
 def _entry(experiment: str, key: str) -> dict[str, Any]:
-    """An experiment's entry, over that of the experiment which it is `like`, or else that of all experiments."""
+    """An experiment's entry, over that of the experiment which it is `like`, or else that of `all`."""
     own = _TEXTS.get(experiment, {})
     return (_entry(own["like"], key) if "like" in own else _TEXTS["all"].get(key, {})) | own.get(key, {})
 

@@ -23,7 +23,7 @@ def no_long_work(monkeypatch):
         monkeypatch.setattr(f"treeheap_jax.{step}", lambda *_, **__: pytest.fail("The long work began."))
 
 
-@pytest.mark.parametrize("command", ["calibration"])
+@pytest.mark.parametrize("command", ["calibration", "sentence"])
 def test_three_dev_lines_are_refused_at_once(treeheap, tmp_path, three_dev_lines, no_long_work, command):
     outcome = treeheap(command, tmp_path / "run", three_dev_lines)
     assert outcome.status == 2 and "chain fits 61 weights" in outcome.err

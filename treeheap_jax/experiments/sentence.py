@@ -35,6 +35,7 @@ from .sentence_models import (
     SentenceEntrant,
     events_of,
     parameters_of,
+    require_dev_events,
     scores_of,
     train_networks,
     with_counted_models,
@@ -82,6 +83,7 @@ def run_sentence(
     with stage("lines"):
         data = SentenceData.prepare(config, text)
         splits = {split: data.held_out(split) for split in ("dev", "sealed")[: 1 + config.open_sealed]}
+        require_dev_events(data, splits["dev"].lines)
         sample = splits["dev"].lines.take(sample_rows(splits["dev"].lines, config.audit_tokens))
     with training_together(config, text, execution.hosts) as of_hosts:
         networks = train_networks(data, execution, sample)

@@ -14,6 +14,7 @@ from ..evaluation.measures import Scores
 from ..progress import stage, track
 from ..readers import Reader, catalogue
 from ..readers.chain import DEPTHS
+from ..readers.fitting import require_events
 from ..readers.ngrams import count_ngrams
 from ..readers.positional import BAND_CUTS, BETA
 from ..readers.training_data import TrainingText
@@ -32,6 +33,7 @@ from .prepare import data_identity
 from .sentence_data import SentenceData
 
 _GAP_READERS = {"kneser_ney": catalogue.kneser_ney_variants, "chain": catalogue.chain_variants}
+_GAP_WEIGHTS = {"kneser_ney": catalogue.kneser_ney_weights, "chain": catalogue.chain_weights}
 
 
 SentenceEntrant = Entrant[SentenceModel | Reader]
@@ -118,6 +120,31 @@ _DECIDE_THE_DATA = (
 )
 
 
+def require_dev_events(data: SentenceData, dev: Lines) -> None:
+    """Refuses a run whose gap readers have too few dev events. `tree_chain` fits fewer weights than they."""
+    config = data.config
+    if config.task == "gap":
+        text = _training_text(data)
+        weights = {name: count(text) for name, count in _GAP_WEIGHTS.items() if name in config.model_names}
+        require_events(weights, int(dev.asked.sum()), config.events)
+
+
+def _training_text(data: SentenceData) -> TrainingText:
+    config = data.config
+    return TrainingText(
+        _corpus=data.text.corpus.narrowed(data.text.tokenizer.left_out),
+        _text_identity=(config.text_identity, config.event_tokens),
+        vocabulary=data.vocabulary,
+        seed=config.seed,
+        window=config.window,
+        orders=[min(ORDER, config.window + 1)],
+        beta=BETA,
+        band_cuts=BAND_CUTS,
+        class_depths=DEPTHS,
+        chain_controls=(),
+    )
+
+
 def _gap_readers(data: SentenceData, dev: Lines) -> Iterator[SentenceEntrant]:
     """`calibration`'s own, at their default settings."""
     config, start = data.config, time.perf_counter()
@@ -125,18 +152,7 @@ def _gap_readers(data: SentenceData, dev: Lines) -> Iterator[SentenceEntrant]:
     if not names:
         return
     with stage("n-grams"):
-        text = TrainingText(
-            _corpus=data.text.corpus.narrowed(data.text.tokenizer.left_out),
-            _text_identity=(config.text_identity, config.event_tokens),
-            vocabulary=data.vocabulary,
-            seed=config.seed,
-            window=config.window,
-            orders=[min(ORDER, config.window + 1)],
-            beta=BETA,
-            band_cuts=BAND_CUTS,
-            class_depths=DEPTHS,
-            chain_controls=(),
-        )
+        text = _training_text(data)
         _ = text.ngrams.trie, text.offset_counts_of_all_tokens
     counting = time.perf_counter() - start  # The two share these counts, and each is charged for them.
     for name in names:

@@ -13,8 +13,8 @@ from .digests import json_sha256
 
 FORMAT = 1
 NAME = "results.json"
-# A record without these flags is from a release up to 0.2.0, which always did what they ask for.
-EARLIER_SETTINGS: dict[str, Any] = {"lossy_tokenizer": True, "score_repeats": True}
+# A record without one of these flags is from an earlier release, which always did what it asks for.
+EARLIER_SETTINGS: dict[str, Any] = {"lossy_tokenizer": True, "score_repeats": True, "max_tokens": 96}
 
 Record = dict[str, Any]  # The contents of results.json.
 Row = dict[str, Any]
