@@ -76,6 +76,13 @@ def test_each_unknown_character_is_charged_in_its_place_whether_kept_or_left_out
     assert model.score("<unk>")["total_nll"] == pytest.approx(highest(model, "____"), rel=1e-4)
 
 
+def test_unknown_characters_are_counted_as_the_tokenizer_normalises_them(text_model):
+    model = text_model("chain", "gap", "trained")
+    record = model.score("a\u00a0doge\u0301☃ is", per_token=True)
+    assert [token["token"] for token in record["per_token"]] == ["▁a", "▁dog", "<unk>", "▁is"]
+    assert charges(record)[2] == pytest.approx(2 * highest(model, "a dog____ is"), rel=1e-4)
+
+
 @every_kind
 def test_each_cut_token_costs_what_an_unknown_one_would_at_the_cut(text_model, name, task):
     model = text_model(name, task, "words")
@@ -110,3 +117,12 @@ def test_a_released_model_charges_the_most_that_any_target_costs_when_put_in_the
     tokens = gap_filler.Tokens(lines.ravel(), np.repeat(np.arange(len(lines)), 4))
     nll, _ = model.filler._score_tokens(tokens, np.tile(np.arange(4) == 2, len(lines)))
     assert surcharge(model.score("of the☃ of")) == pytest.approx(nll.max(), rel=1e-4)
+
+
+@slow
+@pytest.mark.parametrize("run", ["posterior", "calibration", "unbroken"])
+def test_a_model_of_the_second_release_charges_for_a_character_that_it_lacks(second_release, run):
+    model = treeheap_jax.load(second_release.workdirs / run)
+    record = model.score("of the☃ of", per_token=True)
+    (charge,) = (token["total_nll"] for token in record["per_token"] if token["token"] == "<unk>")
+    assert charge == pytest.approx(highest(model, "of the____ of"), rel=1e-4)
