@@ -60,7 +60,7 @@ class _MeanByLine:
         from scipy import special  # It is slow to import, and filling a gap does not need it.
 
         half = float(special.stdtrit(self._lines - 1, 0.975)) * error
-        return mean, max(mean - half, 0), mean + half
+        return mean, max(mean - half, 0.0), mean + half
 
 
 def summarize_scores(scores: Iterable[LineScore]) -> dict[str, int | float | None]:

@@ -23,7 +23,7 @@ from . import words
 from .formats import format_of
 from .source import Source
 from .splits import Splits
-from .tokenizer import AnyTokenizer, load_tokenizer, read_tokenizer
+from .tokenizer import AnyTokenizer, load_tokenizer, normalise, read_tokenizer
 from .tokenizer_training import train_lossy_tokenizer, train_tokenizer
 
 _FORMAT = 4
@@ -77,7 +77,7 @@ def load_corpus(
             if given is None:
                 texts = track(splits.training_texts(source), "tokenizer")
                 if tokenizer:
-                    model = words.list_words(texts)
+                    model = words.list_words(texts if lossy_tokenizer else map(normalise, texts))
                 elif lossy_tokenizer:
                     model = train_lossy_tokenizer(texts, pieces, for_pairs=source.SIDES > 1)
                 else:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ..errors import InputError
 from .archives import COMPRESSIONS, require_file
 from .files import files_below, find_files
-from .formats import format_of, read_records
+from .formats import format_of, read_plain_text, read_records
 from .records import BadRow, Column, Record
 from .source import Line, Source, clean, first_occurrences, reject
 
@@ -194,7 +194,7 @@ class PairSource(Source):
         return next((file.with_name(stem) for stem in stems if stem not in (name, "")), None)
 
     def _read(self, file: Path) -> Iterator[Line]:
-        return (Line(file, *record) for record in read_records(file, Column(), self.encoding, "txt"))  # type: ignore[arg-type]
+        return (Line(file, *record) for record in read_plain_text(file, self.encoding, self.format))
 
     def _layout(self, lines: Iterator[Line]) -> _Layout:
         last = last_filled = filled = tabbed = 0

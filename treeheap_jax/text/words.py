@@ -1,6 +1,7 @@
 """The tokenizer for text that is already split into words by white space."""
 
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -49,11 +50,11 @@ class WordTokenizer:
         return self
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(word, self.unknown_id) for word in text.split()]
+        return [self._id(word, self.unknown_id) for word in text.split()]
 
     def encode_lines(self, texts: Sequence[str]) -> Encoded:
         lines = [text.split() for text in texts]
-        ids = np.fromiter((self._ids.get(word, -1) for line in lines for word in line), np.int32)
+        ids = np.fromiter((self._id(word, -1) for line in lines for word in line), np.int32)
         lengths = np.array([len(line) for line in lines])
         nothing = Lost(*np.zeros((3, len(lines)), int))
         return Encoded(np.where(ids < 0, self.unknown_id, ids), lengths, ids < 0, nothing)
@@ -63,3 +64,8 @@ class WordTokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self.pieces[i] for i in ids)
+
+    def _id(self, word: str, missing: int) -> int:
+        """A word that is not listed as it is written may be listed with its accents composed."""
+        found = self._ids.get(word)
+        return self._ids.get(unicodedata.normalize("NFC", word), missing) if found is None else found

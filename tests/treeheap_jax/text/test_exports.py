@@ -150,6 +150,15 @@ def test_markup_is_refused_unless_the_format_is_named(write, form):
     assert read(path, format="txt") == [line.strip() for line in MARKUP[form]]
 
 
+@pytest.mark.parametrize(("tagged", "plain"), [("en", "de"), ("de", "en")])
+def test_markup_is_refused_on_either_side_of_aligned_files(write, tagged, plain):
+    write(f"dev.{plain}", ["Boats", *TEXTS])
+    stem = write(f"dev.{tagged}", MARKUP["segments"]).with_suffix("")
+    with pytest.raises(InputError, match=f"dev.{tagged} holds SGML, XML or HTML markup"):
+        list(PairSource(stem, pair=("en", "de")).lines(Counter()))
+    assert len(list(PairSource(stem, pair=("en", "de"), format="txt").lines(Counter()))) == 2 * 451
+
+
 @pytest.mark.parametrize(
     "lines",
     [

@@ -75,3 +75,14 @@ def test_too_few_pieces_are_refused_with_the_least_that_will_do(tmp_path):
 def test_no_line_is_cut_by_default(tmp_path):
     text = load(tmp_path, ["a b " * 500] * 3, tokenizer="words")
     assert text.corpus.lengths.tolist() == [1000] * 3 and text.facts["cut_tokens"] == 0
+
+
+@pytest.mark.parametrize("tokenizer", [None, "words"])
+def test_decomposed_accents_give_the_same_tokens(tmp_path, tokenizer):
+    lines = ["un café brûlé", "le thé", "un thé brûlé"] * 4
+    composed, decomposed = (
+        load(tmp_path, [unicodedata.normalize(form, line) for line in lines], tokenizer=tokenizer)
+        for form in ("NFC", "NFD")
+    )
+    assert decomposed.tokenizer.pieces == composed.tokenizer.pieces
+    assert decomposed.corpus.tokens.tolist() == composed.corpus.tokens.tolist()
