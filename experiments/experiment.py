@@ -24,7 +24,7 @@ from treeheap_jax.storage.environment import environment
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
 
-from . import figures, flags
+from . import figures, flags, inputs
 from .earlier_defaults import keep_earlier_defaults
 from .output import tensorboard, terminal
 from .output.tables import Output, Table
@@ -93,6 +93,7 @@ class Experiment:
                 )
             output, findings = self._write(workdir, record, results)
             record |= findings | {"notes": [flags.with_flags(note, set(values)) for note in results.notes]}
+            inputs.keep_if_changed(workdir, config)
             workdir.publish(record | {"environment": environment(), "seconds": seconds})
         return output, record
 
@@ -106,6 +107,7 @@ class Experiment:
         flags.flagfile(record["flags"])
         defaults = stored.plain(settings.defaults(config))
         with open_workdir(destination.workdir, destination.overwrite, defaults) as workdir:
+            inputs.require_safe(workdir.root, self.name, [config], values)
             workdir.admit(record)
             yield workdir, record
 

@@ -15,7 +15,7 @@ from treeheap_jax.storage.environment import environment
 from treeheap_jax.storage.results import Record
 from treeheap_jax.storage.workdir import open_workdir
 
-from .. import flags
+from .. import flags, inputs
 from ..experiment import HOST_FLAGS, Destination, Experiment, write_tables
 from ..output import terminal
 from ..process import mode
@@ -74,6 +74,7 @@ def main(values: flags.Values) -> None:
     trials = grid.make_trials(experiment, values, axes)
     record = _record(experiment, values, axes, trials[0])
     with open_workdir(destination.workdir, destination.overwrite, wait=True) as workdir:
+        inputs.require_safe(workdir.root, "sweep", [trial.config for trial in trials], values)
         workdir.admit(record)
         folder = TrialFolder(workdir.root)
         for trial in trials if options.retry_failed else ():

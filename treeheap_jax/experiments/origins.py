@@ -47,16 +47,17 @@ def check_origins(config: Config, facts: dict[str, Any]) -> dict[str, float]:
 
 def _origin(setting: str, path: str | None) -> tuple[Path, Record] | None:
     """Returns the run that built the file, which may have come through other runs' workdirs."""
-    visited: dict[Path, Record] = {}
-    while path and Path(path).name == _FILES[setting] and Path(path).parent not in visited:
+    visited = set()
+    while path and Path(path).name == _FILES[setting]:
+        visited.add(folder := Path(path).parent)
         try:
-            record = visited[Path(path).parent] = read_results(Path(path).parent)
+            record = read_results(folder)
         except (InputError, IntegrityError):  # The file lies in no finished run's workdir.
-            return None
-        given = record["flags"].get(setting)
-        if not given or not Path(given).is_absolute():
-            return Path(path).parent, record
-        path = given
+            break
+        path = record["flags"].get(setting)
+        # A rerun may have been given the file in its own workdir.
+        if not path or not Path(path).is_absolute() or Path(path).parent in visited:
+            return folder, record
     return None
 
 

@@ -76,7 +76,12 @@ def names_of_a_run(folder: Path) -> set[str]:
 
 
 def has_saved_training(folder: Path) -> bool:
-    return any((folder / PARTIAL / "resume").glob("*/[!.]*"))
+    """Says whether any step is saved. `glob` would take a folder that cannot be read for an empty one."""
+    try:
+        groups = [path for path in (folder / PARTIAL / "resume").iterdir() if path.is_dir()]
+        return any(not path.name.startswith(".") for group in groups for path in group.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 def survey(path: str | Path | None, any_depth: bool = False) -> Survey:
