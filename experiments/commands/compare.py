@@ -53,7 +53,8 @@ def main(values: flags.Values) -> None:
         f"On {config.split}, how much better than {rows[0]['against_model']} of {against}, "
         "with 95% intervals over each unit"
     )
-    terminal.print_table(title, rows, _SHOWN)
+    counts = ("lines", "repeated_lines") if any(row["repeated_lines"] for row in rows) else ()
+    terminal.print_table(title + ", on the lines that neither run saw" * bool(counts), rows, _SHOWN + counts)
 
 
 def _runs(config: CompareConfig) -> list[tuple[str, str | None]]:

@@ -9,19 +9,21 @@ from absl import flags as absl_flags
 
 from treeheap_jax.errors import InputError
 from treeheap_jax.experiments import Execution
+from treeheap_jax.experiments.scored_runs import MEASURES
 from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage import results as stored
 from treeheap_jax.storage.environment import environment
 from treeheap_jax.storage.results import Record
-from treeheap_jax.storage.workdir import open_workdir
+from treeheap_jax.storage.workdir import Workdir, open_workdir
 
 from .. import flags
 from ..experiment import HOST_FLAGS, Destination, Experiment, write_tables
 from ..output import terminal
 from ..process import mode
 from ..sweeps import grid
+from ..sweeps.criterion import Criterion
 from ..sweeps.folder import TrialFolder
-from ..sweeps.summary import Summary, summarize
+from ..sweeps.summary import BY_LINE, OVER_SEEDS, Summary, summarize
 from ..sweeps.worker import Worker
 
 EXPERIMENTS = (
@@ -57,6 +59,7 @@ class WorkerConfig(Settings):
 def define_flags(values: flags.Values) -> None:
     flags.define(values, Destination, workdir="runs/sweep")
     absl_flags.DEFINE_multi_string("over", [], "An axis, as NAME=V1,V2. Give it once for each.", values)
+    flags.define(values, Criterion)
     flags.define(values, WorkerConfig)
     if experiment := _experiment(values):
         flags.define(values, experiment.config)
@@ -72,6 +75,10 @@ def main(values: flags.Values) -> None:
     options, destination = flags.build(values, WorkerConfig), flags.build(values, Destination)
     axes = grid.parse_axes(experiment, values, values.over)
     trials = grid.make_trials(experiment, values, axes)
+    criterion = flags.build(values, Criterion)
+    criterion.check(experiment.name, trials)
+    if advice := grid.seed_advice(trials[0].config, axes):
+        _log.warning("%s", advice)
     record = _record(experiment, values, axes, trials[0])
     with open_workdir(destination.workdir, destination.overwrite, wait=True) as workdir:
         workdir.admit(record)
@@ -80,11 +87,14 @@ def main(values: flags.Values) -> None:
             folder.forget_failure(trial)
     Worker(experiment, values, folder, options.trials_at_once).finish(trials)
 
-    summary = summarize(trials, folder, workdir.root)
-    summary = summary._replace(notes=[flags.with_flags(note, set(values)) for note in summary.notes])
-    _publish(destination, record, _over(axes), summary)
-    _show(summary, axes, workdir.root)
-    if not summary.best:
+    measure = criterion.measure_of(experiment.name)
+    # The trials are read under the lock, so that no worker replaces a newer table with an older one.
+    with open_workdir(destination.workdir, destination.overwrite, wait=True) as workdir:
+        summary = summarize(trials, folder, workdir.root, criterion, measure)
+        summary = summary._replace(notes=[flags.with_flags(note, set(values)) for note in summary.notes])
+        _publish(workdir, record, _over(axes), {"model": criterion.model, "measure": measure}, summary)
+    _show(summary, axes, measure, workdir.root)
+    if all(row["status"] == "failed" for row in summary.table.rows):
         raise InputError(f"Every trial failed. The first says: {summary.table.rows[0]['error']}")
 
 
@@ -94,7 +104,7 @@ def _experiment(values: flags.Values) -> Experiment | None:
 
 
 def _record(experiment: Experiment, values: flags.Values, axes: grid.Axes, first: grid.Trial) -> Record:
-    """What tells this sweep from another: all but its axes, which may grow."""
+    """What tells this sweep from another: all but its axes, which may grow, and what it ranks."""
     fixed = {name: value for name, value in first.config.record().items() if name not in axes}
     # A trial may have been given these, to keep its events.
     fixed |= {name: values[name].value for name in ("event_window", "event_contexts") if name in fixed}
@@ -111,35 +121,39 @@ def _over(axes: grid.Axes) -> list[str]:
     ]
 
 
-def _publish(destination: Destination, record: Record, over: list[str], summary: Summary) -> None:
-    flagfile = flags.flagfile(record["flags"]) + "".join(flags.flagfile({"over": axis}) for axis in over)
-    with open_workdir(destination.workdir, destination.overwrite, wait=True) as workdir:
-        workdir.begin(record)
-        (workdir.out / "flags.txt").write_text(flagfile, encoding="utf-8", errors="surrogateescape")
-        findings = {
-            "flags": record["flags"] | {"over": over},
-            "tables": write_tables(workdir.out, "sweep", {"trials": summary.table}),
-            "best": summary.best,
-            "notes": summary.notes,
-        }
-        workdir.publish(record | findings | {"environment": environment()})
+def _publish(workdir: Workdir, record: Record, over: list[str], ranked_by: Record, summary: Summary) -> None:
+    flagfile = flags.flagfile(record["flags"] | ranked_by)
+    flagfile += "".join(flags.flagfile({"over": axis}) for axis in over)
+    workdir.begin(record)
+    (workdir.out / "flags.txt").write_text(flagfile, encoding="utf-8", errors="surrogateescape")
+    findings = {
+        "flags": record["flags"] | ranked_by | {"over": over},
+        "tables": write_tables(workdir.out, "sweep", {"trials": summary.table}),
+        "best": summary.best,
+        "notes": summary.notes,
+    }
+    workdir.publish(record | findings | {"environment": environment()})
 
 
-def _show(summary: Summary, axes: grid.Axes, root: Path) -> None:
+def _show(summary: Summary, axes: grid.Axes, measure: str, root: Path) -> None:
     rows = summary.table.rows
-    varied = [
-        name for name in ("status", "model", "event_set") if len({row[name] for row in rows} - {None}) > 1
+    varied = [name for name in ("status", "event_set") if len({row[name] for row in rows} - {None}) > 1]
+    filled = [name for name in (*OVER_SEEDS, "same_as") if any(row[name] for row in rows)]
+    labels = {row["trial"]: " ".join(f"{name}={row[name]}" for name in axes) for row in reversed(rows)}
+    shown = [
+        row | {name: str(row[name]) for name in axes} | {"same_as": labels.get(row["same_as"])}
+        for row in rows
     ]
-    over_seeds = [name for name in ("seed_mean", "seed_low", "seed_high") if any(row[name] for row in rows)]
-    shown = [row | {name: str(row[name]) for name in axes} for row in rows]
     terminal.print_table(
-        "trials: the NLL on dev, and the best trial's NLL minus it, with 95% intervals",
+        f"trials: the model's {MEASURES[measure]} on dev, and its lead over the best, with 95% intervals",
         shown,
-        [*axes, *varied, "nll", "mean", "low", "high", *over_seeds, "best"],
+        [*axes, *varied, "model", measure, *BY_LINE, *filled, "best"],
     )
     for best in summary.best:
-        among = f" in event set {best['event_set']}" if len(summary.best) > 1 else ""
+        among = f" in event set {best['event_set']}" if "event_set" in varied else ""
         print(f"\nThe best on dev{among} is {terminal.printable(best['trial'])}. To repeat it:")
         print(f"  {terminal.printable(best['command'])}")
+    if not summary.best:
+        print("\nNo trial is named best.")
     terminal.print_notes(summary.notes)
     _log.info("Results are in %s", root)

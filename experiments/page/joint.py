@@ -1,22 +1,41 @@
 """Several runs in one table and one plot. Those that scored the same events get paired intervals."""
 
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from treeheap_jax.evaluation.event_scores import EventScores
-from treeheap_jax.experiments.differences import compare, why_events_differ
+from treeheap_jax.evaluation.common_lines import why_events_differ
+from treeheap_jax.experiments.ranking import Entry, EventSet, Place, rank
+from treeheap_jax.experiments.scored_runs import (
+    MEASURES,
+    ScoredRun,
+    default_measure,
+    lead_over_seeds,
+    sign_of,
+)
 from treeheap_jax.storage.results import Row, plain
 
 from .. import figures, flags
 from ..output.wording import Lead, listed, number
 from . import tables
-from .answers.base import lowest
 from .pairing import kept_scores
 from .section import Section
 
 _TOPICS = ("runs",)
+_COLUMNS = (
+    "run",
+    "model",
+    "event_set",
+    "nll",
+    "bleu",
+    "behind",
+    "low",
+    "high",
+    "seeds_low",
+    "seeds_high",
+    "best",
+)
+
+_ByEntry = dict[Entry, Section]
 
 
 class Joint(NamedTuple):
@@ -27,97 +46,107 @@ class Joint(NamedTuple):
     flags: tables.Layout | None
 
 
-class _Entry(NamedTuple):
-    """A run's headline model."""
-
-    section: Section
-    model: str
-    nll: float
-    scores: EventScores | None  # Of that model alone, on dev.
-
-
 def together(sections: Sequence[Section], by_text: Sequence[Sequence[str]]) -> Joint:
     """`by_text` has the names of the runs that read each text."""
-    by_events: dict[str, list[_Entry]] = defaultdict(list)
-    for entry in filter(None, map(_entry, sections)):
-        by_events[entry.scores.splits["dev"].sha256 if entry.scores else entry.section.name].append(entry)
-    groups = list(by_events.values())
-    sets = [_rows(group, event_set) for event_set, group in enumerate(groups, 1)]
-    rows = [row for own in sets for row in own]
+    scored = {entry: section for section in sections if (entry := _entry(section))}
+    unscored = [one for one in sections if one.answer.model and all(one is not s for s in scored.values())]
+    sets = rank(list(scored))
+    by_set = [_rows(ranked, event_set, scored) for event_set, ranked in enumerate(sets, 1)]
+    rows = [row for of_set in by_set for row in of_set] + [
+        dict.fromkeys(_COLUMNS)
+        | {"run": one.name, "model": one.answer.model, "event_set": event_set, "nll": one.answer.dev_nll}
+        for event_set, one in enumerate(unscored, len(sets) + 1)
+    ]
+    rows = plain(rows)
     if len(by_text) > 1:
         text_of = {name: text for text, names in enumerate(by_text, 1) for name in names}
         rows = [{"run": row["run"], "text": text_of[row["run"]]} | row for row in rows]
     blank = {key for key in rows[0] if all(row[key] is None for row in rows)} if rows else set()
-    blank |= {"event_set"} if len(groups) == 1 else set()
+    blank |= {"event_set"} if len(sets) + len(unscored) == 1 else set()
     shown = [{key: value for key, value in row.items() if key not in blank} for row in rows]
     differences = _differences(sections)
     return Joint(
-        findings=[_finding(own, group) for own, group in zip(sets, groups, strict=True) if len(own) > 1],
-        notes=list(_notes(groups)),
+        findings=[_finding(one, its, scored) for one, its in zip(sets, by_set, strict=True) if len(its) > 1],
+        notes=list(_notes(sets, unscored)),
         table=tables.lay_out(_TOPICS, "runs", shown, {"best": True}) if len(rows) > 1 else None,
         plot=_plot(rows) if len(rows) > 1 else None,
         flags=tables.lay_out(_TOPICS, "differing_flags", differences) if differences else None,
     )
 
 
-def _entry(section: Section) -> _Entry | None:
-    """None for a run without an NLL of its own. A sweep enters with its best trial."""
-    answer = section.answer
-    if section.topics[0] != "numerics" and (scores := kept_scores(section.best_trial or section.run)):
-        chosen = scores.choose(answer.model)
-        nll = scores.splits["dev"].mean_nll(chosen)
-        return _Entry(section, scores.models[chosen[0]].name, nll, scores.only(chosen, "dev"))
-    return _Entry(section, answer.model, answer.dev_nll, None) if answer.model else None
+def _entry(section: Section) -> Entry | None:
+    """Returns None for a run without scores. A sweep enters with the ranked model of its best trial."""
+    run, model = section.best_trial or section.run, section.answer.model
+    if section.topics[0] == "numerics" or not (scores := kept_scores(run)):
+        return None
+    if section.best_trial:
+        model = section.run.results["best"][0].get("model")
+    loaded = ScoredRun.stored(run)
+    model = scores.models[scores.choose(model)[0]].name
+    return Entry(f"`{section.name}`", lambda: loaded, model, default_measure(section.topics[0]))
 
 
-def _rows(group: Sequence[_Entry], event_set: int) -> list[Row]:
-    """The runs of one set of events, from the best down."""
-    best, rows = lowest(group, lambda entry: entry.nll), []
-    for entry in sorted(group, key=lambda entry: (entry is not best, math.isnan(entry.nll), entry.nll)):
-        row: Row = {"run": entry.section.name, "model": entry.model, "event_set": event_set, "nll": entry.nll}
-        row |= dict.fromkeys(("behind", "low", "high", "seeds_low", "seeds_high"))
-        if entry is not best and best.scores and entry.scores:
-            names = {"model": best.model, "against_model": entry.model}
-            for found in compare(best.scores, entry.scores, **names):  # type: ignore[arg-type]
-                if found.measure == "nll" and found.unit == "seed":
-                    row |= {"seeds_low": found.low, "seeds_high": found.high}
-                elif found.measure == "nll":
-                    row |= {"behind": found.mean, "low": found.low, "high": found.high}
-        rows.append(plain(row | {"best": entry is best if len(group) > 1 else None}))
+def _rows(ranked: EventSet, event_set: int, sections: _ByEntry) -> list[Row]:
+    """Lists the runs of one set of events: from the best down if there is one, and otherwise as given."""
+    best, rows = ranked.best if len(ranked.places) > 1 else None, []
+    for place in sorted(ranked.places, key=lambda place: place.loss) if best else ranked.places:
+        row: Row = dict.fromkeys(_COLUMNS) | {"run": sections[place.entry].name, "model": place.model}
+        row |= {"event_set": event_set, "nll": place.nll, ranked.measure: place.value}
+        if best:
+            row |= {"best": True} if place is best else {"best": False} | _behind(ranked, place, best)
+        rows.append(row)
     return rows
 
 
-def _finding(rows: Sequence[Row], group: Sequence[_Entry]) -> str:
-    best, second = rows[:2]
-    found = Lead.of(second, "behind").than(f"that of `{second['run']}`")
-    among = f"Of the {len(rows)} runs that scored the same events"
-    finding = f"{among} on dev, `{best['run']}` has the lowest NLL, {number(best['nll'])}. That is {found}."
-    experiment = {entry.section.name: entry.section.topics[0] for entry in group}
+def _behind(ranked: EventSet, place: Place, best: Place) -> Row:
+    behind, low, high = ranked.measured(best).lead_over(ranked.measured(place))
+    row = {"behind": behind, "low": low, "high": high}
+    if max(len(best.by_seed), len(place.by_seed)) > 1:
+        _, row["seeds_low"], row["seeds_high"] = lead_over_seeds(ranked.measure, best.by_seed, place.by_seed)
+    return row
+
+
+def _finding(ranked: EventSet, rows: Sequence[Row], sections: _ByEntry) -> str:
+    (best, second), measure = rows[:2], MEASURES[ranked.measure]
+    runs = f"the {len(rows)} runs that scored the same events on dev"
+    if not ranked.best:
+        why = f" They all have the very same {measure}." if ranked.common.can_rank else ""
+        return " ".join([f"None of {runs} is named best.{why}", *ranked.notes])
+    better, extreme = ("higher", "highest") if sign_of(ranked.measure) > 0 else ("lower", "lowest")
+    lead = Lead.of(second, "behind").than(f"that of `{second['run']}`", better)
+    finding = f"Of {runs}, `{best['run']}` has the {extreme} {measure}, {number(best[ranked.measure])}."
+    finding += f" That is {lead}."
+    experiment = {section.name: section.topics[0] for section in sections.values()}
     if experiment[best["run"]] != experiment[second["run"]]:
         finding += " Those two get different information, so each is better judged by its own baselines."
-    return finding
+    return " ".join([finding, *ranked.notes])
 
 
-def _notes(groups: Sequence[Sequence[_Entry]]) -> Iterator[str]:
-    if unscored := [f"`{group[0].section.name}`" for group in groups if not group[0].scores]:
-        yield f"Paired intervals need per-event scores, and there are none for {listed(unscored)}."
-    scored = [(entry.section.name, entry.scores.splits["dev"]) for entry, *_ in groups if entry.scores]
-    for name, events in scored[1:]:
-        why = why_events_differ(scored[0][1], events)
-        yield f"`{scored[0][0]}` and `{name}` scored different events, so their NLLs do not compare: {why}"
+def _notes(sets: Sequence[EventSet], unscored: Sequence[Section]) -> Iterator[str]:
+    if unscored:
+        names = listed(f"`{section.name}`" for section in unscored)
+        yield f"Paired intervals need per-event scores, and there are none for {names}."
+    for other in sets[1:]:
+        names = listed(one.places[0].entry.name for one in (sets[0], other))
+        why = why_events_differ(sets[0].common.events, other.common.events)
+        yield f"{names} scored different events, so their NLLs do not compare: {why}"
+    for alone in sets:  # The notes of a larger set are in its finding.
+        yield from alone.notes if len(alone.places) == 1 else ()
 
 
 def _plot(rows: Sequence[Row]) -> figures.Drawing:
-    """Of the paired differences if there are any, since NLLs on different events do not compare."""
+    """Draws the paired differences if there are any, since scores on different events do not compare."""
     paired = [row for row in rows if row["best"] is not None]
     if not paired:
         points = [{"label": row["run"], "value": row["nll"], "low": None, "high": None} for row in rows]
         caption = (
-            "Each run's NLL on dev. No two runs are known to have scored the same events, so there are no "
-            "paired intervals, and a lower NLL need not mean a better model."
+            "Each run's NLL on dev. No run is ranked against another, so there are no paired intervals, and "
+            "a lower NLL need not mean a better model."
         )
         return figures.joint(points, "NLL on each run's own dev events, in nats", caption)
-    has_sets = len({row["event_set"] for row in paired}) > 1
+    by_nll = [row for row in paired if row["bleu"] is None]  # One axis takes one measure.
+    drawn = by_nll or paired
+    has_sets = len({row["event_set"] for row in drawn}) > 1
     points = [
         {
             "label": f"{row['run']}: {row['model']}" + (f", set {row['event_set']}" if has_sets else ""),
@@ -125,15 +154,16 @@ def _plot(rows: Sequence[Row]) -> figures.Drawing:
             "low": row["low"],
             "high": row["high"],
         }
-        for row in paired
+        for row in drawn
     ]
+    measure, side, unit = ("NLL", "above", ", in nats") if by_nll else ("BLEU", "below", "")
     caption = (
-        "How far each run's NLL on dev is above that of the best run on the same events. A bar is the paired "
-        "95% interval of that difference, which may be narrower than its dot."
+        f"How far each run's {measure} on dev is {side} that of the best run on the same events. A bar is "
+        "the paired 95% interval of that difference, which may be narrower than its dot."
     )
-    if alone := [f"`{row['run']}`" for row in rows if row["best"] is None]:
-        caption += f" Left out, since no other run scored the same events: {listed(alone)}."
-    return figures.joint(points, "NLL above the best run, in nats (lower is better)", caption)
+    if others := [f"`{row['run']}`" for row in rows if row not in drawn]:
+        caption += f" Left out, since they are not ranked by {measure} against another run: {listed(others)}."
+    return figures.joint(points, f"{measure} {side} the best run{unit} (lower is better)", caption)
 
 
 def _differences(sections: Sequence[Section]) -> list[Row]:

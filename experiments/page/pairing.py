@@ -5,7 +5,7 @@ import logging
 from treeheap_jax.errors import IntegrityError
 from treeheap_jax.evaluation import event_scores
 from treeheap_jax.evaluation.event_scores import EventScores
-from treeheap_jax.experiments.differences import compare, stored_scores
+from treeheap_jax.experiments.scored_runs import ScoredRun, stored_scores
 from treeheap_jax.storage.runs import FinishedRun
 
 from ..output.wording import Lead
@@ -27,9 +27,15 @@ def kept_scores(run: FinishedRun) -> EventScores | None:
 def paired_lead(
     run: FinishedRun, scores: EventScores | None, model: str, against: str, split: str, mean: float
 ) -> Lead:
-    """How far one of a run's models has a lower NLL than another: `mean`, with an interval if possible."""
+    """Returns one model's lead in NLL over another of its run: `mean`, with an interval if possible.
+
+    It is on all the lines that the run scored, as the run's tables are.
+    """
     if scores is None:
         return Lead(mean)
     options = {name: run.results["flags"][name] for name in ("resamples", "seed")}
-    by_line = compare(scores, scores, model=model, against_model=against, split=split, **options)[0]
-    return Lead(by_line.mean, by_line.low, by_line.high)
+    own, other = (
+        ScoredRun(scores).measured(scores.choose(name), "nll", split, scores.splits[split].line)
+        for name in (model, against)
+    )
+    return Lead(*own.lead_over(other, **options))

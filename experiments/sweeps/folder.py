@@ -25,6 +25,7 @@ class TrialFolder:
         self._root, self._claims = sweep / NAME, sweep / NAME / ".claims"
         self._claims.mkdir(parents=True, exist_ok=True)
         self._known: dict[str, Path] = {}
+        self._failed_here: dict[str, str] = {}  # By identity, the errors that only this worker knows of.
         self.refresh()
 
     def refresh(self) -> None:
@@ -35,7 +36,9 @@ class TrialFolder:
         return self._known.setdefault(trial.identity, self._root / trial.folder_name)
 
     def has_ended(self, trial: Trial) -> bool:
-        return any((self.workdir(trial) / name).exists() for name in (results.NAME, _FAILURE))
+        return trial.identity in self._failed_here or any(
+            (self.workdir(trial) / name).exists() for name in (results.NAME, _FAILURE)
+        )
 
     def claim(self, trial: Trial, held: ExitStack) -> bool:
         """Whether this worker is to run the trial. It keeps the claim until `held` closes."""
@@ -46,7 +49,12 @@ class TrialFolder:
         self.refresh()
         return not self.has_ended(trial)
 
+    def give_up(self, trial: Trial, error: str) -> None:
+        """Ends the trial for this worker alone. Nothing is stored, so any other worker will try it."""
+        self._failed_here[trial.identity] = error
+
     def record_failure(self, trial: Trial, error: str) -> None:
+        """Ends the trial for all workers, until one is told to retry it."""
         draft = self.workdir(trial) / f".{_FAILURE}"
         draft.parent.mkdir(exist_ok=True)
         draft.write_text(json.dumps({"format": _FORMAT, "error": error}), encoding="utf-8")
@@ -55,8 +63,10 @@ class TrialFolder:
     def failure(self, trial: Trial) -> str | None:
         """Why the trial has no results, if it failed."""
         path = self.workdir(trial) / _FAILURE
-        if not path.exists() or path.with_name(results.NAME).exists():
+        if path.with_name(results.NAME).exists():
             return None
+        if not path.exists():
+            return self._failed_here.get(trial.identity)
         try:
             record = json.loads(path.read_bytes())
             require_format(record["format"], _FORMAT, path)

@@ -5,7 +5,7 @@ import dataclasses
 import difflib
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -100,6 +100,13 @@ def make_trials(experiment: Experiment, values: flags.Values, axes: Axes) -> lis
         )
         trials.append(Trial(point, config, files, identity[:12]))
     return trials
+
+
+def seed_advice(config: Config, axes: Collection[str]) -> str | None:
+    """Returns what to tell someone who sweeps `seed` in an experiment whose models have `seeds`."""
+    if "seed" in axes and hasattr(config, "seeds"):
+        return "`seed` does not seed the models' training. For that, sweep `seeds`, as in `over=seeds=1,2`."
+    return None
 
 
 def batch_key(trial: Trial) -> Any:

@@ -4,51 +4,41 @@ import math
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from treeheap_jax import settings
-from treeheap_jax.errors import IntegrityError
-from treeheap_jax.evaluation import paired
-from treeheap_jax.evaluation.event_scores import SplitScores
-from treeheap_jax.experiments.differences import compare, stored_scores, why_events_differ
+from treeheap_jax.errors import InputError, IntegrityError
+from treeheap_jax.evaluation.common_lines import why_events_differ
+from treeheap_jax.experiments.ranking import Entry, EventSet, Place, rank
+from treeheap_jax.experiments.scored_runs import MEASURES, BySeed, ScoredRun, lead_over_seeds, sign_of
 from treeheap_jax.storage.results import Record, Row, plain
 from treeheap_jax.storage.runs import read_run
 
 from .. import flags
 from ..output.tables import Table
+from ..output.wording import listed
+from .criterion import Criterion
 from .folder import TrialFolder
-from .grid import Trial, cell
+from .grid import Trial, cell, seed_advice
 
-_OVER_SEEDS = ("seed_mean", "seed_low", "seed_high")
-_COLUMNS = (
-    "trial",
-    "status",
-    "model",
-    "nll",
-    "mean",
-    "low",
-    "high",
-    *_OVER_SEEDS,
-    "event_set",
-    "best",
-    "error",
-)
+BY_LINE = ("mean", "low", "high")
+OVER_SEEDS = ("seed_mean", "seed_low", "seed_high")
 
 
 class Summary(NamedTuple):
     table: Table
-    best: list[Row]  # For each set of events: the trial, its NLL, and the command that repeats it.
+    best: list[
+        Row
+    ]  # For each set of events: the trial, its model and score, and the command that repeats it.
     notes: list[str]
 
 
 class _Finished(NamedTuple):
     trial: Trial
-    workdir: Path
     row: Row  # In the table.
-    by_seed: dict[int | None, float]  # The dev NLL of its headline model.
-    events: SplitScores  # Without its arrays, which a large sweep could not hold.
     command: str
 
     @property
@@ -58,28 +48,64 @@ class _Finished(NamedTuple):
         return self.trial._replace(point=point).label
 
 
-def summarize(trials: list[Trial], folder: TrialFolder, root: Path) -> Summary:
-    rows, by_events = [], defaultdict(list)
+_ByEntry = dict[Entry, _Finished]
+
+
+def summarize(
+    trials: list[Trial], folder: TrialFolder, root: Path, criterion: Criterion, measure: str
+) -> Summary:
+    scores = dict.fromkeys(("nll", measure))
+    columns = ("trial", "status", "model", "measure", *scores, *BY_LINE, *OVER_SEEDS)
+    columns += ("event_set", "best", "same_as", "error")
+    rows, finished, lacking = [], _ByEntry(), []
     for trial in trials:
         workdir = folder.workdir(trial)
-        row = {name: cell(value) for name, value in trial.point.items()} | dict.fromkeys(_COLUMNS)
-        row |= {"trial": workdir.relative_to(root).as_posix(), "status": "failed", "best": False}
+        row = {name: cell(value) for name, value in trial.point.items()} | dict.fromkeys(columns)
+        row |= {"trial": workdir.relative_to(root).as_posix(), "status": "failed"}
+        row |= {"measure": measure, "best": False}
+        rows.append(row)
         try:
             row["error"] = folder.failure(trial)
-            if not row["error"] and (finished := _read(trial, workdir, row)):
-                by_events[finished.events.sha256].append(finished)
+            if row["error"]:
+                continue
+            run = read_run(workdir)
+            kept = ScoredRun.stored(run).scores
         except IntegrityError as error:
             row["error"] = f"{error} Delete its folder to run it again."
-        rows.append(row)
-    best = [_compare_with_best(group, number) for number, group in enumerate(by_events.values(), 1)]
-    return Summary(
-        Table(list(rows[0]), (list(row.values()) for row in rows)),
-        [
-            {key: one.row[key] for key in ("trial", "nll", "event_set")} | {"command": one.command}
-            for one in best
-        ],
-        list(_notes(rows, best, list(by_events.values()))),
-    )
+            continue
+        model = criterion.model_of(trial)
+        try:
+            nll = kept.splits["dev"].mean_nll(kept.choose(model))
+        except InputError as error:
+            row["status"] = "finished"
+            lacking.append(str(error))
+            continue
+        row["error"] = _failed_checks(run.results, nll)
+        if not row["error"]:
+            row["status"] = "finished"
+            entry = Entry(f"[{trial.label}]", partial(_load, workdir), model, measure)
+            finished[entry] = _Finished(trial, row, _command(run.results, trial))
+    if lacking and not finished:
+        raise InputError(f"{lacking[0]} The trials are kept, so another `model` reruns none.")
+
+    sets = rank(list(finished))
+    winners = [_fill_rows(one, number, finished) for number, one in enumerate(sets, 1)]
+    best = [
+        {key: one.row[key] for key in ("trial", "model", "measure", *scores, "event_set")}
+        | {"command": one.command}
+        for one in winners
+        if one
+    ]
+    notes = list(_notes(rows, sets, finished))
+    if lacking:
+        notes.append(
+            f"{len(lacking)} of {len(rows)} trials lack `model={criterion.model}`, and are not ranked."
+        )
+    return Summary(Table(list(rows[0]), (list(row.values()) for row in rows)), best, notes)
+
+
+def _load(workdir: Path) -> ScoredRun:
+    return ScoredRun.stored(read_run(workdir))
 
 
 def _failed_checks(results: Record, nll: float) -> str | None:
@@ -92,40 +118,36 @@ def _failed_checks(results: Record, nll: float) -> str | None:
     return None
 
 
-def _read(trial: Trial, workdir: Path, row: Row) -> _Finished | None:
-    """Fills in the trial's row. One that failed a check gets its error, and gives None."""
-    run = read_run(workdir)
-    scores = stored_scores(run)
-    headline, dev = scores.choose(), scores.splits["dev"]
-    nll = dev.mean_nll(headline)
-    if error := _failed_checks(run.results, nll):
-        row["error"] = error
-        return None
-    row |= {"status": "finished", "model": scores.models[headline[0]].name, "nll": nll}
-    by_seed = {scores.models[index].seed: dev.mean_nll([index]) for index in headline}
-    return _Finished(trial, workdir, row, by_seed, dev.without_events(), _command(run.results, trial))
-
-
-def _compare_with_best(group: list[_Finished], event_set: int) -> _Finished:
-    """Fills in the rows of trials that scored the same events, and returns the best."""
-    best, by_setting = min(group, key=lambda one: one.row["nll"]), _by_setting(group)
-    best_scores = stored_scores(read_run(best.workdir))
-    for one in group:
-        resamples = getattr(one.trial.config, "resamples", 1000)
-        by_line = compare(one.workdir, best_scores, resamples=resamples)[0]
-        one.row.update(
-            mean=by_line.mean, low=by_line.low, high=by_line.high, event_set=event_set, best=one is best
+def _fill_rows(ranked: EventSet, number: int, finished: _ByEntry) -> _Finished | None:
+    """Fills in the rows of trials that scored the same events, and returns the best if there is one."""
+    for place in ranked.places:
+        same_as = finished[place.same_as.entry].row["trial"] if place.same_as else None
+        finished[place.entry].row.update(
+            {"model": place.model, "nll": place.nll, ranked.measure: place.value},
+            event_set=number,
+            same_as=same_as,
         )
-        sides = by_setting[best.setting], by_setting[one.setting]
+    best = ranked.best
+    if best is None:
+        return None
+    winner, of_best, by_setting = finished[best.entry], ranked.measured(best), _by_setting(ranked, finished)
+    winner.row["best"] = True
+    for place in ranked.places:
+        if place.same_as:
+            continue
+        one = finished[place.entry]
+        resamples = getattr(one.trial.config, "resamples", 1000)
+        one.row.update(zip(BY_LINE, ranked.measured(place).lead_over(of_best, 0, resamples), strict=True))
+        sides = by_setting[one.setting], by_setting[winner.setting]
         if max(map(len, sides)) > 1:
-            one.row.update(zip(_OVER_SEEDS, paired.over_seeds(*sides), strict=True))
-    return best
+            one.row.update(zip(OVER_SEEDS, lead_over_seeds(ranked.measure, *sides), strict=True))
+    return winner
 
 
-def _by_setting(group: list[_Finished]) -> dict[str, dict[int | None, float]]:
-    found: dict[str, dict[int | None, float]] = defaultdict(dict)
-    for one in group:
-        found[one.setting] |= one.by_seed
+def _by_setting(ranked: EventSet, finished: _ByEntry) -> dict[str, BySeed]:
+    found: dict[str, BySeed] = defaultdict(dict)
+    for place in ranked.places:
+        found[finished[place.entry].setting] |= place.by_seed
     return found
 
 
@@ -139,18 +161,40 @@ def _command(results: Record, trial: Trial) -> str:
     return shlex.join(["treeheap", results["experiment"], *flags.flagfile(own).split("\n")[:-1]])
 
 
-def _notes(rows: list[Row], best: list[_Finished], groups: list[list[_Finished]]) -> Iterator[str]:
+def _notes(rows: list[Row], sets: list[EventSet], finished: _ByEntry) -> Iterator[str]:
     if failed := sum(row["status"] == "failed" for row in rows):
         yield f"{failed} of {len(rows)} trials failed: the column error of trials.csv says why."
-    if any(one.trial.config.scores_sealed for one in best):
+    if any(one.trial.config.scores_sealed for one in finished.values()):
         yield "Each trial also scored `sealed_corpus` as its test, and logged that. This table ignores it."
-    if len(best) > 1:
+    if len(sets) > 1:
         yield (
-            f"The trials scored {len(best)} different sets of events, so an NLL compares only within "
+            f"The trials scored {len(sets)} different sets of events, so a score compares only within "
             f"its event_set, and each set has its own best. Between the first two, "
-            f"{why_events_differ(best[0].events, best[1].events)}"
+            f"{why_events_differ(sets[0].common.events, sets[1].common.events)}"
         )
-    for winner, group in zip(best, groups, strict=True):
-        means = {setting: fmean(by_seed.values()) for setting, by_seed in _by_setting(group).items()}
-        if means[leader := min(means, key=means.__getitem__)] < means[winner.setting]:
-            yield f"The best trial owes its place to its seed. On the mean of the seeds, {leader} is best."
+    if twins := [place for one in sets for place in one.places if place.same_as]:
+        yield _about_twins(twins, finished)
+    for number, ranked in enumerate(sets, 1):
+        where = f"Event set {number}: " if len(sets) > 1 else ""
+        yield from (where + note for note in ranked.notes)
+        if ranked.best:
+            means = {
+                setting: sign_of(ranked.measure) * fmean(by_seed.values())
+                for setting, by_seed in _by_setting(ranked, finished).items()
+            }
+            leader = max(means, key=means.__getitem__)
+            if means[leader] > means[finished[ranked.best.entry].setting]:
+                yield f"The best trial owes its place to its seed. Over all the seeds, {leader} is best."
+
+
+def _about_twins(twins: list[Place], finished: _ByEntry) -> str:
+    """Names the axes in which trials with the very same scores differ."""
+    pairs = [(finished[one.entry].trial, finished[one.same_as.entry].trial) for one in twins if one.same_as]
+    first = pairs[0][0]
+    axes = [axis for axis in first.point if any(one.point[axis] != other.point[axis] for one, other in pairs)]
+    advice = seed_advice(first.config, axes) or "Check the axis, or rank another `model` or `measure`."
+    return (
+        f"Trials with the very same scores are not ranked against each other. Changing "
+        f"{listed(f'`{axis}`' for axis in axes)} made no difference to the "
+        f"{MEASURES[twins[0].entry.measure]} of {twins[0].model}. {advice}"
+    )

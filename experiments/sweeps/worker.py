@@ -6,6 +6,9 @@ import time
 import traceback
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
 
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.experiments import Execution
@@ -17,7 +20,13 @@ from .folder import TrialFolder
 from .grid import Trial, batch_key
 
 _WAIT_SECONDS = 1.0
+_OF_THE_MACHINE = ImportError, OSError, MemoryError, jax.errors.JaxRuntimeError
 _log = logging.getLogger(__name__)
+
+
+class _Failure(NamedTuple):
+    message: str
+    is_the_trials: bool  # It would recur on any machine.
 
 
 @dataclass(frozen=True)
@@ -64,30 +73,41 @@ class Worker:
         together = dataclasses.replace(execution, batch=tuple(trial.config for trial in batch))
         for place, trial in enumerate(batch):
             _log.info("Trial %s", trial.label)
-            error = self._attempt(trial, together)
-            if error and len(batch) > 1:  # The fault may be that of any trial in the batch.
+            failure = self._attempt(trial, together)
+            if failure and len(batch) > 1:  # The fault may be that of any trial in the batch.
                 _log.info("A batch of trials failed, so each runs alone.")
                 for alone in batch[place:]:
                     self._run([alone], execution)
                 return
-            if error:
-                _log.warning("Trial %s failed: %s", trial.label, error)
-                self.folder.record_failure(trial, error)
+            if failure:
+                _log.warning("Trial %s failed: %s", trial.label, failure.message)
+                if failure.is_the_trials:
+                    self.folder.record_failure(trial, failure.message)
+                else:
+                    self.folder.give_up(trial, f"{failure.message} (The next worker tries it again.)")
 
-    def _attempt(self, trial: Trial, execution: Execution) -> str | None:
+    def _attempt(self, trial: Trial, execution: Execution) -> _Failure | None:
         """Returns what went wrong, if anything did."""
         # A folder belongs to one trial for good, so there is no other run to protect.
         destination = Destination(workdir=str(self.folder.workdir(trial)), overwrite=True)
         try:
             self.experiment.store(trial.config, destination, self.values, execution)
         except (InputError, IntegrityError) as error:
-            return flags.with_flags(str(error), set(self.values))
+            return _Failure(
+                flags.with_flags(str(error), set(self.values)), not _comes_from_the_machine(error)
+            )
         except OSError:
-            raise  # A full disk is no fault of this trial, and would fail all others too.
-        except Exception as error:  # Such as too little memory, or a fault in a plugin.
+            raise  # A full disk would fail all other trials too.
+        except Exception as error:  # A device, its memory, an import or a plugin: nothing blames the trial.
             traceback.print_exc()
-            return f"{type(error).__name__}: {error}"
+            return _Failure(f"{type(error).__name__}: {error}", is_the_trials=False)
         return None
+
+
+def _comes_from_the_machine(error: BaseException) -> bool:
+    """Tells whether a refusal stands for a missing package, an unreadable file or a lack of memory."""
+    cause = error.__cause__ or error.__context__
+    return cause is not None and (isinstance(cause, _OF_THE_MACHINE) or _comes_from_the_machine(cause))
 
 
 def _in_sharing_order(trials: list[Trial]) -> list[Trial]:

@@ -73,6 +73,9 @@ def compilations():
             "1,024 trials",
         ),
         ("sweep posterior", [], "needs an axis"),
+        ("sweep posterior", ["--over=alpha=1,2", "--measure=bleu"], "Choose from nll, top1."),
+        ("sweep codec", ["--over=alpha=1,2", "--measure=top1"], "Choose from nll."),
+        ("sweep sentence", ["--over=epochs=1,2", "--models=tree", "--model=chain"], "Choose from tree."),
         ("sweep verify", [], "choose from posterior"),
         ("sweep", ["--over=alpha=1,2"], "Name the experiment"),
     ],
@@ -254,9 +257,9 @@ def test_a_failed_trial_is_a_row_and_the_rest_of_its_batch_goes_on(treeheap, tmp
             "Too little text",
         ]
         assert "4 of 6 trials failed" in results["notes"][0] and treeheap("verify", tmp_path).status == 0
-        assert (
-            treeheap.results("sweep posterior", tmp_path, *flags)["tables"] == results["tables"]
-            and len(tried) == attempts
+        assert treeheap.results("sweep posterior", tmp_path, *flags)["tables"] == results["tables"]
+        assert tried[attempts:] == [2, 2], (
+            "Only the errors that nothing ties to their trials are tried again."
         )
     retried = treeheap.results("sweep posterior", tmp_path, *flags, "--retry_failed")["tables"]["trials"]
     assert [row["status"] for row in retried] == ["finished", "failed"] * 3

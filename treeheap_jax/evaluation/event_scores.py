@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Integer
 
 from ..errors import InputError, IntegrityError, require_format
 
@@ -46,11 +46,16 @@ class SplitScores(NamedTuple):
     # Whether the event's line also occurs in the training text. Release 0.2.0 did not record it.
     repeated: Bool[np.ndarray, " events"] | None = None
 
-    def without_events(self) -> "SplitScores":
-        """Only what describes them."""
-        arrays = {
-            name: value[..., :0].copy() for name in _ARRAYS if (value := getattr(self, name)) is not None
-        }
+    def of_models(self, rows: Sequence[int]) -> "SplitScores":
+        """Keeps the scores of these models."""
+        return self._replace(
+            nll=self.nll[list(rows)], rank=None if self.rank is None else self.rank[list(rows)]
+        )
+
+    def on_lines(self, lines: Integer[np.ndarray, " lines"]) -> "SplitScores":
+        """Keeps the events of these lines. `sha256` still stands for all that the run scored."""
+        kept = np.isin(self.line, lines)
+        arrays = {name: value[..., kept] for name in _ARRAYS if (value := getattr(self, name)) is not None}
         return self._replace(**arrays)
 
     def mean_nll(self, rows: Sequence[int]) -> float:
@@ -62,8 +67,8 @@ class EventScores:
     models: list[Model]
     splits: Mapping[str, SplitScores]  # `dev`, and `test` or `sealed` if the run scored it.
 
-    def choose(self, name: str | None = None) -> list[int]:
-        """The rows of the best design on dev, one for each seed: among the named, or else the headlines."""
+    def designs(self, name: str | None = None) -> list[list[int]]:
+        """Returns the rows of each design, one for each seed. It takes the named, or else the headlines."""
         designs: dict[str, list[int]] = {}
         for row, model in enumerate(self.models):
             if model.headline if name is None else name in (model.name, model.full_name, model.family):
@@ -71,14 +76,14 @@ class EventScores:
         if not designs:
             names = dict.fromkeys([m.family for m in self.models] + [m.name for m in self.models])
             raise InputError(f"There is no model {name!r}. Choose from {', '.join(names)}.")
-        return min(
-            designs.values(), key=lambda rows: np.nan_to_num(self.splits["dev"].mean_nll(rows), nan=np.inf)
-        )
+        return list(designs.values())
 
-    def only(self, rows: Sequence[int], split: str) -> "EventScores":
-        own = self.splits[split]
-        kept = own._replace(nll=own.nll[list(rows)], rank=None if own.rank is None else own.rank[list(rows)])
-        return EventScores([self.models[row] for row in rows], {split: kept})
+    def choose(self, name: str | None = None) -> list[int]:
+        """Returns the rows of the best of `designs`, by the NLL on the dev lines that training lacks."""
+        dev = self.splits["dev"]
+        if dev.repeated is not None and not dev.repeated.all():
+            dev = dev._replace(weight=dev.weight * ~dev.repeated)
+        return min(self.designs(name), key=lambda rows: np.nan_to_num(dev.mean_nll(rows), nan=np.inf))
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {"models": np.array([model.full_name for model in self.models])}

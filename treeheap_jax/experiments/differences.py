@@ -1,25 +1,22 @@
 """Paired comparisons between runs, from the scores that each kept for its events."""
 
 import logging
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-
-from ..errors import InputError, IntegrityError
-from ..evaluation import event_scores, paired
-from ..evaluation.event_scores import EventScores, SplitScores
-from ..storage.digests import file_sha256
-from ..storage.runs import FinishedRun, survey
+from ..errors import InputError
+from ..evaluation.common_lines import CommonLines, why_events_differ
+from ..evaluation.event_scores import EventScores
+from ..storage.runs import survey
+from .ranking import one_tokenizer_note
 from .results import Results
+from .scored_runs import MEASURES, Measured, ScoredRun, lead_over_seeds
 
 Run = str | Path | Results | EventScores
 
-_PREDICTED = {"pairs": "a token's neighbours"}  # For the stored tasks whose names do not say it.
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class Difference:
     model: str
     against_model: str
     split: str
-    measure: str  # `nll`, or `top1` where the runs rank candidates.
+    measure: str  # `nll`, `top1` where the runs rank candidates, and `bleu` and `chrf` for translators.
     unit: str  # What the interval is over: `line`, `group` (of a codec's dev pairs) or `seed`.
     value: float  # The measure itself, averaged over the seeds.
     against_value: float
@@ -40,6 +37,8 @@ class Difference:
     high: float
     labels: dict[str, Any]
     against_labels: dict[str, Any]
+    lines: int  # How many lines, or groups, the figures are for.
+    repeated_lines: int  # How many more both runs scored, but one of them saw in training.
 
 
 def compare(
@@ -52,123 +51,108 @@ def compare(
     resamples: int = 1000,
     seed: int = 0,
 ) -> list[Difference]:
-    """Compares two workdirs, or the results of two experiments, on the events that both scored.
+    """Compares two workdirs, or the results of two experiments.
 
+    It takes the lines that both scored, and that neither saw in training. It logs what it leaves out.
     Each run stands for its best model on dev, or for its best of the given name. A name given for `model`
     alone holds for both. There is an interval by line and, if either has several seeds, one over seeds.
     """
-    names = [
-        str(one) if isinstance(one, str | Path) else role
-        for one, role in ((run, "run"), (against, "against"))
-    ]
-    own, other = (
-        _chosen(one, name, wanted, split)
-        for one, name, wanted in zip((run, against), names, (model, against_model or model), strict=True)
-    )
-    ours, theirs = own.splits[split], other.splits[split]
-    if ours.sha256 != theirs.sha256:
-        raise InputError(
-            f"{names[0]} and {names[1]} scored different events, so they cannot be paired: "
-            f"{why_events_differ(ours, theirs)}"
-        )
-    found = []
-    for measure, sign, *sides in _measures(ours, theirs):
-        by_seed = [
-            {
-                one.seed: float(np.average(row, weights=ours.weight))
-                for one, row in zip(scores.models, side, strict=True)
-            }
-            for scores, side in zip((own, other), sides, strict=True)
-        ]
-        differences = sign * (sides[0].mean(0) - sides[1].mean(0))
-        intervals = {
-            ours.unit: paired.by_line(jax.random.key(seed), differences, ours.weight, ours.line, resamples)
-        }
-        if max(map(len, by_seed)) > 1:
-            intervals["seed"] = paired.over_seeds(*by_seed[::sign])
-        value, against_value = (float(np.mean(list(side.values()))) for side in by_seed)
-        found += [
-            Difference(
-                names[0],
-                names[1],
-                own.models[0].name,
-                other.models[0].name,
-                split,
-                measure,
-                unit,
-                value,
-                against_value,
-                *bounds,
-                _labels(own),
-                _labels(other),
-            )
-            for unit, bounds in intervals.items()
-        ]
+    own = _side(run, "run", model, split)
+    other = _side(against, "against", against_model or model, split)
+    measures = [name for name in own.run.measures(split) if name in other.run.measures(split)]
+    found, notes, refusals = [], [], []
+    for measure in measures:
+        try:
+            common = _common_lines(own, other, measure, split)
+        except InputError as error:  # Translators with different tokenizers still compare by BLEU.
+            refusals.append(error)
+            continue
+        notes += common.notes()
+        found += _differences(own, other, measure, split, common, seed, resamples)
+    if not found:
+        raise refusals[-1]
+    if refusals:
+        missing = [MEASURES[name] for name in measures if name not in {row.measure for row in found}]
+        notes.append(f"There is no row for {' or '.join(missing)}. {refusals[0]}")
+    if "bleu" in measures and own.run.bleu_tokenizer != other.run.bleu_tokenizer:
+        notes.append(one_tokenizer_note(other.run.bleu_tokenizer))
+    for note in dict.fromkeys(notes):
+        _log.warning("%s", note)
     return found
 
 
-def why_events_differ(own: SplitScores, other: SplitScores) -> str:
-    ours, theirs = own.defined_by, other.defined_by
-    if ours["task"] != theirs["task"]:
-        first, second = (_PREDICTED.get(task, task) for task in (ours["task"], theirs["task"]))
-        return f"one predicts {first}, and the other {second}."
-    differing = [name for name in ours if ours[name] != theirs.get(name)]
-    causes = [
-        f"their {name.removesuffix('_sha256').replace('_', ' ')} differs"
-        if name.endswith("_sha256")
-        else f"`{name}` is {ours[name]} and {theirs.get(name)}"
-        for name in differing
-    ]
-    if not causes:
-        return "their training text differs, and so do their targets and contexts."
-    advice = ""
-    if {"event_window", "event_contexts"} & set(differing):
-        advice = " Give both the same `event_window` and `event_contexts`, which fix the events."
-    return f"{', and '.join(causes)}.{advice}"
+class _Side(NamedTuple):
+    name: str
+    run: ScoredRun
+    rows: list[int]  # Of its chosen model.
 
 
-def stored_scores(run: FinishedRun) -> EventScores:
-    """The per-event scores of a finished run, if they are as it wrote them."""
-    path, experiment = run.path(event_scores.NAME), run.results["experiment"]
-    if experiment == "sweep":
-        raise InputError(f"{run.folder} is a sweep. Name two of the folders in its trials/.")
-    digest = run.results.get("file_sha256", {}).get(event_scores.NAME)
-    if digest is None:
-        flagfile, workdir = (shlex.quote(str(one)) for one in (run.path("flags.txt"), run.folder))
-        raise InputError(
-            f"{run.folder} has no per-event scores, since the first release kept none. Rerun it to add them: "
-            f"treeheap {experiment} `flagfile={flagfile}` `workdir={workdir}`"
-        )
-    if not path.is_file() or file_sha256(path) != digest:
-        raise IntegrityError(f"{path} is missing or altered.")
-    return EventScores.load(path)
-
-
-def _chosen(run: Run, name: str, model: str | None, split: str) -> EventScores:
+def _side(run: Run, role: str, model: str | None, split: str) -> _Side:
     if isinstance(run, str | Path):
-        found = survey(run).finished
+        name, found = str(run), survey(run).finished
         if len(found) > 1:
             raise InputError(f"{run} holds several runs. Name one, such as {found[0].folder}.")
         if not all(found[0].results["checks"].values()):
-            logging.getLogger(__name__).warning("%s failed a check, so its scores may be wrong.", run)
-        scores = stored_scores(found[0])
+            _log.warning("%s failed a check, so its scores may be wrong.", run)
+        scored = ScoredRun.stored(found[0])
     else:
-        scores = run.event_scores if isinstance(run, Results) else run
+        name, scored = role, ScoredRun.of(run) if isinstance(run, Results) else ScoredRun(run)
+    scores = scored.scores
     if split not in scores.splits:
         raise InputError(f"{name} has no scores on {split}. Set `split` to {' or '.join(scores.splits)}.")
     try:
-        return scores.only(scores.choose(model), split)
+        return _Side(name, scored, scores.choose(model))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 
 
-def _measures(own: SplitScores, other: SplitScores) -> Iterator[tuple[str, int, np.ndarray, np.ndarray]]:
-    """Each shared measure, 1 if higher is better or else −1, and each side's [seeds, events] values."""
-    yield "nll", -1, own.nll.astype(np.float64), other.nll.astype(np.float64)
-    if own.rank is not None and other.rank is not None:
-        yield "top1", 1, (own.rank == 1).astype(np.float64), (other.rank == 1).astype(np.float64)
+def _common_lines(own: _Side, other: _Side, measure: str, split: str) -> CommonLines:
+    """Returns the lines on which the two compare under this measure, or refuses them."""
+    ours, theirs = (side.run.events(measure, split) for side in (own, other))
+    common = CommonLines(ours)
+    if not common.accepts(theirs):
+        raise InputError(
+            f"{own.name} and {other.name} scored different events, so they cannot be paired: "
+            f"{why_events_differ(ours, theirs)}"
+        )
+    for side, events in ((own, ours), (other, theirs)):
+        common.add(side.name, events, side.run.overlap(split))
+    if not len(common.new_lines):
+        raise InputError(" ".join(common.notes()))
+    return common
 
 
-def _labels(scores: EventScores) -> dict[str, Any]:
-    seeds = [model.seed for model in scores.models if model.seed is not None]
-    return scores.models[0].labels | ({"seeds": seeds} if seeds else {})
+def _differences(
+    own: _Side, other: _Side, measure: str, split: str, common: CommonLines, seed: int, resamples: int
+) -> Iterator[Difference]:
+    lines = common.new_lines
+    ours, theirs = (
+        side.run.measured(side.rows, measure, split, lines, other.run.bleu_tokenizer) for side in (own, other)
+    )
+    intervals = {ours.events.unit: ours.lead_over(theirs, seed, resamples)}
+    if max(len(own.rows), len(other.rows)) > 1:
+        intervals["seed"] = lead_over_seeds(measure, ours.by_seed, theirs.by_seed)
+    for unit, (mean, low, high) in intervals.items():
+        yield Difference(
+            workdir=own.name,
+            against=other.name,
+            model=ours.models[0].name,
+            against_model=theirs.models[0].name,
+            split=split,
+            measure=measure,
+            unit=unit,
+            value=ours.value,
+            against_value=theirs.value,
+            mean=mean,
+            low=low,
+            high=high,
+            labels=_labels(ours),
+            against_labels=_labels(theirs),
+            lines=len(lines),
+            repeated_lines=len(common.lines) - len(lines),
+        )
+
+
+def _labels(measured: Measured) -> dict[str, Any]:
+    seeds = [model.seed for model in measured.models if model.seed is not None]
+    return measured.models[0].labels | ({"seeds": seeds} if seeds else {})

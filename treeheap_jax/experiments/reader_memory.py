@@ -36,4 +36,4 @@ def require_memory(
     raise InputError(
         f"The n-gram readers need about {needed / 1e9:.1f} GB for {tokens:,} training tokens, and {whose} "
         f"{limit / 1e9:.1f} GB. Use {', or '.join(helps)}. To try anyway, raise `memory_gb`."
-    )
+    ) from MemoryError()  # The cause tells a sweep that another machine may run this trial.

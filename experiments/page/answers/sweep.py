@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from treeheap_jax import experiments, settings
+from treeheap_jax.experiments.scored_runs import MEASURES, sign_of
 from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun
 
@@ -33,14 +34,17 @@ def answer(run: FinishedRun) -> Answer:
     trials, command = run.results["tables"]["trials"], run.results["flags"]["command"]
     axes, winners = axes_of(trials), select(trials, best=True)
     finished = select(trials, status="finished")
-    sentences = [_about_set(best, finished, axes, len(winners) > 1) for best in winners[:_MOST_SETS]]
+    ranked = [row for row in finished if row["mean"] is not None]
+    sentences = [_about_set(best, ranked, axes, len(winners) > 1) for best in winners[:_MOST_SETS]]
     if len(winners) > 1:
-        sentences.insert(0, f"The trials scored {len(winners)} sets of events, whose NLLs do not compare.")
+        sentences.insert(0, f"The trials scored {len(winners)} sets of events, whose scores do not compare.")
+    if finished and not winners:
+        sentences += run.results["notes"]
     declared = settings.declared(getattr(experiments, f"{command.title()}Config"))
     details = [f"`--{axis}`: {declared[axis].help}" for axis in axes if axis in declared]
-    if len(finished) > 1:
+    if len(ranked) > 1:
         details.insert(
-            0, "The best is chosen on the events that score it, so its NLL is slightly optimistic."
+            0, "The best is chosen on the events that score it, so its score is slightly optimistic."
         )
     return Answer(
         question=f"Which {listed(f'`--{axis}`' for axis in axes)} {'is' if len(axes) == 1 else 'are'} best "
@@ -48,42 +52,61 @@ def answer(run: FinishedRun) -> Answer:
         verdict=_verdict(winners, finished, axes),
         finding=" ".join([f"{len(finished)} of {counted(len(trials), 'trial')} finished.", *sentences]),
         details=details,
-        main=_ranking(finished, axes),
+        main=_ranking(ranked, axes),
         headline={"trials": {"best": True}},
     )
 
 
+def _measure(trial: Row) -> str:
+    return trial.get("measure", "nll")  # Release 0.2.0 ranked by NLL alone.
+
+
+def _loss(trial: Row) -> float:
+    return -sign_of(_measure(trial)) * trial[_measure(trial)]
+
+
 def _verdict(winners: Sequence[Row], finished: Sequence[Row], axes: Sequence[str]) -> str:
-    if len(winners) != 1:
-        return "" if winners else "Every trial failed."
+    if not winners:
+        return "This sweep cannot tell." if finished else "Every trial failed."
+    if len(winners) > 1:
+        return ""
+    (best,) = winners
     is_close = any(
         Lead.of(row).includes_zero or Lead.of(row, "seed_mean", "seed_low", "seed_high").includes_zero
         for row in select(finished, best=False)
     )
-    return _setting(winners[0], axes) + (", but not clearly." if is_close else ".")
+    twins = [row for row in finished if row.get("same_as") == best["trial"]]
+    deciding = [axis for axis in axes if all(row[axis] == best[axis] for row in twins)] or axes
+    verdict = _setting(best, deciding) + (", but not clearly." if is_close else ".")
+    return verdict + f" {counted(len(twins), 'other trial')} gave the very same scores." * bool(twins)
 
 
-def _ranking(finished: Sequence[Row], axes: Sequence[str]) -> list[Row]:
-    """From the best down, without the columns that tell no two trials apart."""
-    varied = [
+def _ranking(ranked: Sequence[Row], axes: Sequence[str]) -> list[Row]:
+    """Lists the trials from the best down, without the columns that tell no two apart."""
+    if not ranked:
+        return []
+    always = "model", _measure(ranked[0])
+    shown = [
         key
-        for key in ("event_set", "model", "nll", "mean", "low", "high", "seed_mean", "seed_low", "seed_high")
-        if key == "nll" or len({row[key] for row in finished}) > 1
+        for key in ("event_set", *always, "mean", "low", "high", "seed_mean", "seed_low", "seed_high")
+        if key in always or len({row[key] for row in ranked}) > 1
     ]
     return [
-        {f"--{axis}": str(row[axis]) for axis in axes} | {key: row[key] for key in varied}
-        for row in sorted(finished, key=lambda row: (row["event_set"], row["nll"]))
+        {f"--{axis}": str(row[axis]) for axis in axes} | {key: row[key] for key in shown}
+        for row in sorted(ranked, key=lambda row: (row["event_set"], _loss(row)))
     ]
 
 
-def _about_set(best: Row, finished: Sequence[Row], axes: Sequence[str], is_one_of_several: bool) -> str:
-    subject = f"In set {best['event_set']}, {_setting(best, axes)}" if is_one_of_several else "The best"
-    found = f"{subject} has an NLL of {number(best['nll'])}."
-    others = select(finished, event_set=best["event_set"], best=False)
+def _about_set(best: Row, ranked: Sequence[Row], axes: Sequence[str], is_one_of_several: bool) -> str:
+    measure = _measure(best)
+    which = f"In set {best['event_set']}, with {_setting(best, axes)}" if is_one_of_several else "In the best"
+    found = f"{which}, the {MEASURES[measure]} of `{best['model']}` is {number(best[measure])}."
+    others = select(ranked, event_set=best["event_set"], best=False)
     if not others:
         return found
-    second = lowest(others, lambda row: row["nll"])
-    found += f" That is {Lead.of(second).reversed().than(f'with the next best, {_setting(second, axes)}')}."
+    second, better = lowest(others, _loss), "higher" if sign_of(measure) > 0 else "lower"
+    lead = Lead.of(second).reversed().than(f"with the next best, {_setting(second, axes)}", better)
+    found += f" That is {lead}."
     if second["seed_low"] is not None:
         over_seeds = Lead.of(second, "seed_mean", "seed_low", "seed_high").reversed()
         found += f" Over the seeds, its setting's lead is {over_seeds.figures()}."

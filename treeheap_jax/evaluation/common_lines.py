@@ -1,0 +1,140 @@
+"""The lines on which several runs are compared: those that all scored and that none saw in training."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from .event_scores import SplitScores
+
+_MOST_NAMED = 3
+_PREDICTED = {"pairs": "a token's neighbours"}  # For the stored tasks whose names do not say it.
+
+
+class Overlap(NamedTuple):
+    """All that is known of a run's repeated lines if it has not marked them."""
+
+    share: float  # Of its held-out lines that also occur in its training text.
+    training_sha256: str
+
+
+class CommonLines:
+    """Collects the events of one run after another, so that a large sweep need not hold all their scores."""
+
+    def __init__(self, events: SplitScores) -> None:
+        self.events = events.of_models([])  # The first run's, on the lines that all runs scored.
+        self._scored = np.unique(events.line)  # By any run.
+        self._repeated: dict[str, np.ndarray] = {}  # By run, its lines that occur in its training text.
+        self._overlaps: dict[str, Overlap] = {}
+
+    def accepts(self, events: SplitScores) -> bool:
+        """Tells whether these events are the same as the others, but for whole lines that one side lacks."""
+        known = self.events
+        if events.sha256 == known.sha256:
+            return True
+        if "group" in (events.unit, known.unit) or _differing(events, known) - {"score_repeats"}:
+            return False
+        ours, theirs = known.on_lines(events.line), events.on_lines(known.line)
+        return len(ours.line) > 0 and all(
+            np.array_equal(getattr(ours, name), getattr(theirs, name)) for name in ("line", "token", "weight")
+        )
+
+    def add(self, name: str, events: SplitScores, overlap: Overlap | None = None) -> None:
+        """Adds a run whose events are accepted."""
+        self.events = self.events.on_lines(events.line)
+        self._scored = np.union1d(self._scored, events.line)
+        if overlap:
+            self._overlaps[name] = overlap
+        if events.repeated is not None:
+            self._repeated[name] = np.unique(events.line[events.repeated])
+        elif overlap and overlap.share == 1:
+            self._repeated[name] = np.unique(events.line)
+
+    @property
+    def lines(self) -> Int[np.ndarray, " lines"]:
+        """The lines that all runs scored."""
+        return np.unique(self.events.line)
+
+    @property
+    def new_lines(self) -> Int[np.ndarray, " new"]:
+        """The lines that all runs scored, and that no run is known to have seen in training."""
+        return np.setdiff1d(self.lines, np.concatenate([self.lines[:0], *self._repeated.values()]))
+
+    @property
+    def can_rank(self) -> bool:
+        """False if no line is new, or if a run saw more lines than another and did not record which."""
+        return len(self.new_lines) > 0 and not any(map(self._saw_more, self._unmarked()))
+
+    def notes(self) -> Iterator[str]:
+        """Says which lines are left out, and which should be but cannot."""
+        lines, new = self.lines, len(self.new_lines)
+        if unshared := len(self._scored) - len(lines):
+            yield f"Not all scored the same lines, so {unshared:,} of {len(self._scored):,} are left out."
+        saw = [name for name, repeated in self._repeated.items() if np.isin(repeated, lines).any()]
+        if saw:
+            outcome = f"The figures are for the other {new:,}."
+            if not new:
+                outcome = "No line is left to compare on. Remove the held-out lines from `corpus`."
+            yield (
+                f"{len(lines) - new:,} of the {len(lines):,} scored lines also occur in the training text "
+                f"of {_named(saw)}. {outcome}"
+            )
+        for overlap, names in list(self._unmarked().items())[: _MOST_NAMED if new else 0]:
+            advantage = " That is more than another run saw." if self._saw_more(overlap) else ""
+            yield (
+                f"{overlap.share:.1%} of the held-out lines also occur in the training text of {_named(names)}."
+                f"{advantage} Release 0.2.0 did not record which, so only a new run can leave them out."
+            )
+
+    def _unmarked(self) -> dict[Overlap, list[str]]:
+        """Returns the runs whose repeated lines are unknown, from the largest share down.
+
+        The marks of one run hold for all runs with the same training text.
+        """
+        marked = {self._overlaps[name].training_sha256 for name in self._repeated if name in self._overlaps}
+        unmarked: dict[Overlap, list[str]] = {}
+        for name, overlap in self._overlaps.items():
+            if overlap.share and overlap.training_sha256 not in marked:
+                unmarked.setdefault(overlap, []).append(name)
+        return dict(sorted(unmarked.items(), reverse=True))
+
+    def _saw_more(self, overlap: Overlap) -> bool:
+        others = (one for one in self._overlaps.values() if one.training_sha256 != overlap.training_sha256)
+        return any(other.share < overlap.share for other in others)
+
+
+def why_events_differ(own: SplitScores, other: SplitScores) -> str:
+    ours, theirs = _definition(own), _definition(other)
+    if ours["task"] != theirs["task"]:
+        first, second = (_PREDICTED.get(task, task) for task in (ours["task"], theirs["task"]))
+        return f"one predicts {first}, and the other {second}."
+    differing = [name for name in ours if name in _differing(own, other)]
+    causes = [
+        f"their {name.removesuffix('_sha256').replace('_', ' ')} differs"
+        if name.endswith("_sha256")
+        else f"`{name}` is {ours[name]} and {theirs.get(name)}"
+        for name in differing
+    ]
+    if not causes:
+        return "their training text differs, and so do their targets and contexts."
+    advice = ""
+    if {"event_window", "event_contexts"} & set(differing):
+        advice = " Give both the same `event_window` and `event_contexts`, which fix the events."
+    return f"{', and '.join(causes)}.{advice}"
+
+
+def _definition(events: SplitScores) -> dict[str, Any]:
+    """Returns what chose the events. Release 0.2.0 always scored repeated lines, and did not record that."""
+    return events.defined_by | {"score_repeats": events.defined_by.get("score_repeats", True)}
+
+
+def _differing(own: SplitScores, other: SplitScores) -> set[str]:
+    ours, theirs = _definition(own), _definition(other)
+    return {name for name in ours | theirs if ours.get(name) != theirs.get(name)}
+
+
+def _named(names: list[str]) -> str:
+    if len(names) > _MOST_NAMED:
+        return f"{', '.join(names[: _MOST_NAMED - 1])} and {len(names) - _MOST_NAMED + 1} more"
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
