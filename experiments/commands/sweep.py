@@ -14,15 +14,16 @@ from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage import results as stored
 from treeheap_jax.storage.environment import environment
 from treeheap_jax.storage.results import Record
-from treeheap_jax.storage.workdir import Workdir, open_workdir
+from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
 
 from .. import flags
+from ..earlier_defaults import keep_earlier_defaults
 from ..experiment import HOST_FLAGS, Destination, Experiment, write_tables
 from ..output import terminal
 from ..process import mode
 from ..sweeps import grid
 from ..sweeps.criterion import Criterion
-from ..sweeps.folder import TrialFolder
+from ..sweeps.folder import TrialFolder, folder_with_flags
 from ..sweeps.summary import BY_LINE, OVER_SEEDS, Summary, summarize
 from ..sweeps.worker import Worker
 
@@ -73,6 +74,7 @@ def main(values: flags.Values) -> None:
             f"Name the experiment, as in `sweep posterior`. Choose from {', '.join(EXPERIMENTS)}."
         )
     options, destination = flags.build(values, WorkerConfig), flags.build(values, Destination)
+    keep_earlier_defaults(values, folder_with_flags(workdir_path(destination.workdir)))
     axes = grid.parse_axes(experiment, values, values.over)
     trials = grid.make_trials(experiment, values, axes)
     criterion = flags.build(values, Criterion)

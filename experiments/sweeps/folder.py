@@ -11,6 +11,7 @@ import filelock
 
 from treeheap_jax.errors import IntegrityError, require_format
 from treeheap_jax.storage import results
+from treeheap_jax.storage.workdir import recorded_flags
 
 from .grid import Trial
 
@@ -18,6 +19,13 @@ NAME = "trials"
 
 _FORMAT = 1
 _FAILURE = "failure.json"
+
+
+def folder_with_flags(sweep: Path) -> Path:
+    """Returns the folder that records a sweep's flags. Until it has a table, that is a trial's."""
+    return next(
+        (path for path in (sweep, *sorted(sweep.glob(f"{NAME}/[!.]*"))) if recorded_flags(path)), sweep
+    )
 
 
 class TrialFolder:

@@ -17,7 +17,7 @@ from treeheap_jax.data.events import CONTEXTS_PER_EVENT
 from treeheap_jax.errors import InputError
 from treeheap_jax.experiments.config import Config
 from treeheap_jax.storage.digests import file_sha256, json_sha256
-from treeheap_jax.storage.results import plain
+from treeheap_jax.storage.results import EARLIER_SETTINGS, plain
 from treeheap_jax.text import words
 from treeheap_jax.text.tokenizer import read_tokenizer
 
@@ -83,7 +83,7 @@ def parse_axes(experiment: Experiment, values: flags.Values, texts: Sequence[str
 
 def make_trials(experiment: Experiment, values: flags.Values, axes: Axes) -> list[Trial]:
     """The grid, with the last axis changing fastest."""
-    defaults, hash_of, trials = plain(settings.defaults(experiment.config)), cache(file_sha256), []
+    defaults, hash_of, trials = _first_defaults(experiment), cache(file_sha256), []
     for point in (dict(zip(axes, own, strict=True)) for own in product(*axes.values())):
         if point.get("open_sealed") or ("open_sealed" in values and values.open_sealed):
             raise InputError(
@@ -117,6 +117,17 @@ def batch_key(trial: Trial) -> Any:
         for field in dataclasses.fields(config)
         if field.name not in config.VMAPPED
     ]
+
+
+def _first_defaults(experiment: Experiment) -> dict[str, Any]:
+    """Returns the default that each setting had when sweeps first stored it.
+
+    A trial's identity leaves these out. If it followed today's defaults, a changed default would give an
+    earlier trial's results to other settings.
+    """
+    cuts = {} if experiment.name in ("sentence", "translation") else {"max_tokens": 96}
+    changed = EARLIER_SETTINGS | cuts | {"event_tokens": 96, "bleu_tokenizer": "13a"}
+    return plain(settings.defaults(experiment.config)) | changed
 
 
 def _same_events(values: flags.Values, point: dict[str, Any]) -> dict[str, int]:

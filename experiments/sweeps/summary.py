@@ -14,7 +14,7 @@ from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.evaluation.common_lines import why_events_differ
 from treeheap_jax.experiments.ranking import Entry, EventSet, Place, rank
 from treeheap_jax.experiments.scored_runs import MEASURES, BySeed, ScoredRun, lead_over_seeds, sign_of
-from treeheap_jax.storage.results import Record, Row, plain
+from treeheap_jax.storage.results import EARLIER_SETTINGS, Record, Row, plain
 from treeheap_jax.storage.runs import read_run
 
 from .. import flags
@@ -155,7 +155,7 @@ def _command(results: Record, trial: Trial) -> str:
     defaults: Mapping[str, Any] = plain(settings.defaults(trial.config))
     own = {
         name: value
-        for name, value in results["flags"].items()
+        for name, value in sorted((EARLIER_SETTINGS | results["flags"]).items())
         if name in trial.point or value != defaults.get(name)
     }
     return shlex.join(["treeheap", results["experiment"], *flags.flagfile(own).split("\n")[:-1]])

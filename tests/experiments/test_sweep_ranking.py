@@ -53,6 +53,32 @@ def test_the_default_model_follows_from_the_settings(command, flags, models):
     assert [Criterion().model_of(trial) for trial in trials_of(command, *flags)] == models
 
 
+@pytest.mark.parametrize(
+    ("command", "axis", "cut", "stored_as"),
+    [
+        ("posterior", "alpha=1", "--max_tokens=96", "75e2640043f8"),
+        ("sentence", "epochs=1", "--event_tokens=96", "0426447108f7"),
+    ],
+)
+def test_a_trial_of_release_0_2_0_is_found_under_its_own_rules_alone(command, axis, cut, stored_as):
+    rules = cut, "--lossy_tokenizer", "--score_repeats"
+    assert trials_of(command, f"--over={axis}", *rules)[0].identity == stored_as
+    assert trials_of(command, f"--over={axis}")[0].identity != stored_as
+
+
+@slow
+@pytest.mark.parametrize("has_table", [True, False])
+def test_a_sweep_under_the_earlier_rules_continues_without_naming_them(treeheap, tmp_path, has_table):
+    flags = *NGRAM, "--over=epochs=1"
+    treeheap.results("sweep sentence", tmp_path, *flags, "--lossy_tokenizer", "--score_repeats")
+    before = stamps(tmp_path)
+    if not has_table:
+        for path in tmp_path.glob("[!.]*.*"):
+            path.unlink()
+    assert treeheap.results("sweep sentence", tmp_path, *flags)["flags"]["score_repeats"]
+    assert stamps(tmp_path) == before
+
+
 @slow
 def test_the_network_is_ranked_though_an_ngram_is_better_and_another_model_reruns_nothing(treeheap, tmp_path):
     flags = "--task=next", "--models=tree,kneser_ney", "--noaudits", "--epochs=1"

@@ -95,6 +95,7 @@ def test_unmarked_repeats_are_reported_and_stop_a_ranking_only_if_they_are_unequ
     facts = {"dev_lines": 40, "dev_lines_in_training": 3, "corpus_sha256": "a"}
     (mixed,) = ranked(of_an_earlier_release(2.0, 4, "a"), ScoredRun(scores(3.0, LINE < 3), facts))
     assert mixed.best.value == 2 and len(mixed.common.new_lines) == 37 and len(mixed.notes) == 1
+    assert "training text of run1 and run0" in mixed.notes[0]
 
 
 def test_the_same_scores_are_never_ranked_against_each_other():

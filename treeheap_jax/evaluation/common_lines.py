@@ -72,6 +72,10 @@ class CommonLines:
         if unshared := len(self._scored) - len(lines):
             yield f"Not all scored the same lines, so {unshared:,} of {len(self._scored):,} are left out."
         saw = [name for name, repeated in self._repeated.items() if np.isin(repeated, lines).any()]
+        texts = {self._overlaps[name].training_sha256 for name in saw if name in self._overlaps}
+        saw += [
+            name for name, one in self._overlaps.items() if one.training_sha256 in texts and name not in saw
+        ]
         if saw:
             outcome = f"The figures are for the other {new:,}."
             if not new:
@@ -83,8 +87,9 @@ class CommonLines:
         for overlap, names in list(self._unmarked().items())[: _MOST_NAMED if new else 0]:
             advantage = " That is more than another run saw." if self._saw_more(overlap) else ""
             yield (
-                f"{overlap.share:.1%} of the held-out lines also occur in the training text of {_named(names)}."
-                f"{advantage} Release 0.2.0 did not record which, so only a new run can leave them out."
+                f"{overlap.share:.1%} of the held-out lines also occur in the training text of "
+                f"{_named(names)}.{advantage} Release 0.2.0 did not record which, so only a new run can "
+                "leave them out."
             )
 
     def _unmarked(self) -> dict[Overlap, list[str]]:
