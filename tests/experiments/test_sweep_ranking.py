@@ -143,6 +143,7 @@ def test_a_run_that_trained_on_dev_lines_is_not_named_best(treeheap, records, tm
 @slow
 def test_translators_are_ranked_by_bleu_and_another_measure_reruns_nothing(treeheap, records, tmp_path):
     flags = "--models=transformer", "--noaudits", "--epochs=1", "--bleu_pairs=60", "--over=beam=1,3"
+    flags += "--pair=1,3", "--learning_rate=0.004"  # It is left unsure, so that the beam matters.
     rows, expected = treeheap.results("sweep translation", tmp_path, *flags)["tables"]["trials"], []
     trials = [tmp_path / row["trial"] for row in rows]
     for trial in trials:
