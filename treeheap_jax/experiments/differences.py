@@ -60,7 +60,7 @@ def compare(
     own = _side(run, "run", model, split)
     other = _side(against, "against", against_model or model, split)
     measures = [name for name in own.run.measures(split) if name in other.run.measures(split)]
-    found, notes, refusals = [], [], []
+    found, notes, refusals = list[Difference](), list[str](), list[InputError]()
     for measure in measures:
         try:
             common = _common_lines(own, other, measure, split)
