@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from .. import readers, training
-from ..data.corpus import UNSEALED, count_tokens
+from ..data.corpus import HELDOUT, UNSEALED, count_tokens
 from ..data.events import Events
 from ..evaluation.measures import Scores
 from ..progress import stage, track
 from ..readers import Reader, catalogue
 from ..readers.chain import DEPTHS
+from ..readers.fitting import require_events
 from ..readers.ngrams import count_ngrams
 from ..readers.positional import BAND_CUTS, BETA
 from ..readers.training_data import TrainingText
 from ..sentence.audits import mean_nll
+from ..sentence.base import SentenceNetwork
 from ..sentence.batches import LineBatches, regroup
 from ..sentence.lines import Lines
 from ..sentence.loss import Candidates, Shared, line_loss
@@ -26,11 +28,12 @@ from ..sentence.product import TreeChain
 from ..sentence.stored import SentenceModel
 from ..sentence.trained import TrainedNetwork
 from .config import Execution
-from .entrants import Entrant, trained_entrants
+from .entrants import REVISED, Entrant, require_batches_fit, trained_entrants, unless_begun
 from .prepare import data_identity
 from .sentence_data import SentenceData
 
 _GAP_READERS = {"kneser_ney": catalogue.kneser_ney_variants, "chain": catalogue.chain_variants}
+_GAP_WEIGHTS = {"kneser_ney": catalogue.kneser_ney_weights, "chain": catalogue.chain_weights}
 
 
 SentenceEntrant = Entrant[SentenceModel | Reader]
@@ -52,7 +55,11 @@ def events_of(data: SentenceData, lines: Lines) -> Events:
 
 
 def train_networks(data: SentenceData, execution: Execution, dev_sample: Lines) -> list[SentenceEntrant]:
-    return [one for name in data.config.network_names for one in _train(data, execution, name, dev_sample)]
+    config, corpus = data.config, data.text.corpus
+    if config.network_names:
+        scored = corpus.lines_of(HELDOUT + (corpus.sealed if config.open_sealed else ()))
+        require_batches_fit(config, execution, corpus.lengths[data.training], corpus.lengths[scored])
+    return [one for name in config.network_names for one in _train(data, execution, name, dev_sample)]
 
 
 def with_counted_models(
@@ -71,30 +78,71 @@ def _train(
 ) -> Iterator[SentenceEntrant]:
     config, corpus, numbers = data.config, data.text.corpus, data.training
     module = config.network_of(name, data.symbols, corpus.lengths[numbers])
-    batches = LineBatches(data.corpus_lines, numbers, config.batch_size)
+    batches, untrimmed = (
+        LineBatches(data.corpus_lines, numbers, config.batch_size, trim) for trim in (True, False)
+    )
     counts = np.append(count_tokens(corpus)[data.vocabulary.ids], len(numbers))
 
     def with_weights(variables: Any) -> TrainedNetwork:
         return TrainedNetwork(module, variables, data.targets, data.unknown)
 
-    job = training.Job(
-        name,
-        training.Trainer(module, line_loss, config.recipe, batches.steps_per_epoch, regroup),
-        config.seeds,
-        module.example(),
-        batches,
-        Shared(Candidates.for_counts(counts, config.candidates), np.array(data.unknown, np.int32)),
-        evaluate=lambda variables: mean_nll(with_weights(variables), dev_sample),
-        data_identity=data_identity(data.text, config, _DECIDE_THE_DATA),
-        keep_best=True,
+    def job_of(loss: Any, batches: LineBatches, is_revised: bool) -> training.Job:
+        return training.Job(
+            name,
+            training.Trainer(module, loss, config.recipe, batches.steps_per_epoch, regroup),
+            config.seeds,
+            module.example(),
+            batches,
+            Shared(Candidates.for_counts(counts, config.candidates), np.array(data.unknown, np.int32)),
+            evaluate=lambda variables: mean_nll(with_weights(variables), dev_sample),
+            data_identity=data_identity(data.text, config, _DECIDE_THE_DATA)
+            + (REVISED if is_revised else ""),
+            keep_best=True,
+        )
+
+    only_leaves = name == "nearest_leaves"
+    job = unless_begun(
+        job_of(line_loss, batches, is_revised=only_leaves or batches.shapes != untrimmed.shapes),
+        job_of(_loss_without_coarse_reading if only_leaves else line_loss, untrimmed, is_revised=False),
+        execution,
     )
     return trained_entrants(job, execution, config.seed_group, with_weights, data.training_tokens)
+
+
+def _loss_without_coarse_reading(network: SentenceNetwork, *arguments: Any) -> training.Loss:
+    """The loss of `nearest_leaves` in release 0.2.0, where it ignored its `coarse_share`."""
+    return line_loss(network.clone(coarse_share=0.0), *arguments)
 
 
 _DECIDE_THE_DATA = (
     *("max_tokens", "block_lines", "batch_size", "candidates"),
     *("target_vocab", "context_vocab", "window", "events", "event_tokens", "audit_tokens"),
 )
+
+
+def require_dev_events(data: SentenceData, dev: Lines) -> None:
+    """Refuses a run whose gap readers have too few dev events. `tree_chain` fits fewer weights than they."""
+    config = data.config
+    if config.task == "gap":
+        text = _training_text(data)
+        weights = {name: count(text) for name, count in _GAP_WEIGHTS.items() if name in config.model_names}
+        require_events(weights, int(dev.asked.sum()), config.events)
+
+
+def _training_text(data: SentenceData) -> TrainingText:
+    config = data.config
+    return TrainingText(
+        _corpus=data.text.corpus.narrowed(data.text.tokenizer.left_out),
+        _text_identity=(config.text_identity, config.event_tokens),
+        vocabulary=data.vocabulary,
+        seed=config.seed,
+        window=config.window,
+        orders=[min(ORDER, config.window + 1)],
+        beta=BETA,
+        band_cuts=BAND_CUTS,
+        class_depths=DEPTHS,
+        chain_controls=(),
+    )
 
 
 def _gap_readers(data: SentenceData, dev: Lines) -> Iterator[SentenceEntrant]:
@@ -104,18 +152,7 @@ def _gap_readers(data: SentenceData, dev: Lines) -> Iterator[SentenceEntrant]:
     if not names:
         return
     with stage("n-grams"):
-        text = TrainingText(
-            _corpus=data.text.corpus.narrowed(data.text.tokenizer.left_out),
-            _text_identity=(config.text_identity, config.event_tokens),
-            vocabulary=data.vocabulary,
-            seed=config.seed,
-            window=config.window,
-            orders=[min(ORDER, config.window + 1)],
-            beta=BETA,
-            band_cuts=BAND_CUTS,
-            class_depths=DEPTHS,
-            chain_controls=(),
-        )
+        text = _training_text(data)
         _ = text.ngrams.trie, text.offset_counts_of_all_tokens
     counting = time.perf_counter() - start  # The two share these counts, and each is charged for them.
     for name in names:
