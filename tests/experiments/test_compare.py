@@ -153,3 +153,25 @@ def test_the_other_commands_keep_the_posteriors_scores(treeheap, compared, comma
     sizes = ("--context_vocab=8", "--depth=2") if command == "numerics" else ()
     found = compared(treeheap.finished(command), treeheap.finished("posterior", *sizes))[0]
     assert max(abs(found["low"]), abs(found["high"])) < 1e-5
+
+
+@slow
+def test_a_run_that_trains_on_the_sealed_tenth_compares_on_the_lines_that_both_scored(
+    treeheap, compared, sentences, tmp_path
+):
+    lines = [sentences[i - 5] if i % 10 == 5 and i < 300 else line for i, line in enumerate(sentences)]
+    (tmp_path / "text.txt").write_text("\n".join(lines), "utf-8")
+    flags, kept = (f"--corpus={tmp_path / 'text.txt'}", "--depth=1", "--contexts=2", "--controls=1"), []
+    for command, more, model in (
+        ("posterior", (), "learned-K2"),
+        ("calibration", ("--readers=naive",), "naive"),
+    ):
+        treeheap.results(command, tmp_path / command, *flags, *more)
+        with np.load(tmp_path / command / "event_scores.npz") as stored:
+            rows = np.char.startswith(stored["models"], model)
+            kept.append((stored["dev_line"], stored["dev_nll"][rows]))
+    (fewer, own), (more, other) = kept
+    assert more.min() < 300 <= fewer.min()
+    found = compared(tmp_path / "posterior", tmp_path / "calibration")[0]
+    expected = other[:, np.isin(more, fewer)].mean(1).min() - own.mean()
+    assert found["mean"] == pytest.approx(expected, abs=1e-5) and found["lines"] == len(set(fewer))

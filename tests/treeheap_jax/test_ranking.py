@@ -143,3 +143,13 @@ def test_translators_are_ranked_as_sacrebleu_scores_their_new_lines_whatever_the
     expected = [score(side[12:], [references[12:]]).score for side in (memorised, general)]
     assert [place.value for place in found.places] == pytest.approx(expected)
     assert found.best is found.places[1]
+
+
+def test_a_tab_parts_two_references():
+    first, second, translations = ["a b c d e"] * 40, ["f g h i j k"] * 40, ["f g h i j e"] * 40
+    rows = [
+        {"model": "tree", "seed": None, "split": "dev", "reference": f"{one}\t{two}", "translation": text}
+        for one, two, text in zip(first, second, translations, strict=True)
+    ]
+    (found,) = ranked(ScoredRun(scores(1.0), {"bleu_signature": "tok:13a"}, rows), measure="bleu")
+    assert found.best.value == pytest.approx(sacrebleu.corpus_bleu(translations, [first, second]).score)

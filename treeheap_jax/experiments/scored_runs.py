@@ -147,7 +147,7 @@ class ScoredRun:
             return Measured(measure, models, events, np.asarray(values, np.float64))
         kept = np.flatnonzero(np.isin(events.line, lines))
         by_model = [[table[at] for at in kept] for table in (self._translated(one, split) for one in models)]
-        references = [row["reference"] for row in by_model[0]]
+        references = [row["reference"].split("\t") for row in by_model[0]]
         metric = bleu.metrics(references, bleu_tokenizer or str(self.bleu_tokenizer))[measure]
         statistics = [metric.statistics([row["translation"] for row in table]) for table in by_model]
         return Measured(measure, models, events.on_lines(lines), np.array(statistics), metric)
