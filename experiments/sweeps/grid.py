@@ -125,7 +125,7 @@ def _first_defaults(experiment: Experiment) -> dict[str, Any]:
     A trial's identity leaves these out. If it followed today's defaults, a changed default would give an
     earlier trial's results to other settings.
     """
-    cuts = {} if experiment.name in ("sentence", "translation") else {"max_tokens": 96}
+    cuts = {"max_tokens": None} if experiment.name in ("sentence", "translation") else {}
     changed = EARLIER_SETTINGS | cuts | {"event_tokens": 96, "bleu_tokenizer": "13a"}
     return plain(settings.defaults(experiment.config)) | changed
 
