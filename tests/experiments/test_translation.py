@@ -220,7 +220,7 @@ def test_sweep_compare_and_report_take_its_runs(treeheap, brief, records, tmp_pa
     flags = "--models=tree", "--noaudits", "--over=learning_rate=1e-6,0.02"
     poor, good = treeheap.results("sweep translation", tmp_path / "sweep", *flags)["tables"]["trials"]
     assert good["nll"] == pytest.approx(treeheap.read(brief)["tables"]["runs"][0]["nll"]) and good["best"]
-    nll, _ = records("compare", f"{brief},{tmp_path / 'sweep' / poor['trial']}", "--model=tree")
+    nll, *_ = records("compare", f"{brief},{tmp_path / 'sweep' / poor['trial']}", "--model=tree")
     assert abs(nll["mean"]) == pytest.approx(poor["nll"] - good["nll"], abs=1e-5)
     assert treeheap("report", brief, f"--output={tmp_path / 'a.html'}").status == 0
     assert "shuffled_sources" in (tmp_path / "a.html").read_text("utf-8")

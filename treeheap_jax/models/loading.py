@@ -59,7 +59,11 @@ def load_preferring(
 def _runs_with_models(workdir: str | os.PathLike[str] | None) -> list[FinishedRun]:
     found = survey(None if workdir is None else os.fspath(workdir)).finished
     if [run.results["experiment"] for run in found] == ["sweep"]:
-        found = [read_run(found[0].folder / best["trial"]) for best in found[0].results["best"]] or found
+        if not found[0].results["best"]:
+            raise InputError(
+                f"The sweep {workdir} names no trial best. Name one of the folders in its trials/."
+            )
+        found = [read_run(found[0].folder / best["trial"]) for best in found[0].results["best"]]
     runs = [run for run in found if run.results["experiment"] in FOR_GAPS]
     if not runs:
         held = ", ".join(run.results["experiment"] for run in found)
