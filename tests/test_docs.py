@@ -14,7 +14,10 @@ from treeheap_experiments import cli, flags
 from treeheap_experiments.sweeps import grid
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page: page.read_text("utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {
+    page: page.read_text("utf-8")
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
+}
 FLAGFILES = sorted(ROOT.glob("docs/flags/*"))
 # test_plugins.py runs the examples of extending.md, and the tutorial has its own test.
 EXAMPLES = [
