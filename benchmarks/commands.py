@@ -8,7 +8,7 @@ import argparse
 import statistics
 import tempfile
 
-from versions import TREEHEAP, cost_of
+from costs import TREEHEAP, cost_of
 
 from treeheap_experiments.output import terminal
 from treeheap_jax.storage.results import Row

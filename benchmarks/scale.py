@@ -8,8 +8,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from costs import TREEHEAP, cost_of
 from growing_text import write_text
-from versions import TREEHEAP, cost_of
 
 from treeheap_experiments.output import terminal
 from treeheap_jax.storage.results import Row, read_results

@@ -64,9 +64,9 @@ def moved(treeheap, sentences, tmp_path_factory):
 def test_its_dev_lines_from_a_file_get_the_runs_own_scores(
     moved, records, sentences, tmp_path, command, flags, name
 ):
-    workdir, dev = moved(command, *flags), write(tmp_path / "dev.txt", sentences[:400:10])
+    workdir, dev = moved(command, *flags, "--score_repeats"), write(tmp_path / "dev.txt", sentences[:400:10])
     chosen = [f"--reader={name}"] if name else []
-    lines = records("score", workdir, f"--corpus={dev}", "--per_token", "--max_tokens=96", *chosen)
+    lines = records("score", workdir, f"--corpus={dev}", "--per_token", *chosen)
     found = [
         (10 * (line["line"] - 1), own["nll"]) for line in lines for own in line["per_token"] if own["event"]
     ]

@@ -90,7 +90,7 @@ def _require_comparable(found: list[np.ndarray], expected: list[np.ndarray]) -> 
 def _share_of_tolerance(output: Comparison) -> float:
     if output.tolerance > 0 and not np.isnan(output.max_abs_error):
         return output.max_abs_error / output.tolerance
-    return 0 if output.passed else np.inf
+    return 0.0 if output.passed else np.inf
 
 
 def directional_derivative(
