@@ -16,13 +16,16 @@ def keep_earlier_defaults(values: flags.Values, workdir: str | Path) -> None:
     """Gives the flags whose defaults have changed their recorded values, unless the user set them."""
     if values.overwrite or not (recorded := recorded_flags(workdir_path(str(workdir)))):
         return
-    recorded = EARLIER_SETTINGS | recorded
-    if not recorded["lossy_tokenizer"]:
+    if "lossy_tokenizer" not in recorded:
+        recorded = EARLIER_SETTINGS | recorded
+    elif not recorded["lossy_tokenizer"]:
         return
     kept = {
         name: recorded[name]
         for name in _CHANGED_DEFAULTS
-        if recorded.get(name) and name in values and not values[name].present
+        if name in values
+        and not values[name].present
+        and recorded.get(name) not in (None, values[name].value)
     }
     for name, value in kept.items():
         values[name].value = value

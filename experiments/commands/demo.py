@@ -32,12 +32,13 @@ _log = logging.getLogger(__name__)
 def define_flags(values: flags.Values) -> None:
     flags.define(values, Destination, workdir="runs/demo")
     flags.define(values, PosteriorConfig)
-    flags.define(values, CodecConfig, only=["epochs"])
+    flags.define(values, CodecConfig, only=["epochs", "joint_thinning"])
     flags.define(values, Execution, ONE_HOST)
 
 
 def main(values: flags.Values) -> None:
-    keep_earlier_defaults(values, workdir_path(values.workdir) / posterior.EXPERIMENT.name)
+    for experiment in (codec.EXPERIMENT, posterior.EXPERIMENT):
+        keep_earlier_defaults(values, workdir_path(values.workdir) / experiment.name)
     first, destination = flags.build(values, PosteriorConfig), flags.build(values, Destination)
     contexts = min(first.context_vocab, CodecConfig.context_vocab)
     second = flags.build(

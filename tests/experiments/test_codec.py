@@ -168,30 +168,16 @@ def test_the_learned_order_sees_only_fit_pairs_of_unsealed_lines(text, monkeypat
         assert stats.binomtest(int(seen[cells].sum()), int(unsealed[cells].sum()), 0.8).pvalue > 1e-3
 
 
-@pytest.mark.slow
-def test_training_on_the_order_of_0_2_0_resumes_on_that_order(
-    treeheap, tmp_path, monkeypatch, interrupted_training, caplog
-):
-    caplog.set_level("INFO", "treeheap_jax")
-    flags = "--topology=learned", "--checkpoint_seconds=0"
-
-    def stop(name):
-        with interrupted_training():
-            assert treeheap("codec", tmp_path / name, *flags).status == 130
-
-    with monkeypatch.context() as as_released:
-        thinned_anew = lambda part, *_: codecs.split_counts(part, part).fit  # noqa: E731
-        as_released.setattr(codec_training, "fit_pairs_among", thinned_anew)
-        unbroken = treeheap.results("codec", tmp_path / "unbroken", *flags)
-        stop("old")
-    stop("new")
-    for name in ("new", "old"):
-        caplog.clear()
-        resumed, is_old = treeheap.results("codec", tmp_path / name, *flags), name == "old"
-        assert "resuming after epoch" in caplog.text
-        assert any("has seen most of the dev pairs" in note for note in resumed["notes"]) == is_old
-        assert (resumed["checkpoints"] == unbroken["checkpoints"]) == is_old
-        assert (resumed["file_sha256"]["tree.tsv"] == unbroken["file_sha256"]["tree.tsv"]) == is_old
+def test_joint_thinning_is_one_binomial_draw_and_says_that_the_order_saw_dev(text):
+    sizes = {"target_vocab": 96, "context_vocab": 64, "topology": ("learned",)}
+    usual, joint = (
+        codec_training.prepare_codec(CodecConfig(**sizes, joint_thinning=joint), None, text, True)
+        for joint in (False, True)
+    )
+    training = count_pairs(text.corpus.chunks(UNSEALED + SEALED), joint.basis.vocabulary)
+    np.testing.assert_array_equal(joint.counts.fit, np.random.default_rng(20260924).binomial(training, 0.8))
+    np.testing.assert_array_equal(usual.counts.fit + usual.counts.dev, training)
+    assert usual.notes == [] and "has seen most of the dev pairs" in joint.notes[0]
 
 
 def test_a_changed_heldout_line_changes_no_weight(treeheap, tmp_path, with_lines_changed):

@@ -106,6 +106,6 @@ def test_markers_change_nothing_and_unk_is_never_cut_into_pieces(tokens, text, s
 def test_the_warning_counts_each_unknown_character(tokens, text, tmp_path, caplog):
     (tmp_path / "model").write_bytes(text.tokenizer.model)
     corpus = write(tmp_path / "a.txt", ["of " * 45 + "☃" * 10] * 20)
-    facts = tokens(f"--corpus={corpus}", f"--tokenizer={tmp_path / 'model'}").facts
+    facts = tokens(f"--corpus={corpus}", f"--tokenizer={tmp_path / 'model'}", "--score_repeats").facts
     assert (facts["unknown_characters"], facts["characters"]) == (200, 2000)
     assert "10% of the characters are unknown" in caplog.text

@@ -35,13 +35,8 @@ def test_every_experiment_has_its_tree_checked():
 @pytest.mark.slow
 @pytest.mark.parametrize(("command", "flags"), TREES)
 def test_no_exported_tree_depends_on_dev_or_sealed_lines(treeheap, tmp_path, sentences, command, flags):
-    # These two train on the sealed lines, which therefore shift their random draws. test_codec.py shows that
-    # the order takes none of those lines' pairs.
-    period = 10 if command in ("codec", "distortion") else 5
-    lines = [
-        line if number % period else "of the of the people , and the , to"
-        for number, line in enumerate(sentences)
-    ]
+    changed = {0: "of the of the people , and the , to", 5: "to the people of the , and of the"}
+    lines = [changed.get(number % 10, line) for number, line in enumerate(sentences)]
     (tmp_path / "changed.txt").write_text("\n".join(lines), encoding="utf-8")
     before = treeheap.finished(command, *flags)
     treeheap(command, tmp_path, *flags, f"--corpus={tmp_path / 'changed.txt'}")
@@ -98,6 +93,7 @@ def test_a_posterior_that_loses_to_the_prior_says_so_and_its_advice_helps(treehe
 @pytest.mark.parametrize("command", ["posterior", "pyramid"])
 def test_splits_that_do_harm_are_named_while_the_tree_still_beats_the_prior(treeheap, tmp_path, command):
     flags = ("--max_lines=200", "--depth=5", "--tree=information", "--alpha=0.001")
+    flags += ("--lossy_tokenizer", "--max_tokens=96", "--score_repeats")  # These counts are sparse enough.
     results = treeheap.results("posterior", tmp_path / "scores", *flags)
     prior, *nlls = (row["nll"] for row in select(results["tables"]["scores"], arm="learned", contexts=4))
     assert min(nlls) + 0.01 < nlls[-1] < prior

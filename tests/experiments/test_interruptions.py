@@ -180,7 +180,7 @@ def opened(path, *arguments, **options):
 def test_a_full_disk_is_one_message(treeheap, tmp_path, patch):
     outcome = treeheap.fresh("codec", tmp_path, "--epochs=30", prelude=FULL_IN + patch)
     assert outcome.status == 2 and "Check the space" in outcome.err.splitlines()[-1], outcome.err
-    usual = (" s", "in training", "--wrap=200.", "--dedupe.", "JAX devices)")
+    usual = (" s", "are not scored", "JAX devices)")
     assert [line for line in outcome.err.splitlines()[:-1] if not line.endswith(usual)] == []
 
 

@@ -88,8 +88,11 @@ def test_a_stored_tree_gives_the_references_posterior_beside_another_gap(gap):
 @pytest.mark.parametrize("task", ["gap", "next"])
 def test_score_repeats_the_runs_nll_for_every_model(treeheap, gap, writer, sentences, task):
     workdir = gap if task == "gap" else writer
+    tokenizer = treeheap_jax.load(workdir).tokenizer
+    training = {tuple(tokenizer.encode(line)[:14]) for at, line in enumerate(sentences) if at % 5}
+    dev = [line for line in sentences[::10] if tuple(tokenizer.encode(line)[:14]) not in training]
     for run in treeheap.read(workdir)["tables"]["runs"]:
-        lines = treeheap_jax.load(workdir, run["checkpoint"]).score(sentences[::10], max_tokens=14)
+        lines = treeheap_jax.load(workdir, run["checkpoint"]).score(dev, max_tokens=14)
         events, total = (sum(line[key] for line in lines) for key in ("events", "events_nll"))
         assert (events, total / events) == (run["tokens"], pytest.approx(run["nll"], abs=1e-5))
     assert treeheap("verify", workdir, "--bitwise").status == 0

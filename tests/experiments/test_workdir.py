@@ -82,7 +82,7 @@ def test_ctrl_c_says_how_to_go_on(treeheap, earlier):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "owner", "function"),
-    [("treeheap_jax.text", "cache", "fingerprint"), ("treeheap_jax.storage", "results", "write_results")],
+    [("treeheap_jax.text", "cache", "find_repeats"), ("treeheap_jax.storage", "results", "write_results")],
 )
 def test_a_kill_leaves_nothing_that_passes_for_whole(treeheap, earlier, tmp_path, module, owner, function):
     prelude = SIGNAL.format(module=module, owner=owner, function=function, name="SIGKILL")

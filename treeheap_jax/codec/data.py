@@ -31,27 +31,12 @@ class Frame(NamedTuple):
 def split_counts(
     training: Int[np.ndarray, "targets contexts"],
     heldout: Int[np.ndarray, "targets contexts"],
-    seed: int = SPLIT_SEED,
+    seed: int | list[int] = SPLIT_SEED,
     fit_share: float = FIT_SHARE,
 ) -> CodecData:
     """Thins the training counts binomially into fit and dev. The held-out counts are the test."""
     fit = np.random.default_rng(seed).binomial(training, fit_share)
     return CodecData(*(counts.astype(np.float32) for counts in (fit, training - fit, heldout)))
-
-
-def fit_pairs_among(
-    part: Int[np.ndarray, "targets contexts"],
-    training: Int[np.ndarray, "targets contexts"],
-    fit: Float[np.ndarray, "targets contexts"],
-    seed: int = SPLIT_SEED,
-) -> Float[np.ndarray, "targets contexts"]:
-    """Returns how many of the fit pairs come from a part of the training text.
-
-    Thinning says how many of a cell's pairs are fit, and this draws which. The result is distributed as a
-    thinning of `part` alone, so it tells nothing about the rest of the text.
-    """
-    drawn = np.minimum(fit.astype(np.int64), training)  # float32 may have rounded a count up.
-    return np.random.default_rng([seed, 1]).hypergeometric(part, training - part, drawn).astype(np.float32)
 
 
 @takes_integers("counts")

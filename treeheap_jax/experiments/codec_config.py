@@ -81,6 +81,11 @@ class CodecConfig(Config):
         float, FIT_SHARE, "The share of the training pairs that is fit, and not dev.", low=0.01, high=0.99
     )
     split_seed: int = setting(int, SPLIT_SEED, "Seeds the thinning into fit and dev.", **SEED)
+    joint_thinning: bool = setting(
+        bool,
+        False,
+        "Thin all training pairs in one draw, as release 0.2.0 did. A learned order then sees dev.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,7 +16,6 @@ from jaxtyping import Float, Int
 from .. import codec as codecs
 from .. import training
 from ..codec import CodecData, TrainedCodec, migration
-from ..codec.data import fit_pairs_among
 from ..codec.free_roots import free_roots
 from ..codec.low_rank import LowRank, choose_low_rank
 from ..codec.topology import leaf_order
@@ -27,7 +26,6 @@ from ..evaluation.event_scores import EventScores, Model
 from ..models.kinds import PROBE_INPUT, PROBE_ROWS
 from ..progress import stage
 from ..sharing import shared
-from ..storage import snapshots
 from ..storage.digests import arrays_sha256
 from ..text import Tokenized
 from ..trees import Tree
@@ -41,8 +39,7 @@ NO_TEST = (
     "The test figures are blank: with `dev_corpus`, a codec's test is `sealed_corpus`, and there is none."
 )
 ORDER_SAW_DEV = (
-    "This run resumes training that release 0.2.0 began, and keeps its learned order. That order has seen "
-    "most of the dev pairs, which flatters the dev scores. For a new order, choose another `workdir`."
+    "With `joint_thinning`, the learned order has seen most of the dev pairs, which flatters the dev scores."
 )
 
 _KEPT = 8  # Orders and low-rank fits that a sweep keeps for later trials.
@@ -97,7 +94,7 @@ class Data(NamedTuple):
     orders: dict[str, Int[np.ndarray, " contexts"]]  # By topology, the context at each leaf.
     trains_on_sealed: bool
     test_split: tuple[int, ...] | None
-    notes: tuple[str, ...] = ()
+    notes: list[str]
 
 
 def prepare_codec(
@@ -119,30 +116,35 @@ def prepare_codec(
     tables = count_splits(config, text, with_unseen, execution.hosts, splits)
     trained_on = tables[UNSEALED] + tables.get(SEALED, 0)
 
-    def divided(training: np.ndarray) -> CodecData:
+    def divided(training: np.ndarray, seed: int | list[int] = config.split_seed) -> CodecData:
         """With the user's own files there is a dev text, so all training pairs are fit."""
         heldout = tables[HELDOUT][: len(training)]
         if thinned:
-            return codecs.split_counts(training, heldout, config.split_seed, config.fit_share)
+            return codecs.split_counts(training, heldout, seed, config.fit_share)
         test = tables[test_split][: len(training)] if test_split else np.full(training.shape, np.nan)
         return CodecData(*(part.astype(np.float32) for part in (training, heldout, test)))
 
-    all_rows = divided(trained_on)
+    # An order is exported as a tree for other runs, so it must not depend on the sealed lines. Their pairs
+    # are therefore thinned apart, and the order is built from the fit pairs of the other lines.
+    all_rows = unsealed = divided(tables[UNSEALED])
+    order_saw_dev = SEALED in tables and config.joint_thinning
+    if order_saw_dev:
+        all_rows = divided(trained_on)
+    elif SEALED in tables:
+        sealed = divided(tables[SEALED], [config.split_seed, 1])
+        all_rows = CodecData(unsealed.fit + sealed.fit, unsealed.dev + sealed.dev, unsealed.test)
     counts = CodecData(*(part[:targets] for part in all_rows))
     if not all(part.any() for part in counts):
         raise InputError("Too little text: the fit, dev or test counts are empty. Add text.")
     with stage("topology"):
-        unsealed, for_order = tables[UNSEALED][:targets], counts.fit
-        if SEALED in tables:  # An order is exported as a tree for other runs, whose sealed lines these are.
-            for_order = fit_pairs_among(unsealed, trained_on[:targets], counts.fit, config.split_seed)
-        identity = _counts_identity(config), config.seed, SEALED in tables
+        fit, identity = unsealed.fit[:targets], (_counts_identity(config), config.seed)
         orders = {
-            name: shared("order", (identity, name), partial(leaf_order, name, for_order, config.seed), _KEPT)
+            name: shared("order", (identity, name), partial(leaf_order, name, fit, config.seed), _KEPT)
             for name in config.topology
         }
-    tree = _tree_of(orders.get("learned", orders[config.topology[0]]))
+    tree = Tree(np.argsort(orders.get("learned", orders[config.topology[0]])), contexts.bit_length() - 1)
     facts = text.facts | {"train_pairs": int(trained_on[:targets].sum())}
-    data = Data(
+    return Data(
         basis=Basis(config, text.tokenizer, vocabulary, tree, facts),
         corpus=text.corpus,
         counts=counts,
@@ -152,47 +154,12 @@ def prepare_codec(
         orders=orders,
         trains_on_sealed=train_on_sealed and thinned,
         test_split=test_split,
+        notes=[ORDER_SAW_DEV] if order_saw_dev and "learned" in orders else [],
     )
-    if "learned" in orders and data.trains_on_sealed:
-        saved = partial(_order_of_saved_training, execution.resume_dir, data, unsealed)
-        order = execution.in_batch("saved order", config, lambda batch: [saved(batch)] * len(batch))
-        if order is not None:
-            _log.warning(ORDER_SAW_DEV)
-            basis = dataclasses.replace(data.basis, tree=_tree_of(order))
-            return data._replace(basis=basis, orders=orders | {"learned": order}, notes=(ORDER_SAW_DEV,))
-    return data
-
-
-def _tree_of(order: Int[np.ndarray, " contexts"]) -> Tree:
-    return Tree(np.argsort(order), len(order).bit_length() - 1)
-
-
-def _order_of_saved_training(
-    resume_dir: str | Path | None,
-    data: Data,
-    unsealed: Int[np.ndarray, "targets contexts"],
-    batch: Sequence[CodecConfig],
-) -> Int[np.ndarray, " contexts"] | None:
-    """Returns the learned order of release 0.2.0, if there is saved training that belongs to it.
-
-    That release thinned the unsealed counts anew for the order, apart from the codec's own fit and dev.
-    """
-    if resume_dir is None or not any((root := Path(resume_dir).expanduser().resolve()).glob("*-learned-*")):
-        return None
-    config = batch[0]
-    thinned = codecs.split_counts(unsealed, unsealed, config.split_seed, config.fit_share).fit
-    order = leaf_order("learned", thinned, config.seed)
-    if np.array_equal(order, data.orders["learned"]):
-        return None
-    for design in map(Design._make, product(config.arms, config.dims, ["learned"], config.recipe)):
-        job = _job(batch, data._replace(orders={"learned": order}), design, free=False)
-        if snapshots.steps(job.folder(root, job.seeds[0])):
-            return order
-    return None
 
 
 def _counts_identity(config: CodecConfig) -> tuple[Any, ...]:
-    return config.counts_identity, config.split_seed, config.fit_share
+    return config.counts_identity, config.split_seed, config.fit_share, config.joint_thinning
 
 
 def low_rank(config: CodecConfig, data: Data, dim: int) -> LowRank:
@@ -245,8 +212,10 @@ def shared_results(data: Data, trained: list[Trained]) -> dict[str, Any]:
     return {"basis": basis, "models": models, "curves": {one.labels.name: one.curve for one in trained}}
 
 
-def _job(batch: Sequence[CodecConfig], data: Data, design: Design, free: bool) -> training.Job:
-    """Returns the training of one design, from each config's seeds and with its rates."""
+def _train(
+    batch: Sequence[CodecConfig], execution: Execution, data: Data, design: Design, free: bool
+) -> list[Trained]:
+    """One design, from each config's seeds and with its rates."""
     config = batch[0]
     module = config.module_of(design.arm, design.dim)
     rates = [one.recipe_of(design.recipe, design.arm).hyperparams() for one in batch for _ in one.seeds]
@@ -261,7 +230,7 @@ def _job(batch: Sequence[CodecConfig], data: Data, design: Design, free: bool) -
         codec = TrainedCodec(module, variables, frame, order)
         return float(codecs.pair_nll(codec.read(codec.fold_leaves(inputs)), data.counts.dev))
 
-    return training.Job(
+    job = training.Job(
         name,
         codec_trainer(module, recipe, len(fit)),
         [seed for one in batch for seed in one.seeds],
@@ -272,20 +241,14 @@ def _job(batch: Sequence[CodecConfig], data: Data, design: Design, free: bool) -
         data_identity=arrays_sha256({"fit": fit, "alpha": np.array(config.alpha)}),
         rates=rates if len(batch) > 1 else (),
     )
-
-
-def _train(
-    batch: Sequence[CodecConfig], execution: Execution, data: Data, design: Design, free: bool
-) -> list[Trained]:
-    job, order = _job(batch, data, design, free), data.orders[design.topology]
     if execution.resume_dir is not None:
         leaked = design.topology == "learned" and data.trains_on_sealed
         _take_over_released_progress(job, Path(execution.resume_dir).expanduser().resolve(), leaked)
-    module, group = cast(codecs.Codec, job.trainer.model), batch[0].seeds_in_a_group()
+    group = config.seeds_in_a_group()
     return [
         Trained(
             Labels(design.arm, design.dim, fitted.seed, design.topology, design.recipe),
-            TrainedCodec(module, fitted.variables, job.shared.frame, order),
+            TrainedCodec(module, fitted.variables, frame, order),
             Curve(fitted.losses, fitted.dev),
             fitted.group,
         )

@@ -14,7 +14,12 @@ from .digests import json_sha256
 FORMAT = 1
 NAME = "results.json"
 # A record without one of these flags is from an earlier release, which always did what it asks for.
-EARLIER_SETTINGS: dict[str, Any] = {"lossy_tokenizer": True, "score_repeats": True, "max_tokens": 96}
+EARLIER_SETTINGS: dict[str, Any] = {
+    "lossy_tokenizer": True,
+    "score_repeats": True,
+    "joint_thinning": True,
+    "max_tokens": 96,
+}
 
 Record = dict[str, Any]  # The contents of results.json.
 Row = dict[str, Any]

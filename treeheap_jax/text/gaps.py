@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from ..data.events import HIDDEN
 from .source import clean
-from .tokenizer import SPACE, AnyTokenizer, Tokenizer
+from .tokenizer import SPACE, UNKNOWN_TEXT, AnyTokenizer, Tokenizer
 
 # Han, kana and their punctuation, and the scripts of South-East Asia and Tibet, put no spaces between words.
 UNSPACED = re.compile(
@@ -57,8 +57,9 @@ class GapEncoder:
         if isinstance(self._tokenizer, Tokenizer) and len(parts) > 1:
             parts = self._without_padding(parts)
         ids = self._tokenizer.encode_around_gaps(parts)
-        if not self._tokenizer.decode([i for i in ids if i != HIDDEN]).strip():
-            return [i for i in ids if i == HIDDEN]  # Unknown words leave only their spaces.
+        if not self._tokenizer.decode([i for i in ids if i != HIDDEN]).replace(UNKNOWN_TEXT, "").strip():
+            # Only the spaces of unknown words are known, and they are no evidence.
+            return [i for i in ids if i in (HIDDEN, self._tokenizer.unknown_id)]
         return ids
 
     def encode_prompt(self, text: str) -> Prompt:
