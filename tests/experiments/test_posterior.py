@@ -96,15 +96,19 @@ def test_lost_text_and_repeats_are_warned_of(treeheap, tmp_path, sentences, capl
     (tmp_path / "long.txt").write_text(
         "\n".join([" ".join(sentences[i : i + 6]) for i in range(33)] * 3), "utf-8"
     )
-    treeheap.results("posterior", tmp_path, f"--corpus={tmp_path / 'long.txt'}")
-    assert "`split_sentences`" in caplog.text and "`dedupe`" in caplog.text
+    treeheap.results(
+        "posterior", tmp_path, f"--corpus={tmp_path / 'long.txt'}", "--max_tokens=96", "--score_repeats"
+    )
+    assert "`split_sentences`" in caplog.text and "Without `score_repeats`" in caplog.text
 
 
 @pytest.mark.slow
 def test_a_warning_does_not_advise_a_flag_that_is_set(treeheap, tmp_path, sentences, caplog):
     lines = [" ".join(sentences[i : i + 6]).lower().translate(dict.fromkeys(b".?!")) for i in range(99)]
     (tmp_path / "long.txt").write_text("\n".join(lines), "utf-8")
-    treeheap.results("posterior", tmp_path, f"--corpus={tmp_path / 'long.txt'}", "--split_sentences")
+    treeheap.results(
+        "posterior", tmp_path, f"--corpus={tmp_path / 'long.txt'}", "--split_sentences", "--max_tokens=96"
+    )
     assert "past a line's first 96" in caplog.text and "split_sentences" not in caplog.text
 
 
