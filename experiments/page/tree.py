@@ -1,8 +1,7 @@
 """A run's tree.tsv as nested nodes, and what kind of tree it is."""
 
-import os
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,7 +63,8 @@ def _description(results: Record) -> str:
 
 def _node(members: Sequence[tuple[str, str]], levels: int) -> Node:
     """The subtree of these (path, token) pairs. A chain of nodes that split nothing is shown as one."""
-    path = os.path.commonprefix([bits for bits, _ in members])
+    by_depth = map(set, zip(*(bits for bits, _ in members), strict=False))
+    path = "".join(bit for (bit,) in takewhile(lambda bits: len(bits) == 1, by_depth))
     sides = [[member for member in members if member[0].startswith(path + bit)] for bit in "01"]
     children = [_node(side, levels - 1) for side in sides if side and levels]
     by_leaf = groupby(sorted([] if children else members, key=lambda member: member[0]), lambda m: m[0])

@@ -153,9 +153,10 @@ def _by_setting(ranked: EventSet, finished: _ByEntry) -> dict[str, BySeed]:
 
 def _command(results: Record, trial: Trial) -> str:
     defaults: Mapping[str, Any] = plain(settings.defaults(trial.config))
+    earlier = {name: value for name, value in EARLIER_SETTINGS.items() if name in defaults}
     own = {
         name: value
-        for name, value in sorted((EARLIER_SETTINGS | results["flags"]).items())
+        for name, value in sorted((earlier | results["flags"]).items())
         if name in trial.point or value != defaults.get(name)
     }
     return shlex.join(["treeheap", results["experiment"], *flags.flagfile(own).split("\n")[:-1]])

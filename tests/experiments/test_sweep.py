@@ -145,7 +145,9 @@ def test_eight_alphas_share_their_work_and_a_ninth_leaves_them_untouched(treehea
     calls = []
     for owner, name in ((prepare, "load_corpus"), (prepare, "count_pairs"), (prepare.trees, "spectral_tree")):
         real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, _real=real, _name=name: calls.append(_name) or _real(*a))
+        monkeypatch.setattr(
+            owner, name, lambda *a, _real=real, _name=name, **k: calls.append(_name) or _real(*a, **k)
+        )
     jax.clear_caches()
     with compilations() as alone:
         treeheap.results("posterior", tmp_path / "alone", *TINY, "--alpha=0.3")
