@@ -110,7 +110,11 @@ def _record(experiment: Experiment, values: flags.Values, axes: grid.Axes, first
     """What tells this sweep from another: all but its axes, which may grow, and what it ranks."""
     fixed = {name: value for name, value in first.config.record().items() if name not in axes}
     # A trial may have been given these, to keep its events.
-    fixed |= {name: values[name].value for name in ("event_window", "event_contexts") if name in fixed}
+    fixed |= {
+        name: values[name].value
+        for name in ("event_window", "event_contexts", "joint_thinning")
+        if name in fixed
+    }
     plugins = {"plugins": values.plugins} if values.plugins else {}
     files = {f"{name}_files_sha256": digest for name, digest in first.files.items() if name not in axes}
     own = {"command": experiment.name} | fixed | plugins | mode.recorded(values)

@@ -131,7 +131,9 @@ def _first_defaults(experiment: Experiment) -> dict[str, Any]:
 
 
 def _same_events(values: flags.Values, point: dict[str, Any]) -> dict[str, int]:
-    """Where an axis would change the events, the settings that keep them the published ones."""
+    """Where an axis would change the events, the settings that keep them the same in all trials."""
+    if "topology" in point and values.joint_thinning is None and "learned" not in point["topology"]:
+        return {"joint_thinning": False}  # As a learned order draws its dev pairs.
     if "event_window" not in values:
         return {}
     names = "window", "event_window", "event_contexts"

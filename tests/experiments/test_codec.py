@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from treeheap_experiments import cli
 from treeheap_experiments.claims import sentence
 from treeheap_experiments.claims.codec import judge
 from treeheap_experiments.output.rows import mean_of, select
+from treeheap_experiments.sweeps import grid
 from treeheap_jax import codec as codecs
 from treeheap_jax.data.corpus import SEALED, UNSEALED
 from treeheap_jax.data.counts import count_pairs
@@ -172,7 +174,7 @@ def test_joint_thinning_is_one_binomial_draw_and_says_that_the_order_saw_dev(tex
     sizes = {"target_vocab": 96, "context_vocab": 64, "topology": ("learned",)}
     usual, joint = (
         codec_training.prepare_codec(CodecConfig(**sizes, joint_thinning=joint), None, text, True)
-        for joint in (False, True)
+        for joint in (None, True)
     )
     training = count_pairs(text.corpus.chunks(UNSEALED + SEALED), joint.basis.vocabulary)
     np.testing.assert_array_equal(joint.counts.fit, np.random.default_rng(20260924).binomial(training, 0.8))
@@ -239,3 +241,10 @@ def test_occurrence_chooses_on_dev_alone(treeheap, tmp_path, with_lines_changed)
         select(after["tables"]["arms"], split="dev") == arms and after["checkpoints"] == before["checkpoints"]
     )
     assert len(select(after["tables"]["arms"], split="sealed")) == 3 and after["data"]["sealed_openings"] == 1
+
+
+def test_a_sweep_over_topologies_draws_the_same_dev_pairs_for_all():
+    experiment = cli.command_module("codec").EXPERIMENT
+    values = cli.parse("sweep", ["codec", "--over=topology=frequency,learned"])
+    trials = grid.make_trials(experiment, values, grid.parse_axes(experiment, values, values.over))
+    assert [trial.config.thins_jointly for trial in trials] == [False, False] and CodecConfig().thins_jointly

@@ -10,7 +10,7 @@ import pytest
 
 import treeheap_jax
 from treeheap_jax import codec, readers
-from treeheap_jax.data.corpus import SEALED, UNSEALED, rank_tokens
+from treeheap_jax.data.corpus import TRAINING, rank_tokens
 from treeheap_jax.data.counts import count_pairs
 from treeheap_jax.errors import InputError
 from treeheap_jax.models import gap_filler
@@ -173,10 +173,8 @@ def test_predict_takes_a_file_and_several_gaps(treeheap, records, posterior, tmp
 
 def test_a_codecs_vector_is_the_root_of_its_counts(treeheap, text):
     model, vocabulary = treeheap_jax.load(treeheap.finished("codec")), rank_tokens(text.corpus, 32, 16)
-    fit = sum(
-        np.random.default_rng(seed).binomial(count_pairs(text.corpus.chunks(split), vocabulary), 0.8)
-        for split, seed in ((UNSEALED, 20260924), (SEALED, [20260924, 1]))
-    ).astype(np.float32)
+    with_unseen = count_pairs(text.corpus.chunks(TRAINING), vocabulary._replace(targets=64))
+    fit = codec.split_counts(with_unseen, with_unseen).fit[:32]
     roots = model.stored.model.fold(codec.smooth(fit))
     np.testing.assert_allclose(model.embed(model.words), roots, atol=1e-5)
     of, the = (roots[model.stored.tokens.index(piece)] for piece in ("▁of", "▁the"))

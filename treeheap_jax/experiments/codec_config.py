@@ -81,10 +81,10 @@ class CodecConfig(Config):
         float, FIT_SHARE, "The share of the training pairs that is fit, and not dev.", low=0.01, high=0.99
     )
     split_seed: int = setting(int, SPLIT_SEED, "Seeds the thinning into fit and dev.", **SEED)
-    joint_thinning: bool = setting(
+    joint_thinning: bool | None = setting(
         bool,
-        False,
-        "Thin all training pairs in one draw, as release 0.2.0 did. A learned order then sees dev.",
+        None,
+        "Thin all training pairs in one draw. By default, unless a learned order would then see dev.",
     )
 
     def __post_init__(self) -> None:
@@ -103,6 +103,10 @@ class CodecConfig(Config):
             )
         if self.passes and not any("passes" in architecture(make_codec(arm)) for arm in self.arms):
             raise InputError("None of these `arms` has a projecting FOLD, so `passes` would change nothing.")
+
+    @property
+    def thins_jointly(self) -> bool:
+        return "learned" not in self.topology if self.joint_thinning is None else self.joint_thinning
 
     @property
     def scores_sealed(self) -> bool:

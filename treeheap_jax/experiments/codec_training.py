@@ -124,11 +124,11 @@ def prepare_codec(
         test = tables[test_split][: len(training)] if test_split else np.full(training.shape, np.nan)
         return CodecData(*(part.astype(np.float32) for part in (training, heldout, test)))
 
-    # An order is exported as a tree for other runs, so it must not depend on the sealed lines. Their pairs
-    # are therefore thinned apart, and the order is built from the fit pairs of the other lines.
+    # An order is exported as a tree for other runs, so it must not depend on the sealed lines. For a learned
+    # one their pairs are therefore thinned apart, and it is built from the fit pairs of the other lines.
     all_rows = unsealed = divided(tables[UNSEALED])
-    order_saw_dev = SEALED in tables and config.joint_thinning
-    if order_saw_dev:
+    is_joint = SEALED in tables and config.thins_jointly
+    if is_joint:
         all_rows = divided(trained_on)
     elif SEALED in tables:
         sealed = divided(tables[SEALED], [config.split_seed, 1])
@@ -154,12 +154,12 @@ def prepare_codec(
         orders=orders,
         trains_on_sealed=train_on_sealed and thinned,
         test_split=test_split,
-        notes=[ORDER_SAW_DEV] if order_saw_dev and "learned" in orders else [],
+        notes=[ORDER_SAW_DEV] if is_joint and "learned" in orders else [],
     )
 
 
 def _counts_identity(config: CodecConfig) -> tuple[Any, ...]:
-    return config.counts_identity, config.split_seed, config.fit_share, config.joint_thinning
+    return config.counts_identity, config.split_seed, config.fit_share, config.thins_jointly
 
 
 def low_rank(config: CodecConfig, data: Data, dim: int) -> LowRank:
@@ -196,6 +196,7 @@ def pair_scores(config: CodecConfig, data: Data, trained: list[Trained]) -> Even
         splits = {"dev": kept_scores.of_pairs_in_lines(basis, data.corpus, "dev", HELDOUT, logits)}
     else:
         splits = {"dev": kept_scores.of_thinned_pairs(basis, data.counts.dev, config.split_seed, logits)}
+        splits["dev"].defined_by["joint_thinning"] = config.thins_jointly
     if data.test_split:
         splits["test"] = kept_scores.of_pairs_in_lines(basis, data.corpus, "test", data.test_split, logits)
     return EventScores([row_of(one.labels) for one in trained], splits)

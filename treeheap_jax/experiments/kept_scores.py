@@ -92,8 +92,7 @@ def of_thinned_pairs(
             contexts = np.repeat(np.arange(len(row)), row)
             yield np.full_like(contexts, target), contexts, rng.integers(_GROUPS, size=len(contexts))
 
-    settings = "window", "split_seed", "fit_share", "joint_thinning"
-    defined_by = _defined_by(basis, "pairs", "corpus_sha256", settings)
+    defined_by = _defined_by(basis, "pairs", "corpus_sha256", ("window", "split_seed", "fit_share"))
     return _of_pairs(basis, pairs(), np.arange(_GROUPS, dtype=np.int32), logits, defined_by)._replace(
         unit="group"
     )
