@@ -58,8 +58,7 @@ class GapEncoder:
             parts = self._without_padding(parts)
         ids = self._tokenizer.encode_around_gaps(parts)
         if not self._tokenizer.decode([i for i in ids if i != HIDDEN]).replace(UNKNOWN_TEXT, "").strip():
-            # Only the spaces of unknown words are known, and they are no evidence.
-            return [i for i in ids if i in (HIDDEN, self._tokenizer.unknown_id)]
+            return [i for i in ids if i == HIDDEN]  # Of unknown words, only the spaces are known.
         return ids
 
     def encode_prompt(self, text: str) -> Prompt:
