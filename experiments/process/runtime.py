@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -37,6 +38,8 @@ def configure_terminal(reword: Callable[[str], str]) -> None:
     sys.unraisablehook = _unless_a_late_write
     for name in ("treeheap_jax", "treeheap_experiments"):
         logging.getLogger(name).setLevel(logging.INFO)
+    # From Python 3.14 on, tqdm's own lock is a named semaphore, which would leak when a signal ends the run.
+    tqdm.set_lock(threading.RLock())
     progress.display.set(_bar)
 
 
