@@ -65,7 +65,7 @@ SIGNAL = """
 import os, signal, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 from {module} import {owner} as owner
-def send(*_):
+def send(*_, **__):
     os.kill(os.getpid(), signal.{name})
     time.sleep(60)
 owner.{function} = send
