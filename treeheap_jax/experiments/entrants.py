@@ -17,6 +17,7 @@ from ..errors import InputError
 from ..sentence.batches import ROWS
 from ..sentence.sizes import CONTROLS
 from ..sentence.trained import SYMBOLS_PER_CALL
+from ..storage.runs import has_saved_steps
 from ..text import Tokenized
 from .config import Config, Execution
 from .prepare import data_identity
@@ -88,7 +89,7 @@ def require_batches_fit(
 
     Training that has been saved goes on, since each remedy would start it again.
     """
-    if execution.resume_dir and any(Path(execution.resume_dir).expanduser().glob("*/[!.]*")):
+    if execution.resume_dir and has_saved_steps(Path(execution.resume_dir).expanduser()):
         return
     size = config.batch_size
     most_trained = size // ROWS - _MARKS

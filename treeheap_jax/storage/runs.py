@@ -76,9 +76,13 @@ def names_of_a_run(folder: Path) -> set[str]:
 
 
 def has_saved_training(folder: Path) -> bool:
+    return has_saved_steps(folder / PARTIAL / "resume")
+
+
+def has_saved_steps(resume_dir: Path) -> bool:
     """Says whether any step is saved. `glob` would take a folder that cannot be read for an empty one."""
     try:
-        groups = [path for path in (folder / PARTIAL / "resume").iterdir() if path.is_dir()]
+        groups = [path for path in resume_dir.iterdir() if path.is_dir()]
         return any(not path.name.startswith(".") for group in groups for path in group.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return False

@@ -5,7 +5,6 @@ import heapq
 import logging
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from .files import files_below, find_files
 from .formats import format_of, read_plain_text, read_records
 from .records import BadRow, Column, Record
 from .source import Line, Source, clean, first_occurrences, reject
+from .tokenizer import normalise
 
 _STRAY_TABS = 0.05  # Tabs in up to this share of a file's lines, or in a single line, are only white space.
 _HEAD_LINES = 200
@@ -49,7 +49,7 @@ class _Layout(NamedTuple):
 
 def canonical(text: str) -> str:
     """One line, with plain single spaces and composed accents. All else stays, for a translator to write."""
-    return unicodedata.normalize("NFC", " ".join(clean(text).split()))
+    return normalise(clean(text))
 
 
 @dataclass(frozen=True)
