@@ -27,8 +27,8 @@ from treeheap_jax import allocator, training
 from treeheap_jax.data.corpus import count_tokens
 from treeheap_jax.devices.choices import training_layout
 from treeheap_jax.experiments import Execution, SentenceConfig
+from treeheap_jax.experiments.networks.sentence_data import SentenceData
 from treeheap_jax.experiments.prepare import read_text
-from treeheap_jax.experiments.sentence_data import SentenceData
 from treeheap_jax.sentence.batches import ROWS, Batch, LineBatches
 from treeheap_jax.sentence.loss import Candidates, Shared, line_loss
 from treeheap_jax.training.trainer import part_key

@@ -17,9 +17,10 @@ import pytest
 if sys.version_info < (3, 15):  # jaxtyping 0.3's import hook fails on later versions.
     jaxtyping.install_import_hook("treeheap_jax", "beartype.beartype")
 
-from treeheap_experiments import cli, runtime
+from treeheap_experiments import cli
+from treeheap_experiments.process import runtime
 from treeheap_jax import codec, progress, readers
-from treeheap_jax.corpus import Corpus, rank_tokens
+from treeheap_jax.data.corpus import Corpus, rank_tokens
 from treeheap_jax.devices.programs import drop_programs_if_many
 from treeheap_jax.text import Source, load_corpus, read_texts
 
@@ -56,7 +57,7 @@ def cache_dir(tmp_path_factory, worker_id):
 @pytest.fixture(autouse=True)
 def numerics_without_sentence_cases(monkeypatch):
     """They take minutes to compile. The test of `numerics` runs them, in a process of its own."""
-    monkeypatch.setattr("treeheap_jax.experiments.numerics.sentence_cases", lambda *_: [])
+    monkeypatch.setattr("treeheap_jax.experiments.numerics.run.sentence_cases", lambda *_: [])
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,6 @@ work without JAX. docs/api.md lists what is public.
 import os
 from typing import Any
 
-from .moved import keep_old_paths
-
 # JAX would reserve 75% of a GPU at its first computation, which in a notebook may come from any module.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -24,26 +22,3 @@ def __getattr__(name: str) -> Any:
 
         return load
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-keep_old_paths(
-    __name__,
-    {
-        "bootstrap": ".evaluation.bootstrap",
-        "checkpoints": ".storage.checkpoints",
-        "codec.cells": ".cells",
-        "codec.walk": ".cells.walk",
-        "comparison": ".evaluation.comparison",
-        "corpus": ".data.corpus",
-        "counts": ".data.counts",
-        "digests": ".storage.digests",
-        "events": ".data.events",
-        "measures": ".evaluation.measures",
-        "numerics": ".evaluation.numerics",
-        "posterior": ".probability.posterior",
-        "pyramid": ".probability.pyramid",
-        "recursion": ".probability.recursion",
-        "scoring": ".probability.scoring",
-        "sharding": ".devices.sharding",
-    },
-)

@@ -11,8 +11,8 @@ from statistics import fmean
 import numpy as np
 
 from treeheap_jax.evaluation.paired import student_interval
-from treeheap_jax.experiments.codec import Baseline, CodecRun
-from treeheap_jax.experiments.codec_comparisons import Comparison
+from treeheap_jax.experiments.codec.comparisons import Comparison
+from treeheap_jax.experiments.codec.run import Baseline, CodecRun
 
 from ..output.tables import Claim, Figures
 from ..output.wording import Lead, number

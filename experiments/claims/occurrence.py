@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from treeheap_jax.experiments import OccurrenceResults
-from treeheap_jax.experiments.occurrence import RIVALS
+from treeheap_jax.experiments.codec.occurrence import RIVALS
 
 from ..output.tables import Claim, Figures
 from ..output.wording import Lead

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from treeheap_jax.experiments.sentence_comparisons import Comparison
+from treeheap_jax.experiments.networks.sentence_comparisons import Comparison
 
 from ..output.tables import Claim, Figures, State
 from ..output.wording import Lead, number

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import astuple
 
 from treeheap_jax.experiments import CodecConfig, CodecResults, run_codec
-from treeheap_jax.experiments.codec import Baseline, CodecRun, Unseen
-from treeheap_jax.experiments.codec_comparisons import Comparison
-from treeheap_jax.experiments.codec_training import Labels
+from treeheap_jax.experiments.codec.comparisons import Comparison
+from treeheap_jax.experiments.codec.run import Baseline, CodecRun, Unseen
+from treeheap_jax.experiments.codec.training import Labels
 from treeheap_jax.models.stored import Saved
 
 from ..claims.codec import judge

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from treeheap_jax.experiments import DistortionConfig, DistortionResults, run_distortion
-from treeheap_jax.experiments.distortion import Parts
+from treeheap_jax.experiments.codec.distortion import Parts
 from treeheap_jax.models.stored import Saved
 
 from ..experiment import TRAINING, Experiment

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from treeheap_jax.experiments import OccurrenceConfig, OccurrenceResults, run_occurrence
-from treeheap_jax.experiments.occurrence import Comparison, Score, Weight
+from treeheap_jax.experiments.codec.occurrence import Comparison, Score, Weight
 from treeheap_jax.models.stored import Saved
 
 from ..claims.occurrence import judge

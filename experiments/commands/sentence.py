@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import astuple
 
 from treeheap_jax.experiments import SentenceConfig, SentenceResults, TranslationResults, run_sentence
-from treeheap_jax.experiments.entrants import Audit
-from treeheap_jax.experiments.sentence import SentenceRun
-from treeheap_jax.experiments.sentence_comparisons import Comparison
-from treeheap_jax.experiments.sentence_examples import Sample
+from treeheap_jax.experiments.networks.engine import Audit
+from treeheap_jax.experiments.networks.examples import Sample
+from treeheap_jax.experiments.networks.sentence import SentenceRun
+from treeheap_jax.experiments.networks.sentence_comparisons import Comparison
 from treeheap_jax.models.stored import Saved
 
 from ..claims.sentence import judge

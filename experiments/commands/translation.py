@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from treeheap_jax.experiments import TranslationConfig, TranslationResults, run_translation
-from treeheap_jax.experiments.translation import Translation, TranslationRun
+from treeheap_jax.experiments.networks.translation import Translation, TranslationRun
 from treeheap_jax.models.stored import Saved
 
 from ..claims.translation import judge

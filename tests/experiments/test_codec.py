@@ -14,8 +14,9 @@ from treeheap_jax import codec as codecs
 from treeheap_jax.data.corpus import SEALED, UNSEALED
 from treeheap_jax.data.counts import count_pairs
 from treeheap_jax.errors import InputError
-from treeheap_jax.experiments import CodecConfig, codec_training
-from treeheap_jax.experiments.codec_comparisons import Comparison
+from treeheap_jax.experiments import CodecConfig
+from treeheap_jax.experiments.codec import training as codec_training
+from treeheap_jax.experiments.codec.comparisons import Comparison
 
 SWEEP = (
     "--arms=evidence_fold,addressed",

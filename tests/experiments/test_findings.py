@@ -7,10 +7,10 @@ import pytest
 from scipy import special
 
 from treeheap_experiments import cli, figures
-from treeheap_experiments.results import mean_of, select
+from treeheap_experiments.output.rows import mean_of, select
 from treeheap_jax import codec
-from treeheap_jax.corpus import HELDOUT, TRAINING
-from treeheap_jax.counts import count_pairs
+from treeheap_jax.data.corpus import HELDOUT, TRAINING
+from treeheap_jax.data.counts import count_pairs
 
 slow = pytest.mark.slow
 LEARNED = ("--topology=learned", "--arms=addressed", "--epochs=1", "--context_vocab=64")

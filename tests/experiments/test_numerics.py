@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from treeheap_jax.experiments import numerics_cases
+from treeheap_jax.experiments.numerics import cases as numerics_cases
 from treeheap_jax.probability import posterior
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from treeheap_experiments.results import mean_of, select
+from treeheap_experiments.output.rows import mean_of, select
 from treeheap_jax import codec, readers
 
 MANUAL = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")

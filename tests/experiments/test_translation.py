@@ -8,9 +8,10 @@ import sacrebleu
 import treeheap_jax
 from treeheap_experiments.output.rows import select
 from treeheap_jax.errors import InputError
-from treeheap_jax.experiments import Execution, TranslationConfig, translation_scores
+from treeheap_jax.experiments import Execution, TranslationConfig
+from treeheap_jax.experiments.networks import translation_scores
+from treeheap_jax.experiments.networks.translation_data import TranslationData
 from treeheap_jax.experiments.prepare import read_text
-from treeheap_jax.experiments.translation_data import TranslationData
 
 slow = pytest.mark.slow
 LONGER = "--epochs=12"

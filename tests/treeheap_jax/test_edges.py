@@ -8,19 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from treeheap_jax import (
-    bootstrap,
-    codec,
-    comparison,
-    counts,
-    measures,
-    posterior,
-    pyramid,
-    readers,
-    recursion,
-)
+from treeheap_jax import codec, readers
+from treeheap_jax.data import counts
+from treeheap_jax.data.events import Events
 from treeheap_jax.errors import InputError
-from treeheap_jax.events import Events
+from treeheap_jax.evaluation import bootstrap, comparison, measures
+from treeheap_jax.probability import posterior, pyramid, recursion
 from treeheap_jax.reference import codec as slow_codec
 from treeheap_jax.trees import Tree
 

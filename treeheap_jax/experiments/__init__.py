@@ -1,20 +1,20 @@
 """The experiments as functions. Each takes a frozen config and returns what its command would report."""
 
 from .calibration import CalibrationResults, run_calibration
-from .codec import CodecResults, run_codec
-from .codec_config import CodecConfig, DistortionConfig, OccurrenceConfig
+from .codec.config import CodecConfig, DistortionConfig, OccurrenceConfig
+from .codec.distortion import DistortionResults, run_distortion
+from .codec.occurrence import OccurrenceResults, run_occurrence
+from .codec.run import CodecResults, run_codec
 from .config import Execution
 from .differences import Difference, compare
-from .distortion import DistortionResults, run_distortion
-from .numerics import NumericsResults, run_numerics
-from .occurrence import OccurrenceResults, run_occurrence
+from .networks.config import SentenceConfig
+from .networks.sentence import SentenceResults, run_sentence
+from .networks.translation import TranslationResults, run_translation
+from .networks.translation_config import TranslationConfig
+from .numerics.run import NumericsResults, run_numerics
 from .posterior import PosteriorResults, run_posterior
 from .pyramid import PyramidResults, run_pyramid
 from .results import Results
-from .sentence import SentenceResults, run_sentence
-from .sentence_config import SentenceConfig
-from .translation import TranslationResults, run_translation
-from .translation_config import TranslationConfig
 from .tree_config import CalibrationConfig, NumericsConfig, PosteriorConfig, PyramidConfig
 
 __all__ = [

@@ -12,8 +12,8 @@ from ..settings import declared
 from ..storage.results import Record, read_results
 from ..text.source import Line, fingerprint
 from .config import Config
+from .networks.translation_config import TranslationConfig
 from .text_warnings import NOTABLE_SHARE
-from .translation_config import TranslationConfig
 
 _FILES = {"tokenizer": "tokenizer.model", "tree": "tree.tsv"}
 _SPLITS = {"dev": HELDOUT, "sealed": SEALED + OWN_SEALED}

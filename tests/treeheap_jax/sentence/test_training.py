@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from treeheap_jax.data.corpus import HELDOUT, Corpus
 from treeheap_jax.experiments import SentenceConfig
-from treeheap_jax.experiments.sentence_data import SentenceData
+from treeheap_jax.experiments.networks.sentence_data import SentenceData
 from treeheap_jax.sentence.batches import ROWS, CorpusLines, LineBatches, regroup
 from treeheap_jax.sentence.loss import Candidates, sampled_nll
 from treeheap_jax.sentence.sampling import draw

@@ -6,32 +6,28 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..evaluation import measures
-from ..evaluation.event_scores import EventScores, Model
-from ..evaluation.measures import Scores
-from ..models import StoredModel
-from ..models.kinds import PROBE_ROWS, probe_of_events, probe_of_lines
-from ..progress import stage
-from ..readers import Reader
-from ..readers.chain import DEPTHS
-from ..readers.memory import Plan
-from ..sentence import audits, sizes
-from ..sentence.lines import Lines
-from ..sentence.ngram import ORDER
-from ..sentence.trained import TrainedNetwork
-from ..text import Tokenized
-from . import kept_scores
-from .config import Execution
-from .entrants import Audit, audits_of, size_notes, training_together
-from .example import Example
-from .prepare import read_text
-from .reader_memory import require_memory
-from .results import Basis, Results
-from .sentence_comparisons import Comparison, compare_models
-from .sentence_config import SentenceConfig
-from .sentence_data import HeldOut, SentenceData, sample_rows
-from .sentence_examples import Sample, samples_of, tree_example
-from .sentence_models import (
+from ...evaluation import measures
+from ...evaluation.event_scores import EventScores, Model
+from ...evaluation.measures import Scores
+from ...models import StoredModel
+from ...models.kinds import PROBE_ROWS, probe_of_events, probe_of_lines
+from ...progress import stage
+from ...readers import Reader
+from ...readers.chain import DEPTHS
+from ...readers.memory import Plan
+from ...sentence import audits, sizes
+from ...sentence.lines import Lines
+from ...sentence.ngram import ORDER
+from ...sentence.trained import TrainedNetwork
+from ...text import Tokenized
+from .. import kept_scores
+from ..config import Execution
+from ..example import Example
+from ..prepare import read_text
+from ..reader_memory import require_memory
+from ..results import Basis, Results
+from .config import SentenceConfig
+from .counted import (
     SentenceEntrant,
     events_of,
     parameters_of,
@@ -40,6 +36,10 @@ from .sentence_models import (
     train_networks,
     with_counted_models,
 )
+from .engine import Audit, audits_of, size_notes, training_together
+from .examples import Sample, samples_of, tree_example
+from .sentence_comparisons import Comparison, compare_models
+from .sentence_data import HeldOut, SentenceData, sample_rows
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..codec import ARMS
-from ..evaluation.paired import student_interval
-from .codec_training import Design
+from ...codec import ARMS
+from ...evaluation.paired import student_interval
+from .training import Design
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ..data.corpus import HELDOUT, UNSEALED, Vocabulary, rank_tokens
-from ..errors import InputError
-from ..sentence.batches import CorpusLines
-from ..sentence.lines import END_MARK
-from ..text import Tokenized
-from ..text.gaps import UNSPACED
-from ..text.pairs import PairSource
-from ..text.tokenizer import SPACE, Tokenizer
-from ..translation.audits import WordEdges
-from ..translation.pairs import Pairs, require_short_enough
-from ..trees import Tree
-from .results import Basis
+from ...data.corpus import HELDOUT, UNSEALED, Vocabulary, rank_tokens
+from ...errors import InputError
+from ...sentence.batches import CorpusLines
+from ...sentence.lines import END_MARK
+from ...text import Tokenized
+from ...text.gaps import UNSPACED
+from ...text.pairs import PairSource
+from ...text.tokenizer import SPACE, Tokenizer
+from ...translation.audits import WordEdges
+from ...translation.pairs import Pairs, require_short_enough
+from ...trees import Tree
+from ..results import Basis
 from .translation_config import TranslationConfig
 
 

@@ -7,29 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from .. import readers, training
-from ..data.corpus import HELDOUT, UNSEALED, count_tokens
-from ..data.events import Events
-from ..evaluation.measures import Scores
-from ..progress import stage, track
-from ..readers import Reader, catalogue
-from ..readers.chain import DEPTHS
-from ..readers.fitting import require_events
-from ..readers.ngrams import count_ngrams
-from ..readers.positional import BAND_CUTS, BETA
-from ..readers.training_data import TrainingText
-from ..sentence.audits import mean_nll
-from ..sentence.base import SentenceNetwork
-from ..sentence.batches import LineBatches, regroup
-from ..sentence.lines import Lines
-from ..sentence.loss import Candidates, Shared, line_loss
-from ..sentence.ngram import ORDER, NextNgrams
-from ..sentence.product import TreeChain
-from ..sentence.stored import SentenceModel
-from ..sentence.trained import TrainedNetwork
-from .config import Execution
-from .entrants import REVISED, Entrant, require_batches_fit, trained_entrants, unless_begun
-from .prepare import data_identity
+from ... import readers, training
+from ...data.corpus import HELDOUT, UNSEALED, count_tokens
+from ...data.events import Events
+from ...evaluation.measures import Scores
+from ...progress import stage, track
+from ...readers import Reader, catalogue
+from ...readers.chain import DEPTHS
+from ...readers.fitting import require_events
+from ...readers.ngrams import count_ngrams
+from ...readers.positional import BAND_CUTS, BETA
+from ...readers.training_data import TrainingText
+from ...sentence.audits import mean_nll
+from ...sentence.base import SentenceNetwork
+from ...sentence.batches import LineBatches, regroup
+from ...sentence.lines import Lines
+from ...sentence.loss import Candidates, Shared, line_loss
+from ...sentence.ngram import ORDER, NextNgrams
+from ...sentence.product import TreeChain
+from ...sentence.stored import SentenceModel
+from ...sentence.trained import TrainedNetwork
+from ..config import Execution
+from ..prepare import data_identity
+from .engine import REVISED, Entrant, require_batches_fit, trained_entrants, unless_begun
 from .sentence_data import SentenceData
 
 _GAP_READERS = {"kneser_ney": catalogue.kneser_ney_variants, "chain": catalogue.chain_variants}

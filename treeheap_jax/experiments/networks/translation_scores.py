@@ -9,10 +9,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ..evaluation import bleu, paired
-from ..evaluation.measures import Scores
-from ..models.translator import Translator
-from ..text.gaps import UNSPACED
+from ...evaluation import bleu, paired
+from ...evaluation.measures import Scores
+from ...models.translator import Translator
+from ...text.gaps import UNSPACED
 from .sentence_comparisons import Comparison
 from .translation_data import HeldOutPairs, TextPair, TranslationData
 from .translation_models import TranslationEntrant

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..codec import ARMS, measures, pair_nll, smooth
-from ..codec.smoothed import choose_smoothing
-from ..progress import stage
-from ..text import Tokenized
-from .codec_comparisons import Comparison, compare
-from .codec_config import CodecConfig
-from .codec_training import (
+from ...codec import ARMS, measures, pair_nll, smooth
+from ...codec.smoothed import choose_smoothing
+from ...progress import stage
+from ...text import Tokenized
+from ..config import Execution
+from ..results import Results
+from .comparisons import Comparison, compare
+from .config import CodecConfig
+from .training import (
     NO_TEST,
     Data,
     Labels,
@@ -24,8 +26,6 @@ from .codec_training import (
     shared_results,
     train_all,
 )
-from .config import Execution
-from .results import Results
 
 _BRANCHLESS_TOLERANCE = 1e-5
 _LARGEST_EXPONENT = 700  # Training that has diverged can pass it.

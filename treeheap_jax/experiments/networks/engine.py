@@ -11,18 +11,18 @@ import jax
 import numpy as np
 from jaxtyping import Integer
 
-from .. import allocator, training
-from ..devices.hosts import Hosts
-from ..errors import InputError
-from ..sentence.batches import ROWS
-from ..sentence.sizes import CONTROLS
-from ..sentence.trained import SYMBOLS_PER_CALL
-from ..storage.runs import has_saved_steps
-from ..text import Tokenized
-from .config import Config, Execution
-from .prepare import data_identity
-from .results import Curve
-from .sentence_config import SentenceConfig
+from ... import allocator, training
+from ...devices.hosts import Hosts
+from ...errors import InputError
+from ...sentence.batches import ROWS
+from ...sentence.sizes import CONTROLS
+from ...sentence.trained import SYMBOLS_PER_CALL
+from ...storage.runs import has_saved_steps
+from ...text import Tokenized
+from ..config import Config, Execution
+from ..prepare import data_identity
+from ..results import Curve
+from .config import SentenceConfig
 from .translation_config import TranslationConfig
 
 REVISED = "-revised"  # Ends the data identity of a job whose batches or loss were others in release 0.2.0.

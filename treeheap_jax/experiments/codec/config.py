@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from ..codec import ARMS, PUBLISHED_ARMS, Codec, Recipe, make_codec, make_recipe
-from ..codec.arms import RECIPES
-from ..codec.base import COARSE_WEIGHT, check_contexts
-from ..codec.data import FIT_SHARE, SPLIT_SEED
-from ..codec.low_rank import PENALTIES
-from ..codec.occurrence import MIX_WEIGHTS
-from ..codec.topology import TOPOLOGIES
-from ..codec.training import MODEL_SEED
-from ..devices.choices import seeds_at_once
-from ..errors import InputError
-from ..settings import setting, with_default
-from ..storage.architecture import architecture
-from ..storage.digests import json_sha256
-from .config import SEED, Config, open_sealed_setting
-from .tree_config import TreeConfig
+from ...codec import ARMS, PUBLISHED_ARMS, Codec, Recipe, make_codec, make_recipe
+from ...codec.arms import RECIPES
+from ...codec.base import COARSE_WEIGHT, check_contexts
+from ...codec.data import FIT_SHARE, SPLIT_SEED
+from ...codec.low_rank import PENALTIES
+from ...codec.occurrence import MIX_WEIGHTS
+from ...codec.topology import TOPOLOGIES
+from ...codec.training import MODEL_SEED
+from ...devices.choices import seeds_at_once
+from ...errors import InputError
+from ...settings import setting, with_default
+from ...storage.architecture import architecture
+from ...storage.digests import json_sha256
+from ..config import SEED, Config, open_sealed_setting
+from ..tree_config import TreeConfig
 
 _MAX_CELLS = 1 << 24
 _MAX_STATE = 1 << 21  # Contexts × dim × seeds in a group.

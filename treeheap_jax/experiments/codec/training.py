@@ -13,27 +13,27 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from .. import codec as codecs
-from .. import training
-from ..codec import CodecData, TrainedCodec, migration
-from ..codec.free_roots import free_roots
-from ..codec.low_rank import LowRank, choose_low_rank
-from ..codec.topology import leaf_order
-from ..codec.training import Tables, codec_trainer
-from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED, Corpus, rank_tokens
-from ..errors import InputError
-from ..evaluation.event_scores import EventScores, Model
-from ..models.kinds import PROBE_INPUT, PROBE_ROWS
-from ..progress import stage
-from ..sharing import shared
-from ..storage.digests import arrays_sha256
-from ..text import Tokenized
-from ..trees import Tree
-from . import kept_scores
-from .codec_config import CodecConfig
-from .config import Execution
-from .prepare import count_splits, read_text
-from .results import Basis, Curve
+from ... import codec as codecs
+from ... import training
+from ...codec import CodecData, TrainedCodec, migration
+from ...codec.free_roots import free_roots
+from ...codec.low_rank import LowRank, choose_low_rank
+from ...codec.topology import leaf_order
+from ...codec.training import Tables, codec_trainer
+from ...data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED, Corpus, rank_tokens
+from ...errors import InputError
+from ...evaluation.event_scores import EventScores, Model
+from ...models.kinds import PROBE_INPUT, PROBE_ROWS
+from ...progress import stage
+from ...sharing import shared
+from ...storage.digests import arrays_sha256
+from ...text import Tokenized
+from ...trees import Tree
+from .. import kept_scores
+from ..config import Execution
+from ..prepare import count_splits, read_text
+from ..results import Basis, Curve
+from .config import CodecConfig
 
 NO_TEST = (
     "The test figures are blank: with `dev_corpus`, a codec's test is `sealed_corpus`, and there is none."

@@ -7,11 +7,11 @@ from itertools import combinations
 import jax
 import numpy as np
 
-from ..evaluation import paired
-from ..evaluation.comparison import improvements
-from ..evaluation.measures import Scores
-from ..sentence.lines import join_scores
-from .sentence_config import SentenceConfig
+from ...evaluation import paired
+from ...evaluation.comparison import improvements
+from ...evaluation.measures import Scores
+from ...sentence.lines import join_scores
+from .config import SentenceConfig
 from .sentence_data import HeldOut
 
 BySeed = Mapping[int | None, Scores]

@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from ..data.events import CONTEXTS_PER_EVENT
-from ..errors import InputError
-from ..probability.posterior import ALPHA
-from ..sentence import sizes
-from ..sentence.base import TASKS, SentenceNetwork
-from ..sentence.batches import ROWS
-from ..sentence.lines import MAX_LINE_TOKENS
-from ..sentence.loss import CANDIDATES
-from ..sentence.tree import TreeNetwork
-from ..settings import setting, with_default
-from ..storage.architecture import architecture
-from ..storage.digests import json_sha256
-from ..training import Recipe
-from .codec_config import CodecConfig
-from .config import SEED, Config, open_sealed_setting
-from .tree_config import TreeConfig
+from ...data.events import CONTEXTS_PER_EVENT
+from ...errors import InputError
+from ...probability.posterior import ALPHA
+from ...sentence import sizes
+from ...sentence.base import TASKS, SentenceNetwork
+from ...sentence.batches import ROWS
+from ...sentence.lines import MAX_LINE_TOKENS
+from ...sentence.loss import CANDIDATES
+from ...sentence.tree import TreeNetwork
+from ...settings import setting, with_default
+from ...storage.architecture import architecture
+from ...storage.digests import json_sha256
+from ...training import Recipe
+from ..codec.config import CodecConfig
+from ..config import SEED, Config, open_sealed_setting
+from ..tree_config import TreeConfig
 
 # Each is compared with those after it.
 MODELS = ("tree_chain", "tree", "transformer", *sizes.CONTROLS, "chain", "kneser_ney")

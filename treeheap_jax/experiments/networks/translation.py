@@ -7,21 +7,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..evaluation.bleu import whole_words
-from ..evaluation.event_scores import EventScores, Model
-from ..models import StoredModel
-from ..models.kinds import PROBE_INPUT, PROBE_ROWS
-from ..progress import stage
-from ..storage.checkpoints import nest
-from ..text import Tokenized
-from ..translation import audits
-from ..translation.pairs import Pairs
-from ..translation.stored import pairs_to_arrays
-from . import kept_scores
-from .config import Execution
-from .entrants import Audit, audits_of, require_batches_fit, size_notes, training_together
-from .prepare import read_text
-from .results import Basis, Results
+from ...evaluation.bleu import whole_words
+from ...evaluation.event_scores import EventScores, Model
+from ...models import StoredModel
+from ...models.kinds import PROBE_INPUT, PROBE_ROWS
+from ...progress import stage
+from ...storage.checkpoints import nest
+from ...text import Tokenized
+from ...translation import audits
+from ...translation.pairs import Pairs
+from ...translation.stored import pairs_to_arrays
+from .. import kept_scores
+from ..config import Execution
+from ..prepare import read_text
+from ..results import Basis, Results
+from .engine import Audit, audits_of, require_batches_fit, size_notes, training_together
 from .sentence_comparisons import Comparison
 from .translation_config import CONTROL, TranslationConfig
 from .translation_data import TranslationData

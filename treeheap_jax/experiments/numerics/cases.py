@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .. import codec as codecs
-from .. import reference
-from ..data.corpus import Corpus
-from ..data.counts import count_pairs, pool_counts
-from ..evaluation import bootstrap, measures
-from ..evaluation.numerics import directional_derivative
-from ..probability import posterior, pyramid, recursion, scoring
-from .prepare import Prepared
+from ... import codec as codecs
+from ... import reference
+from ...data.corpus import Corpus
+from ...data.counts import count_pairs, pool_counts
+from ...evaluation import bootstrap, measures
+from ...evaluation.numerics import directional_derivative
+from ...probability import posterior, pyramid, recursion, scoring
+from ..prepare import Prepared
 
 _FEW = 8
 _LINES, _EVENTS, _ROWS = 5_000, 512, 512  # The reference is slow, so it gets a sample.

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from ..codec.occurrence import Occurrences, collect_occurrences, neighbour_nll, swap_neighbours
-from ..data.corpus import HELDOUT
-from ..evaluation.bootstrap import sharded_bootstrap
-from ..evaluation.event_scores import EventScores
-from ..progress import stage, track
-from ..text import Tokenized
-from . import kept_scores
-from .codec_config import OccurrenceConfig
-from .codec_training import Data, Trained, prepare_codec, row_of, shared_results, train_all
-from .config import Execution
-from .results import Results
+from ...codec.occurrence import Occurrences, collect_occurrences, neighbour_nll, swap_neighbours
+from ...data.corpus import HELDOUT
+from ...evaluation.bootstrap import sharded_bootstrap
+from ...evaluation.event_scores import EventScores
+from ...progress import stage, track
+from ...text import Tokenized
+from .. import kept_scores
+from ..config import Execution
+from ..results import Results
+from .config import OccurrenceConfig
+from .training import Data, Trained, prepare_codec, row_of, shared_results, train_all
 
 RIVALS = ("type", "swapped")  # No neighbours, and those of another occurrence of the token.
 

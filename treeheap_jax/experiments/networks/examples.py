@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from ..evaluation.measures import Scores
-from ..models import StoredModel
-from ..models.sentence_filler import SentenceFiller
-from ..readers import Reader
-from ..sentence.audits import coarse_to_fine
-from ..sentence.frontier import level_sizes
-from ..sentence.layers import NEAREST
-from ..sentence.lines import END_MARK, Lines
-from ..sentence.trained import TrainedNetwork
-from ..text.gaps import with_gap
-from .example import (
+from ...evaluation.measures import Scores
+from ...models import StoredModel
+from ...models.sentence_filler import SentenceFiller
+from ...readers import Reader
+from ...sentence.audits import coarse_to_fine
+from ...sentence.frontier import level_sizes
+from ...sentence.layers import NEAREST
+from ...sentence.lines import END_MARK, Lines
+from ...sentence.trained import TrainedNetwork
+from ...text.gaps import with_gap
+from ..example import (
     Example,
     ExampleToken,
     best_gap,
@@ -26,9 +26,9 @@ from .example import (
     preferred,
     token_names,
 )
-from .results import Basis
+from ..results import Basis
+from .counted import events_of
 from .sentence_data import HeldOut, SentenceData
-from .sentence_models import events_of
 
 _SAMPLES = 8
 _SAMPLE_LINES = range(8, 31)  # In tokens.

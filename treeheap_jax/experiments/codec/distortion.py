@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from ..codec import TrainedCodec, measures, pair_nll
-from ..progress import stage
-from ..text import Tokenized
-from .codec_config import DistortionConfig
-from .codec_training import NO_TEST, Labels, low_rank, pair_scores, prepare_codec, shared_results, train_all
-from .config import Execution
-from .results import Results
+from ...codec import TrainedCodec, measures, pair_nll
+from ...progress import stage
+from ...text import Tokenized
+from ..config import Execution
+from ..results import Results
+from .config import DistortionConfig
+from .training import NO_TEST, Labels, low_rank, pair_scores, prepare_codec, shared_results, train_all
 
 
 @dataclass(frozen=True)

@@ -6,23 +6,24 @@ from itertools import chain
 import jax
 import numpy as np
 
-from ..codec import ARMS
-from ..data.corpus import HELDOUT, SEALED
-from ..data.counts import pool_counts
-from ..evaluation.event_scores import EventScores
-from ..evaluation.numerics import DTYPES, Comparison, compare
-from ..probability import posterior
-from ..probability.recursion import closure_tolerance
-from ..probability.scoring import score_under_tables, trace_events
-from ..progress import stage, track
-from ..text import Tokenized
-from . import kept_scores, numerics_cases
-from .config import Execution
-from .numerics_sentence import sentence_cases
-from .posterior import posterior_row
-from .prepare import Prepared, leaves_of_contexts, prepare
-from .results import Results
-from .tree_config import NumericsConfig
+from ...codec import ARMS
+from ...data.corpus import HELDOUT, SEALED
+from ...data.counts import pool_counts
+from ...evaluation.event_scores import EventScores
+from ...evaluation.numerics import DTYPES, Comparison, compare
+from ...probability import posterior
+from ...probability.recursion import closure_tolerance
+from ...probability.scoring import score_under_tables, trace_events
+from ...progress import stage, track
+from ...text import Tokenized
+from .. import kept_scores
+from ..config import Execution
+from ..posterior import posterior_row
+from ..prepare import Prepared, leaves_of_contexts, prepare
+from ..results import Results
+from ..tree_config import NumericsConfig
+from . import cases as numerics_cases
+from .networks import sentence_cases
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

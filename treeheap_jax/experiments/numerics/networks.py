@@ -7,17 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..evaluation.numerics import directional_derivative
-from ..reference import sentence as reference
-from ..reference.posterior import log_softmax
-from ..sentence import sizes
-from ..sentence.base import TASKS, SentenceNetwork
-from ..sentence.lines import Lines
-from ..sentence.tree import TreeNetwork
-from ..translation.base import PairNetwork
-from ..translation.tree import TreeTranslator
-from .numerics_cases import DIFFERENCE_ERROR, Case
-from .prepare import Prepared
+from ...evaluation.numerics import directional_derivative
+from ...reference import sentence as reference
+from ...reference.posterior import log_softmax
+from ...sentence import sizes
+from ...sentence.base import TASKS, SentenceNetwork
+from ...sentence.lines import Lines
+from ...sentence.tree import TreeNetwork
+from ...translation.base import PairNetwork
+from ...translation.tree import TreeTranslator
+from ..prepare import Prepared
+from .cases import DIFFERENCE_ERROR, Case
 
 _SYMBOLS, _DIM = 256, 16
 _TOKENS, _PADDED = 69, 80  # Long enough for a gathered frontier, and no power of two.

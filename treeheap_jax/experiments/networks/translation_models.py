@@ -5,17 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from .. import training
-from ..sentence.batches import regroup
-from ..sentence.loss import Candidates
-from ..translation.audits import mean_nll
-from ..translation.base import PairNetwork
-from ..translation.loss import Shared, pair_loss
-from ..translation.pairs import PairBatches, Pairs
-from ..translation.trained import TrainedTranslator
-from .config import Execution
-from .entrants import REVISED, Entrant, trained_entrants, unless_begun
-from .prepare import data_identity
+from ... import training
+from ...sentence.batches import regroup
+from ...sentence.loss import Candidates
+from ...translation.audits import mean_nll
+from ...translation.base import PairNetwork
+from ...translation.loss import Shared, pair_loss
+from ...translation.pairs import PairBatches, Pairs
+from ...translation.trained import TrainedTranslator
+from ..config import Execution
+from ..prepare import data_identity
+from .engine import REVISED, Entrant, trained_entrants, unless_begun
 from .translation_data import TranslationData
 
 _DECIDE_THE_DATA = "max_tokens", "block_lines", "batch_size", "candidates", "label_smoothing", "audit_tokens"

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ..data.corpus import HELDOUT, UNSEALED, Corpus, Vocabulary, count_tokens, rank_tokens
-from ..data.events import locate_events
-from ..errors import InputError
-from ..sentence.batches import CorpusLines
-from ..sentence.lines import Lines, require_short_enough
-from ..text import Tokenized
-from ..trees import Tree
-from .results import Basis
-from .sentence_config import SentenceConfig
+from ...data.corpus import HELDOUT, UNSEALED, Corpus, Vocabulary, count_tokens, rank_tokens
+from ...data.events import locate_events
+from ...errors import InputError
+from ...sentence.batches import CorpusLines
+from ...sentence.lines import Lines, require_short_enough
+from ...text import Tokenized
+from ...trees import Tree
+from ..results import Basis
+from .config import SentenceConfig
 
 
 class HeldOut(NamedTuple):

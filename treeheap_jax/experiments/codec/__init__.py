@@ -1,0 +1,1 @@
+"""The experiments on codecs: `codec`, `distortion` and `occurrence`."""

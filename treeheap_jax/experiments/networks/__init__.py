@@ -1,0 +1,1 @@
+"""The experiments on networks, `sentence` and `translation`, and the engine that runs both."""

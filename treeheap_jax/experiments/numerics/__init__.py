@@ -1,0 +1,1 @@
+"""The experiment that holds JAX to the float64 reference."""
