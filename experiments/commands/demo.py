@@ -17,9 +17,10 @@ from treeheap_jax.text.gaps import with_gap
 
 from .. import flags
 from ..earlier_defaults import keep_earlier_defaults
-from ..experiment import ONE_HOST, Destination, Experiment
+from ..experiment import ONE_HOST, Experiment
 from ..output import terminal
 from ..page.file import write_report
+from ..running import Destination, admitted, launch
 from . import calibration, codec, posterior, predict
 
 _MOST_TOKENS_FOR_CHAIN = 30_000_000  # Its memory grows with the text, and that of `backoff` hardly does.
@@ -56,10 +57,10 @@ def main(values: flags.Values) -> None:
 
     published: list[tuple[Experiment, Config]] = [(posterior.EXPERIMENT, first), (codec.EXPERIMENT, second)]
     for experiment, config in published:
-        with experiment.admitted(config, own_folder(experiment), values):
+        with admitted(experiment, config, own_folder(experiment), values):
             pass  # Refuse now what would be refused minutes from now.
     for experiment, config in published:
-        experiment.launch(config, own_folder(experiment), values)
+        launch(experiment, config, own_folder(experiment), values)
     third = flags.build(
         values,
         CalibrationConfig,
@@ -68,7 +69,7 @@ def main(values: flags.Values) -> None:
         contexts=[max(first.contexts)],
         chain_controls=["none"],
     )
-    calibration.EXPERIMENT.launch(third, own_folder(calibration.EXPERIMENT), values)
+    launch(calibration.EXPERIMENT, third, own_folder(calibration.EXPERIMENT), values)
     write_report([root / name for name in ("posterior", "codec", "calibration")], root)
     _show_a_gap_and_next_steps(first, root)
 

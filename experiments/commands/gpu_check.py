@@ -22,9 +22,9 @@ from treeheap_jax.storage.runs import has_saved_training
 from treeheap_jax.storage.workdir import workdir_path
 
 from .. import flags
-from ..experiment import Destination
 from ..output import terminal
 from ..process import signals
+from ..running import Destination
 
 _BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks" / "peers.py"
 _TREEHEAP = "-m", __name__.partition(".")[0]

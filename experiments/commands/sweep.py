@@ -18,9 +18,10 @@ from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
 
 from .. import flags, inputs
 from ..earlier_defaults import keep_earlier_defaults
-from ..experiment import HOST_FLAGS, Destination, Experiment, write_tables
+from ..experiment import HOST_FLAGS, Experiment
 from ..output import terminal
 from ..process import mode
+from ..running import Destination, write_tables
 from ..sweeps import grid
 from ..sweeps.criterion import Criterion
 from ..sweeps.folder import TrialFolder, folder_with_flags

@@ -15,7 +15,8 @@ from treeheap_jax.experiments import Execution
 from treeheap_jax.sharing import sharing
 
 from .. import flags
-from ..experiment import Destination, Experiment
+from ..experiment import Experiment
+from ..running import Destination, store
 from .folder import TrialFolder
 from .grid import Trial, batch_key
 
@@ -91,7 +92,7 @@ class Worker:
         # A folder belongs to one trial for good, so there is no other run to protect.
         destination = Destination(workdir=str(self.folder.workdir(trial)), overwrite=True)
         try:
-            self.experiment.store(trial.config, destination, self.values, execution)
+            store(self.experiment, trial.config, destination, self.values, execution)
         except (InputError, IntegrityError) as error:
             return _Failure(
                 flags.with_flags(str(error), set(self.values)), not _comes_from_the_machine(error)

@@ -12,10 +12,10 @@ from matplotlib import font_manager
 from matplotlib.text import Text
 
 from treeheap_experiments import figures
-from treeheap_experiments.experiment import write_tables
 from treeheap_experiments.figures import fonts
 from treeheap_experiments.output.rows import select
 from treeheap_experiments.output.tables import Table
+from treeheap_experiments.running import write_tables
 
 CHINESE = "的我们"
 
