@@ -28,7 +28,7 @@ def candidates(model: Any, texts: list[str]) -> dict[str, np.ndarray]:
     network, encoded = model.stored.model, model.tokenizer.keeping_unknown().encode_lines(texts)
     ranks = np.argsort(model.stored.token_ids)[encoded.ids]
     lines = Lines.of(ranks, encoded.lengths, len(model.stored.token_ids))
-    lines = lines._replace(asked=lines.is_token)
+    lines = lines._replace(scored=lines.is_token)
     by_token = {
         "the root": network.states(lines, root),
         "mean of the READ states": network.states(lines),

@@ -95,7 +95,7 @@ class SentenceFiller(Filler):
         is_token = tokens.ranks < len(self._ranks)
         lengths = np.unique(tokens.lines[is_token], return_counts=True)[1]
         lines = Lines.of(tokens.ranks[is_token], lengths, len(self._ranks))
-        return lines._replace(asked=np.insert(asked, np.cumsum(lengths), False) if is_token.all() else asked)
+        return lines._replace(scored=np.insert(asked, np.cumsum(lengths), False) if is_token.all() else asked)
 
     def _log_posteriors(self, tokens: Tokens) -> Iterator[np.ndarray]:
         for log_q in self._posteriors_in_blocks(tokens, tokens.ranks == HIDDEN):
@@ -112,8 +112,8 @@ class SentenceFiller(Filler):
     ) -> Iterator[Float[np.ndarray, "places targets"]]:
         """Yields the log posteriors of the asked places, in order."""
         lines = self._lines(tokens, asked)
-        for places in blocks(np.flatnonzero(lines.asked), _FILLED_AT_ONCE):
-            block = lines._replace(asked=np.isin(np.arange(len(lines.asked)), places))
+        for places in blocks(np.flatnonzero(lines.scored), _FILLED_AT_ONCE):
+            block = lines._replace(scored=np.isin(np.arange(len(lines.scored)), places))
             yield from map(self.model.log_posteriors, block.in_parts(_READ_AT_ONCE))
 
     def _score_tokens(

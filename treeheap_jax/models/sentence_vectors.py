@@ -44,7 +44,7 @@ class SentenceVectors(Vectors):
             vectors = unit(self._embedding[ranks])
             if len(ranks):
                 lines = Lines.of(ranks, encoded.lengths, len(self._rank))
-                parts = lines._replace(asked=lines.is_token).in_parts(SYMBOLS_AT_ONCE)
+                parts = lines._replace(scored=lines.is_token).in_parts(SYMBOLS_AT_ONCE)
                 vectors += unit(np.concatenate([self._network.states(part) for part in parts]))
             for own in np.split(np.arange(len(ranks)), np.cumsum(encoded.lengths)[:-1]):
                 yield {"tokens": [self._tokens[rank] for rank in ranks[own]], "vectors": vectors[own]}

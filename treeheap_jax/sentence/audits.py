@@ -19,7 +19,7 @@ def mean_nll(network: TrainedNetwork, lines: Lines) -> float:
 
 
 def audit(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[str, float]]:
-    """Each audit's name and its NLL on the positions that are asked about, `intact` first."""
+    """Each audit's name and its NLL on the positions that are scored, `intact` first."""
 
     def nll(states: np.ndarray) -> float:
         return float(np.mean(network.score_states(states, lines.gold).nll, dtype=np.float64))
@@ -73,7 +73,7 @@ def _reversed(lines: Lines) -> Lines:
     positions = np.arange(len(lines.symbols))
     mirrored = (2 * lines.starts + lines.lengths - 2)[lines.line] - positions
     order = np.where(lines.is_token, mirrored, positions)
-    return lines._replace(symbols=lines.symbols[order], asked=lines.asked[order])
+    return lines._replace(symbols=lines.symbols[order], scored=lines.scored[order])
 
 
 def _other_text(lines: Lines) -> Lines:

@@ -55,11 +55,11 @@ class CorpusLines:
         self._starts = np.cumsum(self.lengths) - self.lengths
 
     def take(self, numbers: Int[np.ndarray, " lines"]) -> Lines:
-        """All positions are asked about but those of unknown tokens."""
+        """All positions are scored but those of unknown tokens."""
         positions = spans(self._starts[numbers], self.lengths[numbers])
         ranks = self._ranks[np.asarray(self._corpus.tokens[positions])]
         lines = Lines.of(ranks, self.lengths[numbers], len(self._ranks))
-        lines.asked[lines.is_token] = ~np.isin(positions, self._corpus.unknown)
+        lines.scored[lines.is_token] = ~np.isin(positions, self._corpus.unknown)
         return lines
 
 

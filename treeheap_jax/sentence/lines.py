@@ -1,4 +1,4 @@
-"""Lines as the sentence models take them, with a mark on each position that is asked about."""
+"""Lines as the sentence models take them, with a mark on each position that is scored."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,14 +19,14 @@ class Lines(NamedTuple):
     """Each line is its tokens' ranks and then the end mark, which is one past the last rank."""
 
     symbols: Int[np.ndarray, " symbols"]  # A gap is HIDDEN.
-    asked: Bool[np.ndarray, " symbols"]
+    scored: Bool[np.ndarray, " symbols"]
     lengths: Int[np.ndarray, " lines"]  # With the end mark.
 
     @classmethod
     def of(
         cls, ranks: Integer[np.ndarray, " tokens"], lengths: Integer[np.ndarray, " lines"], end_mark: int
     ) -> "Lines":
-        """From lines without marks. Every position is asked about."""
+        """From lines without marks. Every position is scored."""
         symbols = np.insert(ranks.astype(np.int32), np.cumsum(lengths), end_mark)
         return cls(symbols, np.ones(len(symbols), bool), lengths.astype(np.int64) + 1)
 
@@ -44,16 +44,16 @@ class Lines(NamedTuple):
         return self.symbols != self.symbols[-1]
 
     @property
-    def gold(self) -> Int[np.ndarray, " asked"]:
-        return self.symbols[self.asked]
+    def gold(self) -> Int[np.ndarray, " scored"]:
+        return self.symbols[self.scored]
 
     def take(self, rows: Int[np.ndarray, " rows"]) -> "Lines":
         positions = spans(self.starts[rows], self.lengths[rows])
-        return Lines(self.symbols[positions], self.asked[positions], self.lengths[rows])
+        return Lines(self.symbols[positions], self.scored[positions], self.lengths[rows])
 
     def in_parts(self, symbols: int) -> Iterator["Lines"]:
-        """The lines that are asked about, in order, about this many symbols at a time."""
-        rows = np.unique(self.line[self.asked])
+        """The lines that are scored, in order, about this many symbols at a time."""
+        rows = np.unique(self.line[self.scored])
         part = np.cumsum(self.lengths[rows]) // symbols
         return (self.take(rows[part == number]) for number in np.unique(part))
 
@@ -68,9 +68,9 @@ class Lines(NamedTuple):
         return tokens, present
 
     def events(self, context_vocab: int, window: int, left_out: int | None = None) -> Events:
-        """What a reader takes, for each position that is asked about. It does not see the rank `left_out`."""
-        seen = (self.is_token & (self.symbols != left_out)) | self.asked
-        positions = np.flatnonzero(self.asked[seen])
+        """What a reader takes, for each position that is scored. It does not see the rank `left_out`."""
+        seen = (self.is_token & (self.symbols != left_out)) | self.scored
+        positions = np.flatnonzero(self.scored[seen])
         return events_among(self.symbols[seen], self.line[seen], positions, context_vocab, window, 2 * window)
 
 

@@ -55,7 +55,7 @@ class NextNgrams:
             [self._reader.score(self._events(part)) for part in lines.in_parts(_SYMBOLS_AT_ONCE)]
         )
 
-    def log_posteriors(self, lines: Lines) -> Float[np.ndarray, "asked targets"]:
+    def log_posteriors(self, lines: Lines) -> Float[np.ndarray, "scored targets"]:
         events = self._events(lines)
         return self._reader.log_posteriors(events.take(padded_rows(len(events.gold), MOST_ROWS)))[
             : len(events.gold)
@@ -69,7 +69,7 @@ class NextNgrams:
             taken.append(symbols)
             history = np.stack(taken, 1)[:, 1:][:, 1 - ORDER :]
             so_far = Lines.of(history.ravel(), np.full(lines, history.shape[1]), self.targets - 1)
-            return self.log_posteriors(so_far._replace(asked=~so_far.is_token))
+            return self.log_posteriors(so_far._replace(scored=~so_far.is_token))
 
         return take
 

@@ -61,15 +61,15 @@ class TreeChain:
             [self._reader.score(*self._prepared(part)) for part in lines.in_parts(SYMBOLS_AT_ONCE)]
         )
 
-    def log_posteriors(self, lines: Lines) -> Float[np.ndarray, "asked targets"]:
-        return self._reader.log_posteriors(*self._prepared(lines, MOST_ROWS))[: lines.asked.sum()]
+    def log_posteriors(self, lines: Lines) -> Float[np.ndarray, "scored targets"]:
+        return self._reader.log_posteriors(*self._prepared(lines, MOST_ROWS))[: lines.scored.sum()]
 
     @property
     def _reader(self) -> _Product:
         return _Product("tree_chain", {"log_prior": self.chain.arrays["log_prior"]}, self.powers)
 
     def _prepared(self, lines: Lines, at_least: int = 0) -> tuple[Events, Any]:
-        rows = padded_rows(int(lines.asked.sum()), at_least)
+        rows = padded_rows(int(lines.scored.sum()), at_least)
         window = self.chain.params["far"].shape[1] // 2
         left_out = None if self.sees_unknown else self.network.unknown
         events = lines.events(0, window, left_out).take(rows)

@@ -46,20 +46,20 @@ class TrainedNetwork:
         return params["embedding"][: self.targets], params["bias"][: self.targets]
 
     def scores(self, lines: Lines) -> Scores:
-        """For each position that is asked about."""
+        """For each position that is scored."""
         return join_scores(
             [self.score_states(self.states(part), part.gold) for part in lines.in_parts(SYMBOLS_AT_ONCE)]
         )
 
-    def log_posteriors(self, lines: Lines) -> Float[np.ndarray, "asked targets"]:
+    def log_posteriors(self, lines: Lines) -> Float[np.ndarray, "scored targets"]:
         return self.log_posteriors_of_states(self.states(lines))
 
-    def score_states(self, states: Float[np.ndarray, "asked dim"], gold: Int[np.ndarray, " asked"]) -> Scores:
+    def score_states(self, states: Float[np.ndarray, "scored dim"], gold: Int[np.ndarray, " scored"]) -> Scores:
         return _by_position(_score, self.output, (states, gold))
 
     def log_posteriors_of_states(
-        self, states: Float[np.ndarray, "asked dim"]
-    ) -> Float[np.ndarray, "asked targets"]:
+        self, states: Float[np.ndarray, "scored dim"]
+    ) -> Float[np.ndarray, "scored targets"]:
         return _by_position(_log_posterior, self.output, (states,))
 
     def states(
@@ -68,8 +68,8 @@ class TrainedNetwork:
         method: str | Callable[..., Any] = "states",
         beside: Sequence[Lines] = (),
         options: Sequence[int] = (),
-    ) -> Float[np.ndarray, "asked dim"]:
-        """The state of each position that is asked about.
+    ) -> Float[np.ndarray, "scored dim"]:
+        """The state of each position that is scored.
 
         `method` gets the module, the tokens, `present`, the tokens of each of `beside`, and the `options`.
         """
@@ -88,7 +88,7 @@ class TrainedNetwork:
             inputs = tokens, present, *(other for other, _ in others)
             found = map_rows(_on_line(self.module, method), shared, inputs, chunk, loops=1)
             states[lengths[line] == length] = found[:, 1:][present[:, 1:]]
-        return states[lines.asked]
+        return states[lines.scored]
 
     def decoder(self, lines: int, length: int) -> Callable[[np.ndarray], np.ndarray]:
         """A function that takes in one more symbol of each line, and gives the logits of the next."""
@@ -135,6 +135,6 @@ def _log_posterior(output: Output, position: tuple[Array]) -> Array:
 
 
 def _by_position(function: Callable[..., Any], output: Output, rows: tuple[np.ndarray, ...]) -> Any:
-    asked = len(rows[0])
-    padded = tuple(field[padded_rows(asked, _POSITIONS_PER_CALL)] for field in rows)
-    return jax.tree.map(lambda x: x[:asked], map_rows(function, output, padded, _POSITIONS_PER_CALL, loops=1))
+    scored = len(rows[0])
+    padded = tuple(field[padded_rows(scored, _POSITIONS_PER_CALL)] for field in rows)
+    return jax.tree.map(lambda x: x[:scored], map_rows(function, output, padded, _POSITIONS_PER_CALL, loops=1))

@@ -21,7 +21,7 @@ def reversed_words(lines: Lines, edges: WordEdges) -> Lines:
     """Each line's words from last to first. The pieces of a word keep their order."""
     starts = edges.starts[lines.symbols] | np.roll(edges.ends[lines.symbols], 1)
     order = np.lexsort((-np.cumsum(starts), ~lines.is_token, lines.line))
-    return lines._replace(symbols=lines.symbols[order], asked=lines.asked[order])
+    return lines._replace(symbols=lines.symbols[order], scored=lines.scored[order])
 
 
 def mean_nll(translator: TrainedTranslator, pairs: Pairs, level: np.ndarray | None = None) -> float:

@@ -40,7 +40,7 @@ class TrainedTranslator:
         return TrainedNetwork(self.module, self.variables, self.module.symbols, unknown=0)
 
     def scores(self, pairs: Pairs, level: Int[np.ndarray, " pairs"] | None = None) -> Scores:
-        """For each target position that is asked about. A tree may read one `level` of each source alone."""
+        """For each target position that is scored. A tree may read one `level` of each source alone."""
         part = np.cumsum(pairs.target.lengths) // SYMBOLS_AT_ONCE
         scores = []
         for rows in (np.flatnonzero(part == number) for number in np.unique(part)):
@@ -49,7 +49,7 @@ class TrainedTranslator:
             scores.append(self._decoder.score_states(states, own.target.gold))
         return join_scores(scores)
 
-    def log_posteriors(self, pairs: Pairs) -> Float[np.ndarray, "asked symbols"]:
+    def log_posteriors(self, pairs: Pairs) -> Float[np.ndarray, "scored symbols"]:
         return self._decoder.log_posteriors_of_states(self._states(pairs, None))
 
     def translate(self, sources: Lines, beam: int, length_penalty: float | int) -> list[list[int]]:
@@ -68,7 +68,7 @@ class TrainedTranslator:
                     found[row] = symbols[:used].tolist()
         return found
 
-    def _states(self, pairs: Pairs, level: np.ndarray | None) -> Float[np.ndarray, "asked dim"]:
+    def _states(self, pairs: Pairs, level: np.ndarray | None) -> Float[np.ndarray, "scored dim"]:
         states = np.zeros((len(pairs.target.symbols), self.module.dim), np.float32)
         for length, rows in _by_length(pairs.widths):
             chunk = max(SYMBOLS_PER_CALL // length, 1)
@@ -78,7 +78,7 @@ class TrainedTranslator:
             found = map_rows(_on_pair(self.module), self.variables, (inputs, levels), chunk, loops=1)
             present = inputs[-1][: len(rows), 1:]
             states[np.isin(pairs.target.line, rows)] = found[: len(rows), 1:][present]
-        return states[pairs.target.asked]
+        return states[pairs.target.scored]
 
 
 def _by_length(widths: Int[np.ndarray, " lines"]) -> Iterator[tuple[int, np.ndarray]]:

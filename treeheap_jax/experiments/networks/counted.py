@@ -126,7 +126,7 @@ def require_dev_events(data: SentenceData, dev: Lines) -> None:
     if config.task == "gap":
         text = _training_text(data)
         weights = {name: count(text) for name, count in _GAP_WEIGHTS.items() if name in config.model_names}
-        require_events(weights, int(dev.asked.sum()), config.events)
+        require_events(weights, int(dev.scored.sum()), config.events)
 
 
 def _training_text(data: SentenceData) -> TrainingText:

@@ -51,7 +51,7 @@ class Sample:
 
 def samples_of(data: SentenceData, dev: HeldOut, models: Sequence[StoredModel]) -> list[Sample]:
     """For evenly spaced lines, preferring short ones that training lacks. A gap is a line's middle event."""
-    line_of_gap = dev.lines.line[dev.lines.asked]
+    line_of_gap = dev.lines.line[dev.lines.scored]
     rows, first, count = np.unique(line_of_gap, return_index=True, return_counts=True)
     fitting = preferred(np.isin(dev.lines.lengths[rows] - 1, _SAMPLE_LINES), dev.is_new[first])
     chosen = fitting[np.unique(np.arange(_SAMPLES) * len(fitting) // _SAMPLES)]
@@ -65,7 +65,7 @@ def samples_of(data: SentenceData, dev: HeldOut, models: Sequence[StoredModel]) 
 def _filled(data: SentenceData, lines: Lines, numbers: list[int], stored: StoredModel) -> Iterator[Sample]:
     model, name, seed = stored.model, stored.labels["model"], stored.labels["seed"]
     log_posteriors = model.log_posteriors(events_of(data, lines) if isinstance(model, Reader) else lines)
-    places = np.flatnonzero(lines.asked) - lines.starts
+    places = np.flatnonzero(lines.scored) - lines.starts
     for number, ids, place, log_q in zip(numbers, _ids(data, lines), places, log_posteriors, strict=True):
         prompt, hidden = (
             with_gap(data.text.tokenizer, ids, int(place)),
@@ -97,10 +97,10 @@ def tree_example(
     names, gold = [*token_names(basis), END_MARK], dev.lines.gold
     frequencies = data.vocabulary.frequencies[: data.targets]
     log_prior = np.log(frequencies / frequencies.sum())
-    line_tokens = dev.lines.lengths[dev.lines.line[dev.lines.asked]] - 1
+    line_tokens = dev.lines.lengths[dev.lines.line[dev.lines.scored]] - 1
     row, chosen_from = best_gap(names, gold, line_tokens, log_prior, scores)
     line = _with_only(dev.lines, np.array([row]))
-    leaves, gap = [line.symbols[-1], *line.symbols], int(line.asked.argmax()) + 1  # Between two end marks.
+    leaves, gap = [line.symbols[-1], *line.symbols], int(line.scored.argmax()) + 1  # Between two end marks.
     root = len(level_sizes(len(leaves))) - 1  # Its level.
 
     def token(place: int) -> ExampleToken:
@@ -122,10 +122,10 @@ def _is_read(place: int, gap: int, level: int, reach: int) -> bool:
 
 
 def _with_only(lines: Lines, gaps: Int[np.ndarray, " gaps"]) -> Lines:
-    """The lines of some of the positions that are asked about, with only those asked about."""
-    positions, asked = np.flatnonzero(lines.asked)[gaps], np.zeros_like(lines.asked)
-    asked[positions] = True
-    return lines._replace(asked=asked).take(lines.line[positions])
+    """The lines of some of the positions that are scored, with only those scored."""
+    positions, scored = np.flatnonzero(lines.scored)[gaps], np.zeros_like(lines.scored)
+    scored[positions] = True
+    return lines._replace(scored=scored).take(lines.line[positions])
 
 
 def _ids(data: SentenceData, lines: Lines) -> list[list[int]]:

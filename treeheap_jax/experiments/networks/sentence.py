@@ -104,7 +104,7 @@ def run_sentence(
             comparisons += compare_models(config, split, held_out, by_model)
 
     basis = data.basis(
-        seed_group=max(one.group for one in entrants), audit_tokens=int(sample.asked.sum()), **of_hosts
+        seed_group=max(one.group for one in entrants), audit_tokens=int(sample.scored.sum()), **of_hosts
     )
     models = {one.full_name: _stored(data, basis, one, sample) for one in entrants}
     with stage("samples"):
@@ -151,7 +151,7 @@ def _run(
 ) -> SentenceRun:
     nll, summary = np.asarray(scores.nll, np.float64), measures.summarize(scores)
     lines = held_out.lines
-    in_sample = np.isin(lines.line[lines.asked], sample_rows(lines, config.audit_tokens))
+    in_sample = np.isin(lines.line[lines.scored], sample_rows(lines, config.audit_tokens))
     return SentenceRun(
         model=one.name,
         task=config.task,
@@ -191,8 +191,8 @@ def _audits(entrants: Sequence[SentenceEntrant], sample: Lines) -> Iterator[Audi
 
 def _stored(data: SentenceData, basis: Basis, one: SentenceEntrant, sample: Lines) -> StoredModel:
     labels = {"model": one.name, "task": data.config.task, "seed": one.seed}
-    few = sample._replace(asked=sample.asked & (np.cumsum(sample.asked) <= PROBE_ROWS))
-    few = few.take(np.unique(few.line[few.asked]))
+    few = sample._replace(scored=sample.scored & (np.cumsum(sample.scored) <= PROBE_ROWS))
+    few = few.take(np.unique(few.line[few.scored]))
     if isinstance(one.model, Reader):
         return basis.stored(
             "reader", one.model, labels | {"reader": one.name}, probe_of_events(events_of(data, few))

@@ -1,4 +1,4 @@
-"""The text of a `sentence` run: its vocabulary, its training lines, and what is asked of the others."""
+"""The text of a `sentence` run: its vocabulary, its training lines, and what is scored of the others."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ from .config import SentenceConfig
 
 
 class HeldOut(NamedTuple):
-    """A split. The arrays have an item for each position that is asked about."""
+    """A split. The arrays have an item for each position that is scored."""
 
     lines: Lines
-    line: Int[np.ndarray, " asked"]  # Its number in the corpus.
-    is_new: Bool[np.ndarray, " asked"]  # Its line does not occur in training or, if sealed, in dev.
+    line: Int[np.ndarray, " scored"]  # Its number in the corpus.
+    is_new: Bool[np.ndarray, " scored"]  # Its line does not occur in training or, if sealed, in dev.
     unknown: int  # The split's tokens that were read as the unknown one, and not scored.
 
 
@@ -95,7 +95,7 @@ class SentenceData:
             numbers, lines = self._lines_with_events(split)
         else:
             lines = self.corpus_lines.take(numbers)
-        row = lines.line[lines.asked]
+        row = lines.line[lines.scored]
         return HeldOut(lines, numbers[row], ~self.text.corpus.is_repeated(numbers[row]), unknown)
 
     def _lines_of(self, split: Sequence[int]) -> Int[np.ndarray, " lines"]:
@@ -103,7 +103,7 @@ class SentenceData:
         return numbers[self.text.corpus.lengths[numbers] > 0]
 
     def _lines_with_events(self, split: Sequence[int]) -> tuple[Int[np.ndarray, " lines"], Lines]:
-        """Their numbers, and the lines with only the events asked about."""
+        """Their numbers, and the lines with only the events scored."""
         config = self.config
         line, column = locate_events(
             self.for_events, self.vocabulary, config.events, split, *config.event_rule.values()
@@ -111,13 +111,13 @@ class SentenceData:
         numbers = np.unique(line).astype(np.int64)
         lines = self.corpus_lines.take(numbers)
         seen = np.flatnonzero(lines.symbols != self.left_out)
-        is_event = np.zeros_like(lines.asked)
+        is_event = np.zeros_like(lines.scored)
         is_event[seen[np.searchsorted(seen, lines.starts[np.searchsorted(numbers, line)]) + column]] = True
-        return numbers, lines._replace(asked=is_event)
+        return numbers, lines._replace(scored=is_event)
 
 
-def sample_rows(lines: Lines, asked: int) -> Int[np.ndarray, " rows"]:
-    """Evenly spaced lines, with about this many positions that are asked about."""
-    rows = np.unique(lines.line[lines.asked])
-    wanted = min(-(-len(rows) * asked // int(lines.asked.sum())), len(rows))
+def sample_rows(lines: Lines, scored: int) -> Int[np.ndarray, " rows"]:
+    """Evenly spaced lines, with about this many positions that are scored."""
+    rows = np.unique(lines.line[lines.scored])
+    wanted = min(-(-len(rows) * scored // int(lines.scored.sum())), len(rows))
     return rows[np.arange(wanted) * len(rows) // wanted]

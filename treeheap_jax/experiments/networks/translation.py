@@ -160,7 +160,7 @@ def _audits(data: TranslationData, entrants: Sequence[TranslationEntrant], sampl
 
 def _stored(basis: Basis, one: TranslationEntrant, sample: Pairs) -> StoredModel:
     source, target = sample.take(sample.widths.argmin(0, keepdims=True))
-    target = target._replace(asked=target.asked & (np.cumsum(target.asked) <= PROBE_ROWS))
+    target = target._replace(scored=target.scored & (np.cumsum(target.scored) <= PROBE_ROWS))
     probe = nest(PROBE_INPUT, pairs_to_arrays(Pairs(source, target)))
     return basis.stored("translator", one.model, {"model": one.name, "seed": one.seed}, probe)
 

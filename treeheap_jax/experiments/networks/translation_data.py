@@ -40,8 +40,8 @@ class HeldOutPairs(NamedTuple):
     texts: list[TextPair]
 
     @property
-    def pair_of_tokens(self) -> Int[np.ndarray, " asked"]:
-        return self.numbers[self.pairs.target.line[self.pairs.target.asked]]
+    def pair_of_tokens(self) -> Int[np.ndarray, " scored"]:
+        return self.numbers[self.pairs.target.line[self.pairs.target.scored]]
 
     def sample(self, pairs: int) -> "HeldOutPairs":
         """At most this many, evenly spaced."""

@@ -54,7 +54,7 @@ def _cases(
         jax.tree.map(lambda x: rng.normal(0, 0.1 * x.size**-0.5, x.shape), weights)
         for _ in range(_DIRECTIONS)
     ]
-    asked, gold = slice(1, len(line)), (np.arange(len(line) - 1, dtype=np.int32), line[1:])
+    scored, gold = slice(1, len(line)), (np.arange(len(line) - 1, dtype=np.int32), line[1:])
 
     padded_source: tuple[np.ndarray, ...] = ()
     if source is not None:
@@ -65,8 +65,8 @@ def _cases(
         if isinstance(network, TreeNetwork):
             design = network.heads, network.reach
             nodes = None if source is None else reference.tree_source(weights, source.tolist(), *design)
-            return reference.tree_logits(weights, line.tolist(), network.task, *design, source=nodes)[asked]
-        return reference.transformer_logits(weights, line.tolist(), network.task, network.heads)[asked]
+            return reference.tree_logits(weights, line.tolist(), network.task, *design, source=nodes)[scored]
+        return reference.transformer_logits(weights, line.tolist(), network.task, network.heads)[scored]
 
     def slow_loss(weights: Any) -> float:
         return -log_softmax(slow_logits(weights))[gold].mean()
@@ -75,7 +75,7 @@ def _cases(
     def fast(weights: Any) -> tuple[Any, Any]:
         def loss(weights: Any) -> tuple[Any, Any]:
             logits = network.bind({"params": weights})(*map(jnp.asarray, (*padded_source, tokens, present)))[
-                0, asked
+                0, scored
             ]
             return -jax.nn.log_softmax(logits)[gold].mean(), logits
 
