@@ -8,7 +8,7 @@ from treeheap_jax.experiments import CalibrationConfig, CodecConfig, SentenceCon
 from treeheap_jax.experiments.config import Config
 from treeheap_jax.experiments.scored_runs import MEASURES, OF_TRANSLATIONS, default_measure
 from treeheap_jax.readers.definitions import BASELINE
-from treeheap_jax.sentence.sizes import CONTROLS, NETWORKS
+from treeheap_jax.sentence.catalogue import CONTROLS, NETWORKS
 from treeheap_jax.settings import Settings, setting
 
 from .grid import Trial

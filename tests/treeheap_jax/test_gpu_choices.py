@@ -18,8 +18,8 @@ from treeheap_jax.probability import scoring
 from treeheap_jax.reference import posterior as slow
 from treeheap_jax.sentence import loss as sentence_loss
 from treeheap_jax.sentence.tree import TreeNetwork
-from treeheap_jax.translation import loss as translation_loss
-from treeheap_jax.translation.tree import TreeTranslator
+from treeheap_jax.translation import pairs as translation_loss
+from treeheap_jax.translation.networks import TreeTranslator
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,8 @@ from jaxtyping import Bool, Float
 
 from ..data.events import HIDDEN, has_contexts
 from ..sentence.audits import coarse_to_fine
+from ..sentence.counted import TreeChain
 from ..sentence.lines import END_MARK, Lines, require_short_enough
-from ..sentence.product import TreeChain
 from ..sentence.sampling import continue_lines
 from ..sentence.stored import SentenceModel, network_of
 from ..text.source import clean

@@ -9,8 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..devices.lookups import take
-from .layers import Norm, dropout, einsum
-from .source import SourceNodes
+from .layers import Norm, SourceNodes, dropout, einsum
 
 TASKS = ("gap", "next")
 

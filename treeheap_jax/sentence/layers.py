@@ -2,13 +2,13 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from ..arithmetic import dot
 
@@ -128,3 +128,32 @@ def _softmax_beside_zero(scores: Array) -> Array:
 def _from_the_weights_alone(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     weights = _softmax_beside_zero(*primals)
     return weights, weights * (tangents[0] - (weights * tangents[0]).sum(-1, keepdims=True))
+
+
+class SourceNodes(NamedTuple):
+    """What one layer of a decoder reads. A Transformer's nodes are all leaves."""
+
+    keys: Float[Array, "sources nodes heads features"]
+    values: Float[Array, "sources nodes heads features"]
+    visible: Bool[Array, "sources nodes"]
+    levels: Int[Array | np.ndarray, " nodes"]
+
+
+class ReadSource(nn.Module):
+    """Attention over a source's nodes. Several lines in a row may share a source, as those of a beam do."""
+
+    heads: int
+    dropout: float
+    levels: int = 1  # Those with a bias of their own. Higher levels share the last one's.
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "lines length dim"], positions: Array | np.ndarray, source: SourceNodes
+    ) -> Float[Array, "lines length dim"]:
+        dim = x.shape[-1]
+        queries = Linear(dim, name="query")(Norm(name="norm")(x)).reshape(*x.shape[:2], self.heads, -1)
+        queries = rotate(queries, positions).reshape(len(source.keys), -1, *queries.shape[2:])
+        level = jax.nn.one_hot(jnp.minimum(source.levels, self.levels - 1), self.levels, dtype=x.dtype)
+        bias = einsum("hl,nl->hn", score_biases(self, self.heads, np.arange(self.levels)), level)
+        read = attend(queries, source.keys, source.values, source.visible[:, None], bias[:, None])
+        return x + dropout(self, Output(dim, name="out")(read.reshape(x.shape)), self.dropout)

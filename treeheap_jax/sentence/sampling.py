@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from .ngram import NextNgrams
+from .counted import NextNgrams
 from .trained import TrainedNetwork
 
 _SHORTEST = 64

@@ -9,9 +9,8 @@ from flax import traverse_util
 from ..readers import stored as stored_readers
 from ..storage.architecture import architecture, with_architecture
 from ..storage.checkpoints import flatten, nest, under
-from .ngram import NextNgrams
-from .product import TreeChain
-from .sizes import NETWORKS
+from .catalogue import NETWORKS
+from .counted import NextNgrams, TreeChain
 from .trained import TrainedNetwork
 
 Arrays = dict[str, np.ndarray]

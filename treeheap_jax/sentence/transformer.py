@@ -18,6 +18,8 @@ from .layers import (
     Linear,
     Norm,
     Output,
+    ReadSource,
+    SourceNodes,
     attend,
     bucket,
     dropout,
@@ -26,7 +28,6 @@ from .layers import (
     score_biases,
     shifted,
 )
-from .source import ReadSource, SourceNodes
 
 _QUERIES_AT_ONCE = 512
 

@@ -15,8 +15,21 @@ from ..arithmetic import safe_sqrt
 from ..devices.lookups import take
 from .base import SentenceNetwork
 from .frontier import centres, frontier, level_sizes
-from .layers import GLU, NEAREST, Linear, Norm, Output, attend, bucket, dropout, rotate, score_biases, shifted
-from .source import ReadSource, SourceNodes
+from .layers import (
+    GLU,
+    NEAREST,
+    Linear,
+    Norm,
+    Output,
+    ReadSource,
+    SourceNodes,
+    attend,
+    bucket,
+    dropout,
+    rotate,
+    score_biases,
+    shifted,
+)
 
 LEVELS = 8  # Those with parameters of their own. Higher levels share the last one's.
 COARSE_LEVELS = 5  # The highest level at which a position in training may stop reading.

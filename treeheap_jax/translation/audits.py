@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Bool
 
 from ..sentence.lines import Lines
+from .networks import TreeTranslator
 from .pairs import Pairs
 from .trained import TrainedTranslator
-from .tree import TreeTranslator
 
 
 class WordEdges(NamedTuple):

@@ -9,11 +9,9 @@ from flax import traverse_util
 from ..sentence.lines import Lines
 from ..storage.architecture import with_architecture
 from ..storage.checkpoints import flatten, nest, under
-from .base import PairNetwork
+from .networks import PairNetwork, TransformerTranslator, TreeTranslator
 from .pairs import Pairs
 from .trained import TrainedTranslator
-from .transformer import TransformerTranslator
-from .tree import TreeTranslator
 
 Arrays = dict[str, np.ndarray]
 

@@ -14,8 +14,8 @@ from ..devices.sharding import map_rows
 from ..evaluation.measures import Scores
 from ..sentence.lines import Lines, join_scores, padded_rows
 from ..sentence.trained import SYMBOLS_AT_ONCE, SYMBOLS_PER_CALL, TrainedNetwork
-from .base import PairNetwork
 from .beam import Best, beam_search
+from .networks import PairNetwork
 from .pairs import Pairs, padded_sources
 
 _SHORTEST = 16

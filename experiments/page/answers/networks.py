@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from treeheap_jax.sentence.sizes import CONTROLS
+from treeheap_jax.sentence.catalogue import CONTROLS
 from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun
 

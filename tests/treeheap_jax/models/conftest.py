@@ -14,15 +14,15 @@ from treeheap_jax.models import StoredModel, TextModel
 from treeheap_jax.readers.chain import chain
 from treeheap_jax.readers.ngrams import count_ngrams
 from treeheap_jax.readers.positional import offset_counts
-from treeheap_jax.sentence import TreeNetwork, sizes
-from treeheap_jax.sentence.ngram import NextNgrams
-from treeheap_jax.sentence.product import TreeChain
+from treeheap_jax.sentence import TreeNetwork
+from treeheap_jax.sentence import catalogue as sizes
+from treeheap_jax.sentence.counted import NextNgrams, TreeChain
 from treeheap_jax.sentence.trained import TrainedNetwork
 from treeheap_jax.text.tokenizer import load_tokenizer
 from treeheap_jax.text.tokenizer_training import train_tokenizer
 from treeheap_jax.text.words import list_words
+from treeheap_jax.translation.networks import TransformerTranslator
 from treeheap_jax.translation.trained import TrainedTranslator
-from treeheap_jax.translation.transformer import TransformerTranslator
 from treeheap_jax.trees import Tree
 
 TARGETS = 12

@@ -13,8 +13,8 @@ from treeheap_jax.data.events import OFFSETS, collect_events
 from treeheap_jax.errors import InputError
 from treeheap_jax.readers import trie
 from treeheap_jax.readers.flat import flat_chain
+from treeheap_jax.sentence.counted import NextNgrams
 from treeheap_jax.sentence.lines import Lines
-from treeheap_jax.sentence.ngram import NextNgrams
 from treeheap_jax.trees import Tree
 
 PIECES, TARGETS, END = 20, 12, 20

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from treeheap_jax.reference import sentence as reference
-from treeheap_jax.sentence import Fold, Read, TreeNetwork, sizes, transformer
+from treeheap_jax.sentence import Fold, Read, TreeNetwork, transformer
+from treeheap_jax.sentence import catalogue as sizes
 from treeheap_jax.sentence.frontier import frontier, level_sizes, nodes_read
 from treeheap_jax.sentence.trained import TrainedNetwork
 

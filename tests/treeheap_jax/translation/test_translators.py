@@ -11,15 +11,15 @@ from scipy import special
 
 from treeheap_jax.data.corpus import Corpus
 from treeheap_jax.reference import sentence as reference
-from treeheap_jax.sentence import sizes
+from treeheap_jax.sentence import catalogue as sizes
 from treeheap_jax.sentence.batches import CorpusLines
 from treeheap_jax.sentence.lines import Lines
 from treeheap_jax.sentence.loss import Candidates
-from treeheap_jax.translation import audits, loss
+from treeheap_jax.translation import audits
+from treeheap_jax.translation import pairs as loss
+from treeheap_jax.translation.networks import TransformerTranslator, TreeTranslator
 from treeheap_jax.translation.pairs import PairBatches, Pairs
 from treeheap_jax.translation.trained import TrainedTranslator
-from treeheap_jax.translation.transformer import TransformerTranslator
-from treeheap_jax.translation.tree import TreeTranslator
 
 END = 12
 slow = pytest.mark.slow

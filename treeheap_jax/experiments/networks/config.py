@@ -10,7 +10,7 @@ import numpy as np
 from ...data.events import CONTEXTS_PER_EVENT
 from ...errors import InputError
 from ...probability.posterior import ALPHA
-from ...sentence import sizes
+from ...sentence import catalogue as sizes
 from ...sentence.base import TASKS, SentenceNetwork
 from ...sentence.batches import ROWS
 from ...sentence.lines import MAX_LINE_TOKENS

@@ -21,10 +21,9 @@ from ...readers.training_data import TrainingText
 from ...sentence.audits import mean_nll
 from ...sentence.base import SentenceNetwork
 from ...sentence.batches import LineBatches, regroup
+from ...sentence.counted import ORDER, NextNgrams, TreeChain
 from ...sentence.lines import Lines
 from ...sentence.loss import Candidates, Shared, line_loss
-from ...sentence.ngram import ORDER, NextNgrams
-from ...sentence.product import TreeChain
 from ...sentence.stored import SentenceModel
 from ...sentence.trained import TrainedNetwork
 from ..config import Execution

@@ -15,7 +15,7 @@ from ... import allocator, training
 from ...devices.hosts import Hosts
 from ...errors import InputError
 from ...sentence.batches import ROWS
-from ...sentence.sizes import CONTROLS
+from ...sentence.catalogue import CONTROLS
 from ...sentence.trained import SYMBOLS_PER_CALL
 from ...storage.runs import has_saved_steps
 from ...text import Tokenized

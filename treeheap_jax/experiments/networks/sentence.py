@@ -15,9 +15,10 @@ from ...progress import stage
 from ...readers import Reader
 from ...readers.chain import DEPTHS
 from ...readers.memory import Plan
-from ...sentence import audits, sizes
+from ...sentence import audits
+from ...sentence import catalogue as sizes
+from ...sentence.counted import ORDER
 from ...sentence.lines import Lines
-from ...sentence.ngram import ORDER
 from ...sentence.trained import TrainedNetwork
 from ...text import Tokenized
 from .. import kept_scores

@@ -11,18 +11,16 @@ import numpy as np
 from ...errors import InputError
 from ...evaluation.bleu import TOKENIZERS
 from ...models.text_model import Search
-from ...sentence import sizes
+from ...sentence import catalogue as sizes
 from ...settings import setting, with_default
 from ...storage.architecture import architecture
 from ...storage.digests import json_sha256
 from ...text import Splits
 from ...text.pairs import PairSource
 from ...training import Recipe
-from ...translation.base import PairNetwork
+from ...translation.networks import PairNetwork, TransformerTranslator, TreeTranslator
 from ...translation.pairs import MAX_SIDE_TOKENS
 from ...translation.stored import NETWORKS
-from ...translation.transformer import TransformerTranslator
-from ...translation.tree import TreeTranslator
 from ..config import Config, open_sealed_setting
 from .config import RECIPE, SentenceConfig, require_whole_heads
 

@@ -9,9 +9,8 @@ from ... import training
 from ...sentence.batches import regroup
 from ...sentence.loss import Candidates
 from ...translation.audits import mean_nll
-from ...translation.base import PairNetwork
-from ...translation.loss import Shared, pair_loss
-from ...translation.pairs import PairBatches, Pairs
+from ...translation.networks import PairNetwork
+from ...translation.pairs import PairBatches, Pairs, Shared, pair_loss
 from ...translation.trained import TrainedTranslator
 from ..config import Execution
 from ..prepare import data_identity

@@ -10,12 +10,11 @@ import numpy as np
 from ...evaluation.numerics import directional_derivative
 from ...reference import sentence as reference
 from ...reference.posterior import log_softmax
-from ...sentence import sizes
+from ...sentence import catalogue as sizes
 from ...sentence.base import TASKS, SentenceNetwork
 from ...sentence.lines import Lines
 from ...sentence.tree import TreeNetwork
-from ...translation.base import PairNetwork
-from ...translation.tree import TreeTranslator
+from ...translation.networks import PairNetwork, TreeTranslator
 from ..prepare import Prepared
 from .cases import DIFFERENCE_ERROR, Case
 
