@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from treeheap_jax.evaluation.paired import Comparison
 from treeheap_jax.experiments import CalibrationResults
-from treeheap_jax.experiments.calibration import Comparison
 from treeheap_jax.readers import READERS
 from treeheap_jax.readers.definitions import BASELINE, CONTROL_TREES
 

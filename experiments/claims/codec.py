@@ -10,8 +10,7 @@ from statistics import fmean
 
 import numpy as np
 
-from treeheap_jax.evaluation.paired import student_interval
-from treeheap_jax.experiments.codec.comparisons import Comparison
+from treeheap_jax.evaluation.paired import Comparison, student_interval
 from treeheap_jax.experiments.codec.run import Baseline, CodecRun
 
 from ..output.tables import Claim, Figures

@@ -7,7 +7,7 @@ import numpy as np
 
 from treeheap_jax.evaluation import measures
 from treeheap_jax.experiments import CalibrationConfig, CalibrationResults, run_calibration
-from treeheap_jax.experiments.calibration import Comparison
+from treeheap_jax.experiments.calibration import COMPARISON_COLUMNS
 from treeheap_jax.models.stored import Saved
 from treeheap_jax.readers.definitions import Setup
 
@@ -23,7 +23,7 @@ def present(results: CalibrationResults, saved: Mapping[str, Saved]) -> Output:
         "readers": _readers(results),
         "parameters": _parameters(results),
         "reliability": _reliability(results),
-        "comparisons": Table.of(Comparison, results.comparisons),
+        "comparisons": Table(COMPARISON_COLUMNS, [[*row.values()] for row in results.comparisons]),
     }
     views = [
         tables["readers"].view(

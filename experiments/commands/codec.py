@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import astuple
 
 from treeheap_jax.experiments import CodecConfig, CodecResults, run_codec
-from treeheap_jax.experiments.codec.comparisons import Comparison
-from treeheap_jax.experiments.codec.run import Baseline, CodecRun, Unseen
+from treeheap_jax.experiments.codec.run import COMPARISON_COLUMNS, Baseline, CodecRun, Unseen
 from treeheap_jax.experiments.codec.training import Labels
 from treeheap_jax.models.stored import Saved
 
@@ -37,8 +36,8 @@ def present(results: CodecResults, saved: Mapping[str, Saved]) -> Output:
         "unseen": Table.of(Unseen, results.unseen),
         "depths": Table((*labels, "depth", "test_nll", "dev_nll"), depths),
         "training": Table((*labels, "epoch", "loss", "dev_nll"), training),
-        "comparisons": Table.of(Comparison, results.comparisons),
-        "dev_comparisons": Table.of(Comparison, results.dev_comparisons),
+        "comparisons": Table(COMPARISON_COLUMNS, [[*row.values()] for row in results.comparisons]),
+        "dev_comparisons": Table(COMPARISON_COLUMNS, [[*row.values()] for row in results.dev_comparisons]),
     }
     varied = [
         key for key in ("seed", "topology", "recipe") if len({getattr(run, key) for run in results.runs}) > 1

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import jax
 
-from treeheap_jax.evaluation.numerics import Comparison
+from treeheap_jax.evaluation.numerics import Deviation
 from treeheap_jax.experiments import NumericsConfig, NumericsResults, run_numerics
 from treeheap_jax.models.stored import Saved
 
@@ -13,7 +13,7 @@ from ..output.tables import Output, Table
 
 
 def present(results: NumericsResults, saved: Mapping[str, Saved]) -> Output:
-    errors = Table(Comparison._fields, results.errors)
+    errors = Table(Deviation._fields, results.errors)
     return Output({"errors": errors}, [errors.view(f"errors on {jax.local_devices()[0].device_kind}")])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from treeheap_jax.experiments import OccurrenceConfig, OccurrenceResults, run_occurrence
-from treeheap_jax.experiments.codec.occurrence import Comparison, Score, Weight
+from treeheap_jax.experiments.codec.occurrence import COMPARISON_COLUMNS, Score, Weight
 from treeheap_jax.models.stored import Saved
 
 from ..claims.occurrence import judge
@@ -15,7 +15,7 @@ def present(results: OccurrenceResults, saved: Mapping[str, Saved]) -> Output:
     tables = {
         "weights": Table.of(Weight, results.weights),
         "arms": Table.of(Score, results.arms),
-        "comparisons": Table.of(Comparison, results.comparisons),
+        "comparisons": Table(COMPARISON_COLUMNS, [[*row.values()] for row in results.comparisons]),
     }
     views = [
         tables["arms"].view("arms: NLL of the right neighbours", "arm codec split weight nll"),

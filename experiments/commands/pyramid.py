@@ -6,7 +6,7 @@ import numpy as np
 
 from treeheap_jax.experiments import PyramidConfig, PyramidResults, run_pyramid
 from treeheap_jax.experiments.pyramid import Depth, Reconstruction, Retrieval, Topology
-from treeheap_jax.experiments.results import Basis
+from treeheap_jax.experiments.results import RunContext
 from treeheap_jax.models.stored import Saved
 
 from ..claims.pyramid import judge
@@ -46,7 +46,7 @@ def _measures(results: PyramidResults) -> dict[str, Table]:
     }
 
 
-def _leaves(basis: Basis) -> Table:
+def _leaves(basis: RunContext) -> Table:
     """The top of the tree, with the most frequent tokens under each of its nodes."""
     tree, rows = basis.tree.cut(min(basis.tree.depth, _SHOWN_DEPTH)), []
     for leaf in range(2**tree.depth):

@@ -14,9 +14,9 @@ from treeheap_jax import codec as codecs
 from treeheap_jax.data.corpus import SEALED, UNSEALED
 from treeheap_jax.data.counts import count_pairs
 from treeheap_jax.errors import InputError
+from treeheap_jax.evaluation.paired import Comparison
 from treeheap_jax.experiments import CodecConfig
 from treeheap_jax.experiments.codec import training as codec_training
-from treeheap_jax.experiments.codec.comparisons import Comparison
 
 SWEEP = (
     "--arms=evidence_fold,addressed",
@@ -74,9 +74,14 @@ def test_a_stored_codec_refuses_counts_other_shapes_and_a_workdir(treeheap):
             call(argument)
 
 
+def compared(arm, against, dim, seeds, bounds):
+    design = {"dim": dim, "topology": "frequency", "recipe": "published"}
+    return Comparison.of(bounds, arm=arm, against=against, **design, seeds=seeds)
+
+
 @pytest.mark.parametrize("rival", ["prior", "residual_a19", "evidence_fold", "low_rank"])
 def test_a_new_arm_is_not_judged_under_anothers_name(rival):
-    row = Comparison("new", rival, 4, "frequency", "published", 1, 1.0, np.nan, np.nan)
+    row = compared("new", rival, 4, 1, (1.0, np.nan, np.nan))
     assert list(judge([row], [], [])) == []
 
 
@@ -95,15 +100,7 @@ def test_a_new_arm_is_not_judged_under_anothers_name(rival):
 )
 def test_a_verdict_within_the_noise_of_seeds_is_unsettled(seeds, leads, verdict, shown):
     rows = [
-        Comparison(
-            "evidence_fold",
-            "residual_a19",
-            dim,
-            "frequency",
-            "published",
-            seeds,
-            *(*lead, np.nan, np.nan)[:3],
-        )
+        compared("evidence_fold", "residual_a19", dim, seeds, (*lead, np.nan, np.nan)[:3])
         for dim, lead in zip((4, 8), leads, strict=True)
     ]
     (claim,) = (claim.record() for claim in judge(rows, [], []))
@@ -115,7 +112,7 @@ def test_a_verdict_within_the_noise_of_seeds_is_unsettled(seeds, leads, verdict,
     [([0.09, 0.08, 0.07], "holds"), ([0.05, 0.25, 0.1], "unsettled"), ([0.19], "unsettled")],
 )
 def test_smoothing_is_judged_over_the_seeds(rises, verdict):
-    row = Comparison("evidence_fold", "evidence_multiscale", 4, "frequency", "published", 3, 1.0, 0.5, 1.5)
+    row = compared("evidence_fold", "evidence_multiscale", 4, 3, (1.0, 0.5, 1.5))
     runs = [
         SimpleNamespace(arm=arm, seed=seed, dev_depth_rise=rise)
         for seed, smoothed in enumerate(rises)

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from treeheap_jax.evaluation import bootstrap, comparison, measures
+from treeheap_jax.evaluation import bootstrap, measures
+from treeheap_jax.evaluation import paired as comparison
 
 
 def test_interval_agrees_with_scipy(rng):

@@ -12,7 +12,8 @@ from treeheap_jax import codec, readers
 from treeheap_jax.data import counts
 from treeheap_jax.data.events import Events
 from treeheap_jax.errors import InputError
-from treeheap_jax.evaluation import bootstrap, comparison, measures
+from treeheap_jax.evaluation import bootstrap, measures
+from treeheap_jax.evaluation import paired as comparison
 from treeheap_jax.probability import posterior, pyramid, recursion
 from treeheap_jax.reference import codec as slow_codec
 from treeheap_jax.trees import Tree

@@ -12,7 +12,7 @@ from ..errors import InputError
 DTYPES = ("float32", "float64")
 
 
-class Comparison(NamedTuple):
+class Deviation(NamedTuple):
     """Of several outputs, `max_abs_error` and `tolerance` describe the worst one for its tolerance."""
 
     function: str
@@ -32,7 +32,7 @@ def compare(
     floor: float = 0.0,
     name: str | None = None,
     least_scale: int | float = 0,
-) -> Comparison:
+) -> Deviation:
     """Runs `fast` in `dtype` and `reference` in float64, on floating arrays first rounded to `dtype`.
 
     Both functions may return pytrees. Each output has the tolerance roundings · ε(dtype) · scale + floor,
@@ -52,7 +52,7 @@ def compare(
     _require_comparable(found, expected)
     label, epsilon = name or str(getattr(fast, "__name__", "function")), float(jnp.finfo(dtype).eps)
 
-    def compare_output(got: np.ndarray, want: np.ndarray) -> Comparison:
+    def compare_output(got: np.ndarray, want: np.ndarray) -> Deviation:
         got, want = got.astype(np.float64), want.astype(np.float64)
         errors = np.abs(np.subtract(got, want, out=np.zeros_like(want), where=got != want))
         sizes = np.where(np.isfinite(want), np.abs(want), 0)
@@ -61,7 +61,7 @@ def compare(
             float(roundings * epsilon * sizes.max(initial=least_scale) + floor),
         )
         relative = float((errors[sizes > tolerance] / sizes[sizes > tolerance]).max(initial=0))
-        return Comparison(label, dtype, error, relative, tolerance, error <= tolerance)
+        return Deviation(label, dtype, error, relative, tolerance, error <= tolerance)
 
     outputs = [
         compare_output(got.ravel(), want.ravel())
@@ -87,7 +87,7 @@ def _require_comparable(found: list[np.ndarray], expected: list[np.ndarray]) -> 
             raise InputError(f"The reference must compute in float64, and it returned {leaf.dtype}.")
 
 
-def _share_of_tolerance(output: Comparison) -> float:
+def _share_of_tolerance(output: Deviation) -> float:
     if output.tolerance > 0 and not np.isnan(output.max_abs_error):
         return output.max_abs_error / output.tolerance
     return 0.0 if output.passed else np.inf

@@ -12,9 +12,9 @@ from .. import readers
 from ..allocator import give_back_freed_memory
 from ..data.events import Events
 from ..errors import InputError
-from ..evaluation.comparison import improvements_of_pairs
 from ..evaluation.event_scores import EventScores, Model
 from ..evaluation.measures import Scores
+from ..evaluation.paired import Comparison, improvements_of_pairs
 from ..models import StoredModel
 from ..models.kinds import PROBE_ROWS, probe_of_events
 from ..progress import stage
@@ -26,29 +26,26 @@ from ..readers.placement import place
 from ..readers.remedies import Remedy
 from ..text import Tokenized
 from ..threads import made_ahead
-from . import kept_scores
 from .config import Execution
+from .posterior import split_scores
 from .prepare import Prepared, prepare, read_text, sealed_events
 from .reader_memory import require_memory
 from .results import Results
 from .tree_config import BUILT_TREES, CalibrationConfig
 
-
-@dataclass(frozen=True)
-class Comparison:
-    """How much better a reader is than its rival, with a 95% interval from resampling lines."""
-
-    reader: str
-    tree: str
-    contexts: int
-    against: str
-    against_tree: str
-    against_contexts: int
-    split: str
-    measure: str
-    mean: float
-    low: float
-    high: float
+COMPARISON_COLUMNS = (
+    "reader",
+    "tree",
+    "contexts",
+    "against",
+    "against_tree",
+    "against_contexts",
+    "split",
+    "measure",
+    "mean",
+    "low",
+    "high",
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -213,7 +210,7 @@ def _event_scores(
         for setup in scores["dev"]
     ]
     splits = {
-        split: kept_scores.of_posteriors(config, data, split, events[split], by_setup.values())
+        split: split_scores(config, data, split, events[split], by_setup.values())
         for split, by_setup in scores.items()
     }
     return EventScores(models, splits)
@@ -239,4 +236,6 @@ def _compare(
     for (setup, rival), by_measure in zip(pairs, found, strict=True):
         labels = setup.reader, setup.tree, setup.contexts, rival.reader, rival.tree, rival.contexts
         for measure, interval in by_measure.items():
-            yield Comparison(*labels, split, measure, interval["mean"], interval["low"], interval["high"])
+            yield Comparison(
+                zip(COMPARISON_COLUMNS, (*labels, split, measure, *interval.values()), strict=True)
+            )

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from ..evaluation.measures import Scores
 from ..text.gaps import UNSPACED
 from ..text.tokenizer import SPACE
-from .results import Basis
+from .results import RunContext
 
 SHORT_LINES = range(6, 15)  # In tokens. With its two end marks, such a line has at most 16 leaves.
 
@@ -47,7 +47,7 @@ class Example(NamedTuple):
     tokens: Sequence[ExampleToken] = ()  # The whole line, or of a long one the part around the gap.
 
 
-def token_names(basis: Basis) -> list[str]:
+def token_names(basis: RunContext) -> list[str]:
     """By rank."""
     return [basis.tokenizer.pieces[i] for i in basis.vocabulary.ids]
 

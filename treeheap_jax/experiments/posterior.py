@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from ..data.counts import pool_counts
 from ..data.events import Events
 from ..evaluation import measures
 from ..evaluation.bootstrap import sharded_bootstrap
-from ..evaluation.event_scores import EventScores, Model
+from ..evaluation.event_scores import EventScores, Model, SplitScores
 from ..evaluation.measures import Scores
 from ..models.kinds import PROBE_INPUT, PROBE_ROWS
 from ..probability import posterior
@@ -24,7 +24,6 @@ from ..probability.model import TreePosterior
 from ..probability.scoring import score_under_tables
 from ..progress import stage, track
 from ..text import Tokenized
-from . import kept_scores
 from .config import Execution
 from .example import Example
 from .posterior_example import posterior_example
@@ -125,6 +124,16 @@ def posterior_row(config: TreeConfig, arm: str, bins: int, contexts: int) -> Mod
     return Model(f"{arm}-K{bins}-m{contexts}", labels, arm, headline)
 
 
+def split_scores(
+    config: TreeConfig, data: Prepared, split: str, events: Events, scores: Iterable[Scores]
+) -> SplitScores:
+    """Packs several posteriors' scores of these events."""
+    nll, _, _, rank = zip(*scores, strict=True)
+    return data.basis.token_scores(
+        data.corpus, split, events.gold, events.line, nll, rank, rule=config.event_rule
+    )
+
+
 def overfitting_notes(gains: Sequence[float], config: TreeConfig) -> list[str]:
     """A note if the leaves lose to the prior or to a coarser scale. `gains` are those of K = 2, 4, …"""
     leaves, best = f"K = {2**config.depth}, m = {max(config.contexts)}", int(np.argmax(gains))
@@ -200,7 +209,7 @@ def _event_scores(
     config: PosteriorConfig, data: Prepared, events: dict[str, Events], measured: dict[str, _Measured]
 ) -> EventScores:
     splits = {
-        split: kept_scores.of_posteriors(config, data, split, events[split], own.by_event.values())
+        split: split_scores(config, data, split, events[split], own.by_event.values())
         for split, own in measured.items()
     }
     return EventScores([posterior_row(config, *key) for key in measured["dev"].by_event], splits)

@@ -23,7 +23,7 @@ from ..text import Tokenized, load_corpus
 from ..trees import Tree
 from .config import Config, Execution
 from .origins import check_origins
-from .results import Basis
+from .results import RunContext
 from .text_warnings import report_text
 from .tree_config import TreeConfig
 
@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 
 class Prepared(NamedTuple):
-    basis: Basis
+    basis: RunContext
     corpus: Corpus
     counts: Int[np.ndarray, "targets contexts"]  # Of the lines that may be trained on.
     heldout: Int[np.ndarray, "targets contexts"] | None
@@ -159,7 +159,7 @@ def prepare(
     if SEALED in tables:  # In place saves a large table, but another trial may need this one as it is.
         counts = np.add(counts, tables[SEALED], out=None if is_sharing() else counts)
     sizes = {"train_pairs": int(counts.sum()), "eligible_events": eligible, "events": len(events.gold)}
-    basis = Basis(config, text.tokenizer, vocabulary, tree, text.facts | tree_facts | sizes)
+    basis = RunContext(config, text.tokenizer, vocabulary, tree, text.facts | tree_facts | sizes)
     return Prepared(basis, text.corpus, counts, tables.get(HELDOUT), events, tables.get(OWN_SEALED))
 
 

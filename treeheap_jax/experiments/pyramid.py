@@ -16,7 +16,6 @@ from ..probability.recursion import closure_tolerance
 from ..probability.scoring import retrieve, trace_events
 from ..progress import stage, track
 from ..text import Tokenized
-from . import kept_scores
 from .config import Execution
 from .posterior import overfitting_notes, posterior_row
 from .prepare import LabelledTree, Prepared, leaves_of_contexts, prepare, sealed_events, with_controls
@@ -107,8 +106,8 @@ def _on_split(config: PyramidConfig, data: Prepared, split: str) -> PyramidResul
         labelled = with_controls(data.basis.tree, config, permutations=True)
         measured = [_measure(config, data, tree) for tree in track(labelled, "trees")]
     headline, events = posterior_row(config, "learned", 2**config.depth, max(config.contexts)), data.events
-    kept = kept_scores.of_tokens(
-        data.basis, data.corpus, split, events.gold, events.line, [measured[0].nll], rule=config.event_rule
+    kept = data.basis.token_scores(
+        data.corpus, split, events.gold, events.line, [measured[0].nll], rule=config.event_rule
     )
     topologies, tolerance = [one.topology for one in measured], closure_tolerance("float32", config.depth)
     gains = np.cumsum([row.gain for row in measured[0].depths]).tolist()

@@ -1,16 +1,19 @@
 """What every experiment returns."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from ..data.corpus import Vocabulary
-from ..evaluation.event_scores import EventScores
+from ..data.corpus import Corpus, Vocabulary
+from ..evaluation.event_scores import EventScores, SplitScores
 from ..models import StoredModel
 from ..models.kinds import Arrays
+from ..sentence.lines import END_MARK
+from ..storage.digests import json_sha256
 from ..text.tokenizer import AnyTokenizer
 from ..trees import Tree
 from .config import Config
@@ -36,8 +39,8 @@ class NewLines:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
-    """What a run's figures rest on."""
+class RunContext:
+    """The settings, tokens, tree and text from which a run's figures came."""
 
     config: Config
     tokenizer: AnyTokenizer = field(repr=False)
@@ -65,12 +68,53 @@ class Basis:
             probe=probe,
         )
 
+    def token_scores(
+        self,
+        corpus: Corpus,
+        split: str,
+        gold: Int[np.ndarray, " events"],
+        lines: Int[np.ndarray, " events"],
+        nll: Sequence[Any],
+        rank: Sequence[Any] | None = None,
+        *,
+        rule: Mapping[str, int | None],
+        task: str = "hidden tokens",
+        settings: Sequence[str] = ("events",),
+    ) -> SplitScores:
+        """Packs the models' scores of single tokens, so that another run's can be paired with them.
+
+        `nll` and `rank` have a row for each model. `rule` and the named `settings` chose the tokens.
+        """
+        pieces = [*self.tokenizer.pieces, END_MARK]
+        ids = np.append(self.vocabulary.ids, len(pieces) - 1)
+        in_source, tokens = corpus.line_in_source(lines), ids[gold].astype(np.int32)
+        return SplitScores(
+            line=in_source,
+            weight=np.ones(len(lines), np.float32),
+            nll=np.array(nll, np.float32),
+            sha256=json_sha256([task, in_source.tolist(), [pieces[i] for i in tokens]]),
+            defined_by=self.defined_by(task, f"{split}_corpus_sha256", settings) | dict(rule),
+            token=tokens,
+            rank=None if rank is None else np.array(rank, np.int32),
+            repeated=corpus.is_repeated(lines),
+        )
+
+    def defined_by(self, task: str, source: str, settings: Sequence[str]) -> dict[str, Any]:
+        """Returns the hashes and settings that chose some events. `source` names their text's hash."""
+        names = ("block_lines", "score_repeats", "max_tokens", "target_vocab", "context_vocab", *settings)
+        return {
+            "task": task,
+            "scored_text_sha256": self.facts.get(source, self.facts["corpus_sha256"]),
+            "tokenizer_sha256": self.facts["tokenizer_sha256"],
+            **{name: getattr(self.config, name) for name in names},
+        }
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Results:
     """Each experiment adds its own figures, as lists of records that `pandas.DataFrame` takes."""
 
-    basis: Basis
+    basis: RunContext
     event_scores: EventScores = field(repr=False)  # What `compare` needs.
     checks: dict[str, bool] = field(default_factory=dict)  # If one is false, the figures cannot be trusted.
     notes: list[str] = field(default_factory=list)  # What went badly or is undefined, why, and what to try.

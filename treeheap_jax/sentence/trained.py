@@ -54,7 +54,9 @@ class TrainedNetwork:
     def log_posteriors(self, lines: Lines) -> Float[np.ndarray, "scored targets"]:
         return self.log_posteriors_of_states(self.states(lines))
 
-    def score_states(self, states: Float[np.ndarray, "scored dim"], gold: Int[np.ndarray, " scored"]) -> Scores:
+    def score_states(
+        self, states: Float[np.ndarray, "scored dim"], gold: Int[np.ndarray, " scored"]
+    ) -> Scores:
         return _by_position(_score, self.output, (states, gold))
 
     def log_posteriors_of_states(
@@ -137,4 +139,6 @@ def _log_posterior(output: Output, position: tuple[Array]) -> Array:
 def _by_position(function: Callable[..., Any], output: Output, rows: tuple[np.ndarray, ...]) -> Any:
     scored = len(rows[0])
     padded = tuple(field[padded_rows(scored, _POSITIONS_PER_CALL)] for field in rows)
-    return jax.tree.map(lambda x: x[:scored], map_rows(function, output, padded, _POSITIONS_PER_CALL, loops=1))
+    return jax.tree.map(
+        lambda x: x[:scored], map_rows(function, output, padded, _POSITIONS_PER_CALL, loops=1)
+    )

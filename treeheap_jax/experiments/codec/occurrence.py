@@ -10,9 +10,9 @@ from ...codec.occurrence import Occurrences, collect_occurrences, neighbour_nll,
 from ...data.corpus import HELDOUT
 from ...evaluation.bootstrap import sharded_bootstrap
 from ...evaluation.event_scores import EventScores
+from ...evaluation.paired import Comparison
 from ...progress import stage, track
 from ...text import Tokenized
-from .. import kept_scores
 from ..config import Execution
 from ..results import Results
 from .config import OccurrenceConfig
@@ -42,19 +42,7 @@ class Score:
     nll: float
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """How far the NLL of `occurrence` is lower, with a 95% interval from resampling lines."""
-
-    arm: str
-    against: str
-    codec: str
-    dim: int
-    seed: int
-    split: str
-    mean: float
-    low: float
-    high: float
+COMPARISON_COLUMNS = ("arm", "against", "codec", "dim", "seed", "split", "mean", "low", "high")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -91,8 +79,8 @@ def run_occurrence(
     for split, nlls in by_event.items():
         own, rule = splits[split]["occurrence"], {"window": config.window}
         task = f"a token's next {config.window} neighbours"
-        kept[split] = kept_scores.of_tokens(
-            data.basis, data.corpus, split, own.target, own.line, nlls, rule=rule, task=task
+        kept[split] = data.basis.token_scores(
+            data.corpus, split, own.target, own.line, nlls, rule=rule, task=task
         )
     return OccurrenceResults(
         **shared_results(data, trained),
@@ -139,7 +127,9 @@ def _score(
     return (
         [Score(arm, *labels, used, float(nlls[arm].mean())) for arm, (_, used) in mixes.items()],
         [
-            Comparison("occurrence", rival, *labels, *interval.at(i).values())
+            Comparison(
+                zip(COMPARISON_COLUMNS, ("occurrence", rival, *labels, *interval.at(i).values()), strict=True)
+            )
             for i, rival in enumerate(RIVALS)
         ],
         nlls["occurrence"],

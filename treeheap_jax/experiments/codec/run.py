@@ -1,7 +1,10 @@
 """Trains the codec's arms, and measures what their roots keep."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +12,16 @@ from jaxtyping import Array, Float
 
 from ...codec import ARMS, measures, pair_nll, smooth
 from ...codec.smoothed import choose_smoothing
+from ...evaluation.paired import Comparison, student_interval
 from ...progress import stage
 from ...text import Tokenized
 from ..config import Execution
 from ..results import Results
-from .comparisons import Comparison, compare
 from .config import CodecConfig
 from .training import (
     NO_TEST,
     Data,
+    Design,
     Labels,
     Trained,
     low_rank,
@@ -238,3 +242,41 @@ def _notes(config: CodecConfig, has_test: bool, bounds: dict[str, _Nll], unseen:
     if len(config.seeds) == 1:
         notes.append("With one seed the comparisons have no intervals. Train several, as with `seeds=1,2,3`.")
     return notes
+
+
+COMPARISON_COLUMNS = ("arm", "against", "dim", "topology", "recipe", "seeds", "mean", "low", "high")
+
+
+def compare(
+    runs: Iterable[tuple[Design, float]], baselines: Mapping[tuple[str, int | None], float]
+) -> list[Comparison]:
+    """`runs` hold each design's NLLs in one order of the seeds. `baselines` are by (name, dim or None)."""
+    nlls: dict[Design, list[float]] = defaultdict(list)
+    for design, nll in runs:
+        nlls[design].append(nll)
+    dims, found = sorted({design.dim for design in nlls}), []
+    for design, own in nlls.items():
+        for against, rival in _rivals(design, dims):
+            other = nlls.get(rival, baselines.get((rival.arm, rival.dim), baselines.get((rival.arm, None))))
+            if rival != design and other is not None:
+                labels = design.arm, against, design.dim, design.topology, design.recipe
+                found.append(
+                    Comparison(
+                        zip(
+                            COMPARISON_COLUMNS,
+                            (*labels, len(own), *student_interval(np.subtract(other, own))),
+                            strict=True,
+                        )
+                    )
+                )
+    return found
+
+
+def _rivals(design: Design, dims: list[int]) -> Iterator[tuple[str, Design]]:
+    for arm in ARMS[design.arm].rivals:
+        yield arm, design._replace(arm=arm)
+    for smaller, larger in pairwise(dims):
+        if larger == design.dim:
+            yield f"dim={smaller}", design._replace(dim=smaller)
+    yield "topology=frequency", design._replace(topology="frequency")
+    yield "recipe=published", design._replace(recipe="published")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice, product
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import special
 
 from ... import codec as codecs
 from ... import training
@@ -21,18 +22,18 @@ from ...codec.low_rank import LowRank, choose_low_rank
 from ...codec.topology import leaf_order
 from ...codec.training import Tables, codec_trainer
 from ...data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED, Corpus, rank_tokens
+from ...data.counts import list_pairs
 from ...errors import InputError
-from ...evaluation.event_scores import EventScores, Model
+from ...evaluation.event_scores import EventScores, Model, SplitScores
 from ...models.kinds import PROBE_INPUT, PROBE_ROWS
 from ...progress import stage
 from ...sharing import shared
-from ...storage.digests import arrays_sha256
+from ...storage.digests import arrays_sha256, json_sha256
 from ...text import Tokenized
 from ...trees import Tree
-from .. import kept_scores
 from ..config import Execution
 from ..prepare import count_splits, read_text
-from ..results import Basis, Curve
+from ..results import Curve, RunContext
 from .config import CodecConfig
 
 NO_TEST = (
@@ -44,6 +45,10 @@ ORDER_SAW_DEV = (
 
 _KEPT = 8  # Orders and low-rank fits that a sweep keeps for later trials.
 _log = logging.getLogger(__name__)
+_GROUPS = 2_000  # For pairs without lines.
+
+Pairs = Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]  # Targets, contexts, and the unit of each pair.
+Logits = Sequence[Float[np.ndarray, "targets contexts"]]  # One table for each model.
 
 
 class Design(NamedTuple):
@@ -85,7 +90,7 @@ class Trained(NamedTuple):
 
 
 class Data(NamedTuple):
-    basis: Basis
+    basis: RunContext
     corpus: Corpus
     counts: CodecData  # Without test text, the test counts are NaN, and so is all that is measured on them.
     unseen: CodecData  # Targets that are neither trained on nor contexts. It may have no rows.
@@ -145,7 +150,7 @@ def prepare_codec(
     tree = Tree(np.argsort(orders.get("learned", orders[config.topology[0]])), contexts.bit_length() - 1)
     facts = text.facts | {"train_pairs": int(trained_on[:targets].sum())}
     return Data(
-        basis=Basis(config, text.tokenizer, vocabulary, tree, facts),
+        basis=RunContext(config, text.tokenizer, vocabulary, tree, facts),
         corpus=text.corpus,
         counts=counts,
         unseen=CodecData(*(part[first_unseen:] for part in all_rows)),
@@ -193,13 +198,69 @@ def pair_scores(config: CodecConfig, data: Data, trained: list[Trained]) -> Even
     """Each codec's NLL on dev and on test, line by line."""
     logits, basis = [one.codec.read(one.codec.fold(data.p)) for one in trained], data.basis
     if data.corpus.has_own_splits:
-        splits = {"dev": kept_scores.of_pairs_in_lines(basis, data.corpus, "dev", HELDOUT, logits)}
+        splits = {"dev": of_pairs_in_lines(basis, data.corpus, "dev", HELDOUT, logits)}
     else:
-        splits = {"dev": kept_scores.of_thinned_pairs(basis, data.counts.dev, config.split_seed, logits)}
+        splits = {"dev": of_thinned_pairs(basis, data.counts.dev, config.split_seed, logits)}
         splits["dev"].defined_by["joint_thinning"] = config.thins_jointly
     if data.test_split:
-        splits["test"] = kept_scores.of_pairs_in_lines(basis, data.corpus, "test", data.test_split, logits)
+        splits["test"] = of_pairs_in_lines(basis, data.corpus, "test", data.test_split, logits)
     return EventScores([row_of(one.labels) for one in trained], splits)
+
+
+def of_pairs_in_lines(
+    basis: RunContext, corpus: Corpus, split: str, parts: Sequence[int], logits: Logits
+) -> SplitScores:
+    """A codec's mean NLL over the pairs of each line."""
+    numbers = corpus.lines_of(parts)
+    pairs = (
+        (target, context, np.searchsorted(numbers, lines))
+        for chunk in corpus.chunks(parts)
+        for target, context, lines in list_pairs(chunk, basis.vocabulary, basis.config.window)
+    )
+    source = "dev_corpus_sha256" if split == "dev" else "sealed_corpus_sha256"
+    defined_by = basis.defined_by("pairs", source, ("window",))
+    in_source = corpus.line_in_source(numbers)
+    scores = _of_pairs(basis, pairs, in_source, logits, defined_by)
+    return scores._replace(repeated=corpus.is_repeated(numbers[np.isin(in_source, scores.line)]))
+
+
+def of_thinned_pairs(
+    basis: RunContext, counts: Float[np.ndarray, "targets contexts"], seed: int, logits: Logits
+) -> SplitScores:
+    """As `of_pairs_in_lines`, for counts that were thinned at random. Random groups take the lines' place."""
+
+    def pairs() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        rng = np.random.default_rng([seed, _GROUPS])
+        for target, row in enumerate(counts.astype(np.int64)):
+            contexts = np.repeat(np.arange(len(row)), row)
+            yield np.full_like(contexts, target), contexts, rng.integers(_GROUPS, size=len(contexts))
+
+    defined_by = basis.defined_by("pairs", "corpus_sha256", ("window", "split_seed", "fit_share"))
+    return _of_pairs(basis, pairs(), np.arange(_GROUPS, dtype=np.int32), logits, defined_by)._replace(
+        unit="group"
+    )
+
+
+def _of_pairs(
+    basis: RunContext, pairs: Pairs, units: np.ndarray, logits: Logits, defined_by: dict[str, Any]
+) -> SplitScores:
+    tables = [-special.log_softmax(table.astype(np.float64), axis=1) for table in logits]
+    sums, sizes = np.zeros((len(tables), len(units))), np.zeros(len(units), np.int64)
+    counts = np.zeros(tables[0].shape, np.int64)
+    for target, context, unit in pairs:
+        np.add.at(sizes, unit, 1)
+        np.add.at(counts, (target, context), 1)
+        for total, table in zip(sums, tables, strict=True):
+            np.add.at(total, unit, table[target, context])
+    used, tokens = sizes > 0, basis.vocabulary.ids[: max(counts.shape)]
+    contents = arrays_sha256({"counts": counts, "units": units[used], "sizes": sizes[used]})
+    return SplitScores(
+        line=units[used],
+        weight=sizes[used].astype(np.float32),
+        nll=(sums[:, used] / sizes[used]).astype(np.float32),
+        sha256=json_sha256([contents, [basis.tokenizer.pieces[i] for i in tokens]]),
+        defined_by=defined_by,
+    )
 
 
 def shared_results(data: Data, trained: list[Trained]) -> dict[str, Any]:

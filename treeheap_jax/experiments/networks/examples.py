@@ -26,7 +26,7 @@ from ..example import (
     preferred,
     token_names,
 )
-from ..results import Basis
+from ..results import RunContext
 from .counted import events_of
 from .sentence_data import HeldOut, SentenceData
 
@@ -91,7 +91,7 @@ def _written(data: SentenceData, lines: Lines, numbers: list[int], stored: Store
 
 
 def tree_example(
-    data: SentenceData, basis: Basis, dev: HeldOut, tree: TrainedNetwork, scores: Scores
+    data: SentenceData, basis: RunContext, dev: HeldOut, tree: TrainedNetwork, scores: Scores
 ) -> Example:
     """A line's pyramid, and a gap's posterior as ever finer levels are read. `scores` are those on dev."""
     names, gold = [*token_names(basis), END_MARK], dev.lines.gold

@@ -21,12 +21,11 @@ from ...sentence.counted import ORDER
 from ...sentence.lines import Lines
 from ...sentence.trained import TrainedNetwork
 from ...text import Tokenized
-from .. import kept_scores
 from ..config import Execution
 from ..example import Example
 from ..prepare import read_text
 from ..reader_memory import require_memory
-from ..results import Basis, Results
+from ..results import Results, RunContext
 from .config import SentenceConfig
 from .counted import (
     SentenceEntrant,
@@ -135,7 +134,7 @@ def run_sentence(
 
 def _example(
     data: SentenceData,
-    basis: Basis,
+    basis: RunContext,
     dev: HeldOut,
     entrants: Sequence[SentenceEntrant],
     scores: Mapping[str, Scores],
@@ -190,7 +189,7 @@ def _audits(entrants: Sequence[SentenceEntrant], sample: Lines) -> Iterator[Audi
     )
 
 
-def _stored(data: SentenceData, basis: Basis, one: SentenceEntrant, sample: Lines) -> StoredModel:
+def _stored(data: SentenceData, basis: RunContext, one: SentenceEntrant, sample: Lines) -> StoredModel:
     labels = {"model": one.name, "task": data.config.task, "seed": one.seed}
     few = sample._replace(scored=sample.scored & (np.cumsum(sample.scored) <= PROBE_ROWS))
     few = few.take(np.unique(few.line[few.scored]))
@@ -203,7 +202,7 @@ def _stored(data: SentenceData, basis: Basis, one: SentenceEntrant, sample: Line
 
 def _event_scores(
     data: SentenceData,
-    basis: Basis,
+    basis: RunContext,
     entrants: Sequence[SentenceEntrant],
     splits: Mapping[str, HeldOut],
     scores: Mapping[str, Mapping[str, Scores]],
@@ -220,8 +219,8 @@ def _event_scores(
     kept = {}
     for split, held_out in splits.items():
         nll, _, _, rank = zip(*scores[split].values(), strict=True)
-        kept[split] = kept_scores.of_tokens(
-            *(basis, data.text.corpus, split, held_out.lines.gold, held_out.line, nll, rank),
+        kept[split] = basis.token_scores(
+            *(data.text.corpus, split, held_out.lines.gold, held_out.line, nll, rank),
             rule=config.event_rule | {"max_tokens": cut} if is_gap else {},
             task="hidden tokens" if is_gap else "next tokens",
         )

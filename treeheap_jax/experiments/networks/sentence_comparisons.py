@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from ...evaluation import paired
-from ...evaluation.comparison import improvements
 from ...evaluation.measures import Scores
+from ...evaluation.paired import improvements
 from ...sentence.lines import join_scores
 from .config import SentenceConfig
 from .sentence_data import HeldOut

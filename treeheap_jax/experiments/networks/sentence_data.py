@@ -14,7 +14,7 @@ from ...sentence.batches import CorpusLines
 from ...sentence.lines import Lines, require_short_enough
 from ...text import Tokenized
 from ...trees import Tree
-from ..results import Basis
+from ..results import RunContext
 from .config import SentenceConfig
 
 
@@ -79,10 +79,10 @@ class SentenceData:
     def training_tokens(self) -> int:
         return int(self.text.corpus.lengths[self.training].sum())
 
-    def basis(self, **facts: int) -> Basis:
+    def basis(self, **facts: int) -> RunContext:
         no_tree = Tree(np.zeros(self.vocabulary.contexts, np.int32), 0)
         facts["training_tokens"] = self.training_tokens
-        return Basis(self.config, self.text.tokenizer, self.vocabulary, no_tree, self.text.facts | facts)
+        return RunContext(self.config, self.text.tokenizer, self.vocabulary, no_tree, self.text.facts | facts)
 
     def held_out(self, name: str) -> HeldOut:
         split = HELDOUT if name == "dev" else self.text.corpus.sealed

@@ -17,10 +17,9 @@ from ...text import Tokenized
 from ...translation import audits
 from ...translation.pairs import Pairs
 from ...translation.stored import pairs_to_arrays
-from .. import kept_scores
 from ..config import Execution
 from ..prepare import read_text
-from ..results import Basis, Results
+from ..results import Results, RunContext
 from .engine import Audit, audits_of, require_batches_fit, size_notes, training_together
 from .sentence_comparisons import Comparison
 from .translation_config import CONTROL, TranslationConfig
@@ -158,14 +157,14 @@ def _audits(data: TranslationData, entrants: Sequence[TranslationEntrant], sampl
     )
 
 
-def _stored(basis: Basis, one: TranslationEntrant, sample: Pairs) -> StoredModel:
+def _stored(basis: RunContext, one: TranslationEntrant, sample: Pairs) -> StoredModel:
     source, target = sample.take(sample.widths.argmin(0, keepdims=True))
     target = target._replace(scored=target.scored & (np.cumsum(target.scored) <= PROBE_ROWS))
     probe = nest(PROBE_INPUT, pairs_to_arrays(Pairs(source, target)))
     return basis.stored("translator", one.model, {"model": one.name, "seed": one.seed}, probe)
 
 
-def _event_scores(data: TranslationData, basis: Basis, splits: Sequence[ScoredSplit]) -> EventScores:
+def _event_scores(data: TranslationData, basis: RunContext, splits: Sequence[ScoredSplit]) -> EventScores:
     entrants, corpus = [one.entrant for one in splits[0].models], data.text.corpus
     only_control = data.config.model_names == [CONTROL]
     models = [
@@ -183,8 +182,8 @@ def _event_scores(data: TranslationData, basis: Basis, splits: Sequence[ScoredSp
     for split in splits:
         nll, _, _, rank = zip(*(one.tokens for one in split.models), strict=True)
         events = split.held_out.pairs.target.gold, split.held_out.pair_of_tokens
-        kept[split.name] = kept_scores.of_tokens(
-            basis, by_pair, split.name, *events, nll, rank, rule={}, task="translated tokens", settings=()
+        kept[split.name] = basis.token_scores(
+            by_pair, split.name, *events, nll, rank, rule={}, task="translated tokens", settings=()
         )
     return EventScores(models, kept)
 

@@ -19,7 +19,7 @@ from ...text.tokenizer import SPACE, Tokenizer
 from ...translation.audits import WordEdges
 from ...translation.pairs import Pairs, require_short_enough
 from ...trees import Tree
-from ..results import Basis
+from ..results import RunContext
 from .translation_config import TranslationConfig
 
 
@@ -109,10 +109,10 @@ class TranslationData:
         starts, ends = (np.array([one[at] == SPACE for one in pieces]) for at in (0, -1))
         return WordEdges(is_word | starts, is_word | ends)
 
-    def basis(self, **facts: int | str) -> Basis:
+    def basis(self, **facts: int | str) -> RunContext:
         no_tree = Tree(np.zeros(self.vocabulary.contexts, np.int32), 0)
         facts |= {"training_pairs": len(self.training), "training_tokens": self.training_tokens}
-        return Basis(self.config, self.text.tokenizer, self.vocabulary, no_tree, self.text.facts | facts)
+        return RunContext(self.config, self.text.tokenizer, self.vocabulary, no_tree, self.text.facts | facts)
 
     def held_out(self, name: str) -> HeldOutPairs:
         """Its texts are read again, since tokens have lost what was unknown or cut."""

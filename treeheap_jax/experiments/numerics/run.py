@@ -10,15 +10,14 @@ from ...codec import ARMS
 from ...data.corpus import HELDOUT, SEALED
 from ...data.counts import pool_counts
 from ...evaluation.event_scores import EventScores
-from ...evaluation.numerics import DTYPES, Comparison, compare
+from ...evaluation.numerics import DTYPES, Deviation, compare
 from ...probability import posterior
 from ...probability.recursion import closure_tolerance
 from ...probability.scoring import score_under_tables, trace_events
 from ...progress import stage, track
 from ...text import Tokenized
-from .. import kept_scores
 from ..config import Execution
-from ..posterior import posterior_row
+from ..posterior import posterior_row, split_scores
 from ..prepare import Prepared, leaves_of_contexts, prepare
 from ..results import Results
 from ..tree_config import NumericsConfig
@@ -28,7 +27,7 @@ from .networks import sentence_cases
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NumericsResults(Results):
-    errors: list[Comparison]
+    errors: list[Deviation]
 
 
 def run_numerics(
@@ -65,11 +64,11 @@ def _event_scores(config: NumericsConfig, data: Prepared) -> EventScores:
     scores = score_under_tables(
         posterior.log_prior(counts), table[None], leaves_of_contexts(tree, events), events.gold
     )
-    kept = kept_scores.of_posteriors(config, data, "dev", events, [jax.tree.map(lambda x: x[0], scores)])
+    kept = split_scores(config, data, "dev", events, [jax.tree.map(lambda x: x[0], scores)])
     return EventScores([posterior_row(config, "learned", len(table), max(config.contexts))], {"dev": kept})
 
 
-def _closure(config: NumericsConfig, data: Prepared, dtype: str) -> Comparison:
+def _closure(config: NumericsConfig, data: Prepared, dtype: str) -> Deviation:
     """The recursive posterior against the direct one, over all events. Both come from the fast path."""
     tree, events = data.basis.tree, data.events
     counts = pool_counts(data.counts, tree.leaves, 2**tree.depth).astype(dtype)
@@ -79,4 +78,4 @@ def _closure(config: NumericsConfig, data: Prepared, dtype: str) -> Comparison:
             posterior.log_prior(counts), tables, leaves_of_contexts(tree, events), events.gold
         )
     error, tolerance = float(steps.closure_error.max()), closure_tolerance(dtype, tree.depth)
-    return Comparison("closure", dtype, error, np.nan, tolerance, error <= tolerance)
+    return Deviation("closure", dtype, error, np.nan, tolerance, error <= tolerance)
