@@ -63,7 +63,8 @@ RUNS = {
 def measure(name: str, mode: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """A row for each function with a large program or a float scatter. Call it in a fresh process."""
     configure_devices(deterministic=mode == "deterministic")
-    runtime.configure_jax(options.cache_dir)  # Only what runs on the CPU is cached.
+    if options.cache_dir:
+        runtime.use_compile_cache(options.cache_dir)  # Only what runs on the CPU is cached.
     run, settings = RUNS[name], dict[str, Any]()
     if run.trains:
         settings = {"epochs": 1, "seeds": _GROUP if name in ARMS else _GROUP[: options.seeds]}

@@ -15,7 +15,7 @@ import numpy as np
 import stages
 
 from treeheap_experiments.output import terminal
-from treeheap_experiments.process import runtime
+from treeheap_jax.devices import configure_devices
 from treeheap_jax.text import Source, load_corpus
 
 _REST_SECONDS = 0.2  # Lets the threads of the side that ran last go to sleep.
@@ -64,7 +64,7 @@ def main() -> None:
     options = parser.parse_args()
     if not set(options.stages.split(",")) <= set(stages.STAGES) or options.rounds < 1:
         parser.error(f"give at least one round, and stages from {', '.join(stages.STAGES)}")
-    runtime.configure_jax(cache_dir=None)
+    configure_devices()
     with tempfile.TemporaryDirectory() as folder:
         corpus = load_corpus(Source(options.corpus or (), options.column), folder).corpus
         data = stages.prepare(corpus, options.target_vocab, options.context_vocab)

@@ -22,9 +22,9 @@ from peers import race
 from stages import Stage
 
 from treeheap_experiments.output import terminal
-from treeheap_experiments.process import runtime
 from treeheap_jax import allocator, training
 from treeheap_jax.data.corpus import count_tokens
+from treeheap_jax.devices import configure_devices
 from treeheap_jax.devices.choices import training_layout
 from treeheap_jax.experiments import Execution, SentenceConfig
 from treeheap_jax.experiments.networks.sentence_data import SentenceData
@@ -151,7 +151,7 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("give at least one round")
     allocator.use_one_heap()
-    runtime.configure_jax(cache_dir=None)
+    configure_devices()
     config = SentenceConfig(corpus=options.corpus)
     try:
         stage = training_step(SentenceData.prepare(config, read_text(config, Execution())), options.length)

@@ -98,19 +98,20 @@ def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
             print(_help(arguments))
             return 0 if arguments else 2, ""
         if own_process:
-            from treeheap_jax.devices.startup import start_devices  # Late, since these import JAX.
+            from treeheap_jax.devices import configure_devices  # Late, since these import JAX.
+            from treeheap_jax.devices.startup import start_devices
 
-            from .process import compile_cache, runtime
+            from .process import runtime
 
-            runtime.configure_devices()  # Before a plugin can compute anything.
+            configure_devices()  # Before a plugin can compute anything.
             runtime.configure_terminal(reword)
         values = parse(arguments[0], arguments[1:])
         names.update(values)
         mode.enter(values)
         if own_process:
-            compile_cache.repair_damaged_entries()
+            runtime.repair_compile_cache()
             if "cache_dir" in values and values.cache_dir:
-                compile_cache.use(values.cache_dir)
+                runtime.use_compile_cache(values.cache_dir)
             joins_hosts = "coordinator" in values and values.coordinator  # They start theirs once connected.
             if arguments[0] not in _START_NO_DEVICE and not joins_hosts:
                 start_devices()

@@ -20,9 +20,8 @@ from treeheap_jax.settings import Settings, setting, with_default
 from treeheap_jax.storage.cache import Cache
 from treeheap_jax.storage.results import plain
 from treeheap_jax.storage.runs import names_of_a_run, survey
-from treeheap_jax.text.archives import STANDARD_INPUT
-from treeheap_jax.text.reading import Reading
-from treeheap_jax.text.source import Line, ReadOnce, read_every_line
+from treeheap_jax.text.lines import STANDARD_INPUT
+from treeheap_jax.text.source import Line, Reading, ReadOnce, read_every_line
 
 from . import flags
 

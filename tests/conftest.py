@@ -21,6 +21,7 @@ from treeheap_experiments import cli
 from treeheap_experiments.process import runtime
 from treeheap_jax import codec, progress, readers
 from treeheap_jax.data.corpus import Corpus, rank_tokens
+from treeheap_jax.devices import configure_devices
 from treeheap_jax.devices.programs import drop_programs_if_many
 from treeheap_jax.text import Source, load_corpus, read_texts
 
@@ -30,7 +31,7 @@ jax.config.update("jax_num_cpu_devices", 2)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
-runtime.configure_jax(cache_dir=None)
+configure_devices()
 
 
 def pytest_addoption(parser):
@@ -48,7 +49,7 @@ def pytest_collection_modifyitems(config, items):
 def cache_dir(tmp_path_factory, worker_id):
     """All workers, and the commands' own processes, share one cache of compiled programs."""
     base = tmp_path_factory.getbasetemp()
-    runtime.configure_jax(str(base if worker_id == "master" else base.parent))
+    runtime.use_compile_cache(str(base if worker_id == "master" else base.parent))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = jax.config.jax_compilation_cache_dir
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     return tmp_path_factory.mktemp("cache")

@@ -1,24 +1,23 @@
 """Sets up a command's own process: devices, the compile cache, logging and progress bars."""
 
+import glob
 import logging
+import os
+import platform
+import re
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import jax
+from jax.experimental.compilation_cache import compilation_cache
 from tqdm import tqdm
 
 from treeheap_jax import progress
-from treeheap_jax.devices import configure_devices
-
-from . import compile_cache
-
-
-def configure_jax(cache_dir: str | None) -> None:
-    """Call it before JAX computes anything. What the user set in the environment wins."""
-    configure_devices()
-    if cache_dir:
-        compile_cache.use(cache_dir)
 
 
 def configure_terminal(reword: Callable[[str], str]) -> None:
@@ -51,3 +50,38 @@ def _unless_a_late_write(unraisable: Any) -> None:
 
 def _bar(items: Iterable[Any], label: str) -> Iterable[Any]:
     return tqdm(items, label, leave=False, delay=0.5, disable=None)
+
+
+_UNREADABLE = "Error reading persistent compilation cache entry for '(.*?)': "
+
+
+def use_compile_cache(cache_dir: str) -> None:
+    """A folder that the user set in the environment wins."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        # Compiled code suits one machine, and a home folder may serve many.
+        folder = Path(cache_dir).expanduser() / "compiled" / platform.node()
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+        compilation_cache.reset_cache()  # A plugin may have compiled something already.
+
+
+def repair_compile_cache() -> None:
+    """Removes an entry that JAX cannot read, so that JAX writes it anew. By itself it only warns."""
+    show = warnings.showwarning
+
+    def repair_or_show(message: Any, *where: Any, **options: Any) -> None:
+        if unreadable := re.match(_UNREADABLE, str(message)):
+            _remove_entries(unreadable[1])
+        else:
+            show(message, *where, **options)
+
+    warnings.filterwarnings("always", _UNREADABLE)
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
+    warnings.showwarning = repair_or_show
+
+
+def _remove_entries(program: str) -> None:
+    """The warning names only the function, so its entries for other shapes go too."""
+    for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{glob.escape(program)}-*-cache"):
+        with suppress(OSError):
+            entry.unlink()

@@ -18,8 +18,7 @@ from treeheap_jax.errors import InputError
 from treeheap_jax.experiments.config import Config
 from treeheap_jax.storage.digests import file_sha256, json_sha256
 from treeheap_jax.storage.results import EARLIER_SETTINGS, plain
-from treeheap_jax.text import words
-from treeheap_jax.text.tokenizer import read_tokenizer
+from treeheap_jax.text.tokenizer import WORDS, read_tokenizer
 
 from .. import flags
 from ..experiment import Experiment
@@ -152,7 +151,7 @@ def _same_events(values: flags.Values, point: dict[str, Any]) -> dict[str, int]:
 def _file_hashes(config: Config, hash_of: Callable[[Path], str]) -> dict[str, str]:
     config.splits.require_apart(config.source)
     files = {name: source.files() for name, source in config.splits.sources(config.source).items()}
-    if config.tokenizer not in (None, words.NAME):
+    if config.tokenizer not in (None, WORDS):
         files["tokenizer"] = [Path(str(config.tokenizer))]
         read_tokenizer(files["tokenizer"][0])
     return {name: json_sha256([hash_of(path) for path in paths]) for name, paths in files.items()}

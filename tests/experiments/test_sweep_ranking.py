@@ -15,7 +15,6 @@ from treeheap_experiments.page import joint
 from treeheap_experiments.page.section import section_of
 from treeheap_experiments.sweeps import grid
 from treeheap_experiments.sweeps.criterion import Criterion
-from treeheap_jax import optional
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.storage.runs import read_run
 
@@ -179,7 +178,6 @@ def raises(error):
         (raises(MemoryError()), True),
         (raises(ImportError("libcudnn.so.9")), True),
         (raises(OSError(28, "No space left on device")), True),
-        (lambda: optional.require("a_missing_package", "This"), True),
         (raises(InputError("Too little text.")), False),
         (raises(IntegrityError("The loss is not finite.")), False),
     ],

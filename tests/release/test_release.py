@@ -1,6 +1,5 @@
 """What releases 5b2336a and 41ddf37 offered and stored still works."""
 
-import dataclasses
 import importlib
 import inspect
 import json
@@ -12,7 +11,6 @@ import pytest
 from treeheap_experiments import cli
 from treeheap_experiments.output.rows import select
 from treeheap_jax import codec, readers
-from treeheap_jax.corpus import Corpus
 from treeheap_jax.errors import InputError
 from treeheap_jax.models import load_model
 from treeheap_jax.models.kinds import PROBE_OUTPUT
@@ -57,13 +55,6 @@ def test_every_public_name_keeps_its_arguments_and_members(release):
         assert_takes(value, released["arguments"], name)
         for member, arguments in released["members"].items():
             assert_takes(getattr(value, member), arguments, f"{name}.{member}")
-
-
-@pytest.mark.parametrize("unknown", [[], [1]])
-def test_a_chunk_unpacks_as_a_pair(unknown):
-    corpus = dataclasses.replace(Corpus.from_lines([[3, 0], [2]], 4), unknown=np.array(unknown, np.int64))
-    ((tokens, lines),) = corpus.chunks(range(10))
-    assert (tokens.tolist(), lines.tolist()) == ([3, 0, 2], [0, 0, 1])
 
 
 def test_every_flag_but_max_tokens_keeps_its_default(release):

@@ -27,7 +27,7 @@ def test_counts_match_loops_across_chunks_blocks_and_flushes(
 @pytest.mark.slow
 def test_one_count_stays_exact_past_int32():
     size, repeats = 1 << 22, 129
-    chunk = corpora.Chunk(np.zeros(size, np.int32), np.zeros(size, np.int32))
+    chunk = corpora.Chunk(*np.zeros((2, size), np.int32), np.zeros(size, bool))
     found = counts.count_pairs([chunk] * repeats, corpora.Vocabulary(np.arange(2), np.ones(2, int), 2, 2))
     assert found[0, 0] == repeats * 2 * (4 * size - 10) > 2**32
 

@@ -1,7 +1,7 @@
 import pytest
 
 from treeheap_jax.data import corpus as corpora
-from treeheap_jax.data.events import OFFSETS, collect_events
+from treeheap_jax.data.events import collect_events, offsets
 from treeheap_jax.errors import InputError
 
 
@@ -19,7 +19,7 @@ def test_events_match_plain_loops(monkeypatch, random_lines, seed, limit):
                 expected.append((target, [line[i + o] for o in near], near, number))
     events, eligible = collect_events(corpus, vocabulary, limit)
     found = [
-        (gold, contexts.tolist(), [OFFSETS[slot] for slot in slots], line)
+        (gold, contexts.tolist(), [offsets(4)[slot] for slot in slots], line)
         for gold, contexts, slots, _, line in zip(*events, strict=True)
     ]
     kept = min(limit, eligible)

@@ -1,11 +1,12 @@
 """A tokenised corpus, its splits, and the ranking of its tokens."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int, Integer
+from jaxtyping import Bool, Int, Integer, UInt8
 
 from ..errors import InputError
 
@@ -28,30 +29,11 @@ class Chunk(NamedTuple):
 
     tokens: Int[np.ndarray, " tokens"]
     lines: Int[np.ndarray, " tokens"]  # The number of the line that each token stands in.
+    unknown: Bool[np.ndarray, " tokens"]  # Whether it stands for text that the tokenizer lacks.
 
     def known_ranks(self, vocabulary: "Vocabulary") -> Int[np.ndarray, " tokens"]:
         """The tokens' ranks. An unknown word's is past the last, so that it is neither counted nor scored."""
-        return np.where(self.is_unknown(), len(vocabulary.ids), vocabulary.ranks[self.tokens])
-
-    def is_unknown(self) -> Bool[np.ndarray, " tokens"]:
-        return np.zeros(len(self.tokens), bool)
-
-
-class _ChunkWithUnknownWords(Chunk):
-    """The marks are no third field, because callers unpack a chunk as a pair."""
-
-    unknown: Bool[np.ndarray, " tokens"]  # It is a word that training lacks, read as `<unk>`.
-
-    def is_unknown(self) -> Bool[np.ndarray, " tokens"]:
-        return self.unknown
-
-
-def _marked(chunk: Chunk, unknown: Bool[np.ndarray, " tokens"]) -> Chunk:
-    if not unknown.any():
-        return chunk
-    marked = _ChunkWithUnknownWords(*chunk)
-    marked.unknown = unknown
-    return marked
+        return np.where(self.unknown, len(vocabulary.ids), vocabulary.ranks[self.tokens])
 
 
 def columns(lines: Int[np.ndarray, " tokens"]) -> Int[np.ndarray, " tokens"]:
@@ -138,7 +120,7 @@ class Corpus:
             unknown = np.zeros(end - start, bool)
             unknown[self.unknown[slice(*np.searchsorted(self.unknown, [start, end]))] - start] = True
             tokens = np.asarray(self.tokens[start:end])[kept]
-            yield _marked(Chunk(tokens, np.repeat(numbers[chosen], lengths[chosen])), unknown[kept])
+            yield Chunk(tokens, np.repeat(numbers[chosen], lengths[chosen]), unknown[kept])
             first, start = first + len(lengths), end
 
 
@@ -152,7 +134,7 @@ class _Narrowed(Corpus):
             kept = np.flatnonzero(chunk.tokens != self.without)
             if self.max_tokens is not None:
                 kept = kept[columns(chunk.lines[kept]) < self.max_tokens]
-            yield _marked(Chunk(chunk.tokens[kept], chunk.lines[kept]), chunk.is_unknown()[kept])
+            yield Chunk(*(field[kept] for field in chunk))
 
 
 class Vocabulary(NamedTuple):
@@ -188,3 +170,38 @@ def rank_tokens(corpus: Corpus, targets: int, contexts: int) -> Vocabulary:
         )
     ids = np.argsort(-frequencies, kind="stable")
     return Vocabulary(ids, frequencies[ids], targets, contexts)
+
+
+def find_repeats(
+    tokens: Integer[np.ndarray, " tokens"],
+    lengths: Integer[np.ndarray, " lines"],
+    parts: Integer[np.ndarray, " lines"],
+    sides: int,
+) -> UInt8[np.ndarray, " lines"]:
+    """Returns `Corpus.repeats`. Where lines come in pairs, a pair is known by its source alone.
+
+    A sealed line also counts as repeated if it is a dev line, because settings are chosen on those.
+    """
+    tokens, ends = np.asarray(tokens), np.cumsum(lengths, dtype=np.int64)
+    digests = bytearray()
+    for start, end in zip((ends - lengths)[::sides], ends[::sides], strict=True):
+        digests += hashlib.blake2b(tokens[start:end].tobytes(), digest_size=8).digest()
+    hashes = np.frombuffer(digests, np.uint64).repeat(sides)
+
+    def occurs(split: tuple[int, ...], among: tuple[int, ...]) -> np.ndarray:
+        return np.isin(parts, split) & np.isin(hashes, hashes[np.isin(parts, among)])
+
+    repeated = occurs(HELDOUT, UNSEALED) | occurs(SEALED + OWN_SEALED, UNSEALED + HELDOUT)
+    return np.select([repeated, occurs(HELDOUT, SEALED)], [REPEATED, IN_SEALED], NEW).astype(np.uint8)
+
+
+def count_repeats(corpus: Corpus) -> dict[str, int | float]:
+    """Returns how many dev and sealed lines there are, how many are repeated, and how many are left out."""
+    facts: dict[str, int | float] = {}
+    whole = corpus.with_repeats()
+    for name, split in (("dev", HELDOUT), ("sealed", corpus.sealed)):
+        lines = whole.lines_of(split)
+        facts[f"{name}_lines"] = len(lines)
+        facts[f"{name}_lines_in_training"] = int(corpus.is_repeated(lines).sum())
+        facts[f"{name}_lines_left_out"] = len(lines) - len(corpus.lines_of(split))
+    return facts | {"heldout_in_training": facts["dev_lines_in_training"] / facts["dev_lines"]}

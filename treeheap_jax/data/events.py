@@ -22,9 +22,6 @@ def offsets(window: int) -> tuple[int, ...]:
     return tuple(side * distance for distance in range(1, window + 1) for side in (-1, 1))
 
 
-OFFSETS = offsets(WINDOW)
-
-
 class Events(NamedTuple):
     gold: Int[np.ndarray, " events"]  # The hidden target.
     contexts: Int[np.ndarray, "events seen"]  # Nearest first.

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from ..optional import require
 from .paired import Bounds
 
 TOKENIZERS = ("13a", "none", "zh", "intl", "char")  # Those that need no download and no other package.
@@ -61,7 +60,8 @@ class Metric:
 
 def metrics(references: Sequence[str | Sequence[str]], tokenizer: str) -> dict[str, Metric]:
     """Returns BLEU and chrF on whole words. `references` has one text for each line, or several."""
-    sacrebleu = require("sacrebleu", "Scoring translations")
+    import sacrebleu  # It is slow to import.
+
     by_line = ([line] if isinstance(line, str) else line for line in references)
     columns = list(zip_longest(*(map(whole_words, line) for line in by_line)))  # None is a missing one.
     return {

@@ -13,8 +13,9 @@ from ..probability.posterior import ALPHA
 from ..settings import Settings, empty_path, setting, with_default
 from ..sharing import shared
 from ..storage.cache import Cache
-from ..text import Source, Splits, words
-from ..text.reading import Reading
+from ..text import Source, Splits
+from ..text.source import Reading
+from ..text.tokenizer import WORDS
 
 SEED = {"low": 0, "high": 2**31 - 1}
 PSEUDO_COUNT = {"low": 1e-6, "high": 1_000_000}
@@ -93,7 +94,7 @@ class Config(Settings):
         str,
         None,
         "A SentencePiece model, or words to split at white space. A model is trained if absent.",
-        choices=(words.NAME,),
+        choices=(WORDS,),
         path=True,
     )
     pieces: int = setting(

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..data.corpus import UNSEALED
-from ..text import Tokenized, words
-from ..text.splits import how_to_break_lines
+from ..text import Tokenized
+from ..text.source import how_to_break_lines
+from ..text.tokenizer import WordTokenizer
 from .config import Config
 
 NOTABLE_SHARE = 0.05
@@ -35,7 +36,7 @@ def _lost(text: Tokenized, config: Config) -> Iterator[tuple[float, str]]:
     whole = facts["tokens"] + facts["cut_tokens"] + facts["unknown_tokens"]
     advice = f"Raise `max_tokens`, or {how_to_break_lines(config.source)}."
     yield facts["cut_tokens"] / whole, f"of the tokens lie past a line's first {config.max_tokens}. {advice}"
-    unit = "tokens" if isinstance(text.tokenizer, words.WordTokenizer) else "characters"
+    unit = "tokens" if isinstance(text.tokenizer, WordTokenizer) else "characters"
     for name in ("dev_corpus", "sealed_corpus"):
         yield facts.get(f"{name}_unknown", 0), f"of the {unit} of `{name}` are unknown, and are not scored."
     if unit == "characters":

@@ -13,8 +13,7 @@ from ..data.counts import WINDOW
 from ..data.events import CONTEXT_COUNTS, HIDDEN
 from ..text.gaps import GapEncoder
 from ..text.source import batches, clean
-from ..text.tokenizer import AnyTokenizer
-from ..text.unknown import all_tokens, count_unknown
+from ..text.tokenizer import AnyTokenizer, all_tokens, count_unknown
 from .line_scores import LineScore, TokenScore
 from .stored import StoredModel
 

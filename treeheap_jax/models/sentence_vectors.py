@@ -10,8 +10,7 @@ from ..errors import InputError
 from ..sentence.lines import Lines, require_short_enough
 from ..sentence.trained import SYMBOLS_AT_ONCE, TrainedNetwork
 from ..text.source import batches, clean
-from ..text.tokenizer import AnyTokenizer
-from ..text.unknown import count_unknown
+from ..text.tokenizer import AnyTokenizer, count_unknown
 from .stored import StoredModel
 from .vectors import Vectors, unit
 

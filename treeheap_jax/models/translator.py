@@ -8,8 +8,7 @@ from jaxtyping import Int
 from ..sentence.lines import Lines
 from ..text.pairs import canonical
 from ..text.source import batches
-from ..text.tokenizer import AnyTokenizer
-from ..text.unknown import count_unknown
+from ..text.tokenizer import AnyTokenizer, count_unknown
 from ..translation.pairs import require_short_enough
 from ..translation.trained import TrainedTranslator
 

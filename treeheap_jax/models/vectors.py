@@ -7,12 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from ..errors import InputError
-from ..text.gaps import UNSPACED
-from ..text.names import token_names
+from ..text.gaps import UNSPACED, token_names
 from ..text.source import clean
-from ..text.tokenizer import SPACE, AnyTokenizer
-from ..text.unknown import count_unknown
-from ..text.words import WordTokenizer
+from ..text.tokenizer import SPACE, AnyTokenizer, WordTokenizer, count_unknown
 from .stored import StoredModel
 
 

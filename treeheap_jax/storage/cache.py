@@ -1,20 +1,17 @@
 """Where tokens and compiled programs are kept between runs."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import platformdirs
 
 from ..settings import Settings, setting
 from ..stopping import temporary_folder
 
 
 def _user_cache() -> str:
-    try:
-        import platformdirs
-    except ModuleNotFoundError:  # This is the folder that it gives on Linux.
-        return str(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "treeheap_jax")
     return platformdirs.user_cache_dir("treeheap_jax")
 
 

@@ -10,8 +10,6 @@ from typing import Any
 
 import jax
 
-from ..optional import installed_version
-
 _PACKAGES = (
     "treeheap-jax",
     "jax",
@@ -26,9 +24,10 @@ _PACKAGES = (
 
 
 def environment() -> dict[str, Any]:
+    """Returns what a run records under `environment`."""
     return {
         "python": platform.python_version(),
-        **{package: installed_version(package) for package in _PACKAGES},
+        **{package: _version(package) for package in _PACKAGES},
         "platform": platform.platform(),
         "device": jax.local_devices()[0].device_kind,
         "devices": jax.local_device_count(),
@@ -37,10 +36,15 @@ def environment() -> dict[str, Any]:
     }
 
 
+def _version(package: str) -> str | None:
+    """Returns None for a checkout that is only on the path, and was never installed."""
+    return next((found.version for found in metadata.distributions(name=package)), None)
+
+
 def _commit() -> str | None:
     root = Path(__file__).resolve().parents[2]
     if not (root / ".git").exists():  # Installed by pip, which notes the commit of a git URL.
-        if installed_version("treeheap-jax") is None:
+        if _version("treeheap-jax") is None:
             return None
         origin = json.loads(metadata.distribution("treeheap-jax").read_text("direct_url.json") or "{}")
         return origin.get("vcs_info", {}).get("commit_id")

@@ -1,7 +1,6 @@
 """From files to token ids."""
 
 from .cache import Tokenized, load_corpus
-from .source import Source, read_texts
-from .splits import Splits
+from .source import Source, Splits, read_texts
 
 __all__ = ["Source", "Splits", "Tokenized", "load_corpus", "read_texts"]

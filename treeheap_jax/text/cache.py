@@ -6,6 +6,7 @@ import json
 import shutil
 from collections import Counter
 from contextlib import ExitStack
+from importlib import metadata
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,17 +14,21 @@ from typing import Any, NamedTuple
 import filelock
 import numpy as np
 
-from ..data.corpus import Corpus
-from ..data.repeats import count_repeats, find_repeats
+from ..data.corpus import Corpus, count_repeats, find_repeats
 from ..errors import InputError
-from ..optional import installed_version
 from ..progress import track
 from ..storage.digests import file_sha256
-from . import words
 from .formats import format_of
-from .source import Source
-from .splits import Splits
-from .tokenizer import AnyTokenizer, load_tokenizer, normalise, read_tokenizer
+from .source import Source, Splits
+from .tokenizer import (
+    WORDS,
+    AnyTokenizer,
+    WordTokenizer,
+    list_words,
+    load_tokenizer,
+    normalise,
+    read_tokenizer,
+)
 from .tokenizer_training import train_lossy_tokenizer, train_tokenizer
 
 _FORMAT = 4
@@ -65,7 +70,7 @@ def load_corpus(
     splits = splits or Splits()
     splits.require_apart(source)
     given = None
-    if tokenizer is not None and tokenizer != words.NAME:
+    if tokenizer is not None and tokenizer != WORDS:
         given = read_tokenizer(Path(tokenizer))
     model_key = hashlib.sha256(given.model).hexdigest() if given else tokenizer or [pieces, lossy_tokenizer]
     settings = [model_key, max_tokens, keep_unknown]
@@ -77,7 +82,7 @@ def load_corpus(
             if given is None:
                 texts = track(splits.training_texts(source), "tokenizer")
                 if tokenizer:
-                    model = words.list_words(texts if lossy_tokenizer else map(normalise, texts))
+                    model = list_words(texts if lossy_tokenizer else map(normalise, texts))
                 elif lossy_tokenizer:
                     model = train_lossy_tokenizer(texts, pieces, for_pairs=source.SIDES > 1)
                 else:
@@ -102,7 +107,7 @@ def _key(corpus: Source, splits: Splits, settings: list[Any]) -> str:
 
     sources = {name: described(source) for name, source in splits.sources(corpus).items()}
     used = {package for source in splits.sources(corpus).values() for package in source.packages()}
-    versions = [installed_version(package) for package in ("sentencepiece", *sorted(used))]
+    versions = [metadata.version(package) for package in ("sentencepiece", *sorted(used))]
     return hashlib.sha256(
         json.dumps([_FORMAT, sources, splits.block_lines, settings, versions]).encode()
     ).hexdigest()
@@ -176,7 +181,7 @@ def _write(
             by_source[f"{name}_sha256"] = digest.hexdigest()
             by_source[f"{name}_files"] = _files_read(source, last_file, own["lines"])
             if name != "corpus":
-                unit = "tokens" if isinstance(tokenizer, words.WordTokenizer) else "characters"
+                unit = "tokens" if isinstance(tokenizer, WordTokenizer) else "characters"
                 by_source[f"{name}_unknown"] = own[f"unknown_{unit}"] / own[unit]
     written = {name: np.memmap(entry / name, _ARRAYS[name], "r") for name in ("tokens", "lengths", "parts")}
     find_repeats(**written, sides=corpus.SIDES).tofile(entry / "repeats")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..storage.runs import names_of_a_run
-from .archives import require_file
 from .formats import SUFFIXES, format_of
+from .lines import require_file
 
 _log = logging.getLogger(__name__)
 

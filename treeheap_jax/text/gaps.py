@@ -1,6 +1,7 @@
 """Turns a sentence with gaps, or a prompt, as users type it into the ids that training would have seen."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -90,3 +91,24 @@ class GapEncoder:
             return False
         never = len(self._rank_of)
         return self._rank_of.get(text[0], never) < self._rank_of.get(SPACE + text[0], never)
+
+
+def token_names(pieces: Sequence[str], tokenizer: AnyTokenizer) -> list[str]:
+    """A distinct name for each piece: `▁the` is `the`, and the part `ing` of a word is `##ing`.
+
+    Where two want one name, as `▁.` and `.` do, the earlier gets it and the other is marked.
+    """
+    if not (isinstance(tokenizer, Tokenizer) and tokenizer.joins_spaces):
+        return list(pieces)
+    names: dict[str, None] = {}
+    for piece in pieces:
+        if SPACE in piece:
+            word = piece.strip(SPACE)
+            name = word if word and word not in names else piece
+        else:
+            is_part = piece.isalnum() and not UNSPACED.search(piece)
+            name = f"##{piece}" if is_part else piece
+        while name in names:
+            name = f"##{name}"
+        names[name] = None
+    return list(names)

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from .archives import COMPRESSIONS, require_file
 from .files import files_below, find_files
 from .formats import format_of, read_plain_text, read_records
+from .lines import COMPRESSIONS, require_file
 from .records import BadRow, Column, Record
 from .source import Line, Source, clean, first_occurrences, reject
 from .tokenizer import normalise

@@ -1,21 +1,29 @@
-"""Applying a SentencePiece model, and opening a stored tokenizer of either kind."""
+"""The tokenizer for text that is already split into words by white space."""
 
 import copy
+import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import sentencepiece
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from ..data.events import HIDDEN
-from ..errors import InputError
-from .archives import require_file
-from .encoded import Encoded, Lost
-from .words import WordTokenizer, is_word_list
+from ..errors import InputError, require_format
+from .lines import require_file
+
+WORDS = "words"
+UNKNOWN = "<unk>"
+
+_FORMAT = 1
+_START = b'{"tokenizer": "words"'
+
 
 SPACE = "\u2581"  # In a piece.
 UNKNOWN_TEXT = "\ufffd"  # What the unknown id decodes to, in a model that `train_tokenizer` made.
@@ -23,6 +31,29 @@ UNKNOWN_TEXT = "\ufffd"  # What the unknown id decodes to, in a model that `trai
 _STAND_IN = "\U0010fffd"  # The last private-use character, which no piece holds.
 _STAND_IN_BYTES = "\n".join(f"<0x{byte:02X}>" for byte in _STAND_IN.encode())  # Under byte fallback.
 UNKNOWN_MARK = re.compile("<unk>", re.IGNORECASE)
+
+
+class Lost(NamedTuple):
+    """What a SentencePiece model left out of each line."""
+
+    tokens: Int[np.ndarray, " lines"]  # Unknown ids. One may stand for many characters.
+    characters: Int[np.ndarray, " lines"]  # Of the unknown ids, also if those were kept.
+    marks: Int[np.ndarray, " lines"]  # A literal `<unk>`, which is no text that it could cut into pieces.
+
+
+class Encoded(NamedTuple):
+    ids: Int[np.ndarray, " tokens"]  # The lines, end to end.
+    lengths: Int[np.ndarray, " lines"]
+    unknown: Bool[np.ndarray, " tokens"]  # It stands for a word or for characters that the tokenizer lacks.
+    lost: Lost
+
+    def cut(self, max_tokens: int | None) -> "Encoded":
+        """Each line's first `max_tokens` tokens, or all."""
+        if max_tokens is None:
+            return self
+        starts = np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        kept = np.arange(len(self.ids)) - starts < max_tokens
+        return Encoded(self.ids[kept], np.minimum(self.lengths, max_tokens), self.unknown[kept], self.lost)
 
 
 def normalise(text: str) -> str:
@@ -126,6 +157,58 @@ def without_marks(text: str) -> tuple[str, int]:
     return " ".join(filter(None, map(str.strip, parts))), len(parts) - 1
 
 
+def is_word_list(model: bytes) -> bool:
+    return model.startswith(_START)
+
+
+def list_words(texts: Iterable[str]) -> bytes:
+    """The model of a `WordTokenizer`: every word of the texts, most frequent first."""
+    times = Counter(chain.from_iterable(map(str.split, texts)))
+    words = sorted(times, key=lambda word: (-times[word], word))
+    return json.dumps({"tokenizer": WORDS, "format": _FORMAT, "words": words}, ensure_ascii=False).encode()
+
+
+class WordTokenizer:
+    """A word that it lacks keeps its place as `<unk>`. A literal `<unk>` is a word like any other."""
+
+    def __init__(self, model: bytes, name: object = "The tokenizer") -> None:
+        self.model = model
+        try:
+            stored = json.loads(model)
+            version, words = stored["format"], stored["words"]
+        except (ValueError, KeyError):
+            raise InputError(f"{name} is a damaged list of words. Give a run's tokenizer.model.") from None
+        require_format(version, _FORMAT, name)
+        self._ids = {word: i for i, word in enumerate(words)}
+        self.pieces: list[str] = words if UNKNOWN in self._ids else [*words, UNKNOWN]
+        self.unknown_id = self._ids.get(UNKNOWN, len(words))
+        self.left_out: int | None = None
+
+    def keeping_unknown(self) -> "WordTokenizer":
+        return self
+
+    def encode(self, text: str) -> list[int]:
+        return [self._id(word, self.unknown_id) for word in text.split()]
+
+    def encode_lines(self, texts: Sequence[str]) -> Encoded:
+        lines = [text.split() for text in texts]
+        ids = np.fromiter((self._id(word, -1) for line in lines for word in line), np.int32)
+        lengths = np.array([len(line) for line in lines])
+        nothing = Lost(*np.zeros((3, len(lines)), int))
+        return Encoded(np.where(ids < 0, self.unknown_id, ids), lengths, ids < 0, nothing)
+
+    def encode_around_gaps(self, parts: Sequence[str]) -> list[int]:
+        return [i for part in parts for i in (HIDDEN, *self.encode(part))][1:]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self.pieces[i] for i in ids)
+
+    def _id(self, word: str, missing: int) -> int:
+        """A word that is not listed as it is written may be listed with its accents composed."""
+        found = self._ids.get(word)
+        return self._ids.get(unicodedata.normalize("NFC", word), missing) if found is None else found
+
+
 AnyTokenizer = Tokenizer | WordTokenizer
 
 
@@ -139,3 +222,44 @@ def read_tokenizer(path: Path) -> AnyTokenizer:
         raise InputError(f"{path} does not exist. `tokenizer` is words, or a file.")
     require_file(path)
     return load_tokenizer(path.read_bytes(), path)
+
+
+class AllTokens(NamedTuple):
+    """A batch of lines, end to end. Each character or literal `<unk>` that is left out is a token here."""
+
+    ids: Int[np.ndarray, " tokens"]
+    lines: Int[np.ndarray, " tokens"]
+    unknown: Bool[np.ndarray, " tokens"]
+    left_out: Bool[np.ndarray, " tokens"]
+    weights: Int[np.ndarray, " tokens"]  # 1, or the number of unknown characters that the token stands for.
+
+
+def all_tokens(tokenizer: AnyTokenizer, texts: Sequence[str]) -> AllTokens:
+    """Returns the tokens of `encode_lines`, with those that it leaves out put back in their places."""
+    keeping = tokenizer.keeping_unknown()
+    ids, lengths, unknown, lost = keeping.encode_lines(texts)
+    lines = np.repeat(np.arange(len(texts)), lengths)
+    tokens = AllTokens(ids, lines, unknown, np.zeros_like(unknown), np.ones(len(ids), int))
+    if not isinstance(keeping, Tokenizer):
+        return tokens
+    with_unknown = [texts[line] for line in np.unique(lines[unknown])]
+    tokens.weights[unknown] = [size for text in with_unknown for size in keeping.unknown_lengths(text)]
+    starts = np.cumsum(lengths) - lengths
+    marks = [
+        starts[line] + min(place, lengths[line])
+        for line in np.flatnonzero(lost.marks).tolist()
+        for place in np.cumsum(
+            [len(keeping.encode(part.strip())) for part in UNKNOWN_MARK.split(texts[line])[:-1]]
+        )
+    ]
+    added: tuple[Any, ...] = keeping.unknown_id, np.repeat(np.arange(len(texts)), lost.marks), True, True, 1
+    tokens = AllTokens(*(np.insert(old, marks, new) for old, new in zip(tokens, added, strict=True)))
+    if with_unknown and tokenizer.encode_lines(with_unknown).lost.tokens.any():
+        one_each = tokens._replace(left_out=tokens.unknown, weights=np.ones_like(tokens.weights))
+        return AllTokens(*(np.repeat(field, tokens.weights) for field in one_each))
+    return tokens
+
+
+def count_unknown(tokenizer: AnyTokenizer, text: str) -> int:
+    """Counts the tokens of a text that stand for words or characters that the tokenizer lacks."""
+    return int(all_tokens(tokenizer, [text]).unknown.sum())

@@ -23,10 +23,6 @@ class Recipe:
     def steps_per_epoch(self, targets: int) -> int:
         return -(-targets // self.batch)
 
-    def optimizer(self, targets: int) -> optax.GradientTransformation:
-        """The optimiser of a whole run over this many examples."""
-        return self.optimizer_for_steps(self.epochs * self.steps_per_epoch(targets))
-
     def optimizer_for_steps(self, steps: int) -> optax.GradientTransformation:
         """Its state holds the learning rate and the weight decay, so other values need no new program."""
 

@@ -12,8 +12,7 @@ from ..data.counts import pool_counts
 from ..errors import InputError
 from ..probability.posterior import ALPHA
 from ..text.lines import read_lines
-from ..text.tokenizer import SPACE, AnyTokenizer
-from ..text.words import WordTokenizer
+from ..text.tokenizer import SPACE, AnyTokenizer, WordTokenizer
 from .tree import Tree, require_counts
 
 _ROW = re.compile(r"([01]+)[\t ]+([^\t ]+)(?:[\t ]+([0-9]{1,18}))?")

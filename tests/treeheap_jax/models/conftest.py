@@ -18,9 +18,8 @@ from treeheap_jax.sentence import TreeNetwork
 from treeheap_jax.sentence import catalogue as sizes
 from treeheap_jax.sentence.counted import NextNgrams, TreeChain
 from treeheap_jax.sentence.trained import TrainedNetwork
-from treeheap_jax.text.tokenizer import load_tokenizer
+from treeheap_jax.text.tokenizer import list_words, load_tokenizer
 from treeheap_jax.text.tokenizer_training import train_tokenizer
-from treeheap_jax.text.words import list_words
 from treeheap_jax.translation.networks import TransformerTranslator
 from treeheap_jax.translation.trained import TrainedTranslator
 from treeheap_jax.trees import Tree

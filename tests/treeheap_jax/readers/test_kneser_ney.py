@@ -9,7 +9,7 @@ from scipy import special
 from treeheap_jax import readers
 from treeheap_jax.data import corpus as corpora
 from treeheap_jax.data.corpus import UNSEALED, rank_tokens
-from treeheap_jax.data.events import OFFSETS, collect_events
+from treeheap_jax.data.events import collect_events, offsets
 from treeheap_jax.errors import InputError
 from treeheap_jax.readers import trie
 from treeheap_jax.readers.flat import flat_chain
@@ -126,7 +126,7 @@ def test_the_flat_control_matches_plain_loops(data, rng, dense_rows):
     found = found.reshape(6, 2, 8, TARGETS)
     pairs = np.zeros((8, PIECES, PIECES))
     for line in training:
-        for (i, target), (slot, offset) in product(enumerate(line), enumerate(OFFSETS)):
+        for (i, target), (slot, offset) in product(enumerate(line), enumerate(offsets(4))):
             if 0 <= i + offset < len(line):
                 pairs[slot, line[i + offset], target] += 1
     for (event, slot), token in np.ndenumerate(near):
@@ -190,7 +190,7 @@ def test_chain_matches_plain_loops_in_every_term(data, rng):
         (o, line[i + o], t)
         for line in training
         for i, t in enumerate(line)
-        for o in OFFSETS
+        for o in offsets(4)
         if 0 <= i + o < len(line)
     )
 
@@ -202,7 +202,7 @@ def test_chain_matches_plain_loops_in_every_term(data, rng):
 
     def far(window, target):
         total = 0
-        for slot, offset in enumerate(OFFSETS):
+        for slot, offset in enumerate(offsets(4)):
             for depth in range(3 if window[4 + offset] >= 0 else 0):
                 (n, mass), (n_child, part) = (
                     node(offset, window[4 + offset], d, target) for d in (depth, depth + 1)

@@ -6,7 +6,7 @@ from scipy import optimize, special
 
 from treeheap_jax import readers
 from treeheap_jax.data.corpus import rank_tokens
-from treeheap_jax.data.events import OFFSETS, collect_events
+from treeheap_jax.data.events import collect_events, offsets
 from treeheap_jax.trees import Tree
 
 
@@ -17,7 +17,7 @@ def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, rows_
     n = Counter()
     for line in (vocabulary.ranks[line] for number, line in enumerate(lines) if number % 5):
         for i, target in enumerate(line):
-            n.update((o, line[i + o], target) for o in OFFSETS if 0 <= i + o < len(line))
+            n.update((o, line[i + o], target) for o in offsets(4) if 0 <= i + o < len(line))
 
     def under(offset, context, depth):
         """By target, and over all targets with half a count for each member."""
@@ -26,12 +26,14 @@ def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, rows_
         return counts, counts.sum() + len(members) / 2
 
     events, _ = collect_events(corpus, vocabulary, 15)
-    weight, totals = rng.random((2, 8)), sum(under(o, 0, 0)[0] for o in OFFSETS)
+    weight, totals = rng.random((2, 8)), sum(under(o, 0, 0)[0] for o in offsets(4))
     expected = np.tile(np.log(totals / totals.sum()), (15, 1))
     for total, contexts, slots in zip(expected, events.contexts, events.slots, strict=True):
         for context, slot in zip(contexts, slots, strict=True):
             for depth in range(4):
-                (node, mass), (child, part) = (under(OFFSETS[slot], context, d) for d in (depth, depth + 1))
+                (node, mass), (child, part) = (
+                    under(offsets(4)[slot], context, d) for d in (depth, depth + 1)
+                )
                 total += weight[int(depth >= 1), slot] * np.log((child + part / mass) / (node + 1))
     reader = readers.positional("backoff", readers.offset_counts(corpus, vocabulary), tree, [1])
     found = reader.with_params(weight=weight).log_posteriors(events)

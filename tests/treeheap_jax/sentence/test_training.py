@@ -46,7 +46,7 @@ def test_a_narrowed_corpus_drops_a_token_and_then_cuts_each_line():
     corpus = Corpus(tokens, lengths, 6, parts=np.zeros(2, int), unknown=np.array([2, 4]))
     (chunk,) = corpus.narrowed(0, 3).chunks(HELDOUT)
     assert (chunk.tokens.tolist(), chunk.lines.tolist()) == ([1, 2, 3, 5], [0, 0, 0, 1])
-    assert chunk.is_unknown().tolist() == [False, True, False, False]
+    assert chunk.unknown.tolist() == [False, True, False, False]
 
 
 def test_a_run_for_gaps_holds_no_copy_of_the_tokens(text, rng, monkeypatch):

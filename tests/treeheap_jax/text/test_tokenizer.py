@@ -61,7 +61,7 @@ def test_an_unknown_character_keeps_its_place_and_is_not_scored(tmp_path):
     tokenizer, (dev,) = text.tokenizer, text.corpus.chunks([0])
     assert dev.tokens.tolist() == tokenizer.encode("New York")
     assert tokenizer.decode(dev.tokens.tolist()) == "New \ufffdork"
-    assert dev.tokens[dev.is_unknown()].tolist() == [tokenizer.unknown_id]
+    assert dev.tokens[dev.unknown].tolist() == [tokenizer.unknown_id]
     assert tokenizer.decode(tokenizer.encode("foXrk")) == "fo\ufffdrk"
 
 
