@@ -22,7 +22,7 @@ import jax
 from treeheap_experiments.output import terminal
 from treeheap_experiments.process import runtime
 from treeheap_jax import experiments
-from treeheap_jax.codec import ARMS
+from treeheap_jax.codec.arms import ARMS
 from treeheap_jax.devices import configure_devices
 from treeheap_jax.text import Source, read_texts
 

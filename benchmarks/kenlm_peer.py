@@ -61,8 +61,8 @@ def main() -> None:
         corpus = load_corpus(Source(), folder).corpus
         vocabulary = rank_tokens(corpus, 8192, 4096)
         events, _ = collect_events(corpus, vocabulary, options.events)
-        words = readers.count_ngrams(corpus.chunks(UNSEALED), vocabulary.ranks, ORDER)
-        reader = readers.kneser_ney(words, np.zeros(vocabulary.targets, np.float32))
+        words = readers.ngrams.count_ngrams(corpus.chunks(UNSEALED), vocabulary.ranks, ORDER)
+        reader = readers.kneser_ney.kneser_ney(words, np.zeros(vocabulary.targets, np.float32))
         reader.score(events)  # It compiles.
         rounds: dict[str, list[tuple[float, float, float]]] = {mode: [] for mode in MODES}
         with start_peer(options.kenlm, Path(folder), corpus, vocabulary, events) as peer:

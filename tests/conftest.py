@@ -281,7 +281,7 @@ def unchecked():
 @pytest.fixture
 def own_registries(monkeypatch):
     """What the test registers or imports from a plugin's folder is forgotten afterwards."""
-    for registry in (codec.ARMS, readers.READERS):
+    for registry in (codec.arms.ARMS, readers.base.READERS):
         monkeypatch.setattr(registry, "_entries", dict(registry._entries))
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from treeheap_jax.evaluation.paired import Comparison
 from treeheap_jax.experiments import CalibrationResults
-from treeheap_jax.readers import READERS
+from treeheap_jax.readers.base import READERS
 from treeheap_jax.readers.definitions import BASELINE, CONTROL_TREES
 
 from ..output.tables import Claim, Figures

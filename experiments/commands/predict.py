@@ -14,7 +14,7 @@ from treeheap_jax.models.filler import Candidate, Filler
 from treeheap_jax.models.gap_filler import GapFiller
 from treeheap_jax.models.loading import FOR_GAPS
 from treeheap_jax.models.text_model import require_gap
-from treeheap_jax.readers import gaps
+from treeheap_jax.readers.base import by_neighbour, neighbours
 from treeheap_jax.settings import setting
 from treeheap_jax.storage.results import Row
 
@@ -87,13 +87,13 @@ def _explain_by_resolution(config: PredictConfig, model: TextModel) -> None:
 def _explain(config: PredictConfig, model: TextModel, filler: GapFiller) -> None:
     events = filler.gap_events([config.text])
     each = [events.take(np.array([row])) for row in range(len(events.gold))]
-    read = [gaps.neighbours(filler.reader, event) for event in each]
+    read = [neighbours(filler.reader, event) for event in each]
     if not any(read):
         raise InputError(
             f"No token near the gap is known to the reader {model.name!r}. Put common words beside the gap."
         )
     for number, (event, offsets) in enumerate(zip(each, read, strict=True)):
-        stages = gaps.by_neighbour(filler.reader, event, offsets)
+        stages = by_neighbour(filler.reader, event, offsets)
         print_candidates(_title(config, model, number, len(each)), filler.candidates(stages[-1], config.top))
         if offsets:
             _print_sharpening(filler, event, offsets, stages)

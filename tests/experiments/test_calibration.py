@@ -18,9 +18,9 @@ def workdir(treeheap):
 def test_every_reader_is_fitted_and_sealed_stays_shut(treeheap, workdir):
     results = treeheap.read(workdir)
     rows = results["tables"]["readers"]
-    assert {row["reader"] for row in rows} == set(results["checkpoints"]) == set(readers.READERS)
+    assert {row["reader"] for row in rows} == set(results["checkpoints"]) == set(readers.base.READERS)
     assert {row["split"] for row in rows} == {"dev"} and not (workdir / "sealed_openings.log").exists()
-    nll = {name: min(row["nll"] for row in select(rows, reader=name)) for name in readers.READERS}
+    nll = {name: min(row["nll"] for row in select(rows, reader=name)) for name in readers.base.READERS}
     assert nll["chain"] < nll["kneser_ney"] < nll["backoff"] < nll["temperature"] <= nll["naive"]
     for row in select(results["tables"]["comparisons"], measure="nll"):
         own = mean_of(rows, "nll", reader=row["reader"], tree=row["tree"], contexts=row["contexts"])
@@ -64,7 +64,7 @@ def test_a_saved_reader_gives_its_recorded_score(treeheap, workdir, text, vocabu
 
 def test_saved_readers_reload_bitwise_in_a_fresh_process(treeheap, workdir):
     outcome = treeheap.fresh("verify", workdir, "--bitwise", devices=1)
-    assert (outcome.status, outcome.out.count("bitwise")) == (0, len(readers.READERS))
+    assert (outcome.status, outcome.out.count("bitwise")) == (0, len(readers.base.READERS))
 
 
 def test_predict_uses_the_best_reader(treeheap, workdir):

@@ -52,6 +52,6 @@ def test_each_reader_declares_the_weights_that_it_fits(text):
         target_vocab=48, context_vocab=32, events=50, chain_controls=("none",), **sizes
     )
     training = calibration._training_data(config, prepare(config, None, text, []))
-    for name, definition in readers.READERS.items():
+    for name, definition in readers.base.READERS.items():
         built = [variant.reader.free_params.values() for variant in definition.variants(training)]
         assert definition.weights(training) == max(sum(map(np.size, arrays)) for arrays in built), name

@@ -57,7 +57,7 @@ def moved(treeheap, sentences, tmp_path_factory):
         ),
         *(
             pytest.param("calibration", ("--chain_controls=none",), own, marks=slow)
-            for own in readers.READERS
+            for own in readers.base.READERS
         ),
     ],
 )
@@ -80,7 +80,9 @@ def test_its_dev_lines_from_a_file_get_the_runs_own_scores(
     assert sum(line["events_nll"] for line in lines) == pytest.approx(expected.sum(), rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["posterior", *(pytest.param(own, marks=slow) for own in readers.READERS)])
+@pytest.mark.parametrize(
+    "name", ["posterior", *(pytest.param(own, marks=slow) for own in readers.base.READERS)]
+)
 def test_one_gap_a_batch_and_a_score_agree(treeheap, monkeypatch, name):
     model = treeheap_jax.load(treeheap.finished("posterior" if name == "posterior" else "calibration"), name)
 

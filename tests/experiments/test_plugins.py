@@ -23,7 +23,7 @@ def mine(tmp_path, monkeypatch, own_registries):
 
 
 def forget_plugin():
-    del sys.modules["mine"], codec.ARMS._entries["linear"], readers.READERS._entries["nearest"]
+    del sys.modules["mine"], codec.arms.ARMS._entries["linear"], readers.base.READERS._entries["nearest"]
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from treeheap_jax import readers
 from treeheap_jax.data.corpus import UNSEALED
 from treeheap_jax.devices import host_memory
 from treeheap_jax.models import load_model, save_model
-from treeheap_jax.readers import memory
+from treeheap_jax.readers import ngrams as memory
 
 NGRAM_READERS = "--readers=kneser_ney,chain"
 
@@ -19,7 +19,7 @@ NGRAM_READERS = "--readers=kneser_ney,chain"
 def test_the_estimate_is_near_what_the_tries_take(text, vocabulary, monkeypatch):
     monkeypatch.setattr(memory, "_SAMPLED_BITS", 2)
     monkeypatch.setattr(memory, "_PROCESS", 0)
-    words = readers.count_ngrams(text.corpus.chunks(UNSEALED), vocabulary.ranks, 5)
+    words = readers.ngrams.count_ngrams(text.corpus.chunks(UNSEALED), vocabulary.ranks, 5)
     distinct = memory.distinct_ngrams(text.corpus.chunks(UNSEALED), text.corpus.pieces, 5)
     np.testing.assert_allclose(distinct[1:], [len(level.last) for level in words.trie.levels[2:]], rtol=0.05)
     tries = words.trie, words.cut(3).trie, words.relabel(np.arange(text.corpus.pieces) % 16, 16).trie

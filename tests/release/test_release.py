@@ -83,7 +83,9 @@ def test_one_report_draws_them_all(treeheap, release, tmp_path, caplog):
     assert "stopped is unfinished" in caplog.text
 
 
-@pytest.mark.parametrize("name", slow_except(readers.READERS, "temperature", "layered_novelty", "positional"))
+@pytest.mark.parametrize(
+    "name", slow_except(readers.base.READERS, "temperature", "layered_novelty", "positional")
+)
 def test_each_reader_answers_as_it_did(treeheap, release, name):
     query = release.interface["predict"]
     outcome = treeheap(
@@ -98,7 +100,7 @@ def test_each_reader_answers_as_it_did(treeheap, release, name):
         )
 
 
-@pytest.mark.parametrize("arm", slow_except(codec.ARMS, "addressed"))
+@pytest.mark.parametrize("arm", slow_except(codec.arms.ARMS, "addressed"))
 def test_each_arm_folds_and_reads_as_it_did(release, arm):
     (path,) = release.workdirs.glob(f"codec/checkpoints/{arm}-*")
     trained, probe = codec.load_codec(path), load_model(path).probe
@@ -182,7 +184,7 @@ def test_training_that_it_stopped_half_way_resumes(treeheap, release, cache_dir,
     now, then = (treeheap.read(folder)["tables"] for folder in (workdir, release.workdirs / "unbroken"))
     assert_agrees(*(select(side["training"], topology="frequency") for side in (now, then)), "training", 1e-5)
     resumed, unbroken = (
-        codec.load_codec(folder / "checkpoints/evidence_fold-d4-frequency-tuned-seed2").arrays()
+        codec.load_codec(folder / "checkpoints/evidence_fold-d4-frequency-tuned-seed2").to_arrays()
         for folder in (workdir, release.workdirs / "unbroken")
     )
     del unbroken["weights.params.head.bias"]  # It cancels in the softmax, so only rounding errors move it.

@@ -77,7 +77,7 @@ def test_an_index_out_of_range_is_nan_or_an_error(index):
     assert np.isnan(steps.gain).all()
     with pytest.raises(InputError, match="must lie in"):
         counts.pool_counts(np.ones((2, 2), int), np.asarray(indices), 2)
-    reader = readers.remedy("temperature", np.ones((2, 2), int), None)
+    reader = readers.remedies.remedy("temperature", np.ones((2, 2), int), None)
     with pytest.raises(InputError, match="must lie in"):
         readers.fit(reader, events([[0], [1]])._replace(gold=np.asarray(indices)))
 
@@ -137,7 +137,7 @@ def events(contexts):
 
 @pytest.mark.parametrize("name", ["naive", "temperature", "repeat", "novelty", "layered", "layered_novelty"])
 def test_a_missing_context_adds_no_evidence(rng, name):
-    reader = readers.remedy(name, rng.negative_binomial(0.8, 0.05, (12, 8)), Tree(np.arange(8), 3))
+    reader = readers.remedies.remedy(name, rng.negative_binomial(0.8, 0.05, (12, 8)), Tree(np.arange(8), 3))
     reader = reader.with_params(**dict.fromkeys(reader.free_params, 0.6))
     found = reader.log_posteriors(events([[7, 2, -1, -1], [-1, 7, -1, 2], [-1, -1, -1, -1]]))
     alone = reader.log_posteriors(events([[7, 2]]))[0]

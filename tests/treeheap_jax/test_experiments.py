@@ -9,7 +9,9 @@ import pytest
 from scipy import special
 
 from treeheap_jax import experiments
-from treeheap_jax.codec import ARMS, low_rank, split_counts
+from treeheap_jax.codec import baselines as low_rank
+from treeheap_jax.codec import split_counts
+from treeheap_jax.codec.arms import ARMS
 from treeheap_jax.data.corpus import HELDOUT, TRAINING
 from treeheap_jax.data.counts import count_pairs
 from treeheap_jax.data.events import collect_events

@@ -9,9 +9,8 @@ from ..errors import InputError
 from ..reference.codec import ARCHITECTURES, Architecture
 from ..registry import Registry
 from ..training import Recipe
-from .addressed import AddressedCodec
 from .base import Codec, check_contexts
-from .compact import CompactCodec
+from .projection import AddressedCodec, CompactCodec
 from .published import PublishedCodec
 
 RECIPES = ("published", "tuned")

@@ -1,12 +1,14 @@
 """The FOLD of the two new arms: a sum over the tree along READ's own directions, then corrections."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..arithmetic import dot, safe_log, safe_sqrt
-from .base import Codec
-from .data import Frame
+from ..devices.choices import keeps_levels_apart
+from .base import Codec, Frame
+from .layers import NORM_EPSILON, normal_param
 
 RIDGE = 1e-3
 
@@ -50,3 +52,109 @@ class ProjectingCodec(Codec):
 
     def read_levels(self, roots: Float[Array, "targets dim"], frame: Frame) -> list[Array]:
         return [self._logits(roots, table, frame) for table in self.directions(frame)]
+
+
+_FEATURES = 4
+
+
+class CompactCodec(ProjectingCodec):
+    """One small cell computes every node's direction, within the published 12d² + 14d + 1 parameters.
+
+    Each node has an address. The cell maps it, with the children's background masses and the level, to
+    the children's addresses. A child's direction is its parent's plus a linear map of its address.
+    """
+
+    def setup(self) -> None:
+        super().setup()
+        dim, address = self.dim, self.dim * 5 // 4
+        budget = 12 * dim**2 + 14 * dim + 1
+        outside_hidden_layer = address * (dim + 4) + self.passes + 3
+        hidden = (budget - outside_hidden_layer) // (3 * address + _FEATURES + 1)
+        self.start = normal_param(self, "start", 1.0, 1, address)
+        self.inward = normal_param(self, "inward", (address + _FEATURES) ** -0.5, address + _FEATURES, hidden)
+        self.phase = normal_param(self, "phase", 0.3, 1, hidden)
+        self.outward = normal_param(self, "outward", hidden**-0.5, hidden, 2 * address)
+        self.shift = normal_param(self, "shift", 0.1, 1, 2 * address)
+        self.detail = normal_param(self, "detail", 0.03, address, dim + 1)
+        self.link = normal_param(self, "link", 0.0, 3)
+
+    def directions(self, frame: Frame) -> list[Array]:
+        depth = len(frame.background).bit_length() - 1
+        addresses, tables = self.start, [jnp.zeros((1, self.dim + 1), self.start.dtype)]
+        for level in range(depth):
+            left, right = safe_log(frame.background.reshape(2**level, 2, -1).sum(2) * 2 ** (level + 1)).T
+            height = jnp.full_like(left, (level - (depth - 1) / 2) / 3)
+            inputs = jnp.concatenate([addresses, jnp.stack([left, right, left - right, height], 1)], 1)
+            children = dot(jnp.sin(dot(inputs, self.inward) + self.phase), self.outward) + self.shift
+            children = children.reshape(2 ** (level + 1), -1)
+            addresses = children * jax.lax.rsqrt((children**2).mean(1, keepdims=True) + NORM_EPSILON)
+            table = jnp.repeat(tables[-1], 2, axis=0) + dot(addresses, self.detail)
+            tables.append(jax.lax.optimization_barrier(table) if keeps_levels_apart() else table)
+        return tables
+
+    def emit(self, roots: Float[Array, "targets dim"], directions: Float[Array, "nodes dim"]) -> Array:
+        """The dot product of the root and the direction, plus a learned softplus of it."""
+        linear, (softplus_weight, softplus_shift, extra_scale) = dot(roots, directions.T), self.link
+        return linear + softplus_weight * nn.softplus(linear * (1 + extra_scale) + softplus_shift)
+
+
+_MOST_BRANCHINGS = 5
+_WIDENING = 3  # The hidden layer's width over the root's.
+
+
+class AddressedCodec(ProjectingCodec):
+    """A learned embedding for each context, under a branching decoder.
+
+    Near the root, child = h ⊙ (1 + s) + gelu(h W + b) U, where s and b belong to the child and W and U
+    are shared. Below that, a node's number is its direction times its last branching ancestor's state.
+    """
+
+    passes: int = 3
+    branchings: int | None = None  # The levels that branch. By default, as many as `_most_branchings` allows.
+
+    def __post_init__(self) -> None:
+        if self.branchings is None:
+            self.branchings = self._most_branchings()
+        super().__post_init__()
+
+    def _most_branchings(self) -> int:
+        """As many as fit into the parameters that `low_rank` has with half as many targets as contexts."""
+        hidden = _WIDENING * self.dim
+        budget = self.dim * (self.contexts + self.contexts // 2)
+        fixed = self.contexts * (self.dim + 1) + self.passes + 2 * self.dim * hidden
+        nodes = max(budget - fixed, 0) // (self.dim + hidden)
+        return max(levels for levels in range(_MOST_BRANCHINGS + 1) if _nodes_below_root(levels) <= nodes)
+
+    def setup(self) -> None:
+        super().setup()
+        dim, hidden = self.dim, _WIDENING * self.dim
+        self.leaves = normal_param(self, "leaves", 0.1, self.contexts, dim)
+        self.bias = normal_param(self, "bias", 0.0, self.contexts, 1)
+        if self.branchings:
+            nodes = _nodes_below_root(self.branchings)
+            self.scales = normal_param(self, "scales", 0.1, nodes, dim)
+            self.shifts = normal_param(self, "shifts", 0.3, nodes, hidden)
+            self.inward = normal_param(self, "inward", dim**-0.5, dim, hidden)
+            self.outward = normal_param(self, "outward", 0.03, hidden, dim)
+
+    def directions(self, frame: Frame) -> list[Array]:
+        """An inner node has the mean of its leaves' directions under the background."""
+        leaves, tables = jnp.concatenate([self.leaves, self.bias], 1), []
+        for depth in range(self.contexts.bit_length() - 1):
+            weights = frame.background.reshape(2**depth, -1, 1)
+            tables.append((weights * leaves.reshape(2**depth, -1, self.dim + 1)).sum(1) / weights.sum(1))
+        return [*tables, leaves]
+
+    def emit(self, roots: Float[Array, "targets dim"], directions: Float[Array, "nodes dim"]) -> Array:
+        states = roots[:, None]
+        for level in range(min(self.branchings or 0, len(directions).bit_length() - 1)):
+            children = slice(_nodes_below_root(level), _nodes_below_root(level + 1))
+            hidden = nn.gelu(jnp.repeat(dot(states, self.inward), 2, axis=1) + self.shifts[None, children])
+            scaled = jnp.repeat(states, 2, axis=1) * (1 + self.scales[None, children])
+            states = scaled + dot(hidden, self.outward)
+        below = directions.reshape(states.shape[1], -1, self.dim)
+        return jnp.einsum("tnd,nkd->tnk", states, below, precision="highest").reshape(len(roots), -1)
+
+
+def _nodes_below_root(levels: int) -> int:
+    return 2 ** (levels + 1) - 2

@@ -9,21 +9,21 @@ from einops import rearrange
 from jaxtyping import Array, Float
 
 from ..arithmetic import safe_log
-from ..cells import Affine, EvidenceFold, MeanFold, Read, initial_params, tiled_walk, walk
 from ..devices.choices import tree_schedule
-from .base import COARSE_WEIGHT, Codec
-from .data import Frame, raw_features
+from . import walks
+from .base import COARSE_WEIGHT, Codec, Frame, raw_features
+from .layers import Affine, EvidenceFold, MeanFold, Read, initial_params
 
 _TILE_NUMBERS = 8_192  # The size of a node's state when walking node by node.
 _UP: dict[str, Callable[..., Any]] = {
-    "level": walk.up_by_level,
-    "node": walk.up_by_node,
-    "tile": tiled_walk.up_by_tile,
+    "level": walks.up_by_level,
+    "node": walks.up_by_node,
+    "tile": walks.up_by_tile,
 }
 _DOWN: dict[str, Callable[..., Any]] = {
-    "level": walk.down_by_level,
-    "node": walk.down_by_node,
-    "tile": tiled_walk.down_by_tile,
+    "level": walks.down_by_level,
+    "node": walks.down_by_node,
+    "tile": walks.down_by_tile,
 }
 
 

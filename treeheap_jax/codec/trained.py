@@ -12,10 +12,9 @@ from jaxtyping import Array, Float, Int
 
 from ..errors import InputError
 from ..storage import checkpoints
-from ..storage.architecture import with_architecture
+from ..storage.architecture import architecture, with_architecture
 from .arms import ARMS, make_codec
-from .base import Codec
-from .data import Frame
+from .base import Codec, Frame
 
 _ROWS = 64  # Every call has this many, so there is one compiled program and memory is bounded.
 
@@ -27,6 +26,8 @@ class TrainedCodec(NamedTuple):
     params: Any
     frame: Frame
     order: Int[np.ndarray, " contexts"]
+
+    is_counted = False  # type: ignore[misc]  # A checkpoint of it holds weights, and not counted tables.
 
     def fold(self, p: Float[Array | np.ndarray, "targets contexts"]) -> Float[np.ndarray, "targets dim"]:
         """The roots of context distributions."""
@@ -58,7 +59,16 @@ class TrainedCodec(NamedTuple):
     def parameters(self) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(self.params))
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    def describe(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns what `from_checkpoint` needs beside the arrays and the labels."""
+        return {"module": ARMS.module_of(labels["arm"]), "architecture": architecture(self.module)}
+
+    def probe(self, arrays: Mapping[str, np.ndarray]) -> Float[np.ndarray, "targets contexts"]:
+        """Folds and reads the few distributions that are stored with the codec."""
+        return self.read(self.fold(arrays[checkpoints.PROBE_INPUT]))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Returns the arrays that a checkpoint stores."""
         weights = checkpoints.flatten(self.params, "weights")
         return weights | checkpoints.flatten(self.frame, "frame") | {"order": self.order}
 

@@ -1,8 +1,10 @@
 """The codec on the shared trainer: a batch is a set of targets, and the loss is weighted by their pairs."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +12,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ..arithmetic import takes_integers
-from ..training import Loss, Recipe, State, Trainer, shuffled_rows
-from .base import Codec
-from .data import Frame
+from ..errors import IntegrityError
+from ..storage import checkpoints, snapshots
+from ..training import Job, Loss, Recipe, State, Trainer, shuffled_rows
+from ..training.loop import Progress, save_progress
+from .base import Codec, Frame
 
 MODEL_SEED = 20261001
 
@@ -97,3 +101,40 @@ def train(
             epoch = epoch + 1
             yield TrainState(reached.variables, reached.optimizer, reached.seed, epoch), losses.mean(1)
             losses = losses[:, :0]
+
+
+_log = logging.getLogger(__name__)
+
+
+def released_progress(job: Job, resume_dir: Path) -> dict[int, list[Path]]:
+    """By the first seed of each group, the checkpoints that the release saved for it, latest first."""
+    folders = {seed: resume_dir / f"{job.name} seed {seed}".replace(" ", "-") for seed in job.seeds}
+    return {
+        seed: paths for seed, folder in folders.items() if (paths := sorted(folder.glob("epoch-*"))[::-1])
+    }
+
+
+def migrate_progress(job: Job, resume_dir: Path) -> None:
+    """Saves each group's latest whole checkpoint where `fit` looks for it. The old files stay."""
+    for first_seed, paths in released_progress(job, resume_dir).items():
+        folder = job.folder(resume_dir, first_seed)
+        for path in paths:
+            if snapshots.steps(folder):
+                break
+            try:
+                save_progress(folder, _converted(job, checkpoints.load(path).arrays))
+            except IntegrityError as error:
+                _log.warning("%s Training goes on without it.", error)
+
+
+def _converted(job: Job, arrays: dict[str, np.ndarray]) -> Progress:
+    fresh = job.start(arrays["state.0.seed"].tolist())
+    like = TrainState(
+        fresh.state.variables, fresh.state.optimizer.inner_state, fresh.state.seed, fresh.state.step
+    )
+    old, curves = checkpoints.unflatten(arrays, "state", (like, fresh.losses))
+    step = old.epoch * job.trainer.steps_per_epoch
+    optimizer = fresh.state.optimizer._replace(count=step, inner_state=old.optimizer)
+    return Progress(
+        State(old.params, optimizer, old.seed, step), curves[..., 0], curves[..., 1], fresh.step_losses
+    )

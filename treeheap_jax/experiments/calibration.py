@@ -18,11 +18,12 @@ from ..evaluation.paired import Comparison, improvements_of_pairs
 from ..models import StoredModel
 from ..models.kinds import PROBE_ROWS, probe_of_events
 from ..progress import stage
-from ..readers import READERS, Reader, TrainingData
+from ..readers import Reader, TrainingData
+from ..readers.base import READERS
 from ..readers.definitions import BASELINE, ReaderDefinition, Setup
 from ..readers.fitting import require_events
-from ..readers.memory import Plan
-from ..readers.placement import place
+from ..readers.lookup import place
+from ..readers.ngrams import Plan
 from ..readers.remedies import Remedy
 from ..text import Tokenized
 from ..threads import made_ahead

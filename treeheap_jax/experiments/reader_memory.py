@@ -7,7 +7,7 @@ import numpy as np
 from ..data.corpus import UNSEALED, Corpus
 from ..devices.host_memory import host_memory
 from ..errors import InputError
-from ..readers.memory import Plan, distinct_ngrams, training_tokens
+from ..readers.ngrams import Plan, distinct_ngrams, training_tokens
 from .config import Execution
 
 

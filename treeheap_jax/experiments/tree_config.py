@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..codec import ARMS
+from ..codec.arms import ARMS
 from ..codec.base import check_contexts
 from ..data.events import CONTEXT_COUNTS
 from ..errors import InputError
 from ..probability.posterior import ALPHA, SMOOTHINGS
-from ..readers import READERS
+from ..readers.base import READERS
 from ..readers.chain import DEPTHS
 from ..readers.definitions import CONTROL_TREES
 from ..readers.kneser_ney import ORDERS

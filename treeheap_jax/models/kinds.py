@@ -12,15 +12,11 @@ import numpy as np
 from ..data.events import Events
 from ..errors import InputError, IntegrityError
 from ..probability.model import TreePosterior
-from ..readers import READERS, Reader
-from ..readers import stored as stored_readers
+from ..readers import Reader
 from ..storage.architecture import architecture
-from ..storage.checkpoints import nest, under
+from ..storage.checkpoints import PROBE_INPUT, PROBE_OUTPUT, PROBE_ROWS, nest, under  # noqa: F401
 
 Arrays = dict[str, np.ndarray]
-
-PROBE_ROWS = 8
-PROBE_INPUT, PROBE_OUTPUT = "probe.input", "probe.output"
 
 
 class Kind(NamedTuple):
@@ -54,36 +50,20 @@ def _load_codec(arrays: Arrays, about: Mapping[str, Any]) -> Any:
     return TrainedCodec.from_checkpoint(arrays, about)
 
 
-def _describe_codec(codec: Any, labels: Mapping[str, Any]) -> dict[str, Any]:
-    from ..codec import ARMS
-
-    return {"module": ARMS.module_of(labels["arm"]), "architecture": architecture(codec.module)}
-
-
-def _describe_reader(reader: Reader, labels: Mapping[str, Any]) -> dict[str, Any]:
-    return {"module": READERS.module_of(labels["reader"]), "architecture": architecture(reader)}
-
-
 KINDS = {
     "posterior": Kind(
-        load=TreePosterior.from_checkpoint,
-        arrays=TreePosterior._asdict,
-        describe=lambda posterior, _: {"architecture": {"depth": posterior.depth}},
-        probe=lambda posterior, probe: posterior.given_bins(probe[PROBE_INPUT]),
-        is_counted=lambda posterior: True,
+        TreePosterior.from_checkpoint,
+        TreePosterior.to_arrays,
+        TreePosterior.describe,
+        TreePosterior.probe,
+        lambda _: True,
     ),
-    "reader": Kind(
-        load=stored_readers.from_checkpoint,
-        arrays=stored_readers.to_arrays,
-        describe=_describe_reader,
-        probe=lambda reader, probe: reader.log_posteriors_one_by_one(Events(**under(PROBE_INPUT, probe))),
-        is_counted=lambda reader: True,
-    ),
+    "reader": Kind(Reader.from_checkpoint, Reader.to_arrays, Reader.describe, Reader.probe, lambda _: True),
     "codec": Kind(
-        load=_load_codec,
-        arrays=lambda codec: codec.arrays(),
-        describe=_describe_codec,
-        probe=lambda codec, probe: codec.read(codec.fold(probe[PROBE_INPUT])),
+        _load_codec,
+        lambda codec: codec.to_arrays(),
+        lambda codec, labels: codec.describe(labels),
+        lambda codec, probe: codec.probe(probe),
     ),
     "sentence": Kind(
         load=lambda arrays, about: _sentence("stored").from_checkpoint(arrays, about),

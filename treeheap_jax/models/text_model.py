@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..probability.posterior import ALPHA, all_scales
-from ..readers import remedy
+from ..readers.remedies import remedy
 from ..settings import Setting, Settings, setting
 from ..text.gaps import count_gaps
 from ..text.tokenizer import AnyTokenizer

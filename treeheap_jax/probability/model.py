@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from ..data.counts import pool_counts
 from ..data.events import Events
+from ..storage.checkpoints import PROBE_INPUT
 from . import posterior
 
 
@@ -19,6 +20,8 @@ class TreePosterior(NamedTuple):
     leaf_counts: Int[np.ndarray, "targets leaves"]
     log_prior: Float[np.ndarray, " targets"]
     log_conditionals: Float[np.ndarray, "leaves targets"]
+
+    is_counted = True  # type: ignore[misc]  # A checkpoint of it holds counted tables, and not weights.
 
     @classmethod
     def from_counts(
@@ -35,6 +38,18 @@ class TreePosterior(NamedTuple):
     @classmethod
     def from_checkpoint(cls, arrays: Mapping[str, np.ndarray], about: Mapping[str, Any]) -> "TreePosterior":
         return cls(*(arrays[name] for name in cls._fields))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Returns the arrays that a checkpoint stores."""
+        return self._asdict()
+
+    def describe(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the architecture that a checkpoint records."""
+        return {"architecture": {"depth": self.depth}}
+
+    def probe(self, arrays: Mapping[str, np.ndarray]) -> Float[np.ndarray, "events targets"]:
+        """Returns the log posteriors of the few events that are stored with the model."""
+        return self.given_bins(arrays[PROBE_INPUT])
 
     @property
     def depth(self) -> int:

@@ -1,21 +1,31 @@
 """What every reader offers: a posterior over the targets for each event."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, ClassVar, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..data.events import Events
+from ..data.events import HIDDEN, OUTSIDE, Events
+from ..data.events import offsets as offsets_within
 from ..devices.choices import chunk_rows, takes_one_event_at_a_time
 from ..devices.sharding import map_rows
 from ..errors import InputError
 from ..evaluation.measures import Scores, score
-from .lookup import Lookup
-from .placement import Placed, place, with_dense_rows
+from ..registry import Registry
+from ..storage import checkpoints
+from ..storage.architecture import architecture, with_architecture
+from ..storage.checkpoints import PROBE_INPUT, nest, under
+from .lookup import Lookup, Placed, place, with_dense_rows
+
+if TYPE_CHECKING:
+    from .definitions import ReaderDefinition
+
+READERS: "Registry[ReaderDefinition]" = Registry("reader")
 
 MOST_ROWS = 128
 ONE_BY_ONE = 32  # Up to this many events, that is faster than a batch.
@@ -38,6 +48,7 @@ class Reader:
 
     reads_window: ClassVar[bool] = False  # It reads an event's whole window, and not its contexts.
     elementwise: ClassVar[bool] = False  # Its `logits` has no matrix product that events could share.
+    is_counted: ClassVar[bool] = True  # A checkpoint of it holds counted tables, and not weights.
 
     def __post_init__(self) -> None:
         if not all(isinstance(value, np.ndarray) for value in self.params.values()):
@@ -135,6 +146,36 @@ class Reader:
         function = _on_event(type(self).logits, measure, gradient)
         return map_rows(function, (self.params, placed.shared), (placed.by_event, gold), chunk, loops)
 
+    @classmethod
+    def from_checkpoint(cls, arrays: Arrays, about: Mapping[str, Any]) -> "Reader":
+        """Rebuilds a stored reader, as the class that is registered under its name."""
+        name = about["reader"]
+        definition = READERS.require_stored(name, about.get("module"))
+        reader = definition.make(name, under("arrays", arrays), under("params", arrays))
+        # Release 0.1.0 stored no architecture, but it labelled each reader with its number of contexts.
+        fields = about.get("architecture", {"max_contexts": about.get("contexts")})
+        return with_architecture(reader, fields).keeping_derived()
+
+    def to_arrays(self) -> Arrays:
+        """Returns the arrays that a checkpoint stores."""
+        return nest("arrays", self.arrays) | nest("params", self.params)
+
+    def describe(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns what `from_checkpoint` needs beside the arrays and the labels."""
+        return {"module": READERS.module_of(labels["reader"]), "architecture": architecture(self)}
+
+    def probe(self, arrays: Arrays) -> Float[np.ndarray, "events targets"]:
+        """Returns the log posteriors of the few events that are stored with the reader."""
+        return self.log_posteriors_one_by_one(Events(**under(PROBE_INPUT, arrays)))
+
+
+def load_reader(path: str | Path) -> Reader:
+    """Loads a checkpoint of a `calibration` workdir. The reader uses as many contexts as in its fit."""
+    arrays, about, _ = checkpoints.load(path)
+    if about.get("kind") != "reader":
+        raise InputError(f"{path} is not a reader's checkpoint.")
+    return Reader.from_checkpoint(arrays, about)
+
 
 def within(events: Events, window: int) -> Events:
     """The events as a reader of this window sees them. They must hold all of it."""
@@ -180,3 +221,20 @@ def _on_event(logits: Logits, measure: Callable[..., Any], gradient: bool) -> Ca
         )
 
     return on_event
+
+
+def neighbours(reader: Reader, event: Events) -> list[int]:
+    """The offsets that a reader uses, nearest first."""
+    places, most = offsets_within(event.reach), reader.max_contexts
+    if reader.reads_window:
+        return [offset for offset in places[:most] if event.window[0, event.reach + offset] >= 0]
+    return [places[slot] for slot in event.slots[event.contexts != OUTSIDE][:most]]
+
+
+def by_neighbour(reader: Reader, event: Events, offsets: list[int]) -> np.ndarray:
+    """The log posteriors given the first 1, 2, … offsets. The last is the answer, with no offsets too."""
+    stages, places = event.take(np.zeros(max(len(offsets), 1), int)), offsets_within(event.reach)
+    for stage, last in enumerate(offsets[:-1]):
+        stages.window[stage, event.reach + np.array(places[places.index(last) + 1 :])] = HIDDEN
+        stages.contexts[stage, stage + 1 :] = OUTSIDE
+    return reader.log_posteriors_one_by_one(stages)

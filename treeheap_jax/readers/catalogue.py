@@ -6,13 +6,19 @@ from functools import partial
 import numpy as np
 
 from .. import trees
-from .chain import Chain, chain, chain_params
-from .definitions import CONTROL_TREES, ReaderDefinition, Setup, Variant, register_reader
-from .flat import flat_chain
+from .chain import Chain, chain, chain_params, flat_chain
+from .definitions import (
+    CONTROL_TREES,
+    ReaderDefinition,
+    Setup,
+    TrainingData,
+    TrainingText,
+    Variant,
+    register_reader,
+)
 from .kneser_ney import KneserNey, kneser_ney, kneser_ney_params
 from .positional import Positional, positional
 from .remedies import REMEDIES, Remedy, Traits, remedy_of_arrays
-from .training_data import TrainingData, TrainingText
 
 _SPARE_DEPTH = 2  # Beyond the least that gives each token a leaf, so that splits need not be even.
 _SEES_WINDOW = "window, line ends"

@@ -17,7 +17,7 @@ from ..data.events import Events
 from ..errors import InputError, IntegrityError
 from ..progress import track
 from .base import Reader
-from .placement import place
+from .lookup import place
 
 AnyReader = TypeVar("AnyReader", bound=Reader)
 

@@ -16,8 +16,7 @@ from ..probability import posterior
 from ..storage.checkpoints import nest, under
 from ..trees import Tree
 from .base import MOST_ROWS, Arrays, Reader, add_weighted
-from .lookup import pack, unpack
-from .placement import place
+from .lookup import pack, place, unpack
 
 
 class Traits(NamedTuple):

@@ -9,9 +9,21 @@ from jaxtyping import Float, Int, Integer
 
 from ..storage.checkpoints import nest, under
 from .base import Arrays
-from .ngram_counts import Level, symbol_type
 
 _CHILDREN_AT_ONCE = 1 << 18
+
+
+class Level(NamedTuple):
+    """The distinct n-grams of one order, sorted. `prefix` and `suffix` point into the order below."""
+
+    prefix: Int[np.ndarray, " grams"]  # Without the last symbol.
+    suffix: Int[np.ndarray, " grams"]  # Without the first.
+    last: Integer[np.ndarray, " grams"]
+    times: Int[np.ndarray, " grams"]
+
+
+def symbol_type(symbols: int) -> np.dtype:
+    return np.min_scalar_type(symbols - 1)
 
 
 class Nodes(NamedTuple):

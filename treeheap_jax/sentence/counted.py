@@ -12,11 +12,9 @@ from jaxtyping import Array, Float
 from .. import readers
 from ..data.events import Events
 from ..evaluation.measures import Scores
-from ..readers import Reader
 from ..readers.base import MOST_ROWS, Reader
 from ..readers.chain import Chain
-from ..readers.cover import following, unigrams, with_line_ends
-from ..readers.kneser_ney import trie_of
+from ..readers.kneser_ney import following, trie_of, unigrams, with_line_ends
 from ..readers.ngrams import Ngrams
 from ..storage.checkpoints import nest
 from .lines import Lines, join_scores, padded_rows

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
-from ..readers import stored as stored_readers
+from ..readers import Reader
 from ..storage.architecture import architecture, with_architecture
 from ..storage.checkpoints import flatten, nest, under
 from .catalogue import NETWORKS
@@ -38,7 +38,7 @@ def to_arrays(model: SentenceModel) -> Arrays:
             "unknown": np.array(model.unknown),
         }
     own = nest("powers", model.powers) | {"sees_unknown": np.array(model.sees_unknown)}
-    return to_arrays(model.network) | nest("chain", stored_readers.to_arrays(model.chain)) | own
+    return to_arrays(model.network) | nest("chain", model.chain.to_arrays()) | own
 
 
 def from_checkpoint(arrays: Arrays, about: Mapping[str, Any]) -> SentenceModel:
@@ -50,5 +50,5 @@ def from_checkpoint(arrays: Arrays, about: Mapping[str, Any]) -> SentenceModel:
     network = TrainedNetwork(module, variables, int(arrays["targets"]), int(arrays["unknown"]))
     if name != "tree_chain":
         return network
-    chain = stored_readers.from_checkpoint(under("chain", arrays), {"reader": "chain"})
+    chain = Reader.from_checkpoint(under("chain", arrays), {"reader": "chain"})
     return TreeChain(network, chain, bool(arrays["sees_unknown"]), under("powers", arrays))

@@ -15,6 +15,10 @@ from .digests import arrays_sha256, files_sha256, folder_sha256, json_sha256
 
 FORMAT = 2  # The newest. Format 1 holds its arrays through Orbax, and format 2 as `array_files`.
 
+# A probe is a few inputs that are stored with a model. Their output shows whether it still computes the same.
+PROBE_INPUT, PROBE_OUTPUT = "probe.input", "probe.output"
+PROBE_ROWS = 8
+
 
 class Checkpoint(NamedTuple):
     arrays: dict[str, np.ndarray]

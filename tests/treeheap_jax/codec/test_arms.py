@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from treeheap_jax import cells
 from treeheap_jax import codec as codecs
-from treeheap_jax.codec import data
+from treeheap_jax.codec import base as data
+from treeheap_jax.codec import layers as cells
 from treeheap_jax.errors import InputError
 from treeheap_jax.reference import codec as slow
 
@@ -26,7 +26,7 @@ def size(arm, dim):
 
 @pytest.mark.parametrize(("dim", "published"), [(4, 249), (8, 881), (16, 3297)])
 def test_parameter_budgets(dim, published):
-    assert [size(arm, dim) for arm in codecs.PUBLISHED_ARMS] == [published] * 4
+    assert [size(arm, dim) for arm in codecs.arms.PUBLISHED_ARMS] == [published] * 4
     assert size("compact", dim) <= published
     assert size("addressed", dim) <= dim * (512 + 1024)
 
@@ -44,7 +44,7 @@ def test_worked_example_of_the_detail():
     np.testing.assert_allclose([common[0], detail[0]], [[0.8, 1], [0.4, 0]], atol=1e-6)
 
 
-@pytest.mark.parametrize(("arm", "contexts"), [*((arm, 16) for arm in codecs.ARMS), ("addressed", 256)])
+@pytest.mark.parametrize(("arm", "contexts"), [*((arm, 16) for arm in codecs.arms.ARMS), ("addressed", 256)])
 def test_arm_against_the_reference_and_its_promises(arm, contexts):
     counts = np.random.default_rng(0).negative_binomial(0.5, 0.1, (5, contexts)).astype(np.float32)
     module, p, frame = codecs.make_codec(arm, 8, contexts), codecs.smooth(counts), codecs.make_frame(counts)

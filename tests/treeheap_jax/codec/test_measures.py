@@ -5,7 +5,11 @@ from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import cosine_similarity
 
 from treeheap_jax import codec as codecs
-from treeheap_jax.codec import low_rank, measures, occurrence, smoothed, topology
+from treeheap_jax.codec import base as topology
+from treeheap_jax.codec import baselines as low_rank
+from treeheap_jax.codec import baselines as smoothed
+from treeheap_jax.codec import measures
+from treeheap_jax.codec import measures as occurrence
 from treeheap_jax.data.corpus import HELDOUT
 
 

@@ -107,7 +107,9 @@ def test_tokens_add_up_to_their_line_whatever_else_is_in_the_batch(
         assert record["tokens"] == sum(record[key] for key in ("scored", "rare", "unknown", "cut"))
 
 
-@pytest.mark.parametrize("name", ["posterior", *(pytest.param(name, marks=slow) for name in readers.READERS)])
+@pytest.mark.parametrize(
+    "name", ["posterior", *(pytest.param(name, marks=slow) for name in readers.base.READERS)]
+)
 def test_a_released_model_charges_the_most_that_any_target_costs_when_put_in_the_place(release, name):
     model = treeheap_jax.load(
         release.workdirs / ("posterior" if name == "posterior" else "calibration"), name

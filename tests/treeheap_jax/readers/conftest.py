@@ -1,7 +1,8 @@
 import jax
 import pytest
 
-from treeheap_jax.readers import base, lookup, placement
+from treeheap_jax.readers import base, lookup
+from treeheap_jax.readers import lookup as placement
 
 
 @pytest.fixture(params=[3, 1024], ids=["some rows dense", "all rows sparse"])

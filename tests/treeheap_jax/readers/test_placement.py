@@ -5,7 +5,9 @@ from scipy import sparse
 
 from treeheap_jax import readers
 from treeheap_jax.data.events import collect_events
-from treeheap_jax.readers import base, ngram_counts, placement
+from treeheap_jax.readers import base
+from treeheap_jax.readers import lookup as placement
+from treeheap_jax.readers import ngrams as ngram_counts
 from treeheap_jax.readers.lookup import Lookup, Rows
 from treeheap_jax.trees import Tree
 
@@ -33,10 +35,10 @@ def test_rows_on_the_device_are_those_of_the_tables(rng, dense_rows, width):
 @pytest.fixture
 def chain_and_events(text, vocabulary):
     everything = vocabulary._replace(contexts=text.corpus.pieces)
-    words = readers.count_ngrams(text.corpus.chunks([1, 2]), vocabulary.ranks, 3)
+    words = readers.ngrams.count_ngrams(text.corpus.chunks([1, 2]), vocabulary.ranks, 3)
     tree = Tree(np.arange(text.corpus.pieces) % 16, 4)
-    reader = readers.chain(
-        words, readers.offset_counts(text.corpus, everything), tree, depths=(3,), cuts=(2,)
+    reader = readers.chain.chain(
+        words, readers.positional.offset_counts(text.corpus, everything), tree, depths=(3,), cuts=(2,)
     )
     return reader.with_params(far=0.2, bins=0.1), collect_events(text.corpus, vocabulary, 200)[0]
 
@@ -68,7 +70,7 @@ def test_a_gpus_chunks_give_what_single_events_do(chain_and_events, monkeypatch)
 
 def test_keys_too_long_to_carry_their_places_count_the_same(text, vocabulary, monkeypatch):
     def trie():
-        return readers.count_ngrams(text.corpus.chunks([1]), vocabulary.ranks, 4).trie.arrays()
+        return readers.ngrams.count_ngrams(text.corpus.chunks([1]), vocabulary.ranks, 4).trie.arrays()
 
     expected = trie()
     monkeypatch.setattr(ngram_counts, "_KEY_BITS", 0)

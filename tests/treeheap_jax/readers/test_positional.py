@@ -35,15 +35,17 @@ def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, rows_
                     under(offsets(4)[slot], context, d) for d in (depth, depth + 1)
                 )
                 total += weight[int(depth >= 1), slot] * np.log((child + part / mass) / (node + 1))
-    reader = readers.positional("backoff", readers.offset_counts(corpus, vocabulary), tree, [1])
+    reader = readers.positional.positional(
+        "backoff", readers.positional.offset_counts(corpus, vocabulary), tree, [1]
+    )
     found = reader.with_params(weight=weight).log_posteriors(events)
     np.testing.assert_allclose(found, special.log_softmax(expected, 1), atol=2e-5)
 
 
 def test_the_fit_is_as_good_as_scipys(text, vocabulary, dense_rows):
     events = collect_events(text.corpus, vocabulary)[0].nearest(2)
-    counts = readers.offset_counts(text.corpus, vocabulary)
-    reader = readers.positional("positional", counts, Tree(np.arange(64) % 16, 4))
+    counts = readers.positional.offset_counts(text.corpus, vocabulary)
+    reader = readers.positional.positional("positional", counts, Tree(np.arange(64) % 16, 4))
     log_prior, (slots, lookup) = reader.prepare(events)
     evidence = dense_rows(lookup).astype(float)
 

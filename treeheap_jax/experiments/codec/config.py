@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from ...codec import ARMS, PUBLISHED_ARMS, Codec, Recipe, make_codec, make_recipe
-from ...codec.arms import RECIPES
-from ...codec.base import COARSE_WEIGHT, check_contexts
-from ...codec.data import FIT_SHARE, SPLIT_SEED
-from ...codec.low_rank import PENALTIES
-from ...codec.occurrence import MIX_WEIGHTS
-from ...codec.topology import TOPOLOGIES
+from ...codec import Codec, Recipe, make_codec, make_recipe
+from ...codec.arms import ARMS, PUBLISHED_ARMS, RECIPES
+from ...codec.base import COARSE_WEIGHT, FIT_SHARE, SPLIT_SEED, TOPOLOGIES, check_contexts
+from ...codec.baselines import PENALTIES
+from ...codec.measures import MIX_WEIGHTS
 from ...codec.training import MODEL_SEED
 from ...devices.choices import seeds_at_once
 from ...errors import InputError

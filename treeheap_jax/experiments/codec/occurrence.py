@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from ...codec.occurrence import Occurrences, collect_occurrences, neighbour_nll, swap_neighbours
+from ...codec.measures import Occurrences, collect_occurrences, neighbour_nll, swap_neighbours
 from ...data.corpus import HELDOUT
 from ...evaluation.bootstrap import sharded_bootstrap
 from ...evaluation.event_scores import EventScores

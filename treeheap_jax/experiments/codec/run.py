@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from ...codec import ARMS, measures, pair_nll, smooth
-from ...codec.smoothed import choose_smoothing
+from ...codec import measures, pair_nll, smooth
+from ...codec.arms import ARMS
+from ...codec.baselines import choose_smoothing
 from ...evaluation.paired import Comparison, student_interval
 from ...progress import stage
 from ...text import Tokenized

@@ -16,10 +16,10 @@ from scipy import special
 
 from ... import codec as codecs
 from ... import training
-from ...codec import CodecData, TrainedCodec, migration
-from ...codec.free_roots import free_roots
-from ...codec.low_rank import LowRank, choose_low_rank
-from ...codec.topology import leaf_order
+from ...codec import TrainedCodec
+from ...codec import training as migration
+from ...codec.base import CodecData, leaf_order
+from ...codec.baselines import LowRank, choose_low_rank, free_roots
 from ...codec.training import Tables, codec_trainer
 from ...data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED, Corpus, rank_tokens
 from ...data.counts import list_pairs

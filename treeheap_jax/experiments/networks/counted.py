@@ -14,10 +14,10 @@ from ...evaluation.measures import Scores
 from ...progress import stage, track
 from ...readers import Reader, catalogue
 from ...readers.chain import DEPTHS
+from ...readers.definitions import TrainingText
 from ...readers.fitting import require_events
 from ...readers.ngrams import count_ngrams
 from ...readers.positional import BAND_CUTS, BETA
-from ...readers.training_data import TrainingText
 from ...sentence.audits import mean_nll
 from ...sentence.base import SentenceNetwork
 from ...sentence.batches import LineBatches, regroup

@@ -14,7 +14,7 @@ from ...models.kinds import PROBE_ROWS, probe_of_events, probe_of_lines
 from ...progress import stage
 from ...readers import Reader
 from ...readers.chain import DEPTHS
-from ...readers.memory import Plan
+from ...readers.ngrams import Plan
 from ...sentence import audits
 from ...sentence import catalogue as sizes
 from ...sentence.counted import ORDER

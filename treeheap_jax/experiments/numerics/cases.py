@@ -187,7 +187,7 @@ def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
     directions = [jax.tree.unflatten(structure, [unit * (unit is own) for unit in units]) for own in units]
 
     @jax.jit
-    def fast(weights: Any, p: jax.Array, frame: codecs.Frame, counts: jax.Array) -> tuple[Any, Any]:
+    def fast(weights: Any, p: jax.Array, frame: codecs.base.Frame, counts: jax.Array) -> tuple[Any, Any]:
         def loss(weights: Any) -> tuple[Any, Any]:
             bound = module.bind({"params": weights})
             logits = bound.read_levels(bound.fold(p, frame), frame)
@@ -195,7 +195,7 @@ def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
 
         return jax.value_and_grad(loss, has_aux=True)(weights)
 
-    def slow_logits(weights: Any, p: np.ndarray, frame: codecs.Frame, _: Any) -> np.ndarray:
+    def slow_logits(weights: Any, p: np.ndarray, frame: codecs.base.Frame, _: Any) -> np.ndarray:
         return architecture.read_levels(weights, p, *map(np.asarray, frame))
 
     def slow_loss(weights: Any, *inputs: Any) -> float:

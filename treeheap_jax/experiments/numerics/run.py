@@ -6,7 +6,7 @@ from itertools import chain
 import jax
 import numpy as np
 
-from ...codec import ARMS
+from ...codec.arms import ARMS
 from ...data.corpus import HELDOUT, SEALED
 from ...data.counts import pool_counts
 from ...evaluation.event_scores import EventScores

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
+from scipy import optimize
 
 from ..arithmetic import dot, takes_integers
 from ..probability.posterior import ALPHA
-from .base import pair_nll
-from .data import smooth
+from .base import COARSE_WEIGHT, Codec, Frame, pair_nll, smooth
 
 PENALTIES = (1.0, 4.0, 16.0, 64.0)
 
@@ -68,3 +69,50 @@ def choose_low_rank(
         for penalty in penalties
     )
     return min(fits, key=lambda fitted: float(pair_nll(fitted.logits, dev)))
+
+
+_LOG_STRENGTHS = (np.log(1e-2), np.log(1e8))
+
+
+class Smoothed(NamedTuple):
+    logits: Float[np.ndarray, "targets contexts"]
+    strength: float  # The pseudo-counts that each target gets from the background.
+
+
+def choose_smoothing(
+    fit: Float[np.ndarray, "targets contexts"],
+    dev: Float[np.ndarray, "targets contexts"],
+    alpha: float = ALPHA,
+) -> Smoothed:
+    """p(c | t) = (n(t, c) + s·p_global(c)) / (n(t) + s), with the strength s that has the lowest dev NLL."""
+    counts, background = fit.astype(np.float64), np.asarray(smooth(fit.sum(0), alpha), np.float64)
+
+    def log_p(strength: float) -> np.ndarray:
+        return np.log((counts + strength * background) / (counts.sum(1, keepdims=True) + strength))
+
+    best = optimize.minimize_scalar(lambda x: -(dev * log_p(np.exp(x))).sum(), bounds=_LOG_STRENGTHS)
+    strength = float(np.exp(best.x))
+    return Smoothed(log_p(strength).astype(np.float32), strength)
+
+
+class FreeRoots(Codec):
+    """Its inputs are one-hot rows that name the targets."""
+
+    inner: Codec | None = None
+    coarse_weight: float = COARSE_WEIGHT
+
+    @nn.compact
+    def fold(self, p: Float[Array, "rows targets"], frame: Frame) -> Float[Array, "rows dim"]:
+        roots = self.param("roots", nn.initializers.normal(0.1), (p.shape[1], self.dim), jnp.float32)
+        return dot(p, roots)
+
+    def read_levels(self, roots: Float[Array, "targets dim"], frame: Frame) -> list[Array]:
+        assert self.inner is not None
+        return self.inner.read_levels(roots, frame)
+
+    def __call__(self, p: Float[Array, "rows targets"], frame: Frame) -> Float[Array, "rows contexts"]:
+        return self.read(self.fold(p, frame), frame)
+
+
+def free_roots(codec: Codec) -> FreeRoots:
+    return FreeRoots(codec.dim, codec.contexts, codec.multiscale, codec, codec.coarse_weight)
