@@ -10,8 +10,7 @@ import numpy as np
 from treeheap_jax.data.events import Events
 from treeheap_jax.errors import InputError
 from treeheap_jax.models import TextModel
-from treeheap_jax.models.filler import Candidate, Filler
-from treeheap_jax.models.gap_filler import GapFiller
+from treeheap_jax.models.filler import Candidate, Filler, GapFiller
 from treeheap_jax.models.loading import FOR_GAPS
 from treeheap_jax.models.text_model import require_gap
 from treeheap_jax.readers.base import by_neighbour, neighbours

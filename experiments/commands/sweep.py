@@ -9,7 +9,7 @@ from absl import flags as absl_flags
 
 from treeheap_jax.errors import InputError
 from treeheap_jax.experiments import Execution
-from treeheap_jax.experiments.scored_runs import MEASURES
+from treeheap_jax.experiments.comparisons import MEASURES
 from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage import results as stored
 from treeheap_jax.storage.environment import environment

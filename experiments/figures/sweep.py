@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.axes import Axes
 
-from treeheap_jax.experiments.scored_runs import MEASURES, sign_of
+from treeheap_jax.experiments.comparisons import MEASURES, sign_of
 
 from ..output import terminal
 from . import plots, runs

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from treeheap_jax.evaluation.common_lines import why_events_differ
-from treeheap_jax.experiments.ranking import Entry, EventSet, Place, rank
-from treeheap_jax.experiments.scored_runs import (
+from treeheap_jax.experiments.comparisons import (
     MEASURES,
     ScoredRun,
     default_measure,
     lead_over_seeds,
     sign_of,
 )
+from treeheap_jax.experiments.ranking import Entry, EventSet, Place, rank
 from treeheap_jax.storage.results import Row, plain
 
 from .. import figures, flags

@@ -5,7 +5,7 @@ import logging
 from treeheap_jax.errors import IntegrityError
 from treeheap_jax.evaluation import event_scores
 from treeheap_jax.evaluation.event_scores import EventScores
-from treeheap_jax.experiments.scored_runs import ScoredRun, stored_scores
+from treeheap_jax.experiments.comparisons import ScoredRun, stored_scores
 from treeheap_jax.storage.runs import FinishedRun
 
 from ..output.wording import Lead

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from treeheap_jax.errors import InputError
 from treeheap_jax.experiments import CalibrationConfig, CodecConfig, SentenceConfig, TranslationConfig
+from treeheap_jax.experiments.comparisons import MEASURES, OF_TRANSLATIONS, default_measure
 from treeheap_jax.experiments.config import Config
-from treeheap_jax.experiments.scored_runs import MEASURES, OF_TRANSLATIONS, default_measure
 from treeheap_jax.readers.definitions import BASELINE
 from treeheap_jax.sentence.catalogue import CONTROLS, NETWORKS
 from treeheap_jax.settings import Settings, setting

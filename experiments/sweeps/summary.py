@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from treeheap_jax import settings
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.evaluation.common_lines import why_events_differ
+from treeheap_jax.experiments.comparisons import MEASURES, BySeed, ScoredRun, lead_over_seeds, sign_of
 from treeheap_jax.experiments.ranking import Entry, EventSet, Place, rank
-from treeheap_jax.experiments.scored_runs import MEASURES, BySeed, ScoredRun, lead_over_seeds, sign_of
 from treeheap_jax.storage.results import EARLIER_SETTINGS, Record, Row, plain
 from treeheap_jax.storage.runs import read_run
 

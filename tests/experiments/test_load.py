@@ -13,7 +13,7 @@ from treeheap_jax import codec, readers
 from treeheap_jax.data.corpus import TRAINING, rank_tokens
 from treeheap_jax.data.counts import count_pairs
 from treeheap_jax.errors import InputError
-from treeheap_jax.models import gap_filler
+from treeheap_jax.models import filler as gap_filler
 from treeheap_jax.text import source
 
 slow = pytest.mark.slow

@@ -7,8 +7,8 @@ import sacrebleu
 import treeheap_jax
 from treeheap_jax.errors import InputError
 from treeheap_jax.evaluation.event_scores import EventScores, Model, SplitScores
+from treeheap_jax.experiments.comparisons import ScoredRun
 from treeheap_jax.experiments.ranking import Entry, rank
-from treeheap_jax.experiments.scored_runs import ScoredRun
 
 LINE = np.repeat(np.arange(40), 3)
 TOKEN = np.arange(len(LINE)) % 7

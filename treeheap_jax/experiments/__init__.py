@@ -5,8 +5,8 @@ from .codec.config import CodecConfig, DistortionConfig, OccurrenceConfig
 from .codec.distortion import DistortionResults, run_distortion
 from .codec.occurrence import OccurrenceResults, run_occurrence
 from .codec.run import CodecResults, run_codec
+from .comparisons import Difference, compare
 from .config import Execution
-from .differences import Difference, compare
 from .networks.config import SentenceConfig
 from .networks.sentence import SentenceResults, run_sentence
 from .networks.translation import TranslationResults, run_translation

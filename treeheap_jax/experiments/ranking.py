@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..evaluation.common_lines import CommonLines
-from .scored_runs import BySeed, Measured, ScoredRun, sign_of
+from .comparisons import BySeed, Measured, ScoredRun, one_tokenizer_note, sign_of
 
 
 class Entry(NamedTuple):
@@ -92,10 +92,6 @@ def rank(entries: Sequence[Entry]) -> list[EventSet]:
             first = first_with.setdefault(tuple(place.by_seed.values()), place)
             place.same_as = None if first is place else first
     return list(members)
-
-
-def one_tokenizer_note(tokenizer: str | None) -> str:
-    return f"BLEU was recorded with different tokens. Here all are scored with `bleu_tokenizer={tokenizer}`."
 
 
 def _one_design(by_run: list[list[Place]]) -> list[Place]:

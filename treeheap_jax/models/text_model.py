@@ -15,14 +15,13 @@ from ..settings import Setting, Settings, setting
 from ..text.gaps import count_gaps
 from ..text.tokenizer import AnyTokenizer
 from ..trees import Tree
-from .filler import Filler
-from .gap_filler import GapFiller
+from .filler import Filler, GapFiller
 from .kinds import PROBE_INPUT
 from .stored import StoredModel
 from .vectors import Vectors
 
 if TYPE_CHECKING:
-    from .translator import Translator
+    from .networks import Translator
 
 Texts = str | Iterable[str]
 
@@ -178,7 +177,7 @@ class TextModel:
     def filler(self) -> Filler:
         model = self.stored.model
         if self.stored.kind == "sentence":
-            from .sentence_filler import SentenceFiller  # Flax is slow to import.
+            from .networks import SentenceFiller
 
             return SentenceFiller(self.stored, self.tokenizer)
         if self.stored.kind == "reader":
@@ -194,7 +193,7 @@ class TextModel:
     def translator(self) -> "Translator":
         if self.stored.kind != "translator":
             raise self._lacks("does not translate", "translation", "`treeheap translation`")
-        from .translator import Translator  # Flax is slow to import.
+        from .networks import Translator
 
         return Translator(self.stored.model, self.tokenizer, self.stored.token_ids)
 
@@ -213,7 +212,7 @@ class TextModel:
 
     def _sentence_vectors(self) -> Vectors:
         from ..sentence.stored import network_of
-        from .sentence_vectors import SentenceVectors
+        from .networks import SentenceVectors
 
         if self.stored.kind != "sentence" or not (network := network_of(self.stored.model)):
             raise InputError(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from treeheap_jax import experiments, settings
-from treeheap_jax.experiments.scored_runs import MEASURES, sign_of
+from treeheap_jax.experiments.comparisons import MEASURES, sign_of
 from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun
 

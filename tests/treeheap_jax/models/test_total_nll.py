@@ -7,7 +7,8 @@ import pytest
 
 import treeheap_jax
 from treeheap_jax import readers
-from treeheap_jax.models import gap_filler, sentence_filler
+from treeheap_jax.models import filler as gap_filler
+from treeheap_jax.models import networks as sentence_filler
 
 slow = pytest.mark.slow
 every_kind = pytest.mark.parametrize(

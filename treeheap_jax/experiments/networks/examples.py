@@ -9,7 +9,7 @@ from jaxtyping import Int
 
 from ...evaluation.measures import Scores
 from ...models import StoredModel
-from ...models.sentence_filler import SentenceFiller
+from ...models.networks import SentenceFiller
 from ...readers import Reader
 from ...sentence.audits import coarse_to_fine
 from ...sentence.frontier import level_sizes

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...evaluation import bleu, paired
 from ...evaluation.measures import Scores
-from ...models.translator import Translator
+from ...models.networks import Translator
 from ...text.gaps import UNSPACED
 from .sentence_comparisons import Comparison
 from .translation_data import HeldOutPairs, TextPair, TranslationData

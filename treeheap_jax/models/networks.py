@@ -1,20 +1,27 @@
 """A sentence model with its tokenizer and vocabulary: it fills gaps, scores lines and writes new ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypedDict
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from ..data.events import HIDDEN, has_contexts
+from ..errors import InputError
 from ..sentence.audits import coarse_to_fine
 from ..sentence.counted import TreeChain
 from ..sentence.lines import END_MARK, Lines, require_short_enough
 from ..sentence.sampling import continue_lines
 from ..sentence.stored import SentenceModel, network_of
-from ..text.source import clean
-from ..text.tokenizer import AnyTokenizer, Tokenizer
+from ..sentence.trained import SYMBOLS_AT_ONCE, TrainedNetwork
+from ..text.pairs import canonical
+from ..text.source import batches, clean
+from ..text.tokenizer import AnyTokenizer, Tokenizer, count_unknown
+from ..translation import pairs
+from ..translation.trained import TrainedTranslator
 from .filler import Filler, Tokens, blocks
 from .stored import StoredModel
+from .vectors import Vectors, unit
 
 _READ_AT_ONCE = 8_192  # Symbols.
 _FILLED_AT_ONCE = 1_024  # Places, each of which gets a number for every target.
@@ -132,3 +139,79 @@ class SentenceFiller(Filler):
             events = lines.events(self._vocabulary.contexts, self._event_window, left_out)
             is_event[scored] = has_contexts(events, self._vocabulary.contexts, self._event_contexts)
         return nll, is_event
+
+
+class InContext(TypedDict):
+    tokens: list[str]
+    vectors: Float[np.ndarray, "tokens dim"]
+
+
+class SentenceVectors(Vectors):
+    """`table` holds the targets' embeddings."""
+
+    def __init__(self, network: TrainedNetwork, stored: StoredModel, tokenizer: AnyTokenizer) -> None:
+        self._network, self._embedding = network, network.variables["params"]["embedding"]
+        self._tokens, self._rank = stored.tokens, np.argsort(stored.token_ids)
+        super().__init__(self._embedding[: stored.targets], stored, tokenizer.keeping_unknown())
+
+    def require_short_enough(self, text: str) -> None:
+        require_short_enough([len(self._tokenizer.encode(clean(text)))])
+
+    def unknown(self, text: str) -> int:
+        return count_unknown(self._tokenizer, clean(text))
+
+    def in_context(self, texts: Iterable[str]) -> Iterator[InContext]:
+        """A state has not seen its own token, so that token's embedding is added. Both count alike."""
+        for batch in batches(texts):
+            encoded = self._tokenizer.encode_lines([clean(text) for text in batch])
+            require_short_enough(encoded.lengths)
+            ranks = self._rank[encoded.ids]
+            vectors = unit(self._embedding[ranks])
+            if len(ranks):
+                lines = Lines.of(ranks, encoded.lengths, len(self._rank))
+                parts = lines._replace(scored=lines.is_token).in_parts(SYMBOLS_AT_ONCE)
+                vectors += unit(np.concatenate([self._network.states(part) for part in parts]))
+            for own in np.split(np.arange(len(ranks)), np.cumsum(encoded.lengths)[:-1]):
+                yield {"tokens": [self._tokens[rank] for rank in ranks[own]], "vectors": vectors[own]}
+
+    def each(self, texts: Iterable[str]) -> Iterator[np.ndarray | None]:
+        """The mean over each line's tokens, or None for a line without any."""
+        return (line["vectors"].mean(0) if line["tokens"] else None for line in self.in_context(texts))
+
+    def of_all(self, texts: list[str]) -> list[np.ndarray]:
+        vectors = [vector for vector in self.each(texts) if vector is not None]
+        if len(vectors) < len(texts):
+            raise InputError("A text without tokens has no vector. Leave blank ones out.")
+        return vectors
+
+
+class Translator:
+    def __init__(
+        self, model: TrainedTranslator, tokenizer: AnyTokenizer, token_ids: Int[np.ndarray, " ranks"]
+    ) -> None:
+        self._model, self._tokenizer, self._ids = model, tokenizer.keeping_unknown(), token_ids
+        self._ranks = np.argsort(token_ids)
+
+    def require_short_enough(self, text: str) -> None:
+        """Raises an InputError if the text is too long to translate."""
+        pairs.require_short_enough([len(self._tokenizer.encode(canonical(text)))])
+
+    def unknown(self, text: str) -> int:
+        """Counts the text's unknown tokens."""
+        return count_unknown(self._tokenizer, canonical(text))
+
+    def translate(self, texts: Iterable[str], beam: int, length_penalty: float | int) -> Iterator[str]:
+        """One line for each text."""
+        for batch in batches(texts):
+            encoded = self._tokenizer.encode_lines([canonical(text) for text in batch])
+            pairs.require_short_enough(encoded.lengths)
+            sources = Lines.of(self._ranks[encoded.ids], encoded.lengths, len(self._ranks))
+            yield from self.translate_lines(sources, beam, length_penalty)
+
+    def translate_lines(self, sources: Lines, beam: int, length_penalty: float | int) -> list[str]:
+        """A source without a token gives an empty line."""
+        found, filled = [""] * len(sources.lengths), np.flatnonzero(sources.lengths > 1)
+        written = self._model.translate(sources.take(filled), beam, length_penalty)
+        for row, ranks in zip(filled, written, strict=True):
+            found[row] = " ".join(self._tokenizer.decode(self._ids[ranks].tolist()).split())
+        return found
