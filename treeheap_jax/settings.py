@@ -28,9 +28,10 @@ class Setting:
     high: int | float | None = None
     choices: Collection[str] | None = None  # It may be a registry, which grows.
     path: bool = False  # A value that is not among the choices names a file, and is made absolute.
+    trains: bool = True  # It shapes training. Otherwise it shapes scoring, or chooses which models there are.
 
     def checked(self, name: str, given: Any) -> Any:
-        """The value in its one form, or an error that says what is allowed."""
+        """Returns the value in its normal form, or raises an error that says what is allowed."""
         several = self.many and isinstance(given, Iterable) and not isinstance(given, str)
         values = list(given) if several else [given]
         if self.path and "" in values:
@@ -78,13 +79,13 @@ def _absolute(path: Path) -> Path:
 
 
 def setting(kind: type, default: Any, help: str, **limits: Any) -> Any:
-    """A field of `Settings`. A default that is a function is called for each new instance."""
+    """Declares a field of `Settings`. A default that is a function is called for each new instance."""
     return _field(Setting(kind, help, **limits), default)
 
 
-def with_default(owner: type, name: str, default: Any) -> Any:
-    """A setting of another class, with another default."""
-    return _field(declared(owner)[name], default)
+def with_default(owner: type, name: str, default: Any, **changes: Any) -> Any:
+    """Declares a setting of another class again, with another default and any other `changes`."""
+    return _field(dataclasses.replace(declared(owner)[name], **changes), default)
 
 
 def _field(declaration: Setting, default: Callable[[], Any] | Any) -> Any:
@@ -94,7 +95,7 @@ def _field(declaration: Setting, default: Callable[[], Any] | Any) -> Any:
 
 
 def declared(owner: Any) -> dict[str, Setting]:
-    """The settings of a class or an instance, by name."""
+    """Returns the settings of a class or an instance, by name."""
     return {field.name: field.metadata[_KEY] for field in dataclasses.fields(owner) if _KEY in field.metadata}
 
 
@@ -118,5 +119,5 @@ class Settings:
                 object.__setattr__(self, name, declaration.checked(name, value))
 
     def record(self) -> dict[str, Any]:
-        """The values by name, sorted, as results.json and stored models hold them."""
+        """Returns the values by name, sorted, as results.json and stored models hold them."""
         return {name: getattr(self, name) for name in sorted(declared(self))}

@@ -37,6 +37,6 @@ def test_a_device_without_memory_is_one_message(treeheap, tmp_path, monkeypatch)
     def exhaust(*_):
         jax.numpy.zeros((1 << 24, 1 << 24)).block_until_ready()  # More than any address space holds.
 
-    monkeypatch.setattr("treeheap_experiments.experiment.read_text", exhaust)
+    monkeypatch.setattr("treeheap_experiments.running.read_text", exhaust)
     outcome = treeheap("codec", tmp_path)
     assert outcome.status == 2 and "out of memory" in outcome.err and "--seed_group" in outcome.err

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from .. import training
 from ..data.counts import WINDOW
 from ..devices.hosts import Hosts
 from ..errors import InputError
@@ -13,6 +14,7 @@ from ..probability.posterior import ALPHA
 from ..settings import Settings, empty_path, setting, with_default
 from ..sharing import shared
 from ..storage.cache import Cache
+from ..storage.trained import TrainedModels
 from ..text import Source, Splits
 from ..text.source import Reading
 from ..text.tokenizer import WORDS
@@ -42,10 +44,23 @@ class Execution(Cache):
         float, None, "Refuse n-gram readers that need more memory. By default the machine's.", low=0, high=1e6
     )
     batch: tuple[Any, ...] = ()  # In a sweep: this run's config, among others that differ in `VMAPPED` alone.
+    store: TrainedModels | None = None  # Keeps finished models. By default they are kept in `resume_dir`.
 
     @property
     def hosts(self) -> Hosts:
         return Hosts(self.coordinator, self.processes, self.process_id)
+
+    @property
+    def trained(self) -> TrainedModels:
+        """The store of finished models. It keeps none if there is no folder, or on any host but the first."""
+        if self.process_id:
+            return TrainedModels()
+        return self.store or training.store_in(self.resume_dir)
+
+    def fit(self, job: training.Job, group: int | None = None, alone: bool = False) -> list[training.Fitted]:
+        """Trains the seeds of a job that are not trained yet, on all hosts or on this one `alone`."""
+        hosts = None if alone else self.hosts
+        return training.fit(job, self.resume_dir, self.checkpoint_seconds, group, hosts, self.trained)
 
     def in_batch(
         self, kind: str, config: AnyConfig, compute: Callable[[Sequence[AnyConfig]], list[Value]]
@@ -57,7 +72,10 @@ class Execution(Cache):
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Settings):
-    """The corpus, its splits, its tokens and its counts."""
+    """Describes the corpus, its splits, its tokens and its counts.
+
+    The settings that find, read and tokenise the text shape training only through the tokens that they give.
+    """
 
     VMAPPED: ClassVar[tuple[str, ...]] = ()  # Trials that differ only in these can run under one `vmap`.
     KEEPS_UNKNOWN: ClassVar[bool] = False  # Characters that a given tokenizer lacks keep their place.
@@ -65,13 +83,28 @@ class Config(Settings):
 
     seed: int = setting(int, 0, "Seeds the control trees, shuffles and bootstrap.", **SEED)
     corpus: Sequence[str | Path] | str | Path = setting(
-        str, (), "Files, folders or globs. The State of the Union addresses if absent.", many=True, path=True
+        str,
+        (),
+        "Files, folders or globs. The State of the Union addresses if absent.",
+        many=True,
+        path=True,
+        trains=False,
     )
     dev_corpus: Sequence[str | Path] | str | Path | None = setting(
-        str, None, "Your own dev files. The whole corpus is then training text.", many=True, path=True
+        str,
+        None,
+        "Your own dev files. The whole corpus is then training text.",
+        many=True,
+        path=True,
+        trains=False,
     )
     sealed_corpus: Sequence[str | Path] | str | Path | None = setting(
-        str, None, "Your own test files. Nothing is trained or chosen on them.", many=True, path=True
+        str,
+        None,
+        "Your own test files. Nothing is trained or chosen on them.",
+        many=True,
+        path=True,
+        trains=False,
     )
     block_lines: int = setting(
         int, 1, "Split the corpus by blocks of this many lines.", low=1, high=2**31 - 1
@@ -79,29 +112,35 @@ class Config(Settings):
     score_repeats: bool = setting(
         bool, False, "Also score the held-out lines that occur in training, as the publications do."
     )
-    column: str | int | None = with_default(Reading, "column", None)
-    format: str | None = with_default(Reading, "format", None)
-    encoding: str = with_default(Reading, "encoding", Reading.encoding)
-    max_lines: int | None = with_default(Reading, "max_lines", None)
+    column: str | int | None = with_default(Reading, "column", None, trains=False)
+    format: str | None = with_default(Reading, "format", None, trains=False)
+    encoding: str = with_default(Reading, "encoding", Reading.encoding, trains=False)
+    max_lines: int | None = with_default(Reading, "max_lines", None, trains=False)
     max_tokens: int | None = setting(
         int, None, "Cut each line after this many tokens. By default nothing is cut.", low=2, high=1_000_000
     )
-    split_sentences: bool = with_default(Reading, "split_sentences", False)
-    wrap: int | None = with_default(Reading, "wrap", None)
-    dedupe: bool = setting(bool, False, "Drop lines that stood earlier in the corpus.")
-    skip_bad_rows: bool = with_default(Reading, "skip_bad_rows", False)
+    split_sentences: bool = with_default(Reading, "split_sentences", False, trains=False)
+    wrap: int | None = with_default(Reading, "wrap", None, trains=False)
+    dedupe: bool = setting(bool, False, "Drop lines that stood earlier in the corpus.", trains=False)
+    skip_bad_rows: bool = with_default(Reading, "skip_bad_rows", False, trains=False)
     tokenizer: str | Path | None = setting(
         str,
         None,
         "A SentencePiece model, or words to split at white space. A model is trained if absent.",
         choices=(WORDS,),
         path=True,
+        trains=False,
     )
     pieces: int = setting(
-        int, 16_000, "The most pieces of a tokenizer that is trained.", low=8, high=_MAX_VOCABULARY
+        int,
+        16_000,
+        "The most pieces of a tokenizer that is trained.",
+        low=8,
+        high=_MAX_VOCABULARY,
+        trains=False,
     )
     lossy_tokenizer: bool = setting(
-        bool, False, "Train the tokenizer of release 0.2.0, which drops the rarest characters."
+        bool, False, "Train the tokenizer of release 0.2.0, which drops the rarest characters.", trains=False
     )
     target_vocab: int = setting(
         int, 8192, "How many of the top tokens are targets.", low=2, high=_MAX_VOCABULARY
@@ -171,4 +210,4 @@ class Config(Settings):
 
 
 def open_sealed_setting() -> Any:
-    return setting(bool, False, "Also score the sealed lines. A workdir records each opening.")
+    return setting(bool, False, "Also score the sealed lines. A workdir records each opening.", trains=False)

@@ -83,19 +83,13 @@ def _require_new_lines(config: Config, facts: dict[str, Any]) -> None:
             )
 
 
-def data_identity(text: Tokenized, config: Config, settings: Sequence[str]) -> str:
-    """A hash of the text and of these settings, under which training is saved."""
-    identity = [_text_hashes(text), [getattr(config, name) for name in settings]]
+def data_identity_in_0_2_0(text: Tokenized, config: Config, settings: Sequence[str]) -> str:
+    """Returns the hash of the text and of these settings under which release 0.2.0 saved training."""
+    suffixes = "corpus_sha256", "tokenizer_sha256"
+    hashes = {name: value for name, value in text.facts.items() if name.endswith(suffixes)}
+    identity = [hashes, [getattr(config, name) for name in settings]]
     left_out = text.facts["dev_lines_left_out"]  # The best epoch is chosen on the other dev lines.
     return json_sha256([*identity, left_out] if left_out else identity)
-
-
-def _text_hashes(text: Tokenized) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in text.facts.items()
-        if name.endswith(("corpus_sha256", "tokenizer_sha256"))
-    }
 
 
 def count_splits(
@@ -112,7 +106,7 @@ def count_splits(
                 )
                 for split in (UNSEALED, *splits)
             }
-            hashes = list(_text_hashes(text).values())
+            hashes = text.facts["tokens_sha256"], text.facts.get("sealed_corpus_sha256")
             sizes = (
                 vocabulary.targets,
                 vocabulary.contexts,

@@ -1,8 +1,11 @@
 """Checkpoints of named arrays, each with a manifest of hashes."""
 
+import filecmp
 import json
+import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,6 +116,25 @@ def load(path: str | Path) -> Checkpoint:
     if digest != (arrays_sha256(arrays) if hashes is None else json_sha256(hashes)):
         raise IntegrityError(f"Checkpoint {path} holds other arrays than its SHA-256 records.")
     return Checkpoint(arrays, about, digest)
+
+
+def link_equal_files(checkpoint: Path, others: Iterable[Path]) -> None:
+    """Replaces each table file of a checkpoint by a hard link, if one of the `others` has its bytes."""
+    others = [other for other in others if other != checkpoint]
+    for path in checkpoint.glob("arrays/*.npy"):
+        for twin in (other / "arrays" / path.name for other in others):
+            with suppress(OSError):  # There is no such file, or the file system has no links.
+                if not twin.samefile(path) and filecmp.cmp(twin, path, shallow=False):
+                    os.link(twin, link := path.with_name("link"))
+                    link.replace(path)
+                    break
+
+
+def flush(folder: Path) -> None:
+    """Waits until every file below a folder is on the disk."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as stream:
+            os.fsync(stream.fileno())
 
 
 def flatten(tree: Any, prefix: str) -> dict[str, np.ndarray]:

@@ -82,7 +82,7 @@ def has_saved_training(folder: Path) -> bool:
 def has_saved_steps(resume_dir: Path) -> bool:
     """Says whether any step is saved. `glob` would take a folder that cannot be read for an empty one."""
     try:
-        groups = [path for path in resume_dir.iterdir() if path.is_dir()]
+        groups = [path for path in resume_dir.iterdir() if path.is_dir() and path.name[0] != "."]
         return any(not path.name.startswith(".") for group in groups for path in group.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return False

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import filelock
 import numpy as np
 
-from ..data.corpus import Corpus, count_repeats, find_repeats
+from ..data.corpus import OWN_SEALED, Corpus, count_repeats, find_repeats
 from ..errors import InputError
 from ..progress import track
-from ..storage.digests import file_sha256
+from ..storage.digests import arrays_sha256, file_sha256, json_sha256
 from .formats import format_of
 from .source import Source, Splits
 from .tokenizer import (
@@ -31,7 +31,7 @@ from .tokenizer import (
 )
 from .tokenizer_training import train_lossy_tokenizer, train_tokenizer
 
-_FORMAT = 4
+_FORMAT = 5
 _ARRAYS = {"tokens": "<i4", "lengths": "<i4", "parts": "u1", "unknown": "<i8", "file_starts": "<i8"}
 _FILES = (*_ARRAYS, "repeats", "tokenizer.model", "facts.json")
 _TALLIES = (
@@ -190,9 +190,22 @@ def _write(
         **({"half_pairs": tally["half_pairs"]} if corpus.SIDES > 1 else {}),
         **by_source,
         "tokenizer_sha256": hashlib.sha256(tokenizer.model).hexdigest(),
+        "tokens_sha256": _tokens_sha256(tokenizer, **written),
     }
     (entry / "tokenizer.model").write_bytes(tokenizer.model)
     (entry / "facts.json").write_text(json.dumps(facts))
+
+
+def _tokens_sha256(
+    tokenizer: AnyTokenizer, tokens: np.ndarray, lengths: np.ndarray, parts: np.ndarray
+) -> str:
+    """Hashes what the tokenizer makes of all lines but those of the user's sealed files, which come last.
+
+    It depends on neither the files' names and formats nor the bytes of the tokenizer's model.
+    """
+    lines = np.count_nonzero(parts != OWN_SEALED[0])
+    arrays = {"tokens": tokens[: lengths[:lines].sum()], "lengths": lengths[:lines], "parts": parts[:lines]}
+    return json_sha256([arrays_sha256(arrays), tokenizer.pieces, tokenizer.left_out])
 
 
 def _files_read(source: Source, last: Path | None, lines: int) -> int:

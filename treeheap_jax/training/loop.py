@@ -1,9 +1,10 @@
-"""A whole training run: groups of seeds, learning curves, dev evaluation, and saving for a resume."""
+"""A whole training run: groups of seeds, learning curves, dev evaluation, resuming and finished seeds."""
 
 import dataclasses
 import logging
+import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from ..progress import stage, track
 from ..storage import checkpoints, snapshots
 from ..storage.architecture import architecture
 from ..storage.digests import json_sha256
+from ..storage.trained import NAME as STORE_NAME
+from ..storage.trained import Entry, TrainedModels
 from .batches import Batches
 from .recipe import Rates
 from .trainer import State, Trainer
@@ -64,10 +67,20 @@ class Job:
     data_identity: str = ""  # Such as a hash. Progress that was saved under another is not resumed.
     rates: Sequence[Rates] = ()  # One for each of `seeds`, which may then repeat. By default the recipe's.
     keep_best: bool = False  # Keep each seed's variables at its lowest finite dev loss, and time the epochs.
+    identity: str = ""  # An experiment's `model_identity`. It takes the place of `data_identity`.
 
     def __post_init__(self) -> None:
         if self.keep_best and self.evaluate is None:
             raise InputError("A job with `keep_best` needs `evaluate`.")
+
+    def key(self, seed: int, rates: Mapping[str, Any] | None = None) -> tuple[str, str]:
+        """Returns the name and the identity of one seed's model, which the other seeds do not change."""
+        trainer = self.trainer
+        rates = rates or trainer.recipe.hyperparams()
+        recipe = dataclasses.asdict(trainer.recipe) | {k: float(np.float32(v)) for k, v in rates.items()}
+        model = architecture(trainer.model), recipe, trainer.steps_per_epoch, self.keep_best, self.evaluations
+        name = f"{self.name} seed {seed}"
+        return name, json_sha256([name, model, self.identity or self.data_identity])
 
     def start(self, seeds: Sequence[int], rates: Sequence[Rates] = ()) -> Progress:
         trainer = self.trainer
@@ -80,7 +93,7 @@ class Job:
         return progress._replace(best=best, seconds=np.zeros(trainer.recipe.epochs))
 
     def folder(self, resume_dir: Path, first_seed: int, place: int = 0) -> Path:
-        """Where a group's progress is saved. Another model, recipe or list of seeds gets another folder."""
+        """Returns the folder in which release 0.2.0 saved a group's progress. `fit` takes it over."""
         trainer = self.trainer
         identity = [
             architecture(trainer.model),
@@ -96,47 +109,106 @@ class Job:
         return resume_dir / f"{self.name}-seed-{first_seed}-{json_sha256(identity)[:12]}".replace(" ", "-")
 
 
+def store_in(resume_dir: str | Path | None) -> TrainedModels:
+    """Returns the store of the finished models that a `resume_dir` keeps."""
+    return TrainedModels(Path(resume_dir, STORE_NAME).expanduser().resolve() if resume_dir else None)
+
+
 def fit(
     job: Job,
     resume_dir: str | Path | None = None,
     save_seconds: float | int = 20,
     group: int | None = None,
     hosts: Hosts | None = None,
+    store: TrainedModels | None = None,
 ) -> list[Fitted]:
     """Trains every seed to the end, `group` of them at once, or as many as suit the device.
 
     With `resume_dir`, progress is saved there every `save_seconds`, and the same job goes on from it.
     On the same devices that gives the same bytes as an unbroken run. Saved seeds keep their grouping.
+    A finished seed is committed to `store`, by default in `resume_dir`, and is not trained again.
 
     Several `hosts` that have met share each batch. Process 0 alone evaluates, saves and resumes, so only its
     result is complete. What it saves does not depend on the number of hosts or devices.
     """
     hosts = hosts or Hosts()
     root = None if resume_dir is None or hosts.process_id else Path(resume_dir).expanduser().resolve()
-    fitted: list[Fitted] = []
-    while remaining := job.seeds[len(fitted) :]:
-        name = f"{job.name} seed {remaining[0]}"
-        folder = job.folder(root, remaining[0], len(fitted)) if root else None
-        with stage(name):
-            members = slice(len(fitted), len(fitted) + (group or seeds_at_once()))
-            progress = _resume(job, folder, name) or job.start(job.seeds[members], job.rates[members])
-            if hosts.processes > 1:
-                progress = _as_on_first_host(job, progress, remaining, hosts)
-            progress = _train(job, progress, name, folder, save_seconds, hosts)
-        size = len(progress.losses)
-        seconds = None if progress.seconds is None else progress.seconds / size
-        for index, seed in enumerate(remaining[:size]):
-            if job.keep_best and not hosts.process_id and not np.isfinite(progress.dev[index]).any():
-                raise IntegrityError(
-                    f"No epoch of {job.name} seed {seed} has a finite loss on dev, so none is the best."
+    store = TrainedModels() if hosts.process_id else store or store_in(root)
+    rates = job.rates or [job.trainer.recipe.hyperparams()] * len(job.seeds)
+    keys = [job.key(*member) for member in zip(job.seeds, rates, strict=True)]
+    fitted: dict[tuple[str, str], Fitted] = {}
+    for place, key in enumerate(keys):
+        if key in fitted:
+            continue
+        with stage(key[0]), store.claim(*key):
+            folder, entry = _progress_folder(job, root, place, key) if root else None, store.load(*key)
+            if hosts.from_first(entry is not None):
+                fitted[key] = _from_entry(job, job.seeds[place], entry)
+            else:
+                later = (at for at in range(place + 1, len(keys)) if keys[at] not in fitted)
+                places = [place, *(at for at in later if not store.has(*keys[at]))][
+                    : group or seeds_at_once()
+                ]
+                progress = _resume(job, folder, key[0]) or job.start(
+                    [job.seeds[at] for at in places], [rates[at] for at in places]
                 )
-            variables = _of_seed(progress.best if job.keep_best else progress.state.variables, index)
-            fitted.append(Fitted(seed, variables, progress.losses[index], progress.dev[index], size, seconds))
-    return fitted
+                progress = _train(
+                    job, _as_on_first_host(job, progress, hosts), key[0], folder, save_seconds, hosts
+                )
+                # The group's first seed is committed last, so that a kill in between resumes the group.
+                for finished, member in reversed(list(_members(job, progress, hosts))):
+                    store.save(*finished, *to_entry(member))
+                    fitted.setdefault(finished, member)
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)
+    return [fitted[key] for key in keys]
 
 
 def save_progress(folder: Path, progress: Progress) -> None:
     snapshots.save(folder, _steps_done(progress.state), checkpoints.flatten(progress, _PREFIX))
+
+
+def to_entry(fitted: Fitted) -> Entry:
+    """Returns a finished seed as the store holds it. NumPy's files lack bfloat16, so that is widened."""
+    weights = checkpoints.flatten(fitted.variables, "weights")
+    arrays = {name: x.astype(np.float32) if x.dtype.kind == "V" else x for name, x in weights.items()}
+    curves = {"losses": fitted.losses, "dev": fitted.dev, "seconds": fitted.seconds}
+    return arrays | {name: x for name, x in curves.items() if x is not None}, {"group": fitted.group}
+
+
+def _from_entry(job: Job, seed: int, entry: Entry | None) -> Fitted:
+    """Returns a stored seed. The other hosts have no entry, and get a stand-in."""
+    blank = job.trainer.blank_variables(*job.example)
+    if entry is None:
+        return Fitted(seed, blank, *np.ones((2, job.trainer.recipe.epochs)), 1, np.ones(1))
+    arrays, record = entry
+    stored = checkpoints.unflatten(arrays, "weights", blank)
+    variables = jax.tree.map(lambda array, like: array.astype(like.dtype), stored, blank)
+    return Fitted(seed, variables, arrays["losses"], arrays["dev"], record["group"], arrays.get("seconds"))
+
+
+def _members(job: Job, progress: Progress, hosts: Hosts) -> Iterator[tuple[tuple[str, str], Fitted]]:
+    """Yields the key and the result of each seed of a group that has finished."""
+    state, size = progress.state, len(progress.losses)
+    seconds = None if progress.seconds is None else progress.seconds / size
+    for index, seed in enumerate(np.asarray(state.seed).tolist()):
+        if job.keep_best and not hosts.process_id and not np.isfinite(progress.dev[index]).any():
+            raise IntegrityError(
+                f"No epoch of {job.name} seed {seed} has a finite loss on dev, so none is the best."
+            )
+        variables = _of_seed(progress.best if job.keep_best else state.variables, index)
+        key = job.key(seed, _of_seed(state.optimizer.hyperparams, index))
+        yield key, Fitted(seed, variables, progress.losses[index], progress.dev[index], size, seconds)
+
+
+def _progress_folder(job: Job, root: Path, place: int, key: tuple[str, str]) -> Path:
+    """Returns the folder of the group that starts at this place, with any steps that 0.2.0 saved for it."""
+    folder = root / f"{key[0]}-{key[1][:12]}".replace(" ", "-")
+    earlier = job.folder(root, job.seeds[place], place)
+    if snapshots.steps(earlier) and not folder.exists():
+        earlier.rename(folder)
+        earlier.mkdir()  # It still tells which release began the job.
+    return folder
 
 
 def _resume(job: Job, folder: Path | None, name: str) -> Progress | None:
@@ -149,11 +221,13 @@ def _resume(job: Job, folder: Path | None, name: str) -> Progress | None:
     return progress
 
 
-def _as_on_first_host(job: Job, progress: Progress, remaining: Sequence[int], hosts: Hosts) -> Progress:
-    """Takes over process 0's state, whose saved group may have another size."""
+def _as_on_first_host(job: Job, progress: Progress, hosts: Hosts) -> Progress:
+    """Takes over process 0's state, whose group may have other seeds and another size."""
+    if hosts.processes == 1:
+        return progress
     size = int(hosts.from_first(len(progress.losses)))
     if size != len(progress.losses):
-        progress = job.start(remaining[:size])
+        progress = job.start([0] * size)
     state, seconds = hosts.from_first((progress.state, progress.seconds))
     return progress._replace(state=state, seconds=seconds)
 

@@ -97,6 +97,11 @@ class Trainer:
         }
         return state._replace(optimizer=state.optimizer._replace(hyperparams=hyperparams))
 
+    def blank_variables(self, *example: Any) -> Any:
+        """Returns one seed's variables, filled with zeros. Nothing is compiled."""
+        shapes = jax.eval_shape(self._init_one, np.int32(0), example).variables
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
     def run(
         self, state: State, batches: Batches, shared: Any = None, hosts: Hosts | None = None
     ) -> Iterator[tuple[State, np.ndarray]]:

@@ -27,7 +27,7 @@ from ...sentence.loss import Candidates, Shared, line_loss
 from ...sentence.stored import SentenceModel
 from ...sentence.trained import TrainedNetwork
 from ..config import Execution
-from ..prepare import data_identity
+from ..prepare import data_identity_in_0_2_0
 from .engine import REVISED, Entrant, require_batches_fit, trained_entrants, unless_begun
 from .sentence_data import SentenceData
 
@@ -94,7 +94,7 @@ def _train(
             batches,
             Shared(Candidates.for_counts(counts, config.candidates), np.array(data.unknown, np.int32)),
             evaluate=lambda variables: mean_nll(with_weights(variables), dev_sample),
-            data_identity=data_identity(data.text, config, _DECIDE_THE_DATA)
+            data_identity=data_identity_in_0_2_0(data.text, config, _DECIDE_THE_DATA)
             + (REVISED if is_revised else ""),
             keep_best=True,
         )

@@ -20,7 +20,7 @@ from ...sentence.trained import SYMBOLS_PER_CALL
 from ...storage.runs import has_saved_steps
 from ...text import Tokenized
 from ..config import Config, Execution
-from ..prepare import data_identity
+from ..prepare import data_identity_in_0_2_0
 from ..results import Curve
 from .config import SentenceConfig
 from .translation_config import TranslationConfig
@@ -73,7 +73,7 @@ def training_together(config: Config, text: Tokenized, hosts: Hosts) -> Iterator
     It gives the facts that the run records about them.
     """
     settings = [name for name in config.record() if name not in _PATHS]
-    hosts.meet(data_identity(text, config, settings))
+    hosts.meet(data_identity_in_0_2_0(text, config, settings))
     several = hosts.processes > 1
     yield {"processes": hosts.processes, "training_devices": jax.device_count()} if several else {}
     hosts.part()

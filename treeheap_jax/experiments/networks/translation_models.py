@@ -13,7 +13,7 @@ from ...translation.networks import PairNetwork
 from ...translation.pairs import PairBatches, Pairs, Shared, pair_loss
 from ...translation.trained import TrainedTranslator
 from ..config import Execution
-from ..prepare import data_identity
+from ..prepare import data_identity_in_0_2_0
 from .engine import REVISED, Entrant, trained_entrants, unless_begun
 from .translation_data import TranslationData
 
@@ -46,7 +46,7 @@ def train(
                 np.array(config.label_smoothing, np.float32),
             ),
             evaluate=lambda variables: mean_nll(TrainedTranslator(module, variables, writable), dev_sample),
-            data_identity=data_identity(data.text, config, _DECIDE_THE_DATA)
+            data_identity=data_identity_in_0_2_0(data.text, config, _DECIDE_THE_DATA)
             + (REVISED if is_revised else ""),
             keep_best=True,
         )
