@@ -15,7 +15,7 @@ from treeheap_jax.data.corpus import SEALED, UNSEALED
 from treeheap_jax.data.counts import count_pairs
 from treeheap_jax.errors import InputError
 from treeheap_jax.evaluation.paired import Comparison
-from treeheap_jax.experiments import CodecConfig
+from treeheap_jax.experiments import CodecConfig, Execution, OccurrenceConfig
 from treeheap_jax.experiments.codec import training as codec_training
 
 SWEEP = (
@@ -151,12 +151,12 @@ def test_an_unsettled_verdict_is_recorded_printed_and_reported(treeheap, tmp_pat
     assert '<b class="unsettled">unsettled</b>' in (tmp_path / "report.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("train_on_sealed", [True, False])
-def test_the_learned_order_sees_only_fit_pairs_of_unsealed_lines(text, monkeypatch, train_on_sealed):
+@pytest.mark.parametrize(("kind", "train_on_sealed"), [(CodecConfig, True), (OccurrenceConfig, False)])
+def test_the_learned_order_sees_only_fit_pairs_of_unsealed_lines(text, monkeypatch, kind, train_on_sealed):
     given = []
     monkeypatch.setattr(codec_training, "leaf_order", lambda _, fit, seed: given.append(fit) or np.arange(64))
-    config = CodecConfig(target_vocab=96, context_vocab=64, topology=("learned",))
-    data = codec_training.prepare_codec(config, None, text, train_on_sealed)
+    config = kind(target_vocab=96, context_vocab=64, topology=("learned",))
+    data = codec_training.prepare_codec(config, Execution(), text)
     unsealed, sealed = (
         count_pairs(text.corpus.chunks(split), data.basis.vocabulary) for split in (UNSEALED, SEALED)
     )
@@ -171,7 +171,7 @@ def test_the_learned_order_sees_only_fit_pairs_of_unsealed_lines(text, monkeypat
 def test_joint_thinning_is_one_binomial_draw_and_says_that_the_order_saw_dev(text):
     sizes = {"target_vocab": 96, "context_vocab": 64, "topology": ("learned",)}
     usual, joint = (
-        codec_training.prepare_codec(CodecConfig(**sizes, joint_thinning=joint), None, text, True)
+        codec_training.prepare_codec(CodecConfig(**sizes, joint_thinning=joint), Execution(), text)
         for joint in (None, True)
     )
     training = count_pairs(text.corpus.chunks(UNSEALED + SEALED), joint.basis.vocabulary)

@@ -1,9 +1,9 @@
 """The experiments as functions. Each takes a frozen config and returns what its command would report."""
 
-from .calibration import CalibrationResults, run_calibration
-from .codec.config import CodecConfig, DistortionConfig, OccurrenceConfig
-from .codec.distortion import DistortionResults, run_distortion
-from .codec.occurrence import OccurrenceResults, run_occurrence
+from .calibration import CalibrationConfig, CalibrationResults, run_calibration
+from .codec.config import CodecConfig
+from .codec.distortion import DistortionConfig, DistortionResults, run_distortion
+from .codec.occurrence import OccurrenceConfig, OccurrenceResults, run_occurrence
 from .codec.run import CodecResults, run_codec
 from .comparisons import Difference, compare
 from .config import Execution
@@ -11,11 +11,10 @@ from .networks.config import SentenceConfig
 from .networks.sentence import SentenceResults, run_sentence
 from .networks.translation import TranslationResults, run_translation
 from .networks.translation_config import TranslationConfig
-from .numerics.run import NumericsResults, run_numerics
-from .posterior import PosteriorResults, run_posterior
-from .pyramid import PyramidResults, run_pyramid
+from .numerics.run import NumericsConfig, NumericsResults, run_numerics
+from .posterior import PosteriorConfig, PosteriorResults, run_posterior
+from .pyramid import PyramidConfig, PyramidResults, run_pyramid
 from .results import Results
-from .tree_config import CalibrationConfig, NumericsConfig, PosteriorConfig, PyramidConfig
 
 __all__ = [
     "CalibrationConfig",

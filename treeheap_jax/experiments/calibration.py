@@ -1,18 +1,19 @@
-"""The remedies for correlated evidence and the stronger readers, on the same events."""
+"""`calibration` fits the remedies for correlated evidence and the stronger readers, and compares them."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from .. import readers
 from ..allocator import give_back_freed_memory
 from ..data.events import Events
 from ..errors import InputError
-from ..evaluation.event_scores import EventScores, Model
+from ..evaluation.event_scores import Model
 from ..evaluation.measures import Scores
 from ..evaluation.paired import Comparison, improvements_of_pairs
 from ..models import StoredModel
@@ -20,33 +21,84 @@ from ..models.kinds import PROBE_ROWS, probe_of_events
 from ..progress import stage
 from ..readers import Reader, TrainingData
 from ..readers.base import READERS
-from ..readers.definitions import BASELINE, ReaderDefinition, Setup
+from ..readers.chain import DEPTHS
+from ..readers.definitions import BASELINE, CONTROL_TREES, ReaderDefinition, Setup
 from ..readers.fitting import require_events
+from ..readers.kneser_ney import ORDERS
 from ..readers.lookup import place
 from ..readers.ngrams import Plan
+from ..readers.positional import BAND_CUTS, BETA
 from ..readers.remedies import Remedy
+from ..settings import setting
 from ..text import Tokenized
 from ..threads import made_ahead
-from .config import Execution
-from .posterior import split_scores
-from .prepare import Prepared, prepare, read_text, sealed_events
+from .config import PSEUDO_COUNT, Execution, open_sealed_setting
+from .posterior import event_scores
+from .prepare import Prepared, held_out_events, prepare, read_text
 from .reader_memory import require_memory
 from .results import Results
-from .tree_config import BUILT_TREES, CalibrationConfig
+from .tree_config import BUILT_TREES, TreeConfig
 
-COMPARISON_COLUMNS = (
-    "reader",
-    "tree",
-    "contexts",
-    "against",
-    "against_tree",
-    "against_contexts",
-    "split",
-    "measure",
-    "mean",
-    "low",
-    "high",
-)
+# A comparison says how much better a reader is than its rival, with an interval from resampling lines.
+_LABELS = ("reader", "tree", "contexts", "against", "against_tree", "against_contexts", "split", "measure")
+COMPARISON_COLUMNS = (*_LABELS, "mean", "low", "high")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrationConfig(TreeConfig):
+    """The settings of `calibration`."""
+
+    readers: Sequence[str] = setting(
+        str, lambda: tuple(READERS), "The readers to fit.", many=True, choices=READERS
+    )
+    orders: Sequence[int] = setting(
+        int,
+        ORDERS,
+        "Orders of the n-grams, as far as the window allows. chain takes the highest.",
+        many=True,
+        low=2,
+        high=9,
+    )
+    beta: float | int = setting(
+        float, BETA, "β, the count that smooths each split of a context's path.", **PSEUDO_COUNT
+    )
+    band_cuts: Sequence[int] = setting(
+        int,
+        BAND_CUTS,
+        "The depths after which a path's evidence gets new weights.",
+        many=True,
+        low=1,
+        high=30,
+    )
+    class_depths: Sequence[int] = setting(
+        int, DEPTHS, "The depths whose bins are the classes of chain.", many=True, low=1, high=12
+    )
+    chain_controls: Sequence[str] = setting(
+        str,
+        ("random",),
+        "What takes the place of chain's tree in its controls.",
+        many=True,
+        choices=(*CONTROL_TREES, "none"),
+    )
+    open_sealed: bool = open_sealed_setting()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_sealed_lines(from_the_corpus=True)
+        if "flat" in self.chain_controls and max(self.band_cuts) > 12:
+            raise InputError(
+                "The flat control takes at most 2^12 classes, so `band_cuts` must be 12 or less."
+            )
+
+    @property
+    def ngram_orders(self) -> list[int]:
+        """Returns the `orders`, lowered to what the window allows."""
+        return sorted({min(order, self.window + 1) for order in self.orders})
+
+    @property
+    def definitions(self) -> list[ReaderDefinition]:
+        """Returns the named readers and the baseline."""
+        return [READERS[name] for name in READERS if name in (BASELINE, *self.readers)]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,23 +117,27 @@ def run_calibration(
     text = text or read_text(config, execution)
     _require_memory(config, text, execution)
     data = prepare(config, execution, text, splits=[])
-    fitted, dev = _fit_all(config, data)
+    fitted, dev = fit(config, data)
     chosen = {name: best for name in config.readers if (best := _best(dev, name))}
 
-    events, scores = {"dev": data.events}, {"dev": dev}
-    if config.open_sealed:  # Nothing is chosen after this point.
+    events, scores = held_out_events(config, data), {"dev": dev}  # Nothing is chosen after this point.
+    if "sealed" in events:
         with stage("sealed"):
-            events["sealed"] = sealed_events(config, data)
-            scores["sealed"] = {
-                setup: reader.score(events["sealed"]) for setup, reader in _sharing_evidence(fitted.items())
-            }
+            scores["sealed"] = evaluate(fitted, events["sealed"])
     with stage("bootstrap"):
-        comparisons = [row for split in scores for row in _compare(config, split, scores, events[split].line)]
-    finite = all(np.isfinite(own.nll).all() for by_setup in scores.values() for own in by_setup.values())
+        pairs = [(setup, rival) for setup in dev for rival in _rivals(setup, dev)]
+        comparisons = [
+            row
+            for split in events
+            for row in _compare(config, pairs, split, scores[split], events[split].line)
+        ]
+    by_event = {split: by_setup.values() for split, by_setup in scores.items()}
     return CalibrationResults(
         basis=data.basis,
-        event_scores=_event_scores(config, data, events, scores),
-        checks={"scores_finite": finite},
+        event_scores=event_scores(config, data, [_row(config, setup) for setup in dev], events, by_event),
+        checks={
+            "scores_finite": all(np.isfinite(row.nll).all() for rows in by_event.values() for row in rows)
+        },
         models={name: _stored(data, setup, fitted[setup]) for name, setup in chosen.items()},
         readers=fitted,
         events=events,
@@ -90,21 +146,41 @@ def run_calibration(
     )
 
 
-def _orders(config: CalibrationConfig) -> list[int]:
-    return sorted({min(order, config.window + 1) for order in config.orders})
+def fit(config: CalibrationConfig, data: Prepared) -> tuple[dict[Setup, Reader], dict[Setup, Scores]]:
+    """Counts each variant on the training lines, and fits its weights on the dev events.
+
+    It returns the dev scores too, because fitting has already gathered their inputs, which is slow.
+    Variants that see the same evidence stand together.
+    """
+    training, fitted, dev = _training_data(config, data), {}, {}
+    weights = {reader.name: reader.weights(training) for reader in config.definitions if reader.weights}
+    require_events(weights, len(data.events.gold), config.events)
+    with made_ahead(_variants(config, training)) as variants:  # Later ones are counted meanwhile.
+        for setup, reader in _sharing_evidence(variants):
+            with stage(f"{setup.reader}, {setup.tree}, {setup.contexts} context(s)"):
+                fitted[setup], dev[setup] = _fit_variant(reader, data.events)
+    views = [setup.sees for setup in fitted]
+    order = sorted(fitted, key=lambda setup: views.index(setup.sees))
+    return {setup: fitted[setup] for setup in order}, {setup: dev[setup] for setup in order}
+
+
+def evaluate(fitted: Mapping[Setup, Reader], events: Events) -> dict[Setup, Scores]:
+    """Scores the events under each fitted variant."""
+    return {setup: reader.score(events) for setup, reader in _sharing_evidence(fitted.items())}
 
 
 def _require_memory(config: CalibrationConfig, text: Tokenized, execution: Execution) -> None:
+    """Refuses n-gram readers that do not fit into memory, and names settings under which they would."""
     others = [name for name in config.readers if name not in ("kneser_ney", "chain")]
     if len(others) == len(config.readers):
         return
-    orders = _orders(config) if "kneser_ney" in config.readers else _orders(config)[-1:]
+    orders = config.ngram_orders if "kneser_ney" in config.readers else config.ngram_orders[-1:]
     scales = [2**depth for depth in config.class_depths if "chain" in config.readers]
     controls = len({*config.chain_controls} - {"none"})
     smaller = {
         "`chain_controls=none`": Plan(orders, scales),
         "`orders=3`": Plan([min(3, orders[-1])], scales * (1 + controls)),
-        f"`readers={','.join([*others, 'kneser_ney'])}`": Plan(_orders(config)),
+        f"`readers={','.join([*others, 'kneser_ney'])}`": Plan(config.ngram_orders),
         f"`readers={','.join(others) or 'backoff'}`": None,
     }
     pair_counts = 8 * config.target_vocab * config.context_vocab
@@ -125,7 +201,7 @@ def _training_data(config: CalibrationConfig, data: Prepared) -> TrainingData:
         seed=config.seed,
         window=config.window,
         contexts=config.contexts,
-        orders=_orders(config),
+        orders=config.ngram_orders,
         beta=config.beta,
         band_cuts=config.band_cuts,
         class_depths=config.class_depths,
@@ -133,15 +209,11 @@ def _training_data(config: CalibrationConfig, data: Prepared) -> TrainingData:
     )
 
 
-def _definitions(config: CalibrationConfig) -> list[ReaderDefinition]:
-    """Returns the named readers and the baseline."""
-    return [READERS[name] for name in READERS if name in (BASELINE, *config.readers)]
-
-
 def _variants(config: CalibrationConfig, training: TrainingData) -> Iterator[tuple[Setup, Reader]]:
+    """Builds the variants of all readers, with their counts but unfitted."""
     seen = set()
     with stage("readers' counts and trees"):
-        for definition in _definitions(config):
+        for definition in config.definitions:
             name = definition.name
             for reader, contexts, sees, tree, bins in definition.variants(training):
                 if (setup := Setup(name, tree, bins, contexts, sees)) in seen:
@@ -152,22 +224,8 @@ def _variants(config: CalibrationConfig, training: TrainingData) -> Iterator[tup
                 yield setup, dataclasses.replace(reader, max_contexts=contexts)
 
 
-def _fit_all(config: CalibrationConfig, data: Prepared) -> tuple[dict[Setup, Reader], dict[Setup, Scores]]:
-    """Later variants are counted while earlier ones are fitted. Those that see the same stand together."""
-    training, fitted, dev = _training_data(config, data), {}, {}
-    weights = {reader.name: reader.weights(training) for reader in _definitions(config) if reader.weights}
-    require_events(weights, len(data.events.gold), config.events)
-    with made_ahead(_variants(config, training)) as variants:
-        for setup, reader in _sharing_evidence(variants):
-            with stage(f"{setup.reader}, {setup.tree}, {setup.contexts} context(s)"):
-                fitted[setup], dev[setup] = _fit(reader, data.events)
-    views = [setup.sees for setup in fitted]
-    order = sorted(fitted, key=lambda setup: views.index(setup.sees))
-    return {setup: fitted[setup] for setup in order}, {setup: dev[setup] for setup in order}
-
-
 def _sharing_evidence(variants: Iterable[tuple[Setup, Reader]]) -> Iterator[tuple[Setup, Reader]]:
-    """Remedies on the same arrays work out their tables once. These are dropped after the last remedy."""
+    """Lets the remedies on the same arrays share their tables, and drops these after the last remedy."""
     kept: dict[int, dict[str, Any]] = {}
     for setup, reader in variants:
         if type(reader) is Remedy:
@@ -177,7 +235,7 @@ def _sharing_evidence(variants: Iterable[tuple[Setup, Reader]]) -> Iterator[tupl
             yield setup, reader
 
 
-def _fit(reader: Reader, events: Events) -> tuple[Reader, Scores]:
+def _fit_variant(reader: Reader, events: Events) -> tuple[Reader, Scores]:
     give_back_freed_memory()
     placed = place(reader.inputs(events))
     reader = dataclasses.replace(readers.fit(reader, events, placed))  # A copy holds nothing derived.
@@ -185,7 +243,7 @@ def _fit(reader: Reader, events: Events) -> tuple[Reader, Scores]:
 
 
 def _best(dev: Mapping[Setup, Scores], reader: str) -> Setup | None:
-    """A reader's variant with the lowest dev NLL, if the reader was fitted."""
+    """Returns a reader's variant with the lowest dev NLL, if the reader was fitted."""
     candidates = [setup for setup in dev if setup.reader == reader and not setup.is_control]
     return min(candidates, key=lambda setup: float(dev[setup].nll.mean()), default=None)
 
@@ -195,30 +253,18 @@ def _stored(data: Prepared, setup: Setup, reader: Reader) -> StoredModel:
     return data.basis.stored("reader", reader, setup._asdict(), probe_of_events(examples))
 
 
-def _event_scores(
-    config: CalibrationConfig,
-    data: Prepared,
-    events: Mapping[str, Events],
-    scores: Mapping[str, Mapping[Setup, Scores]],
-) -> EventScores:
-    models = [
-        Model(
-            f"{setup.reader}-{setup.tree}-m{setup.contexts}",
-            setup._asdict(),
-            family=f"{setup.reader}-{setup.tree}" if setup.is_control else setup.reader,
-            headline=setup.reader in config.readers and not setup.is_control,
-        )
-        for setup in scores["dev"]
-    ]
-    splits = {
-        split: split_scores(config, data, split, events[split], by_setup.values())
-        for split, by_setup in scores.items()
-    }
-    return EventScores(models, splits)
+def _row(config: CalibrationConfig, setup: Setup) -> Model:
+    """Labels a variant's row of the event scores."""
+    return Model(
+        f"{setup.reader}-{setup.tree}-m{setup.contexts}",
+        setup._asdict(),
+        family=f"{setup.reader}-{setup.tree}" if setup.is_control else setup.reader,
+        headline=setup.reader in config.readers and not setup.is_control,
+    )
 
 
 def _rivals(setup: Setup, dev: Mapping[Setup, Scores]) -> list[Setup]:
-    """Rivals are chosen on dev, whichever split they are compared on."""
+    """Chooses on dev the variants that this one is compared with, on every split."""
     definition, matched = READERS[setup.reader], setup._replace(reader=BASELINE)
     rivals = [matched if definition.remedy and matched in dev else _best(dev, BASELINE)]
     rivals += [_best(dev, name) for name in definition.rivals]
@@ -227,16 +273,15 @@ def _rivals(setup: Setup, dev: Mapping[Setup, Scores]) -> list[Setup]:
 
 
 def _compare(
-    config: CalibrationConfig, split: str, scores: Mapping[str, Mapping[Setup, Scores]], lines: np.ndarray
+    config: CalibrationConfig,
+    pairs: Sequence[tuple[Setup, Setup]],
+    split: str,
+    scores: Mapping[Setup, Scores],
+    lines: Int[np.ndarray, " events"],
 ) -> Iterator[Comparison]:
-    key, own = jax.random.key(config.seed), scores[split]
-    pairs = [(setup, rival) for setup in own for rival in _rivals(setup, scores["dev"])]
-    found = improvements_of_pairs(
-        key, [(own[setup], own[rival]) for setup, rival in pairs], lines, config.resamples
-    )
+    sides = [(scores[setup], scores[rival]) for setup, rival in pairs]
+    found = improvements_of_pairs(jax.random.key(config.seed), sides, lines, config.resamples)
     for (setup, rival), by_measure in zip(pairs, found, strict=True):
-        labels = setup.reader, setup.tree, setup.contexts, rival.reader, rival.tree, rival.contexts
+        labels = setup.reader, setup.tree, setup.contexts, rival.reader, rival.tree, rival.contexts, split
         for measure, interval in by_measure.items():
-            yield Comparison(
-                zip(COMPARISON_COLUMNS, (*labels, split, measure, *interval.values()), strict=True)
-            )
+            yield Comparison(zip(_LABELS, (*labels, measure), strict=True), **interval)

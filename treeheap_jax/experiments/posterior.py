@@ -1,22 +1,23 @@
-"""A masked token from the bins of its neighbours, against random trees."""
+"""`posterior` predicts a hidden token from the bins of its neighbours, and compares with random trees."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
+from itertools import product
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Int
 
 from ..data.corpus import SEALED
 from ..data.counts import pool_counts
-from ..data.events import Events
+from ..data.events import Events, events_among, offsets
 from ..evaluation import measures
 from ..evaluation.bootstrap import sharded_bootstrap
-from ..evaluation.event_scores import EventScores, Model, SplitScores
+from ..evaluation.event_scores import EventScores, Model
 from ..evaluation.measures import Scores
 from ..models.kinds import PROBE_INPUT, PROBE_ROWS
 from ..probability import posterior
@@ -24,24 +25,48 @@ from ..probability.model import TreePosterior
 from ..probability.scoring import score_under_tables
 from ..progress import stage, track
 from ..text import Tokenized
-from .config import Execution
-from .example import Example
-from .posterior_example import posterior_example
-from .prepare import Prepared, leaves_of_contexts, prepare, sealed_events, with_controls
+from .config import Execution, open_sealed_setting
+from .example import Example, ExampleToken, best_gap, candidates_by_depth, places_around, token_names
+from .prepare import LabelledTree, Prepared, held_out_events, leaves_of_contexts, prepare, with_controls
 from .results import Results
-from .tree_config import PosteriorConfig, TreeConfig
+from .tree_config import TreeConfig
 
+_MOST_ALPHAS = 8  # Under one vmap, and fewer if their tables or their events would pass these sizes.
+_BATCH_CELLS, _BATCH_EVENTS = 1 << 25, 1 << 20
 _NOTABLE_LOSS = 0.01  # In nats.
+_ALIKE = 4  # How many other tokens of a leaf the example shows.
 
-Margins = dict[tuple[int, int], Float[np.ndarray, "alphas events"]]  # By (bins, contexts).
+
+@dataclass(frozen=True, kw_only=True)
+class PosteriorConfig(TreeConfig):
+    """The settings of `posterior`."""
+
+    TRAINS_ON_SEALED = True
+    VMAPPED = ("alpha",)
+
+    open_sealed: bool = open_sealed_setting()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_sealed_lines(from_the_corpus=False)
+
+    def trials_at_once(self) -> int:
+        cells = 2**self.depth * self.target_vocab
+        return max(1, min(_MOST_ALPHAS, _BATCH_CELLS // cells, _BATCH_EVENTS // self.events))
 
 
 @dataclass(frozen=True)
-class Score:
+class Variant:
+    """A tree that is read at one scale, with some number of contexts."""
+
     arm: str  # `learned`, `random`, or `uncompressed` for a bin for each context.
     replicate: int
     bins: int
     contexts: int
+
+
+@dataclass(frozen=True)
+class Score(Variant):
     nll: float
     entropy: float
     top1: float
@@ -72,12 +97,19 @@ class PosteriorResults(Results):
     example: Example = field(default=Example(), repr=False)
 
 
-class _Measured(NamedTuple):
-    """One value of α on one split."""
+class Posteriors(NamedTuple):
+    """The pair counts, and the trees that pool them into bins. The learned tree comes first."""
+
+    counts: Int[np.ndarray, "targets contexts"]
+    trees: list[LabelledTree]
+
+
+class _Tables(NamedTuple):
+    """The figures of one value of α on one split."""
 
     scores: list[Score]
     margins: list[Margin]
-    by_event: dict[tuple[str, int, int], Scores]  # By (arm, bins, contexts), without the random trees.
+    by_event: dict[Variant, Scores]  # Without the random trees.
 
 
 def run_posterior(
@@ -86,56 +118,129 @@ def run_posterior(
     """Scores the posterior at each scale and number of contexts. Its model is called `posterior`."""
     execution = execution or Execution()
     data = prepare(config, execution, text, [SEALED])
-    events = {"dev": data.events}
-    dev = execution.in_batch(
-        "scores", config, lambda batch: _measure(config, [one.alpha for one in batch], data, data.events)
-    )
-    measured = {"dev": dev}
-    if config.open_sealed:
-        events["sealed"] = sealed_events(config, data)
-        (measured["sealed"],) = _measure(config, [config.alpha], data, events["sealed"])
-    sealed = measured.get("sealed", _Measured([], [], {}))
+    models, events = fit(config, data), held_out_events(config, data)
 
-    leaves, most = data.basis.tree.leaves, max(config.contexts)
-    model = TreePosterior.from_counts(data.counts, leaves, config.depth, config.alpha)
-    probe = {PROBE_INPUT: np.random.default_rng(0).choice(leaves, (PROBE_ROWS, most))}
-    nlls = [score.nll for score in dev.scores if (score.arm, score.contexts) == ("learned", most)]
-    gains = [nlls[0] - nll for nll in nlls[1:]]
-    values = [value for score in dev.scores + sealed.scores for value in astuple(score)[1:]]
+    def tabulate(split: str) -> _Tables:
+        def for_trials(trials: Sequence[PosteriorConfig]) -> list[_Tables]:
+            scores = evaluate(config, models, events[split], [trial.alpha for trial in trials])
+            return _tabulate(config, scores, events[split].line, len(trials))
+
+        return execution.in_batch(f"{split} scores", config, for_trials)
+
+    tables = {split: tabulate(split) for split in events}
+    dev, sealed = tables["dev"], tables.get("sealed", _Tables([], [], {}))
+
+    leaves, shown = data.basis.tree.leaves, headline(config)
+    learned = TreePosterior.from_counts(data.counts, leaves, config.depth, config.alpha)
+    probe = {PROBE_INPUT: np.random.default_rng(0).choice(leaves, (PROBE_ROWS, shown.contexts))}
+    prior, *nlls = (row.nll for row in dev.scores if (row.arm, row.contexts) == ("learned", shown.contexts))
+    values = [value for row in dev.scores + sealed.scores for value in astuple(row)[1:]]
+    by_event = {split: table.by_event.values() for split, table in tables.items()}
+    rows = [posterior_row(config, variant) for variant in dev.by_event]
     return PosteriorResults(
         basis=data.basis,
         checks={"scores_finite": all(map(math.isfinite, values))},
-        notes=overfitting_notes(gains, config),
-        models={"posterior": data.basis.stored("posterior", model, {}, probe)},
-        event_scores=_event_scores(config, data, events, measured),
+        notes=overfitting_notes([prior - nll for nll in nlls], config),
+        models={"posterior": data.basis.stored("posterior", learned, {}, probe)},
+        event_scores=event_scores(config, data, rows, events, by_event),
         scores=dev.scores,
         margins=dev.margins,
-        gain=gains[-1],
+        gain=prior - nlls[-1],
         sealed_scores=sealed.scores,
         sealed_margins=sealed.margins,
-        example=posterior_example(config, data, model, dev.by_event["learned", 2**config.depth, most]),
+        example=_example(config, data, learned, dev.by_event[shown]),
     )
 
 
-def posterior_row(config: TreeConfig, arm: str, bins: int, contexts: int) -> Model:
-    """The headline is the learned tree at its leaves, with the most contexts."""
+def fit(config: TreeConfig, data: Prepared, permutations: bool = False) -> Posteriors:
+    """Draws the learned tree's controls. A posterior has no weights, so counts and trees are all of it."""
+    return Posteriors(data.counts, with_controls(data.basis.tree, config, permutations))
+
+
+def evaluate(
+    config: TreeConfig, models: Posteriors, events: Events, alphas: Sequence[float]
+) -> Iterator[tuple[Variant, Scores]]:
+    """Scores the events under each variant in turn. The scores have a row for each of the `alphas`."""
+    log_prior = posterior.log_prior(models.counts.sum(1, keepdims=True))
+
+    def by_contexts(tables: jax.Array, bins: np.ndarray) -> list[Scores]:
+        return [score_under_tables(log_prior, tables, bins[:, :m], events.gold) for m in config.contexts]
+
+    all_scales = jax.vmap(posterior.all_scales, (None, None, 0))
+    for arm, replicate, tree in track(models.trees, "trees"):
+        leaf_counts = pool_counts(models.counts, tree.leaves, 2**tree.depth)
+        for depth, tables in enumerate(all_scales(leaf_counts, config.smoothing, jnp.array(alphas))):
+            scores = by_contexts(tables, leaves_of_contexts(tree.cut(depth), events))
+            yield from zip(
+                (Variant(arm, replicate, 2**depth, m) for m in config.contexts), scores, strict=True
+            )
+    uncompressed = [  # These tables are too large to hold several.
+        by_contexts(posterior.log_conditionals(models.counts, alpha=alpha)[None], events.contexts)
+        for alpha in alphas
+    ]
+    for m, *by_alpha in zip(config.contexts, *uncompressed, strict=True):
+        joined = Scores(*map(np.concatenate, zip(*by_alpha, strict=True)))
+        yield Variant("uncompressed", 0, models.counts.shape[1], m), joined
+
+
+def _tabulate(
+    config: TreeConfig,
+    scored: Iterable[tuple[Variant, Scores]],
+    lines: Int[np.ndarray, " events"],
+    alphas: int,
+) -> list[_Tables]:
+    """Summarises what `evaluate` yields, and bootstraps the margins of all values of α together."""
+    tables = [_Tables([], [], {}) for _ in range(alphas)]
+    nlls: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)  # The learned tree's come first.
+    with stage("scores"):
+        for variant, by_alpha in scored:
+            for table, scores in zip(tables, map(Scores, *by_alpha), strict=True):
+                table.scores.append(Score(*astuple(variant), *map(float, measures.summarize(scores))))
+                if variant.arm != "random":
+                    table.by_event[variant] = scores
+            if variant.arm != "uncompressed":
+                nlls[variant.bins, variant.contexts].append(np.asarray(by_alpha.nll))
+    with stage("bootstrap"):
+        margins = [(np.stack(random) - learned).mean(0) for learned, *random in nlls.values()]
+        values = np.column_stack([margin[index] for index in range(alphas) for margin in margins])
+        for unit, groups in (("event", None), ("line", lines)):
+            interval = sharded_bootstrap(jax.random.key(config.seed), values, groups, config.resamples)
+            for column, (table, (bins, m)) in enumerate(product(tables, nlls)):
+                table.margins.append(Margin(bins, m, unit, **interval.at(column)))
+    return tables
+
+
+def headline(config: TreeConfig) -> Variant:
+    """Returns the variant that stands for a run: the learned tree at its leaves, with the most contexts."""
+    return Variant("learned", 0, 2**config.depth, max(config.contexts))
+
+
+def posterior_row(config: TreeConfig, variant: Variant) -> Model:
+    """Labels a variant's row of the event scores."""
+    arm, _, bins, contexts = astuple(variant)
     labels = {"arm": arm, "bins": bins, "contexts": contexts}
-    headline = (arm, bins, contexts) == ("learned", 2**config.depth, max(config.contexts))
-    return Model(f"{arm}-K{bins}-m{contexts}", labels, arm, headline)
+    return Model(f"{arm}-K{bins}-m{contexts}", labels, arm, variant == headline(config))
 
 
-def split_scores(
-    config: TreeConfig, data: Prepared, split: str, events: Events, scores: Iterable[Scores]
-) -> SplitScores:
-    """Packs several posteriors' scores of these events."""
-    nll, _, _, rank = zip(*scores, strict=True)
-    return data.basis.token_scores(
-        data.corpus, split, events.gold, events.line, nll, rank, rule=config.event_rule
-    )
+def event_scores(
+    config: TreeConfig,
+    data: Prepared,
+    models: list[Model],
+    events: Mapping[str, Events],
+    scores: Mapping[str, Iterable[Scores]],
+) -> EventScores:
+    """Packs each model's scores of the hidden tokens. `events` and `scores` are by split."""
+    splits = {}
+    for split, held_out in events.items():
+        nll, _, _, rank = zip(*scores[split], strict=True)
+        splits[split] = data.basis.token_scores(
+            data.corpus, split, held_out.gold, held_out.line, nll, rank, rule=config.event_rule
+        )
+    return EventScores(models, splits)
 
 
 def overfitting_notes(gains: Sequence[float], config: TreeConfig) -> list[str]:
-    """A note if the leaves lose to the prior or to a coarser scale. `gains` are those of K = 2, 4, …"""
+    """Returns a note if the leaves lose to the prior or to a coarser scale. `gains` are at K = 2, 4, …"""
     leaves, best = f"K = {2**config.depth}, m = {max(config.contexts)}", int(np.argmax(gains))
     if gains[-1] <= 0:
         finding = (
@@ -155,61 +260,48 @@ def overfitting_notes(gains: Sequence[float], config: TreeConfig) -> list[str]:
     ]
 
 
-def _measure(config: PosteriorConfig, alphas: list[float], data: Prepared, events: Events) -> list[_Measured]:
-    measured = [_Measured([], [], {}) for _ in alphas]
-    with stage("scores"):
-        by_event = _score(config, alphas, data, events, measured)
-    with stage("bootstrap"):
-        values = np.concatenate([np.stack(own, 1) for own in zip(*by_event.values(), strict=True)], 1)
-        for unit, groups in (("event", None), ("line", events.line)):
-            interval = sharded_bootstrap(jax.random.key(config.seed), values, groups, config.resamples)
-            for index, own in enumerate(measured):
-                own.margins.extend(
-                    Margin(bins, m, unit, **interval.at(column))
-                    for column, (bins, m) in enumerate(by_event, index * len(by_event))
-                )
-    return measured
+def _example(config: PosteriorConfig, data: Prepared, model: TreePosterior, scores: Scores) -> Example:
+    """Follows one dev gap down the tree: its neighbours' paths, and its posterior at each scale."""
+    corpus, events, names = data.corpus, data.events, token_names(data.basis)
+    all_leaves = model.leaves[events.contexts]
+    tree_branches = ((all_leaves != all_leaves[:, :1]) & (events.contexts >= 0)).any(1)
+    line_tokens = corpus.lengths[events.line]
+    row, chosen_from = best_gap(names, events.gold, line_tokens, model.log_prior, scores, tree_branches)
+    event, is_known = events.take(np.array([row])), events.contexts[row] >= 0
+    leaves = all_leaves[row, is_known]
+
+    log_posteriors = {}
+    for depth in range(config.depth + 1):
+        table = posterior.log_conditionals(model.leaf_counts, 2**depth, config.alpha, config.smoothing)
+        bins = leaves >> (config.depth - depth)
+        log_posteriors[depth] = np.asarray(posterior.log_posterior(model.log_prior, table, bins))
+
+    ranks, gap = _line_and_place(data, event)
+    neighbours = (gap + np.array(offsets(config.window))[events.slots[row, is_known]]).tolist()
+
+    def token(place: int) -> ExampleToken:
+        if place not in neighbours:
+            return ExampleToken(place, names[ranks[place]], place == gap, None, None)
+        leaf = model.leaves[ranks[place]]
+        others = [names[rank] for rank in np.flatnonzero(model.leaves == leaf) if rank != ranks[place]]
+        path = f"{leaf:0{config.depth}b}"
+        sizes = [str((model.leaves >> up == leaf >> up).sum()) for up in range(config.depth, -1, -1)]
+        alike = " ".join(others[:_ALIKE])
+        return ExampleToken(place, names[ranks[place]], False, path, config.depth, alike, " ".join(sizes))
+
+    shown = [*places_around(gap, len(ranks)), *neighbours]
+    line = int(corpus.line_in_source(event.line)[0])
+    return Example(
+        candidates_by_depth(names, log_posteriors, int(ranks[gap]), line, chosen_from),
+        [token(place) for place in range(min(shown), max(shown) + 1)],
+    )
 
 
-def _score(
-    config: PosteriorConfig, alphas: list[float], data: Prepared, events: Events, measured: list[_Measured]
-) -> Margins:
-    """Adds each α's scores to its entry of `measured`, and returns every event's margins."""
-    log_prior = posterior.log_prior(data.counts.sum(1, keepdims=True))
-    nlls: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)  # The learned tree's come first.
-
-    def score(arm: str, replicate: int, tables: jax.Array, bins: np.ndarray, into: list[_Measured]) -> None:
-        size = tables.shape[1]
-        for m in config.contexts:
-            scored = score_under_tables(log_prior, tables, bins[:, :m], events.gold)
-            for own, scores in zip(into, map(Scores._make, zip(*scored, strict=True)), strict=True):
-                own.scores.append(Score(arm, replicate, size, m, *map(float, measures.summarize(scores))))
-                if arm != "random":
-                    own.by_event[arm, size, m] = scores
-            if arm != "uncompressed":
-                nlls[size, m].append(np.asarray(scored.nll))
-
-    over_alphas = jax.vmap(posterior.all_scales, (None, None, 0))
-    for arm, replicate, tree in track(with_controls(data.basis.tree, config), "trees"):
-        leaf_counts = pool_counts(data.counts, tree.leaves, 2**tree.depth)
-        for depth, tables in enumerate(over_alphas(leaf_counts, config.smoothing, jnp.array(alphas))):
-            score(arm, replicate, tables, leaves_of_contexts(tree.cut(depth), events), measured)
-    for alpha, own in zip(alphas, measured, strict=True):  # These tables are too large to hold several.
-        score(
-            "uncompressed",
-            0,
-            posterior.log_conditionals(data.counts, alpha=alpha)[None],
-            events.contexts,
-            [own],
-        )
-    return {key: (np.stack(random) - learned).mean(0) for key, (learned, *random) in nlls.items()}
-
-
-def _event_scores(
-    config: PosteriorConfig, data: Prepared, events: dict[str, Events], measured: dict[str, _Measured]
-) -> EventScores:
-    splits = {
-        split: split_scores(config, data, split, events[split], own.by_event.values())
-        for split, own in measured.items()
-    }
-    return EventScores([posterior_row(config, *key) for key in measured["dev"].by_event], splits)
+def _line_and_place(data: Prepared, event: Events) -> tuple[Int[np.ndarray, " tokens"], int]:
+    """Returns the ranks of an event's line, and the place in it that has the event's token and window."""
+    corpus, (line,) = data.corpus, event.line
+    start = int(corpus.lengths[:line].sum(dtype=np.int64))
+    ranks = data.basis.vocabulary.ranks[corpus.tokens[start : start + int(corpus.lengths[line])]]
+    places = np.flatnonzero(ranks == event.gold)
+    windows = events_among(ranks, np.zeros_like(ranks), places, 0, event.reach, 0).window
+    return ranks, int(places[(windows == event.window).all(1)][0])

@@ -157,8 +157,12 @@ def prepare(
     return Prepared(basis, text.corpus, counts, tables.get(HELDOUT), events, tables.get(OWN_SEALED))
 
 
-def sealed_events(config: TreeConfig, data: Prepared) -> Events:
-    return _events(config, data.corpus, data.basis.vocabulary, data.corpus.sealed)[0]
+def held_out_events(config: TreeConfig, data: Prepared) -> dict[str, Events]:
+    """Returns the events by split: `dev`, and `sealed` if the run opens it."""
+    events = {"dev": data.events}
+    if config.scores_sealed:
+        events["sealed"] = _events(config, data.corpus, data.basis.vocabulary, data.corpus.sealed)[0]
+    return events
 
 
 def _events(

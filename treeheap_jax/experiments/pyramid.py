@@ -1,26 +1,53 @@
-"""Retrieval, the mass pyramid and the coarse-to-fine recursion, against both controls."""
+"""`pyramid` measures retrieval, the mass pyramid and the coarse-to-fine recursion, against two controls."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ..data.corpus import HELDOUT, OWN_SEALED, SEALED
 from ..data.counts import pool_counts
+from ..data.events import Events
+from ..errors import InputError
 from ..evaluation import measures
 from ..evaluation.event_scores import EventScores
 from ..probability import posterior, pyramid
 from ..probability.recursion import closure_tolerance
 from ..probability.scoring import retrieve, trace_events
 from ..progress import stage, track
+from ..settings import setting
 from ..text import Tokenized
-from .config import Execution
-from .posterior import overfitting_notes, posterior_row
-from .prepare import LabelledTree, Prepared, leaves_of_contexts, prepare, sealed_events, with_controls
+from .config import Execution, open_sealed_setting
+from .posterior import Posteriors, fit, headline, overfitting_notes, posterior_row
+from .prepare import LabelledTree, Prepared, held_out_events, leaves_of_contexts, prepare
 from .results import Results
-from .tree_config import PyramidConfig
+from .tree_config import TreeConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class PyramidConfig(TreeConfig):
+    """The settings of `pyramid`."""
+
+    TRAINS_ON_SEALED = True
+
+    kept_splits: Sequence[int] = setting(
+        int,
+        (1, 2, 4, 8, 15),
+        "The numbers of splits from which a field is rebuilt.",
+        many=True,
+        low=1,
+        high=2**18,
+    )
+    open_sealed: bool = open_sealed_setting()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_sealed_lines(from_the_corpus=False)
+        if self.depth < 2:
+            raise InputError("The pyramid compares a node with its parent, so it needs `depth=2` or more.")
 
 
 @dataclass(frozen=True)
@@ -72,7 +99,9 @@ class PyramidResults(Results):
     sealed: "PyramidResults | None" = None  # The same measures on the sealed files, if they were opened.
 
 
-class _Measured(NamedTuple):
+class TreeScores(NamedTuple):
+    """The measures of one tree on one split."""
+
     topology: Topology
     depths: list[Depth]
     retrieval: list[Retrieval]
@@ -85,77 +114,42 @@ def run_pyramid(
 ) -> PyramidResults:
     """Measures the learned tree, random trees and permutations of its leaves."""
     data = prepare(config, execution, text, [SEALED, HELDOUT] + [OWN_SEALED] * config.open_sealed)
-    dev = _on_split(config, data, "dev")
-    if not config.open_sealed:
+    models, events = fit(config, data, permutations=True), held_out_events(config, data)
+    pairs, results = {"dev": data.heldout, "sealed": data.sealed}, {}
+    for split, held_out in events.items():
+        counts = pairs[split]
+        assert counts is not None
+        results[split] = _results(config, data, split, held_out, evaluate(config, models, held_out, counts))
+    dev, sealed = results["dev"], results.get("sealed")
+    if sealed is None:
         return dev
-    sealed = _on_split(
-        config, data._replace(heldout=data.sealed, events=sealed_events(config, data)), "sealed"
-    )
-    return replace(
-        dev,
-        sealed=sealed,
-        checks={"closure": dev.checks["closure"] and sealed.checks["closure"]},
-        event_scores=replace(
-            dev.event_scores, splits={**dev.event_scores.splits, **sealed.event_scores.splits}
-        ),
-    )
+    splits = {**dev.event_scores.splits, **sealed.event_scores.splits}
+    checks = {"closure": dev.checks["closure"] and sealed.checks["closure"]}
+    return replace(dev, sealed=sealed, checks=checks, event_scores=replace(dev.event_scores, splits=splits))
 
 
-def _on_split(config: PyramidConfig, data: Prepared, split: str) -> PyramidResults:
+def evaluate(
+    config: PyramidConfig, models: Posteriors, events: Events, heldout: Int[np.ndarray, "targets contexts"]
+) -> list[TreeScores]:
+    """Measures each tree on a split's events and on its pair counts."""
     with stage("measures"):
-        labelled = with_controls(data.basis.tree, config, permutations=True)
-        measured = [_measure(config, data, tree) for tree in track(labelled, "trees")]
-    headline, events = posterior_row(config, "learned", 2**config.depth, max(config.contexts)), data.events
-    kept = data.basis.token_scores(
-        data.corpus, split, events.gold, events.line, [measured[0].nll], rule=config.event_rule
-    )
-    topologies, tolerance = [one.topology for one in measured], closure_tolerance("float32", config.depth)
-    gains = np.cumsum([row.gain for row in measured[0].depths]).tolist()
-    return PyramidResults(
-        basis=data.basis,
-        event_scores=EventScores([headline], {split: kept}),
-        checks={"closure": all(row.closure_error <= tolerance for row in topologies)},
-        notes=overfitting_notes(gains, config) + _undefined_front_loading(topologies),
-        topologies=topologies,
-        depths=[row for one in measured for row in one.depths],
-        retrieval=[row for one in measured for row in one.retrieval],
-        reconstruction=[row for one in measured for row in one.reconstruction],
-    )
+        return [
+            _measure(config, tree, (models.counts, heldout), events) for tree in track(models.trees, "trees")
+        ]
 
 
-def front_loading(gains: Float[np.ndarray, " depth"]) -> float:
-    """The share of the total gain that the first two splits give.
-
-    It is NaN unless the splits gain more than twice what they lose, since a total near zero has no shares.
-    """
-    gained, lost = gains.clip(min=0).sum(), -gains.clip(max=0).sum()
-    return float(gains[:2].sum() / gains.sum()) if gained > 2 * lost else math.nan
-
-
-def _undefined_front_loading(topologies: list[Topology]) -> list[str]:
-    undefined = [row.arm for row in topologies if math.isnan(row.front_loading)]
-    if not undefined:
-        return []
-    arms = ", ".join(dict.fromkeys(undefined))
-    return [
-        f"front_loading is undefined for {len(undefined)} of the trees ({arms}). "
-        "Some of their splits lose at least half of what the others gain, which leaves no total to take a "
-        "share of. The gain of each split is among the depths. More text or a larger `alpha` may help."
-    ]
-
-
-def _measure(config: PyramidConfig, data: Prepared, labelled: LabelledTree) -> _Measured:
-    assert data.heldout is not None
+def _measure(
+    config: PyramidConfig, labelled: LabelledTree, pairs: Sequence[np.ndarray], events: Events
+) -> TreeScores:
+    """Measures one tree. `pairs` are the training counts and the held-out counts."""
     arm, replicate, tree = labelled
-    counts, heldout = (
-        pool_counts(table, tree.leaves, 2**tree.depth) for table in (data.counts, data.heldout)
-    )
+    counts, heldout = (pool_counts(table, tree.leaves, 2**tree.depth) for table in pairs)
     log_prior = posterior.log_prior(counts)
     scales = posterior.all_scales(counts, config.smoothing, config.alpha)
     fields, prior, totals = np.exp(scales[-1].T), np.exp(np.asarray(log_prior, np.float64)), heldout.sum(1)
     heldout_fields = (heldout / np.maximum(totals, 1)[:, None]).astype(np.float32)
 
-    steps = trace_events(log_prior, scales, leaves_of_contexts(tree, data.events), data.events.gold)
+    steps = trace_events(log_prior, scales, leaves_of_contexts(tree, events), events.gold)
     gain, entropy_drop, kl = (step.mean(0, np.float64) for step in (steps.gain, steps.entropy_drop, steps.kl))
     energy = np.average(pyramid.detail_energy(fields), 0, prior)
     cross_entropy = np.average(
@@ -184,10 +178,53 @@ def _measure(config: PyramidConfig, data: Prepared, labelled: LabelledTree) -> _
         linear_r2=float(pyramid.edge_r2(fields, quadratic=False)),
         quadratic_r2=float(pyramid.edge_r2(fields)),
     )
-    return _Measured(
+    return TreeScores(
         topology,
         [Depth(arm, replicate, depth, *values) for depth, values in enumerate(by_depth, 1)],
         retrieval,
         [Reconstruction(arm, replicate, k, js[k]) for k in sorted(config.kept_splits)],
-        -np.asarray(log_prior)[data.events.gold] - np.asarray(steps.gain).sum(1),
+        -np.asarray(log_prior)[events.gold] - np.asarray(steps.gain).sum(1),
     )
+
+
+def _results(
+    config: PyramidConfig, data: Prepared, split: str, events: Events, trees: list[TreeScores]
+) -> PyramidResults:
+    """Gathers the trees' measures on one split into tables. The learned tree comes first."""
+    learned, topologies = trees[0], [tree.topology for tree in trees]
+    scores = data.basis.token_scores(
+        data.corpus, split, events.gold, events.line, [learned.nll], rule=config.event_rule
+    )
+    tolerance = closure_tolerance("float32", config.depth)
+    gains = np.cumsum([row.gain for row in learned.depths]).tolist()
+    return PyramidResults(
+        basis=data.basis,
+        event_scores=EventScores([posterior_row(config, headline(config))], {split: scores}),
+        checks={"closure": all(row.closure_error <= tolerance for row in topologies)},
+        notes=overfitting_notes(gains, config) + _front_loading_notes(topologies),
+        topologies=topologies,
+        depths=[row for tree in trees for row in tree.depths],
+        retrieval=[row for tree in trees for row in tree.retrieval],
+        reconstruction=[row for tree in trees for row in tree.reconstruction],
+    )
+
+
+def front_loading(gains: Float[np.ndarray, " depth"]) -> float:
+    """Returns the share of the total gain that the first two splits give.
+
+    It is NaN unless the splits gain more than twice what they lose, since a total near zero has no shares.
+    """
+    gained, lost = gains.clip(min=0).sum(), -gains.clip(max=0).sum()
+    return float(gains[:2].sum() / gains.sum()) if gained > 2 * lost else math.nan
+
+
+def _front_loading_notes(topologies: list[Topology]) -> list[str]:
+    undefined = [row.arm for row in topologies if math.isnan(row.front_loading)]
+    if not undefined:
+        return []
+    arms = ", ".join(dict.fromkeys(undefined))
+    return [
+        f"front_loading is undefined for {len(undefined)} of the trees ({arms}). "
+        "Some of their splits lose at least half of what the others gain, which leaves no total to take a "
+        "share of. The gain of each split is among the depths. More text or a larger `alpha` may help."
+    ]

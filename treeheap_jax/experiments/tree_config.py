@@ -1,34 +1,27 @@
-"""The settings of the experiments that read a tree over the contexts."""
+"""The settings that all experiments on a tree over the contexts share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..codec.arms import ARMS
-from ..codec.base import check_contexts
 from ..data.events import CONTEXT_COUNTS
 from ..errors import InputError
 from ..probability.posterior import ALPHA, SMOOTHINGS
-from ..readers.base import READERS
-from ..readers.chain import DEPTHS
-from ..readers.definitions import CONTROL_TREES
-from ..readers.kneser_ney import ORDERS
-from ..readers.positional import BAND_CUTS, BETA
 from ..settings import setting
 from ..storage.digests import file_sha256
 from ..trees.files import parse_tree
-from .config import MAX_WINDOW, PSEUDO_COUNT, Config, open_sealed_setting
+from .config import MAX_WINDOW, PSEUDO_COUNT, Config
 
 BUILT_TREES = ("spectral", "information")
 
 _MAX_CELLS = 1 << 28
-_MOST_ALPHAS = 8  # Under one vmap, and fewer if their tables or their events would pass these sizes.
-_BATCH_CELLS, _BATCH_EVENTS = 1 << 25, 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class TreeConfig(Config):
+    """The tree, its controls, and the held-out events that are scored."""
+
     events: int = setting(int, 50_000, "The most held-out events to score.", low=1, high=5_000_000)
     contexts: Sequence[int] = setting(
         int, CONTEXT_COUNTS, "The numbers of contexts to score.", many=True, low=1, high=2 * MAX_WINDOW
@@ -81,7 +74,7 @@ class TreeConfig(Config):
 
     @property
     def event_rule(self) -> dict[str, int]:
-        """A held-out target is an event if it has this many contexts within this window."""
+        """Returns the window, and how many contexts a held-out target needs in it to be an event."""
         return {
             "event_window": self.event_window or self.window,
             "event_contexts": self.event_contexts or max(self.contexts),
@@ -95,108 +88,3 @@ class TreeConfig(Config):
             raise InputError(f"{path} does not exist. `tree` is spectral, information, or a file.")
         parse_tree(path)  # A bad file is refused before the corpus is read.
         return {"tree_file_sha256": file_sha256(path)}
-
-
-@dataclass(frozen=True, kw_only=True)
-class PosteriorConfig(TreeConfig):
-    TRAINS_ON_SEALED = True
-    VMAPPED = ("alpha",)
-
-    open_sealed: bool = open_sealed_setting()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_sealed_lines(from_the_corpus=False)
-
-    def trials_at_once(self) -> int:
-        cells = 2**self.depth * self.target_vocab
-        return max(1, min(_MOST_ALPHAS, _BATCH_CELLS // cells, _BATCH_EVENTS // self.events))
-
-
-@dataclass(frozen=True, kw_only=True)
-class PyramidConfig(TreeConfig):
-    TRAINS_ON_SEALED = True
-
-    kept_splits: Sequence[int] = setting(
-        int,
-        (1, 2, 4, 8, 15),
-        "The numbers of splits from which a field is rebuilt.",
-        many=True,
-        low=1,
-        high=2**18,
-    )
-    open_sealed: bool = open_sealed_setting()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_sealed_lines(from_the_corpus=False)
-        if self.depth < 2:
-            raise InputError("The pyramid compares a node with its parent, so it needs `depth=2` or more.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class NumericsConfig(TreeConfig):
-    TRAINS_ON_SEALED = True
-
-    arms: Sequence[str] = setting(
-        str,
-        lambda: tuple(name for name, arm in ARMS.items() if arm.reference),
-        "The codecs to compare.",
-        many=True,
-        choices=ARMS,
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.context_vocab < 4:
-            check_contexts(self.context_vocab)
-        for name in self.arms:
-            if ARMS[name].reference is None:
-                raise InputError(
-                    f"The arm {name!r} has no reference to compare with. Leave it out of `arms`."
-                )
-
-
-@dataclass(frozen=True, kw_only=True)
-class CalibrationConfig(TreeConfig):
-    readers: Sequence[str] = setting(
-        str, lambda: tuple(READERS), "The readers to fit.", many=True, choices=READERS
-    )
-    orders: Sequence[int] = setting(
-        int,
-        ORDERS,
-        "Orders of the n-grams, as far as the window allows. chain takes the highest.",
-        many=True,
-        low=2,
-        high=9,
-    )
-    beta: float | int = setting(
-        float, BETA, "β, the count that smooths each split of a context's path.", **PSEUDO_COUNT
-    )
-    band_cuts: Sequence[int] = setting(
-        int,
-        BAND_CUTS,
-        "The depths after which a path's evidence gets new weights.",
-        many=True,
-        low=1,
-        high=30,
-    )
-    class_depths: Sequence[int] = setting(
-        int, DEPTHS, "The depths whose bins are the classes of chain.", many=True, low=1, high=12
-    )
-    chain_controls: Sequence[str] = setting(
-        str,
-        ("random",),
-        "What takes the place of chain's tree in its controls.",
-        many=True,
-        choices=(*CONTROL_TREES, "none"),
-    )
-    open_sealed: bool = open_sealed_setting()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_sealed_lines(from_the_corpus=True)
-        if "flat" in self.chain_controls and max(self.band_cuts) > 12:
-            raise InputError(
-                "The flat control takes at most 2^12 classes, so `band_cuts` must be 12 or less."
-            )

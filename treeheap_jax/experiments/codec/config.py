@@ -10,15 +10,13 @@ from ...codec import Codec, Recipe, make_codec, make_recipe
 from ...codec.arms import ARMS, PUBLISHED_ARMS, RECIPES
 from ...codec.base import COARSE_WEIGHT, FIT_SHARE, SPLIT_SEED, TOPOLOGIES, check_contexts
 from ...codec.baselines import PENALTIES
-from ...codec.measures import MIX_WEIGHTS
 from ...codec.training import MODEL_SEED
 from ...devices.choices import seeds_at_once
 from ...errors import InputError
 from ...settings import setting, with_default
 from ...storage.architecture import architecture
 from ...storage.digests import json_sha256
-from ..config import SEED, Config, open_sealed_setting
-from ..tree_config import TreeConfig
+from ..config import SEED, Config
 
 _MAX_CELLS = 1 << 24
 _MAX_STATE = 1 << 21  # Contexts × dim × seeds in a group.
@@ -27,6 +25,8 @@ _MAX_BATCH_STATE = 1 << 27  # That, times the targets in a batch.
 
 @dataclass(frozen=True, kw_only=True)
 class CodecConfig(Config):
+    """The settings of `codec`, which `distortion` and `occurrence` extend."""
+
     TRAINS_ON_SEALED = True
     VMAPPED = ("learning_rate", "weight_decay", "seeds")
 
@@ -108,19 +108,20 @@ class CodecConfig(Config):
 
     @property
     def scores_sealed(self) -> bool:
-        """The sealed files are the codec's test, which every run scores."""
+        """Tells whether there are sealed files. They are the codec's test, which every run scores."""
         return self.sealed_corpus is not None
 
     def trials_at_once(self) -> int:
         return max(1, self.seeds_in_a_group() // len(self.seeds))
 
     def seeds_in_a_group(self) -> int:
-        """`seed_group`, or as many as suit the device, within the limits on memory."""
+        """Returns `seed_group`, or as many as suit the device, within the limits on memory."""
         fitting = min(_MAX_STATE, _MAX_BATCH_STATE // (self.batch_size or 1)) // self._seed_state
         return min(self.seed_group or seeds_at_once(), fitting)
 
     def recipe_of(self, name: str, arm: str) -> Recipe:
-        own: dict[str, Any] = {
+        """Returns the arm's recipe of this name, with the values that the settings replace."""
+        given: dict[str, Any] = {
             "epochs": self.epochs,
             "learning_rate": self.learning_rate,
             "batch": self.batch_size,
@@ -129,13 +130,15 @@ class CodecConfig(Config):
             "clip": self.clip,
             "cosine": None if self.schedule is None else self.schedule == "cosine",
         }
-        return dataclasses.replace(make_recipe(name, arm), **{k: v for k, v in own.items() if v is not None})
+        return dataclasses.replace(
+            make_recipe(name, arm), **{k: v for k, v in given.items() if v is not None}
+        )
 
     def module_of(self, arm: str, dim: int) -> Codec:
-        """The arm's module, with those of this run's settings that it has as fields."""
+        """Builds the arm's module, with those of this run's settings that it has as fields."""
         module = make_codec(arm, dim, self.context_vocab)
-        own: dict[str, Any] = {"passes": self.passes, "coarse_weight": self.coarse_weight}
-        return module.clone(**{k: v for k, v in own.items() if v is not None and k in architecture(module)})
+        given: dict[str, Any] = {"passes": self.passes, "coarse_weight": self.coarse_weight}
+        return module.clone(**{k: v for k, v in given.items() if v is not None and k in architecture(module)})
 
     def referred_to(self) -> dict[str, Any]:
         recipes = {
@@ -152,36 +155,3 @@ class CodecConfig(Config):
     @property
     def _seed_state(self) -> int:
         return self.context_vocab * max(self.dims)
-
-
-@dataclass(frozen=True, kw_only=True)
-class DistortionConfig(CodecConfig):
-    arms: Sequence[str] = with_default(CodecConfig, "arms", ("evidence_fold",))
-    dims: Sequence[int] = with_default(CodecConfig, "dims", (16,))
-
-
-@dataclass(frozen=True, kw_only=True)
-class OccurrenceConfig(CodecConfig):
-    TRAINS_ON_SEALED = False
-
-    arms: Sequence[str] = with_default(CodecConfig, "arms", ("evidence_fold",))
-    dims: Sequence[int] = with_default(CodecConfig, "dims", (16,))
-    events: int = with_default(TreeConfig, "events", 5_000)
-    resamples: int = with_default(TreeConfig, "resamples", TreeConfig.resamples)
-    mix_weights: Sequence[float | int] = setting(
-        float,
-        MIX_WEIGHTS,
-        "The weights of the left neighbours among which dev chooses.",
-        many=True,
-        low=0,
-        high=1,
-    )
-    open_sealed: bool = open_sealed_setting()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_sealed_lines(from_the_corpus=True)
-
-    @property
-    def scores_sealed(self) -> bool:
-        return self.open_sealed

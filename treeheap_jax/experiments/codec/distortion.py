@@ -1,16 +1,27 @@
-"""How much of a codec's loss is due to FOLD, to READ, and to the root's size."""
+"""`distortion` tells how much of a codec's loss is due to FOLD, to READ, and to the root's size."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
+from jaxtyping import Array, Float
 
-from ...codec import TrainedCodec, measures, pair_nll
+from ...codec import TrainedCodec, pair_nll
 from ...progress import stage
+from ...settings import with_default
 from ...text import Tokenized
 from ..config import Execution
 from ..results import Results
-from .config import DistortionConfig
-from .training import NO_TEST, Labels, low_rank, pair_scores, prepare_codec, shared_results, train_all
+from .config import CodecConfig
+from .training import NO_TEST, Data, Labels, Trained, fit, low_rank, pair_scores, prepare_codec, results_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistortionConfig(CodecConfig):
+    """The settings of `distortion`."""
+
+    arms: Sequence[str] = with_default(CodecConfig, "arms", ("evidence_fold",))
+    dims: Sequence[int] = with_default(CodecConfig, "dims", (16,))
 
 
 @dataclass(frozen=True)
@@ -38,32 +49,36 @@ def run_distortion(
     config: DistortionConfig, execution: Execution | None = None, *, text: Tokenized | None = None
 ) -> DistortionResults:
     """Trains each codec twice: whole, and with free roots in place of its FOLD."""
-    data = prepare_codec(config, execution, text, train_on_sealed=True)
+    execution = execution or Execution()
+    data = prepare_codec(config, execution, text)
     with stage("baselines"):
         of_low_rank = {dim: low_rank(config, data, dim).logits for dim in config.dims}
-    whole, free = train_all(config, execution, data), train_all(config, execution, data, free=True)
-    dev_parts: list[Parts] = []
-    test_parts: list[Parts] = []
-    for (labels, codec, *_), (_, with_free_roots, *_) in zip(whole, free, strict=True):
-        free_logits = with_free_roots.read(with_free_roots.fold_leaves(np.eye(len(data.p))))
-        ladder = codec.read(codec.fold(data.p)), free_logits, of_low_rank[labels.dim]
-        for parts, counts in ((dev_parts, data.counts.dev), (test_parts, data.counts.test)):
-            direct = measures.baselines(data.p, data.background, counts).direct
-            parts.append(_parts(labels, [float(pair_nll(logits, counts)) for logits in ladder], direct))
-    shared = shared_results(data, whole)
-    shared["curves"] |= {f"free-{one.labels.name}": one.curve for one in free}
+    whole, free = fit(config, execution, data), fit(config, execution, data, free=True)
+    parts = [evaluate(data, *pair, of_low_rank[pair[0].labels.dim]) for pair in zip(whole, free, strict=True)]
+    shared = results_of(data, whole, pair_scores(config, data, whole))
+    shared["curves"] |= {f"free-{model.labels.name}": model.curve for model in free}
     return DistortionResults(
         **shared,
-        event_scores=pair_scores(config, data, whole),
         notes=[*data.notes] if data.test_split else [NO_TEST],
-        dev_parts=dev_parts,
-        parts=test_parts,
-        free_roots={one.labels.name: one.codec for one in free},
+        dev_parts=[dev for dev, _ in parts],
+        parts=[test for _, test in parts],
+        free_roots={model.labels.name: model.codec for model in free},
     )
 
 
-def _parts(labels: Labels, nlls: list[float], direct: float) -> Parts:
-    codec, free, factorised = nlls
+def evaluate(
+    data: Data, whole: Trained, free: Trained, of_low_rank: Float[Array | np.ndarray, "targets contexts"]
+) -> list[Parts]:
+    """Returns the parts of a codec's loss on dev and on test. `of_low_rank` are that baseline's logits."""
+    of_free_roots = free.codec.read(free.codec.fold_leaves(np.eye(len(data.p))))
+    logits = whole.codec.read(whole.codec.fold(data.p)), of_free_roots, of_low_rank, np.log(data.p)
+    return [
+        _parts(whole.labels, *(float(pair_nll(table, counts)) for table in logits))
+        for counts in (data.counts.dev, data.counts.test)
+    ]
+
+
+def _parts(labels: Labels, codec: float, free: float, factorised: float, direct: float) -> Parts:
     return Parts(
         **asdict(labels),
         fold=codec - free,

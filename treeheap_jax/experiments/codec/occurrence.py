@@ -1,24 +1,60 @@
-"""Do a token's left neighbours, folded into its root, tell anything about its right ones?"""
+"""`occurrence` tests whether a token's left neighbours, folded into its root, predict its right ones."""
 
-import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
-from ...codec.measures import Occurrences, collect_occurrences, neighbour_nll, swap_neighbours
+from ...codec.measures import MIX_WEIGHTS, Occurrences, collect_occurrences, neighbour_nll, swap_neighbours
 from ...data.corpus import HELDOUT
 from ...evaluation.bootstrap import sharded_bootstrap
-from ...evaluation.event_scores import EventScores
+from ...evaluation.event_scores import SplitScores
 from ...evaluation.paired import Comparison
 from ...progress import stage, track
+from ...settings import setting, with_default
 from ...text import Tokenized
-from ..config import Execution
+from ..config import Execution, open_sealed_setting
 from ..results import Results
-from .config import OccurrenceConfig
-from .training import Data, Trained, prepare_codec, row_of, shared_results, train_all
+from ..tree_config import TreeConfig
+from .config import CodecConfig
+from .training import Data, Trained, fit, prepare_codec, results_of
 
 RIVALS = ("type", "swapped")  # No neighbours, and those of another occurrence of the token.
+
+# A comparison says how far the NLL of `occurrence` is lower, with an interval from resampling lines.
+_LABELS = ("arm", "against", "codec", "dim", "seed", "split")
+COMPARISON_COLUMNS = (*_LABELS, "mean", "low", "high")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OccurrenceConfig(CodecConfig):
+    """The settings of `occurrence`."""
+
+    TRAINS_ON_SEALED = False
+
+    arms: Sequence[str] = with_default(CodecConfig, "arms", ("evidence_fold",))
+    dims: Sequence[int] = with_default(CodecConfig, "dims", (16,))
+    events: int = with_default(TreeConfig, "events", 5_000)
+    resamples: int = with_default(TreeConfig, "resamples", TreeConfig.resamples)
+    mix_weights: Sequence[float | int] = setting(
+        float,
+        MIX_WEIGHTS,
+        "The weights of the left neighbours among which dev chooses.",
+        many=True,
+        low=0,
+        high=1,
+    )
+    open_sealed: bool = open_sealed_setting()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_sealed_lines(from_the_corpus=True)
+
+    @property
+    def scores_sealed(self) -> bool:
+        return self.open_sealed
 
 
 @dataclass(frozen=True)
@@ -42,9 +78,6 @@ class Score:
     nll: float
 
 
-COMPARISON_COLUMNS = ("arm", "against", "codec", "dim", "seed", "split", "mean", "low", "high")
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OccurrenceResults(Results):
     weights: list[Weight]
@@ -56,81 +89,82 @@ def run_occurrence(
     config: OccurrenceConfig, execution: Execution | None = None, *, text: Tokenized | None = None
 ) -> OccurrenceResults:
     """Trains each codec, chooses the weight of the left neighbours on dev, and scores the right ones."""
-    data = prepare_codec(config, execution, text, train_on_sealed=False)
-    splits = {"dev": _occurrences(config, data, HELDOUT)}
-    facts = data.basis.facts | {"events": len(splits["dev"]["occurrence"].target)}
-    data = data._replace(basis=dataclasses.replace(data.basis, facts=facts))
-    trained = train_all(config, execution, data)
+    execution = execution or Execution()
+    data = prepare_codec(config, execution, text)
+    dev = _occurrences(config, data, HELDOUT)
+    models = fit(config, execution, data)
     with stage("weights"):
-        curves = [_weights(config, data, one, splits["dev"]) for one in trained]
+        tried = [_try_weights(config, data, model, dev) for model in models]
+    splits = {"dev": dev}
     if config.open_sealed:  # Nothing is chosen on it.
         splits["sealed"] = _occurrences(config, data, data.corpus.sealed)
-    arms, comparisons = [], []
+    arms: list[Score] = []
+    comparisons: list[Comparison] = []
     by_event: dict[str, list[np.ndarray]] = {split: [] for split in splits}
-    for one, curve in zip(trained, curves, strict=True):
-        best = min((row for row in curve if row.arm == "occurrence"), key=lambda row: row.nll)
-        for split, occurrences in splits.items():
-            scores, compared, nll = _score(config, data, one, best.weight, split, occurrences)
-            arms += scores
-            comparisons += compared
-            by_event[split].append(nll)
-    weights = [row for curve in curves for row in curve]
-    kept = {}
-    for split, nlls in by_event.items():
-        own, rule = splits[split]["occurrence"], {"window": config.window}
-        task = f"a token's next {config.window} neighbours"
-        kept[split] = data.basis.token_scores(
-            data.corpus, split, own.target, own.line, nlls, rule=rule, task=task
-        )
+    for model, rows in zip(models, tried, strict=True):
+        weight = min((row for row in rows if row.arm == "occurrence"), key=lambda row: row.nll).weight
+        for split, events in splits.items():
+            nlls = evaluate(data, model, weight, events)
+            labels = model.labels.name, model.labels.dim, model.labels.seed, split
+            arms += (
+                Score(arm, *labels, 0.0 if arm == "type" else weight, float(nll.mean()))
+                for arm, nll in nlls.items()
+            )
+            comparisons += _compare(config, labels, nlls, events["occurrence"])
+            by_event[split].append(nlls["occurrence"])
+    scores = {
+        split: _packed(config, data, split, splits[split]["occurrence"], by_event[split]) for split in splits
+    }
     return OccurrenceResults(
-        **shared_results(data, trained),
-        event_scores=EventScores([row_of(one.labels) for one in trained], kept),
-        weights=weights,
+        **results_of(data, models, scores, events=len(dev["occurrence"].target)),
+        weights=[row for rows in tried for row in rows],
         arms=arms,
         comparisons=comparisons,
     )
 
 
+def evaluate(
+    data: Data, model: Trained, weight: float, events: dict[str, Occurrences]
+) -> dict[str, Float[np.ndarray, " events"]]:
+    """Returns by arm the NLL of each event's right neighbours, when the left ones have this weight."""
+    nlls = {arm: neighbour_nll(model.codec, data.p, found, weight) for arm, found in events.items()}
+    return {"type": neighbour_nll(model.codec, data.p, events["occurrence"], 0.0), **nlls}
+
+
 def _occurrences(config: OccurrenceConfig, data: Data, split: tuple[int, ...]) -> dict[str, Occurrences]:
+    """Draws a split's events, once with their true left neighbours and once with swapped ones."""
     found = collect_occurrences(data.corpus, data.basis.vocabulary, config.events, split, config.window)
     return {"occurrence": found, "swapped": swap_neighbours(np.random.default_rng(config.seed), found)}
 
 
-def _weights(
-    config: OccurrenceConfig, data: Data, trained: Trained, dev: dict[str, Occurrences]
+def _try_weights(
+    config: OccurrenceConfig, data: Data, model: Trained, dev: dict[str, Occurrences]
 ) -> list[Weight]:
     return [
         Weight(
-            arm,
-            trained.labels.name,
-            weight,
-            float(neighbour_nll(trained.codec, data.p, found, weight).mean()),
+            arm, model.labels.name, weight, float(neighbour_nll(model.codec, data.p, found, weight).mean())
         )
         for weight in track(sorted({0.0, *config.mix_weights}), "mixing weights")
         for arm, found in dev.items()
     ]
 
 
-def _score(
+def _compare(
     config: OccurrenceConfig,
-    data: Data,
-    trained: Trained,
-    weight: float,
-    split: str,
-    found: dict[str, Occurrences],
-) -> tuple[list[Score], list[Comparison], np.ndarray]:
-    own, labels = found["occurrence"], (trained.labels.name, trained.labels.dim, trained.labels.seed, split)
-    mixes = {"type": (own, 0.0), "occurrence": (own, weight), "swapped": (found["swapped"], weight)}
-    nlls = {arm: neighbour_nll(trained.codec, data.p, *mix) for arm, mix in mixes.items()}
+    labels: tuple[str, int, int, str],
+    nlls: dict[str, np.ndarray],
+    events: Occurrences,
+) -> list[Comparison]:
     gains = np.stack([nlls[rival] - nlls["occurrence"] for rival in RIVALS], 1)
-    interval = sharded_bootstrap(jax.random.key(config.seed), gains, own.line, config.resamples)
-    return (
-        [Score(arm, *labels, used, float(nlls[arm].mean())) for arm, (_, used) in mixes.items()],
-        [
-            Comparison(
-                zip(COMPARISON_COLUMNS, ("occurrence", rival, *labels, *interval.at(i).values()), strict=True)
-            )
-            for i, rival in enumerate(RIVALS)
-        ],
-        nlls["occurrence"],
-    )
+    interval = sharded_bootstrap(jax.random.key(config.seed), gains, events.line, config.resamples)
+    return [
+        Comparison(zip(_LABELS, ("occurrence", rival, *labels), strict=True), **interval.at(column))
+        for column, rival in enumerate(RIVALS)
+    ]
+
+
+def _packed(
+    config: OccurrenceConfig, data: Data, split: str, events: Occurrences, nlls: list[np.ndarray]
+) -> SplitScores:
+    task, rule = f"a token's next {config.window} neighbours", {"window": config.window}
+    return data.basis.token_scores(data.corpus, split, events.target, events.line, nlls, rule=rule, task=task)

@@ -1,8 +1,8 @@
-"""Trains the codec's arms, and measures what their roots keep."""
+"""`codec` trains the codec's arms, and measures what their roots keep."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -25,15 +25,19 @@ from .training import (
     Design,
     Labels,
     Trained,
+    fit,
     low_rank,
     pair_scores,
     prepare_codec,
-    shared_results,
-    train_all,
+    results_of,
 )
 
 _BRANCHLESS_TOLERANCE = 1e-5
 _LARGEST_EXPONENT = 700  # Training that has diverged can pass it.
+
+# A comparison says how far a design's NLL is lower, with an interval over the seeds. One seed gives NaN ends.
+# `against` is another arm, a baseline, or the same arm with one other setting, as in `dim=4`.
+COMPARISON_COLUMNS = ("arm", "against", "dim", "topology", "recipe", "seeds", "mean", "low", "high")
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class CodecRun(Labels):
 
 @dataclass(frozen=True)
 class Unseen(Labels):
-    """A codec on targets that it was not trained on."""
+    """The figures of a codec on targets that it was not trained on."""
 
     targets: int
     prior_nll: float
@@ -97,60 +101,85 @@ class _Nll(NamedTuple):
     test: float
 
 
+class Evaluated(NamedTuple):
+    """A codec's figures, and its NLLs when READ stops after 0, 1, … levels."""
+
+    run: CodecRun
+    by_depth: list[_Nll]
+
+
 def run_codec(
     config: CodecConfig, execution: Execution | None = None, *, text: Tokenized | None = None
 ) -> CodecResults:
     """Trains each design from each seed. A run's `name` is that of its model and of its curves."""
-    data = prepare_codec(config, execution, text, train_on_sealed=True)
+    execution = execution or Execution()
+    data = prepare_codec(config, execution, text)
     with stage("baselines"):
         baselines, bounds = _baselines(config, data)
-    trained = train_all(config, execution, data)
-    runs, by_depth, has_test = [], {}, data.test_split is not None
+    models, has_test = fit(config, execution, data), data.test_split is not None
     with stage("measures"):
-        for one in trained:
-            run, by_depth[one.labels.name] = _measure(config, data, one, bounds)
-            runs.append(run)
-        unseen = [_unseen(data, one) for one in trained] if has_test and data.unseen.test.any() else []
-        event_scores = pair_scores(config, data, trained)
-    # Without branches every context gets one logit, which leaves the background or equal odds.
-    flat = {run.name: bounds["prior" if ARMS[run.arm].adds_background else "uniform"].dev for run in runs}
-    branchless = all(abs(by_depth[name][0].dev - nll) <= _BRANCHLESS_TOLERANCE for name, nll in flat.items())
-
-    def comparisons(column: str) -> list[Comparison]:
-        of_baselines = {(row.name, row.dim): getattr(row, column) for row in baselines}
-        return compare([(run.design, getattr(run, column)) for run in runs], of_baselines)
-
+        evaluated = [evaluate(config, data, model, bounds) for model in models]
+        unseen = [_unseen(config, data, model) for model in models if has_test and data.unseen.test.any()]
+        scores = pair_scores(config, data, models)
+    runs = [run for run, _ in evaluated]
     return CodecResults(
-        **shared_results(data, trained),
-        event_scores=event_scores,
-        checks={"branchless_is_prior": branchless},
+        **results_of(data, models, scores),
+        checks={"branchless_is_prior": all(_is_flat_without_branches(model, bounds) for model in evaluated)},
         notes=[*data.notes, *_notes(config, has_test, bounds, unseen)],
         baselines=baselines,
         runs=runs,
         unseen=unseen,
-        comparisons=comparisons("test_nll") if has_test else [],
-        dev_comparisons=comparisons("dev_nll"),
-        depth_curves={name: [nll.test for nll in curve] for name, curve in by_depth.items()},
-        dev_depth_curves={name: [nll.dev for nll in curve] for name, curve in by_depth.items()},
+        comparisons=_compare(runs, baselines, "test_nll") if has_test else [],
+        dev_comparisons=_compare(runs, baselines, "dev_nll"),
+        depth_curves={run.name: [nll.test for nll in by_depth] for run, by_depth in evaluated},
+        dev_depth_curves={run.name: [nll.dev for nll in by_depth] for run, by_depth in evaluated},
     )
 
 
-def _nll(logits: Float[Array | np.ndarray, "targets contexts"], data: Data) -> _Nll:
-    return _Nll(float(pair_nll(logits, data.counts.dev)), float(pair_nll(logits, data.counts.test)))
+def evaluate(config: CodecConfig, data: Data, model: Trained, bounds: dict[str, _Nll]) -> Evaluated:
+    """Measures a codec on the dev counts and the test counts. `bounds` are the baselines' NLLs."""
+    roots = model.codec.fold(data.p)
+    levels = model.codec.read_levels(roots)
+    by_depth = [_nll(logits, data) for logits in levels]
+    nll, geometry = by_depth[-1], measures.geometry(roots)
+    dev_rise, test_rise = np.diff(by_depth, axis=0).clip(min=0).sum(0).tolist()
+    run = CodecRun(
+        **asdict(model.labels),
+        **_shares(nll, bounds),
+        parameters=model.codec.parameters,
+        dev_nll=nll.dev,
+        test_nll=nll.test,
+        perplexity=math.inf if nll.test > _LARGEST_EXPONENT else float(np.exp(nll.test)),
+        gain=bounds["prior"].test - nll.test,
+        shuffle_damage=measures.shuffle_damage(
+            np.random.default_rng(config.seed), levels[-1], data.counts.test
+        ),
+        branchless_nll=by_depth[0].test,
+        depth_rise=test_rise,
+        dev_depth_rise=dev_rise,
+        effective_rank=float(geometry.effective_rank),
+        mean_cosine=float(geometry.mean_cosine),
+    )
+    return Evaluated(run, by_depth)
 
 
-def _shares(nll: _Nll, bounds: dict[str, _Nll]) -> dict[str, Any]:
-    prior, direct, smoothed = bounds["prior"], bounds["direct"], bounds["smoothed"]
-    return {
-        "dev_share": measures.share(nll.dev, prior.dev, direct.dev),
-        "share": measures.share(nll.test, prior.test, direct.test),
-        "dev_smoothed_share": measures.share(nll.dev, prior.dev, smoothed.dev),
-        "smoothed_share": measures.share(nll.test, prior.test, smoothed.test),
-    }
+def _unseen(config: CodecConfig, data: Data, model: Trained) -> Unseen:
+    (counts, _, test), alpha = data.unseen, config.alpha
+    bounds = measures.baselines(smooth(counts, alpha), data.background, test)
+    nll = measures.codec_nll(model.codec, counts, test, alpha)
+    return Unseen(
+        **asdict(model.labels),
+        targets=len(counts),
+        prior_nll=bounds.prior,
+        direct_nll=bounds.direct,
+        test_nll=nll,
+        gain=bounds.prior - nll,
+        share=bounds.share(nll),
+    )
 
 
 def _baselines(config: CodecConfig, data: Data) -> tuple[list[Baseline], dict[str, _Nll]]:
-    """The baselines' records, and by name the NLLs of those that have no root."""
+    """Fits and scores the baselines. Returns their rows, and by name the NLLs of those without a root."""
     dev, test = (
         measures.baselines(data.p, data.background, counts) for counts in (data.counts.dev, data.counts.test)
     )
@@ -170,50 +199,54 @@ def _baselines(config: CodecConfig, data: Data) -> tuple[list[Baseline], dict[st
     return rows, bounds
 
 
-def _measure(
-    config: CodecConfig, data: Data, trained: Trained, bounds: dict[str, _Nll]
-) -> tuple[CodecRun, list[_Nll]]:
-    roots = trained.codec.fold(data.p)
-    levels = trained.codec.read_levels(roots)
-    by_depth = [_nll(logits, data) for logits in levels]
-    nll, geometry = by_depth[-1], measures.geometry(roots)
-    dev_rise, test_rise = np.diff(by_depth, axis=0).clip(min=0).sum(0).tolist()
-    run = CodecRun(
-        **asdict(trained.labels),
-        **_shares(nll, bounds),
-        parameters=trained.codec.parameters,
-        dev_nll=nll.dev,
-        test_nll=nll.test,
-        perplexity=math.inf if nll.test > _LARGEST_EXPONENT else float(np.exp(nll.test)),
-        gain=bounds["prior"].test - nll.test,
-        shuffle_damage=measures.shuffle_damage(
-            np.random.default_rng(config.seed), levels[-1], data.counts.test
-        ),
-        branchless_nll=by_depth[0].test,
-        depth_rise=test_rise,
-        dev_depth_rise=dev_rise,
-        effective_rank=float(geometry.effective_rank),
-        mean_cosine=float(geometry.mean_cosine),
-    )
-    return run, by_depth
+def _nll(logits: Float[Array | np.ndarray, "targets contexts"], data: Data) -> _Nll:
+    return _Nll(float(pair_nll(logits, data.counts.dev)), float(pair_nll(logits, data.counts.test)))
 
 
-def _unseen(data: Data, trained: Trained) -> Unseen:
-    (fit, _, test), alpha = data.unseen, data.basis.config.alpha
-    bounds = measures.baselines(smooth(fit, alpha), data.background, test)
-    nll = measures.codec_nll(trained.codec, fit, test, alpha)
-    return Unseen(
-        **asdict(trained.labels),
-        targets=len(fit),
-        prior_nll=bounds.prior,
-        direct_nll=bounds.direct,
-        test_nll=nll,
-        gain=bounds.prior - nll,
-        share=bounds.share(nll),
-    )
+def _shares(nll: _Nll, bounds: dict[str, _Nll]) -> dict[str, Any]:
+    prior, direct, smoothed = bounds["prior"], bounds["direct"], bounds["smoothed"]
+    return {
+        "dev_share": measures.share(nll.dev, prior.dev, direct.dev),
+        "share": measures.share(nll.test, prior.test, direct.test),
+        "dev_smoothed_share": measures.share(nll.dev, prior.dev, smoothed.dev),
+        "smoothed_share": measures.share(nll.test, prior.test, smoothed.test),
+    }
+
+
+def _is_flat_without_branches(model: Evaluated, bounds: dict[str, _Nll]) -> bool:
+    """Checks that READ without branches gives all contexts one logit: the background, or equal odds."""
+    flat = bounds["prior" if ARMS[model.run.arm].adds_background else "uniform"]
+    return abs(model.by_depth[0].dev - flat.dev) <= _BRANCHLESS_TOLERANCE
+
+
+def _compare(runs: list[CodecRun], baselines: list[Baseline], column: str) -> list[Comparison]:
+    """Compares each design with its rivals by this column, seed by seed."""
+    nlls: dict[Design, list[float]] = defaultdict(list)
+    for run in runs:
+        nlls[run.design].append(getattr(run, column))
+    fixed = {(row.name, row.dim): getattr(row, column) for row in baselines}
+    dims, rows = sorted({design.dim for design in nlls}), []
+    for design, by_seed in nlls.items():
+        for against, rival in _rivals(design, dims):
+            other = nlls.get(rival, fixed.get((rival.arm, rival.dim), fixed.get((rival.arm, None))))
+            if rival != design and other is not None:
+                labels = {"arm": design.arm, "against": against, **design._asdict(), "seeds": len(by_seed)}
+                rows.append(Comparison.of(student_interval(np.subtract(other, by_seed)), None, **labels))
+    return rows
+
+
+def _rivals(design: Design, dims: list[int]) -> Iterator[tuple[str, Design]]:
+    for arm in ARMS[design.arm].rivals:
+        yield arm, design._replace(arm=arm)
+    for smaller, larger in pairwise(dims):
+        if larger == design.dim:
+            yield f"dim={smaller}", design._replace(dim=smaller)
+    yield "topology=frequency", design._replace(topology="frequency")
+    yield "recipe=published", design._replace(recipe="published")
 
 
 def _notes(config: CodecConfig, has_test: bool, bounds: dict[str, _Nll], unseen: list[Unseen]) -> list[str]:
+    """Says which figures are blank or undefined, and why."""
     notes = [] if has_test else [NO_TEST]
     undefined = {name for name, share in _shares(bounds["prior"], bounds).items() if math.isnan(share)}
     if not has_test:
@@ -228,11 +261,11 @@ def _notes(config: CodecConfig, has_test: bool, bounds: dict[str, _Nll], unseen:
         ),
     ):
         if blank := [name for name in columns if name in undefined]:
-            own, prior = bounds[ceiling], bounds["prior"]
+            best, prior = bounds[ceiling], bounds["prior"]
             notes.append(
                 f"Undefined: {' and '.join(blank)}. The {ceiling} baseline is no better than the prior (dev "
-                f"NLL {own.dev:.3f} against {prior.dev:.3f}, test {own.test:.3f} against {prior.test:.3f}), "
-                f"so there is no gain to take a share of. {instead} {advice}"
+                f"NLL {best.dev:.3f} against {prior.dev:.3f}, test {best.test:.3f} against "
+                f"{prior.test:.3f}), so there is no gain to take a share of. {instead} {advice}"
             )
     if has_test and not unseen:
         notes.append("No unseen targets are scored: no token beyond the vocabulary has held-out counts.")
@@ -243,41 +276,3 @@ def _notes(config: CodecConfig, has_test: bool, bounds: dict[str, _Nll], unseen:
     if len(config.seeds) == 1:
         notes.append("With one seed the comparisons have no intervals. Train several, as with `seeds=1,2,3`.")
     return notes
-
-
-COMPARISON_COLUMNS = ("arm", "against", "dim", "topology", "recipe", "seeds", "mean", "low", "high")
-
-
-def compare(
-    runs: Iterable[tuple[Design, float]], baselines: Mapping[tuple[str, int | None], float]
-) -> list[Comparison]:
-    """`runs` hold each design's NLLs in one order of the seeds. `baselines` are by (name, dim or None)."""
-    nlls: dict[Design, list[float]] = defaultdict(list)
-    for design, nll in runs:
-        nlls[design].append(nll)
-    dims, found = sorted({design.dim for design in nlls}), []
-    for design, own in nlls.items():
-        for against, rival in _rivals(design, dims):
-            other = nlls.get(rival, baselines.get((rival.arm, rival.dim), baselines.get((rival.arm, None))))
-            if rival != design and other is not None:
-                labels = design.arm, against, design.dim, design.topology, design.recipe
-                found.append(
-                    Comparison(
-                        zip(
-                            COMPARISON_COLUMNS,
-                            (*labels, len(own), *student_interval(np.subtract(other, own))),
-                            strict=True,
-                        )
-                    )
-                )
-    return found
-
-
-def _rivals(design: Design, dims: list[int]) -> Iterator[tuple[str, Design]]:
-    for arm in ARMS[design.arm].rivals:
-        yield arm, design._replace(arm=arm)
-    for smaller, larger in pairwise(dims):
-        if larger == design.dim:
-            yield f"dim={smaller}", design._replace(dim=smaller)
-    yield "topology=frequency", design._replace(topology="frequency")
-    yield "recipe=published", design._replace(recipe="published")

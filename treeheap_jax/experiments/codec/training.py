@@ -1,4 +1,4 @@
-"""What `codec`, `distortion` and `occurrence` share: their data, and training every design and seed."""
+"""Prepares the counts, trains the codecs and scores their pairs, for all three experiments on codecs."""
 
 import dataclasses
 import logging
@@ -44,15 +44,15 @@ ORDER_SAW_DEV = (
 )
 
 _KEPT = 8  # Orders and low-rank fits that a sweep keeps for later trials.
+_GROUPS = 2_000  # Pairs that have no lines are resampled in this many random groups.
 _log = logging.getLogger(__name__)
-_GROUPS = 2_000  # For pairs without lines.
 
-Pairs = Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]  # Targets, contexts, and the unit of each pair.
-Logits = Sequence[Float[np.ndarray, "targets contexts"]]  # One table for each model.
+Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # Targets, contexts, and the line or group of each pair.
+PairNlls = Sequence[Float[np.ndarray, "targets contexts"]]  # A table for each model.
 
 
 class Design(NamedTuple):
-    """All that defines a codec's run but its seed."""
+    """A design is all that defines a codec but its seed."""
 
     arm: str
     dim: int
@@ -66,6 +66,8 @@ class Design(NamedTuple):
 
 @dataclass(frozen=True)
 class Labels:
+    """The columns that name a trained codec in the tables."""
+
     arm: str
     dim: int
     seed: int
@@ -78,7 +80,7 @@ class Labels:
 
     @property
     def name(self) -> str:
-        """The name of its model and of its curve."""
+        """Returns the name of the model and of its curve."""
         return f"{self.design.name}-seed{self.seed}"
 
 
@@ -90,6 +92,8 @@ class Trained(NamedTuple):
 
 
 class Data(NamedTuple):
+    """The counts that codecs are trained and scored on."""
+
     basis: RunContext
     corpus: Corpus
     counts: CodecData  # Without test text, the test counts are NaN, and so is all that is measured on them.
@@ -97,15 +101,12 @@ class Data(NamedTuple):
     p: Float[np.ndarray, "targets contexts"]
     background: Float[np.ndarray, " contexts"]
     orders: dict[str, Int[np.ndarray, " contexts"]]  # By topology, the context at each leaf.
-    trains_on_sealed: bool
     test_split: tuple[int, ...] | None
     notes: list[str]
 
 
-def prepare_codec(
-    config: CodecConfig, execution: Execution | None, text: Tokenized | None, train_on_sealed: bool
-) -> Data:
-    execution = execution or Execution()
+def prepare_codec(config: CodecConfig, execution: Execution, text: Tokenized | None) -> Data:
+    """Counts the pairs, divides them into fit, dev and test, and orders the contexts."""
     text = text or read_text(config, execution)
     targets, contexts = config.target_vocab, config.context_vocab
     vocabulary = rank_tokens(text.corpus, targets, contexts)
@@ -113,8 +114,8 @@ def prepare_codec(
     with_unseen = vocabulary._replace(targets=min(first_unseen + targets, seen_tokens))
     thinned = not text.corpus.has_own_splits
     if thinned:
-        splits, test_split = [SEALED, HELDOUT] if train_on_sealed else [HELDOUT], HELDOUT
-    elif config.sealed_corpus and train_on_sealed:
+        splits, test_split = [SEALED, HELDOUT] if config.TRAINS_ON_SEALED else [HELDOUT], HELDOUT
+    elif config.sealed_corpus and config.TRAINS_ON_SEALED:
         splits, test_split = [HELDOUT, OWN_SEALED], OWN_SEALED
     else:
         splits, test_split = [HELDOUT], None
@@ -122,7 +123,7 @@ def prepare_codec(
     trained_on = tables[UNSEALED] + tables.get(SEALED, 0)
 
     def divided(training: np.ndarray, seed: int | list[int] = config.split_seed) -> CodecData:
-        """With the user's own files there is a dev text, so all training pairs are fit."""
+        """Thins the training pairs into fit and dev, unless the user gave a dev text."""
         heldout = tables[HELDOUT][: len(training)]
         if thinned:
             return codecs.split_counts(training, heldout, seed, config.fit_share)
@@ -157,7 +158,6 @@ def prepare_codec(
         p=np.asarray(codecs.smooth(counts.fit, config.alpha)),
         background=np.asarray(codecs.smooth(counts.fit.sum(0), config.alpha)),
         orders=orders,
-        trains_on_sealed=train_on_sealed and thinned,
         test_split=test_split,
         notes=[ORDER_SAW_DEV] if is_joint and "learned" in orders else [],
     )
@@ -168,125 +168,41 @@ def _counts_identity(config: CodecConfig) -> tuple[Any, ...]:
 
 
 def low_rank(config: CodecConfig, data: Data, dim: int) -> LowRank:
+    """Fits the `low_rank` baseline, with the penalty that is best on dev."""
     settings = dim, config.penalties, config.alpha
-    fit = partial(choose_low_rank, data.counts.fit, data.counts.dev, *settings)
-    return shared("low_rank", (_counts_identity(config), settings), fit, _KEPT)
+    choose = partial(choose_low_rank, data.counts.fit, data.counts.dev, *settings)
+    return shared("low_rank", (_counts_identity(config), settings), choose, _KEPT)
 
 
-def train_all(
-    config: CodecConfig, execution: Execution | None, data: Data, free: bool = False
-) -> list[Trained]:
+def fit(config: CodecConfig, execution: Execution, data: Data, free: bool = False) -> list[Trained]:
     """Trains every design and seed that the config names. With `free`, a table of roots replaces FOLD."""
-    execution = execution or Execution()
 
-    def train_batch(batch: Sequence[CodecConfig]) -> list[list[Trained]]:
-        by_config: list[list[Trained]] = [[] for _ in batch]
+    def for_trials(trials: Sequence[CodecConfig]) -> list[list[Trained]]:
+        by_trial: list[list[Trained]] = [[] for _ in trials]
         for design in map(Design._make, product(config.arms, config.dims, config.topology, config.recipe)):
-            trained = iter(_train(batch, execution, data, design, free))
-            for own, one in zip(by_config, batch, strict=True):
-                own += islice(trained, len(one.seeds))
-        return by_config
+            trained = iter(_train(trials, execution, data, design, free))
+            for models, trial in zip(by_trial, trials, strict=True):
+                models += islice(trained, len(trial.seeds))
+        return by_trial
 
-    return execution.in_batch("free roots" if free else "codecs", config, train_batch)
-
-
-def row_of(labels: Labels) -> Model:
-    return Model(labels.design.name, labels.design._asdict(), labels.arm, seed=labels.seed)
-
-
-def pair_scores(config: CodecConfig, data: Data, trained: list[Trained]) -> EventScores:
-    """Each codec's NLL on dev and on test, line by line."""
-    logits, basis = [one.codec.read(one.codec.fold(data.p)) for one in trained], data.basis
-    if data.corpus.has_own_splits:
-        splits = {"dev": of_pairs_in_lines(basis, data.corpus, "dev", HELDOUT, logits)}
-    else:
-        splits = {"dev": of_thinned_pairs(basis, data.counts.dev, config.split_seed, logits)}
-        splits["dev"].defined_by["joint_thinning"] = config.thins_jointly
-    if data.test_split:
-        splits["test"] = of_pairs_in_lines(basis, data.corpus, "test", data.test_split, logits)
-    return EventScores([row_of(one.labels) for one in trained], splits)
-
-
-def of_pairs_in_lines(
-    basis: RunContext, corpus: Corpus, split: str, parts: Sequence[int], logits: Logits
-) -> SplitScores:
-    """A codec's mean NLL over the pairs of each line."""
-    numbers = corpus.lines_of(parts)
-    pairs = (
-        (target, context, np.searchsorted(numbers, lines))
-        for chunk in corpus.chunks(parts)
-        for target, context, lines in list_pairs(chunk, basis.vocabulary, basis.config.window)
-    )
-    source = "dev_corpus_sha256" if split == "dev" else "sealed_corpus_sha256"
-    defined_by = basis.defined_by("pairs", source, ("window",))
-    in_source = corpus.line_in_source(numbers)
-    scores = _of_pairs(basis, pairs, in_source, logits, defined_by)
-    return scores._replace(repeated=corpus.is_repeated(numbers[np.isin(in_source, scores.line)]))
-
-
-def of_thinned_pairs(
-    basis: RunContext, counts: Float[np.ndarray, "targets contexts"], seed: int, logits: Logits
-) -> SplitScores:
-    """As `of_pairs_in_lines`, for counts that were thinned at random. Random groups take the lines' place."""
-
-    def pairs() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        rng = np.random.default_rng([seed, _GROUPS])
-        for target, row in enumerate(counts.astype(np.int64)):
-            contexts = np.repeat(np.arange(len(row)), row)
-            yield np.full_like(contexts, target), contexts, rng.integers(_GROUPS, size=len(contexts))
-
-    defined_by = basis.defined_by("pairs", "corpus_sha256", ("window", "split_seed", "fit_share"))
-    return _of_pairs(basis, pairs(), np.arange(_GROUPS, dtype=np.int32), logits, defined_by)._replace(
-        unit="group"
-    )
-
-
-def _of_pairs(
-    basis: RunContext, pairs: Pairs, units: np.ndarray, logits: Logits, defined_by: dict[str, Any]
-) -> SplitScores:
-    tables = [-special.log_softmax(table.astype(np.float64), axis=1) for table in logits]
-    sums, sizes = np.zeros((len(tables), len(units))), np.zeros(len(units), np.int64)
-    counts = np.zeros(tables[0].shape, np.int64)
-    for target, context, unit in pairs:
-        np.add.at(sizes, unit, 1)
-        np.add.at(counts, (target, context), 1)
-        for total, table in zip(sums, tables, strict=True):
-            np.add.at(total, unit, table[target, context])
-    used, tokens = sizes > 0, basis.vocabulary.ids[: max(counts.shape)]
-    contents = arrays_sha256({"counts": counts, "units": units[used], "sizes": sizes[used]})
-    return SplitScores(
-        line=units[used],
-        weight=sizes[used].astype(np.float32),
-        nll=(sums[:, used] / sizes[used]).astype(np.float32),
-        sha256=json_sha256([contents, [basis.tokenizer.pieces[i] for i in tokens]]),
-        defined_by=defined_by,
-    )
-
-
-def shared_results(data: Data, trained: list[Trained]) -> dict[str, Any]:
-    """The fields of `Results` that follow from the trained codecs."""
-    facts = data.basis.facts | {"seed_group": max(one.group for one in trained)}
-    basis, probe = dataclasses.replace(data.basis, facts=facts), {PROBE_INPUT: data.p[:PROBE_ROWS]}
-    models = {}
-    for one in trained:
-        stored = basis.stored("codec", one.codec, dataclasses.asdict(one.labels), probe, max(data.p.shape))
-        models[one.labels.name] = dataclasses.replace(stored, roots=one.codec.fold(data.p))
-    return {"basis": basis, "models": models, "curves": {one.labels.name: one.curve for one in trained}}
+    return execution.in_batch("free roots" if free else "codecs", config, for_trials)
 
 
 def _train(
-    batch: Sequence[CodecConfig], execution: Execution, data: Data, design: Design, free: bool
+    trials: Sequence[CodecConfig], execution: Execution, data: Data, design: Design, free: bool
 ) -> list[Trained]:
-    """One design, from each config's seeds and with its rates."""
-    config = batch[0]
+    """Trains a design from each trial's seeds, with that trial's rates."""
+    config = trials[0]
     module = config.module_of(design.arm, design.dim)
-    rates = [one.recipe_of(design.recipe, design.arm).hyperparams() for one in batch for _ in one.seeds]
+    rates = [
+        trial.recipe_of(design.recipe, design.arm).hyperparams() for trial in trials for _ in trial.seeds
+    ]
     recipe, order = config.recipe_of(design.recipe, design.arm), data.orders[design.topology]
-    fit, inputs = data.counts.fit[:, order], data.p[:, order]
-    frame = jax.device_get(codecs.make_frame(fit, config.alpha))
+    counts, inputs = data.counts.fit[:, order], data.p[:, order]
+    frame = jax.device_get(codecs.make_frame(counts, config.alpha))
     name = f"{design.arm} d={design.dim} {design.topology} {design.recipe}"
     if free:
-        module, inputs, name = free_roots(module), np.eye(len(fit), dtype=np.float32), f"free {name}"
+        module, inputs, name = free_roots(module), np.eye(len(counts), dtype=np.float32), f"free {name}"
 
     def dev_nll(variables: Any) -> float:
         codec = TrainedCodec(module, variables, frame, order)
@@ -294,17 +210,17 @@ def _train(
 
     job = training.Job(
         name,
-        codec_trainer(module, recipe, len(fit)),
-        [seed for one in batch for seed in one.seeds],
+        codec_trainer(module, recipe, len(counts)),
+        [seed for trial in trials for seed in trial.seeds],
         example=(inputs[:1], frame),
-        batches=training.shuffled_rows(len(fit), recipe.batch),
-        shared=Tables(inputs, frame, fit),
+        batches=training.shuffled_rows(len(counts), recipe.batch),
+        shared=Tables(inputs, frame, counts),
         evaluate=dev_nll,
-        data_identity=arrays_sha256({"fit": fit, "alpha": np.array(config.alpha)}),
-        rates=rates if len(batch) > 1 else (),
+        data_identity=arrays_sha256({"fit": counts, "alpha": np.array(config.alpha)}),
+        rates=rates if len(trials) > 1 else (),
     )
     if execution.resume_dir is not None:
-        leaked = design.topology == "learned" and data.trains_on_sealed
+        leaked = design.topology == "learned" and config.TRAINS_ON_SEALED and not data.corpus.has_own_splits
         _take_over_released_progress(job, Path(execution.resume_dir).expanduser().resolve(), leaked)
     group = config.seeds_in_a_group()
     return [
@@ -319,6 +235,7 @@ def _train(
 
 
 def _take_over_released_progress(job: training.Job, resume_dir: Path, leaked: bool) -> None:
+    """Converts what release 0.1.0 saved of this job, unless its order had seen the sealed lines."""
     if not leaked:
         migration.migrate_progress(job, resume_dir)
     elif migration.released_progress(job, resume_dir):
@@ -327,3 +244,90 @@ def _take_over_released_progress(job: training.Job, resume_dir: Path, leaked: bo
             "is not used.",
             job.name,
         )
+
+
+def pair_scores(config: CodecConfig, data: Data, models: list[Trained]) -> dict[str, SplitScores]:
+    """Scores the codecs on the dev pairs and the test pairs, line by line."""
+    logits = [model.codec.read(model.codec.fold(data.p)) for model in models]
+    nlls = [-special.log_softmax(table.astype(np.float64), axis=1) for table in logits]
+    if data.corpus.has_own_splits:
+        splits = {"dev": _scores_by_line(data, HELDOUT, "dev_corpus_sha256", nlls)}
+    else:
+        splits = {"dev": _scores_by_random_group(config, data, nlls)}
+    if data.test_split:
+        splits["test"] = _scores_by_line(data, data.test_split, "sealed_corpus_sha256", nlls)
+    return splits
+
+
+def _scores_by_line(data: Data, split: Sequence[int], source: str, nlls: PairNlls) -> SplitScores:
+    """Averages the NLLs over the pairs of each line of a split. `source` names the hash of its text."""
+    corpus, run_context, numbers = data.corpus, data.basis, data.corpus.lines_of(split)
+    pairs = (
+        (target, context, np.searchsorted(numbers, lines))
+        for chunk in corpus.chunks(split)
+        for target, context, lines in list_pairs(chunk, run_context.vocabulary, run_context.config.window)
+    )
+    in_source = corpus.line_in_source(numbers)
+    scores = _scores_by_unit(
+        run_context, pairs, in_source, nlls, run_context.defined_by("pairs", source, ("window",))
+    )
+    return scores._replace(repeated=corpus.is_repeated(numbers[np.isin(in_source, scores.line)]))
+
+
+def _scores_by_random_group(config: CodecConfig, data: Data, nlls: PairNlls) -> SplitScores:
+    """Averages the NLLs over random groups of the dev pairs, which thinning has parted from their lines."""
+
+    def pairs() -> Iterator[Pairs]:
+        rng = np.random.default_rng([config.split_seed, _GROUPS])
+        for target, row in enumerate(data.counts.dev.astype(np.int64)):
+            contexts = np.repeat(np.arange(len(row)), row)
+            yield np.full_like(contexts, target), contexts, rng.integers(_GROUPS, size=len(contexts))
+
+    defined_by = data.basis.defined_by("pairs", "corpus_sha256", ("window", "split_seed", "fit_share"))
+    defined_by["joint_thinning"] = config.thins_jointly
+    groups = np.arange(_GROUPS, dtype=np.int32)
+    return _scores_by_unit(data.basis, pairs(), groups, nlls, defined_by)._replace(unit="group")
+
+
+def _scores_by_unit(
+    run_context: RunContext,
+    pairs: Iterable[Pairs],
+    units: np.ndarray,
+    nlls: PairNlls,
+    defined_by: dict[str, Any],
+) -> SplitScores:
+    sums, sizes = np.zeros((len(nlls), len(units))), np.zeros(len(units), np.int64)
+    counts = np.zeros(nlls[0].shape, np.int64)
+    for target, context, unit in pairs:
+        np.add.at(sizes, unit, 1)
+        np.add.at(counts, (target, context), 1)
+        for total, table in zip(sums, nlls, strict=True):
+            np.add.at(total, unit, table[target, context])
+    used, tokens = sizes > 0, run_context.vocabulary.ids[: max(counts.shape)]
+    contents = arrays_sha256({"counts": counts, "units": units[used], "sizes": sizes[used]})
+    return SplitScores(
+        line=units[used],
+        weight=sizes[used].astype(np.float32),
+        nll=(sums[:, used] / sizes[used]).astype(np.float32),
+        sha256=json_sha256([contents, [run_context.tokenizer.pieces[i] for i in tokens]]),
+        defined_by=defined_by,
+    )
+
+
+def results_of(
+    data: Data, models: list[Trained], scores: dict[str, SplitScores], **facts: int
+) -> dict[str, Any]:
+    """Returns the fields of `Results` that follow from the trained codecs and their scores by split."""
+    facts["seed_group"] = max(model.group for model in models)
+    run_context = dataclasses.replace(data.basis, facts=data.basis.facts | facts)
+    probe, stored, curves, rows = {PROBE_INPUT: data.p[:PROBE_ROWS]}, {}, {}, []
+    for labels, codec, curve, _ in models:
+        model = run_context.stored("codec", codec, dataclasses.asdict(labels), probe, max(data.p.shape))
+        stored[labels.name], curves[labels.name] = dataclasses.replace(model, roots=codec.fold(data.p)), curve
+        rows.append(Model(labels.design.name, labels.design._asdict(), labels.arm, seed=labels.seed))
+    return {
+        "basis": run_context,
+        "models": stored,
+        "curves": curves,
+        "event_scores": EventScores(rows, scores),
+    }

@@ -1,5 +1,6 @@
-"""The fast path against the float64 reference, on real data and the device at hand."""
+"""`numerics` compares the JAX code with the float64 reference, on real data and the device at hand."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -7,22 +8,50 @@ import jax
 import numpy as np
 
 from ...codec.arms import ARMS
+from ...codec.base import check_contexts
 from ...data.corpus import HELDOUT, SEALED
 from ...data.counts import pool_counts
+from ...errors import InputError
 from ...evaluation.event_scores import EventScores
 from ...evaluation.numerics import DTYPES, Deviation, compare
 from ...probability import posterior
 from ...probability.recursion import closure_tolerance
 from ...probability.scoring import score_under_tables, trace_events
 from ...progress import stage, track
+from ...settings import setting
 from ...text import Tokenized
 from ..config import Execution
-from ..posterior import posterior_row, split_scores
+from ..posterior import event_scores, headline, posterior_row
 from ..prepare import Prepared, leaves_of_contexts, prepare
 from ..results import Results
-from ..tree_config import NumericsConfig
+from ..tree_config import TreeConfig
 from . import cases as numerics_cases
 from .networks import sentence_cases
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumericsConfig(TreeConfig):
+    """The settings of `numerics`."""
+
+    TRAINS_ON_SEALED = True
+
+    arms: Sequence[str] = setting(
+        str,
+        lambda: tuple(name for name, arm in ARMS.items() if arm.reference),
+        "The codecs to compare.",
+        many=True,
+        choices=ARMS,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.context_vocab < 4:
+            check_contexts(self.context_vocab)
+        for name in self.arms:
+            if ARMS[name].reference is None:
+                raise InputError(
+                    f"The arm {name!r} has no reference to compare with. Leave it out of `arms`."
+                )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,19 +86,19 @@ def run_numerics(
 
 
 def _event_scores(config: NumericsConfig, data: Prepared) -> EventScores:
-    """Those of the posterior that was checked, at its leaves."""
+    """Scores the dev events under the posterior that was checked, at its leaves."""
     tree, events = data.basis.tree, data.events
     counts = pool_counts(data.counts, tree.leaves, 2**tree.depth)
     table = posterior.log_conditionals(counts, alpha=config.alpha)
     scores = score_under_tables(
         posterior.log_prior(counts), table[None], leaves_of_contexts(tree, events), events.gold
     )
-    kept = split_scores(config, data, "dev", events, [jax.tree.map(lambda x: x[0], scores)])
-    return EventScores([posterior_row(config, "learned", len(table), max(config.contexts))], {"dev": kept})
+    rows, by_event = [posterior_row(config, headline(config))], [jax.tree.map(lambda x: x[0], scores)]
+    return event_scores(config, data, rows, {"dev": events}, {"dev": by_event})
 
 
 def _closure(config: NumericsConfig, data: Prepared, dtype: str) -> Deviation:
-    """The recursive posterior against the direct one, over all events. Both come from the fast path."""
+    """Compares the recursive posterior with the direct one over all events. JAX computes both."""
     tree, events = data.basis.tree, data.events
     counts = pool_counts(data.counts, tree.leaves, 2**tree.depth).astype(dtype)
     with jax.enable_x64(dtype == "float64"):
