@@ -1,42 +1,18 @@
 """Finds the command, parses its flags, and turns failures into exit statuses."""
 
-import importlib
 import sys
 from collections.abc import Sequence
-from types import ModuleType
 
 from absl import flags as absl_flags
 
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.stopping import Stopped
 
-from . import flagfiles, flags
+from . import catalog, flags
+from .catalog import COMMANDS
 from .output import terminal
 from .process import mode, signals
 from .process.plugins import Plugins
-
-COMMANDS = {
-    "demo": "posterior, one evidence_fold codec and the reader chain, then a report and a filled gap",
-    "posterior": "the posterior of a masked token, by scale and number of contexts",
-    "pyramid": "retrieval, the mass pyramid and the coarse-to-fine recursion",
-    "numerics": "JAX against the float64 reference",
-    "calibration": "remedies for correlated evidence, and stronger readers",
-    "predict": "fills each ____ in a sentence or a file, from a stored model",
-    "score": "the NLL of each line of a file, under a stored model",
-    "embed": "writes a stored model's vectors, or lists a word's neighbours",
-    "codec": "trains and measures the FOLD and READ codecs",
-    "distortion": "where a codec loses information",
-    "occurrence": "roots of tokens in their sentences",
-    "sentence": "trains the sentence model and its rivals, to fill gaps or to write",
-    "generate": "writes lines with a stored model of the next token",
-    "translation": "trains the tree pair and a Transformer on pairs of sentences",
-    "translate": "translates a sentence or a file, with a stored translator",
-    "sweep": "runs an experiment over a grid of settings, as in `sweep posterior --over=alpha=0.05,1`",
-    "compare": "paired intervals for the difference between runs",
-    "verify": "checks all that a run wrote",
-    "report": "draws workdirs as one HTML page",
-    "gpu_check": "checks numerics, checkpoints and speed on a CUDA GPU",
-}
 
 _HELP = ("-h", "--help")
 # `verify` first reads its runs' mode, `gpu_check` leaves the card to its steps, and `report` needs no card.
@@ -52,16 +28,10 @@ _DECIDE_DEVICE_MEMORY = (
 )
 
 
-def command_module(name: str) -> ModuleType:
-    if name not in COMMANDS:
-        raise InputError(f"There is no command {name!r}. Choose from {', '.join(COMMANDS)}.")
-    return importlib.import_module(f".commands.{name}", __package__)
-
-
 def parse(name: str, arguments: Sequence[str]) -> flags.Values:
-    """A command's own flag set, filled from `--flag=value` arguments."""
+    """Returns the command's flag set, filled from `--flag=value` arguments."""
     arguments = _with_subject_as_flag(name, arguments)
-    expanded, files = flagfiles.expand(arguments)
+    expanded, files = flags.expand_flagfiles(arguments)
     values = _flag_set(name, expanded)
     plugins = values.plugins
     if stray := _fill(values, name, expanded):
@@ -74,20 +44,20 @@ def parse(name: str, arguments: Sequence[str]) -> flags.Values:
 
 def run(arguments: Sequence[str]) -> int:
     """Runs a command line within this process, whose settings stay as they are. Returns its exit status."""
-    return _report(*_outcome(arguments, own_process=False))
+    return _report(*_outcome(arguments, owns_process=False))
 
 
 def main() -> None:
     signals.watch()
     try:
-        outcome = _outcome(sys.argv[1:], own_process=True)
+        outcome = _outcome(sys.argv[1:], owns_process=True)
     finally:
         signals.stop_watching()
     sys.exit(_report(*outcome))
 
 
-def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
-    """The exit status, and the message if there is one."""
+def _outcome(arguments: Sequence[str], owns_process: bool) -> tuple[int, str]:
+    """Runs a command line. Returns the exit status, and the message if there is one."""
     names = {"plugins", "command", "flagfile", "corpus"}
 
     def reword(message: str) -> str:
@@ -97,7 +67,7 @@ def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
         if not arguments or set(_HELP) & set(arguments) or arguments[0] == "help":
             print(_help(arguments))
             return 0 if arguments else 2, ""
-        if own_process:
+        if owns_process:
             from treeheap_jax.devices import configure_devices  # Late, since these import JAX.
             from treeheap_jax.devices.startup import start_devices
 
@@ -108,14 +78,14 @@ def _outcome(arguments: Sequence[str], own_process: bool) -> tuple[int, str]:
         values = parse(arguments[0], arguments[1:])
         names.update(values)
         mode.enter(values)
-        if own_process:
+        if owns_process:
             runtime.repair_compile_cache()
             if "cache_dir" in values and values.cache_dir:
                 runtime.use_compile_cache(values.cache_dir)
             joins_hosts = "coordinator" in values and values.coordinator  # They start theirs once connected.
             if arguments[0] not in _START_NO_DEVICE and not joins_hosts:
                 start_devices()
-        command_module(arguments[0]).main(values)
+        catalog.command(arguments[0]).main(values)
     except IntegrityError as error:
         return 1, reword(str(error))
     except InputError as error:
@@ -149,23 +119,34 @@ def _report(status: int, message: str) -> int:
 
 
 def _with_subject_as_flag(name: str, arguments: Sequence[str]) -> Sequence[str]:
-    """`sweep posterior` is short for `sweep --command=posterior`, which a flagfile can hold."""
-    if arguments and not arguments[0].startswith("-") and hasattr(command_module(name), "Subject"):
+    """Turns `sweep posterior` into `sweep --command=posterior`, which a flagfile can hold."""
+    starts_with_word = arguments and not arguments[0].startswith("-")
+    if starts_with_word and name in COMMANDS and hasattr(catalog.command(name), "Subject"):
         return [f"--command={arguments[0]}", *arguments[1:]]
     return arguments
 
 
+def _load_plugins(name: str, arguments: Sequence[str]) -> list[str]:
+    """Imports the plugins that these arguments name, and returns them as a run records them."""
+    values = flags.Values()
+    values.set_gnu_getopt()
+    flags.define(values, Plugins)
+    _fill(values, name, arguments, known_only=True)
+    return Plugins(plugins=values.plugins or None).load()
+
+
 def _flag_set(name: str, arguments: Sequence[str]) -> flags.Values:
-    """The command's flags. Plugins are imported first, since what they register is among the choices."""
-    module, values = command_module(name), flags.Values()
+    """Defines the command's flags. Plugins are imported first, since they may add commands and choices."""
+    plugins = _load_plugins(name, arguments)
+    command, values = catalog.command(name), flags.Values()
     values.set_gnu_getopt()
     flags.define(values, Plugins)
     flags.define(values, mode.Mode)
-    if hasattr(module, "Subject"):
-        flags.define(values, module.Subject)
+    if hasattr(command, "Subject"):
+        flags.define(values, command.Subject)
     _fill(values, name, arguments, known_only=True)
-    values["plugins"].value = Plugins(plugins=values.plugins or None).load()
-    module.define_flags(values)
+    values["plugins"].value = plugins
+    command.define_flags(values)
     absl_flags.DEFINE_multi_string(
         "flagfile", [], "Read flags from a file, such as a run's flags.txt.", values
     )
@@ -182,13 +163,14 @@ def _fill(values: flags.Values, name: str, arguments: Sequence[str], known_only:
 
 
 def _help(arguments: Sequence[str]) -> str:
-    name = next((word for word in arguments if word in COMMANDS), None)
+    words = flags.expand_flagfiles([word for word in arguments if word not in (*_HELP, "help")])[0]
+    _load_plugins("COMMAND", words)
+    name = next((word for word in words if word in COMMANDS), None)
     if name is None:
-        lines = [f"  {command:12} {purpose}" for command, purpose in COMMANDS.items()]
+        lines = [f"  {command:12} {listing.purpose}" for command, listing in COMMANDS.items()]
         return "\n".join(["Usage: treeheap COMMAND [--flag=value ...] [--help]", "", *lines])
-    rest = _with_subject_as_flag(name, [word for word in arguments if word not in (*_HELP, "help", name)])
-    values = _flag_set(name, flagfiles.expand(rest)[0])
-    lines = [f"treeheap {name}: {COMMANDS[name]}", ""]
+    values = _flag_set(name, _with_subject_as_flag(name, [word for word in words if word != name]))
+    lines = [f"treeheap {name}: {COMMANDS[name].purpose}", ""]
     for flag in sorted(
         (values[key] for key in values), key=lambda flag: flag.name in ("plugins", "flagfile")
     ):

@@ -1,16 +1,27 @@
-"""Defines one of the library's experiments as a command."""
+"""What defines an experiment's command, and how the runs that it stores are shown."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from treeheap_jax.experiments import Execution
+import pandas as pd
+
+from treeheap_jax import settings
+from treeheap_jax.experiments import Execution, Results
 from treeheap_jax.experiments.config import Config
 from treeheap_jax.models.stored import Saved
+from treeheap_jax.storage.results import Record, Row
+from treeheap_jax.storage.runs import FinishedRun
 
-from . import flags
+from . import findings, flags
 from .earlier_defaults import keep_earlier_defaults
-from .output.tables import Output
+from .explanations import Explanations
+from .findings import Answer, Examples
+from .output import terminal
+from .output.tables import Output, State, Table
+from .plotting.drawing import Drawing, styled
+from .plotting.plots import Tables
 from .running import Destination, launch
 
 ONE_HOST = ("cache_dir",)
@@ -19,13 +30,73 @@ SEVERAL_HOSTS = (*ONE_HOST, *HOST_FLAGS)
 TRAINING = (*SEVERAL_HOSTS, "checkpoint_seconds")
 
 
-@dataclass(frozen=True)
-class Experiment:
+@dataclass(frozen=True, kw_only=True)
+class Presentation:
+    """How a stored run is worded and drawn, for the terminal and the report alike.
+
+    Every function reads only what the run stored, so the runs of earlier releases get today's wording.
+    """
+
+    answer: Callable[[FinishedRun], Answer] = (
+        findings.best_model_answer
+    )  # Words the question and the run's answer to it.
+    state_claim: State | None = None  # Words a claim. Without it, a claim keeps its stored statement.
+    figures: Callable[[Tables], dict[str, Drawing]] = lambda tables: {}  # By name, in reading order.
+    explanations: Explanations = field(default_factory=Explanations)  # Of its tables, columns and terms.
+    scoring: Callable[[Record, str], str] = findings.held_out_text  # Says which text a split scored.
+    examples: Callable[[Record], Examples | None] = lambda results: None
+    describe_tree: Callable[[Record], str] = findings.describe_tree  # Says what its tree.tsv holds.
+    task: str = "this experiment"  # Ends a sweep's question: "Which `--alpha` is best for …?"
+    measures: Sequence[str] = ("nll",)  # What its runs can be ranked by. The first is the default.
+    ranked_in_reports: bool = True  # Whether a report of several runs ranks this one among them.
+
+    def claims(self, results: Record) -> list[tuple[str, str]]:
+        """Returns each claim's verdict and statement."""
+        return [
+            findings.worded_claim(name, claim, self.state_claim) for name, claim in results["claims"].items()
+        ]
+
+    def draw(self, tables: Mapping[str, list[Row]]) -> dict[str, Drawing]:
+        """Draws the figures of these stored tables."""
+        with styled():
+            return self.figures({name: pd.DataFrame(rows) for name, rows in tables.items()})
+
+    def show(self, run: FinishedRun) -> None:
+        """Prints the claims, the answer and the notes that the run's report has."""
+        answer = self.answer(run)
+        terminal.print_claims(self.claims(run.results))
+        sentences = answer.verdict, answer.finding, *answer.details
+        lines = *answer.warnings, " ".join(filter(None, sentences)), self.scoring(run.results, answer.split)
+        terminal.print_section(answer.question, list(filter(None, lines)))
+        terminal.print_notes(run.results.get("notes", []))
+
+    def flag_help(self) -> dict[str, str]:
+        """Returns what each of the command's settings does, by name."""
+        return {}
+
+
+def records_as_tables(results: Results, saved: Mapping[str, Saved]) -> Output:
+    """Makes a table of each list of dataclasses in the results, and has all of them printed."""
+    tables = {
+        name: Table.of(type(records[0]), records)
+        for name, records in vars(results).items()
+        if isinstance(records, list) and records and dataclasses.is_dataclass(records[0])
+    }
+    return Output(tables, [table.view(name) for name, table in tables.items()])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Presentation):
+    """One of the library's experiments as a command. Only the first three fields are required."""
+
     name: str
-    config: type[Config]
-    run: Callable[..., Any]  # The library's function.
-    present: Callable[[Any, Mapping[str, Saved]], Output]  # From its results and its saved models.
-    execution_flags: Collection[str]
+    config: type[Config]  # Its settings become the flags.
+    run: Callable[..., Any]  # The library's function, called as `run(config, execution, text=text)`.
+    present: Callable[[Any, Mapping[str, Saved]], Output] = records_as_tables  # Makes tables and claims.
+    execution_flags: Collection[str] = ONE_HOST  # The settings of `Execution` that it honours.
+    # The last two serve a sweep. They see only the config, so no score has a say in what is ranked.
+    ranked_model: Callable[[Any], str | None] = lambda config: None  # None ranks the run's headline model.
+    model_names: Callable[[Any], Sequence[str]] = lambda config: ()  # How its models' names begin, if known.
 
     def define_flags(self, values: flags.Values) -> None:
         flags.define(values, Destination, workdir=f"runs/{self.name}")
@@ -35,3 +106,9 @@ class Experiment:
     def main(self, values: flags.Values) -> None:
         keep_earlier_defaults(values, values.workdir)
         launch(self, flags.build(values, self.config), flags.build(values, Destination), values)
+
+    def flag_help(self) -> dict[str, str]:
+        return {name: setting.help for name, setting in settings.declared(self.config).items()}
+
+
+DEFAULTS = Presentation()

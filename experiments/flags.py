@@ -1,8 +1,9 @@
-"""From declared settings to absl flags, and from parsed flags back to settings and to a flagfile."""
+"""Turns declared settings into absl flags and back, and reads and writes flagfiles."""
 
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from absl import flags
@@ -22,7 +23,7 @@ _DEFINERS = {
 
 
 class _PathsParser(flags.ListParser):
-    """A comma that is a part of an existing path separates nothing."""
+    """Splits a list of paths at its commas, apart from those within an existing path."""
 
     def parse(self, argument: Any) -> list[str]:
         if not isinstance(argument, str) or not argument or '"' in argument:
@@ -37,10 +38,10 @@ class _PathsParser(flags.ListParser):
 
 
 def define(
-    values: Values, owner: type[Settings], only: Collection[str] | None = None, **own_defaults: Any
+    values: Values, owner: type[Settings], only: Collection[str] | None = None, **other_defaults: Any
 ) -> None:
-    """A flag for each of a class's settings, or for those in `only`."""
-    default_of = defaults(owner) | own_defaults
+    """Defines a flag for each of a class's settings, or for those in `only`."""
+    default_of = defaults(owner) | other_defaults
     for name, setting in declared(owner).items():
         if only is not None and name not in only:
             continue
@@ -54,7 +55,7 @@ def define(
 
 
 def refuse_empty_corpus(values: Values, arguments: Sequence[str]) -> None:
-    """Only a flagfile may say `--corpus=`, as those of the first release do for the bundled corpus."""
+    """Refuses a typed `--corpus=`. A flagfile may have it, as the first release's do for the default text."""
     if (
         "corpus" in values
         and not values.corpus
@@ -64,7 +65,7 @@ def refuse_empty_corpus(values: Values, arguments: Sequence[str]) -> None:
 
 
 def build(values: Values, owner: type[Declared], **given: Any) -> Declared:
-    """The class with the values of its flags, as far as the command has them. The class checks them."""
+    """Builds the class from its flags, as far as the command has them. The class checks the values."""
     parsed = {
         name: _value(name, setting, values[name].value)
         for name, setting in declared(owner).items()
@@ -74,7 +75,7 @@ def build(values: Values, owner: type[Declared], **given: Any) -> Declared:
 
 
 def parse_value(values: Values, name: str, setting: Setting, text: str) -> Any:
-    """The checked value that `--name=text` would give."""
+    """Returns the checked value that `--name=text` would give."""
     try:
         parsed = values[name].parser.parse(text)
     except (ValueError, flags.Error):
@@ -83,13 +84,13 @@ def parse_value(values: Values, name: str, setting: Setting, text: str) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """What follows the = of a flag with this value."""
+    """Returns what follows the = of a flag with this value."""
     is_list = isinstance(value, list | tuple)
     return flags.CsvListSerializer(",").serialize([str(item) for item in value]) if is_list else str(value)
 
 
 def flagfile(record: Mapping[str, Any]) -> str:
-    """Lines for `--flagfile` that give these values. One that would not come back the same is refused."""
+    """Returns a flagfile that gives these values. It refuses a value that would not come back the same."""
     lines = []
     for name, value in record.items():
         if isinstance(value, bool):
@@ -103,6 +104,42 @@ def flagfile(record: Mapping[str, Any]) -> str:
                 )
             lines.append(f"--{name}={as_text(value)}")
     return "".join(f"{line}\n" for line in lines)
+
+
+def expand_flagfiles(arguments: Sequence[str], within: Sequence[Path] = ()) -> tuple[list[str], list[Path]]:
+    """Returns the arguments with each flagfile's lines in its place, and all the files that were read.
+
+    absl neither lists them nor names a file that it cannot decode. `within` are the enclosing flagfiles.
+    """
+    expanded, files, rest = [], [], iter(arguments)
+    for argument in rest:
+        flag, equals, name = argument.partition("=")
+        if flag not in ("--flagfile", "-flagfile"):
+            expanded.append(argument)
+            continue
+        if not (name := name.strip() if equals else next(rest, "")):
+            raise InputError("--flagfile is empty. Is a variable unset? Name a file, or leave it out.")
+        path = Path(os.path.expanduser(name)).absolute()
+        if path in within:
+            raise InputError(f"The flagfile {path} includes itself. Remove that --flagfile line.")
+        lines, nested = expand_flagfiles(_flagfile_lines(path), [*within, path])
+        expanded += lines
+        files += [path, *nested]
+    return expanded, files
+
+
+def _flagfile_lines(path: Path) -> list[str]:
+    """Returns the lines that are neither blank nor comments."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"The flagfile {path} cannot be read: {error.strerror}.") from None
+    except UnicodeError:
+        text = None
+    if text is None or "\0" in text:  # UTF-16 without a byte-order mark decodes, to text with NULs.
+        raise InputError(f"The flagfile {path} is not UTF-8 text. Save it as UTF-8.")
+    lines = (line.strip() for line in text.split("\n"))
+    return [line for line in lines if line and not line.startswith(("#", "//"))]
 
 
 def with_flags(message: str, names: Collection[str]) -> str:
@@ -119,7 +156,7 @@ def _help(setting: Setting) -> str:
 
 
 def _value(name: str, setting: Setting, parsed: Any) -> Any:
-    """absl leaves the items of a list as text. Those of a list of numbers are converted, or refused."""
+    """Converts the items of a list of numbers, which absl leaves as text, or refuses them."""
     if setting.many and setting.kind in (int, float) and parsed is not None:
         return setting.checked(name, [_number(setting.kind, item) for item in parsed])
     return parsed

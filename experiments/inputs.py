@@ -15,8 +15,7 @@ from treeheap_jax.storage.replacing import kept_name
 from treeheap_jax.storage.runs import PARTIAL, FinishedRun, read_run
 from treeheap_jax.storage.workdir import Workdir
 
-from . import flags
-from .page.tables import table_names
+from . import catalog, flags
 
 # The files that a run writes and a later one can read, by the flag that takes them.
 _REUSABLE = {"flagfile": "flags.txt", "tokenizer": "tokenizer.model", "tree": "tree.tsv"}
@@ -75,7 +74,8 @@ def _inputs(config: Config, values: flags.Values) -> Iterator[tuple[str, Path]]:
 
 def _written_by(experiment: str, root: Path) -> set[str]:
     """Returns the names at the top of a workdir that the experiment may write."""
-    names = {results.NAME, _REUSABLE["flagfile"], *(f"{table}.csv" for table in table_names(experiment))}
+    tables = catalog.presentation(experiment).explanations.table_names()
+    names = {results.NAME, _REUSABLE["flagfile"], *(f"{table}.csv" for table in tables)}
     names |= {path.name for path in root.iterdir() if path.suffix in (".png", ".pdf")}
     return names if experiment == "sweep" else {*names, *_REUSABLE.values(), event_scores.NAME}
 

@@ -21,9 +21,10 @@ from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage import results as stored
 from treeheap_jax.storage.environment import environment
 from treeheap_jax.storage.results import Record, Row
+from treeheap_jax.storage.runs import read_run
 from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
 
-from . import figures, flags, inputs
+from . import catalog, flags, inputs
 from .output import tensorboard, terminal
 from .output.tables import Output, Table
 from .process import mode
@@ -48,8 +49,10 @@ def launch(experiment: "Experiment", config: Config, destination: Destination, v
             experiment.run(config, execution)
         return
     output, record = store(experiment, config, destination, values, execution)
-    _show(output, record)
     root = workdir_path(destination.workdir)
+    for view in output.views:
+        terminal.print_table(*view)
+    experiment.show(read_run(root))
     _log.info("Results are in %s", root)
     if failed := [name for name, passed in record["checks"].items() if not passed]:
         raise IntegrityError(f"Failed checks: {', '.join(failed)}. See {root / stored.NAME}.")
@@ -146,16 +149,9 @@ def write_tables(folder: Path, experiment: str, tables: Mapping[str, Table]) -> 
         (folder / f"{name}.csv").write_bytes(stored.csv_bytes(table.columns, table.rows))
     rows = {name: table.rows for name, table in tables.items()}
     with progress.stage("figures"):
-        for name, drawing in figures.draw(experiment, rows).items():
+        for name, drawing in catalog.presentation(experiment).draw(rows).items():
             (folder / f"{name}.png").write_bytes(drawing.png())
             (folder / f"{name}.pdf").write_bytes(drawing.pdf())
             if drawing.font_advice:
                 _log.warning("%s.png is partly unreadable. %s", name, drawing.font_advice)
     return rows
-
-
-def _show(output: Output, record: Record) -> None:
-    for view in output.views:
-        terminal.print_table(*view)
-    terminal.print_claims(record["claims"])
-    terminal.print_notes(record["notes"])

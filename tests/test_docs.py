@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from treeheap_experiments import cli, flags
+from treeheap_experiments import catalog, cli, flags
 from treeheap_experiments.sweeps import grid
 
 ROOT = Path(__file__).parents[1]
@@ -83,7 +83,7 @@ def test_a_flagfile_is_valid_for_its_command(path):
     assert f"treeheap {command} --flagfile=docs/flags/{path.name}\n" in path.read_text("utf-8")
     values = cli.parse(command, [f"--flagfile={path}"])
     assert values.workdir == f"runs/{path.stem}"
-    experiment = cli.command_module(values.command if command == "sweep" else command).EXPERIMENT
+    experiment = catalog.experiment(values.command if command == "sweep" else command)
     flags.build(values, experiment.config)  # It refuses a bad value.
     if command == "sweep":
         assert grid.parse_axes(experiment, values, values.over)

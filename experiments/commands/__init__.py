@@ -1,1 +1,1 @@
-"""One module for each command. It has `define_flags(values)` and `main(values)`."""
+"""The commands that are not experiments. Each module has `define_flags(values)` and `main(values)`."""

@@ -19,9 +19,11 @@ from .. import flags
 from ..earlier_defaults import keep_earlier_defaults
 from ..experiment import ONE_HOST, Experiment
 from ..output import terminal
-from ..page.file import write_report
 from ..running import Destination, admitted, launch
-from . import calibration, codec, posterior, predict
+from ..subjects import calibration, posterior
+from ..subjects.codec import codec
+from . import predict
+from .report import write_report
 
 _MOST_TOKENS_FOR_CHAIN = 30_000_000  # Its memory grows with the text, and that of `backoff` hardly does.
 _LINES_FOR_AN_EXAMPLE = 2_000
@@ -52,15 +54,15 @@ def main(values: flags.Values) -> None:
     )
     root = workdir_path(destination.workdir)
 
-    def own_folder(experiment: Experiment) -> Destination:
+    def folder_of(experiment: Experiment) -> Destination:
         return dataclasses.replace(destination, workdir=str(root / experiment.name))
 
     published: list[tuple[Experiment, Config]] = [(posterior.EXPERIMENT, first), (codec.EXPERIMENT, second)]
     for experiment, config in published:
-        with admitted(experiment, config, own_folder(experiment), values):
+        with admitted(experiment, config, folder_of(experiment), values):
             pass  # Refuse now what would be refused minutes from now.
     for experiment, config in published:
-        launch(experiment, config, own_folder(experiment), values)
+        launch(experiment, config, folder_of(experiment), values)
     third = flags.build(
         values,
         CalibrationConfig,
@@ -69,7 +71,7 @@ def main(values: flags.Values) -> None:
         contexts=[max(first.contexts)],
         chain_controls=["none"],
     )
-    launch(calibration.EXPERIMENT, third, own_folder(calibration.EXPERIMENT), values)
+    launch(calibration.EXPERIMENT, third, folder_of(calibration.EXPERIMENT), values)
     write_report([root / name for name in ("posterior", "codec", "calibration")], root)
     _show_a_gap_and_next_steps(first, root)
 
@@ -102,7 +104,7 @@ def _show_a_gap_and_next_steps(config: Config, root: Path) -> None:
 
 
 def _example(config: Config, model: TextModel) -> tuple[str, str, str]:
-    """An early dev line of a handy length, the same with a gap, and the hidden token. Scores play no part."""
+    """Returns an early dev line of a handy length, that line with a gap, and the hidden token."""
     name = "dev_corpus" if config.dev_corpus else "corpus"
     lines = config.splits.read(name, config.splits.sources(config.source)[name])
     dev = islice((line.text for part, line in lines if part in HELDOUT), _LINES_FOR_AN_EXAMPLE)
@@ -120,5 +122,5 @@ def _example(config: Config, model: TextModel) -> tuple[str, str, str]:
 
 
 def _program() -> str:
-    """As the user can type it: without an active environment, `treeheap` is not on the path."""
+    """Returns the program as the user can type it. Without an active environment it is not on the path."""
     return shlex.quote(os.environ.get("TREEHEAP_LAUNCHER", "treeheap"))

@@ -1,6 +1,5 @@
 """`sweep`: runs an experiment over a grid of settings, and compares the trials on dev."""
 
-import importlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +13,11 @@ from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage import results as stored
 from treeheap_jax.storage.environment import environment
 from treeheap_jax.storage.results import Record
+from treeheap_jax.storage.runs import read_run
 from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
 
-from .. import flags, inputs
+from .. import catalog, flags, inputs
+from ..catalog import EXPERIMENTS
 from ..earlier_defaults import keep_earlier_defaults
 from ..experiment import HOST_FLAGS, Experiment
 from ..output import terminal
@@ -27,18 +28,6 @@ from ..sweeps.criterion import Criterion
 from ..sweeps.folder import TrialFolder, folder_with_flags
 from ..sweeps.summary import BY_LINE, OVER_SEEDS, Summary, summarize
 from ..sweeps.worker import Worker
-
-EXPERIMENTS = (
-    "posterior",
-    "pyramid",
-    "numerics",
-    "calibration",
-    "codec",
-    "distortion",
-    "occurrence",
-    "sentence",
-    "translation",
-)
 
 _log = logging.getLogger(__name__)
 
@@ -104,7 +93,7 @@ def main(values: flags.Values) -> None:
 
 def _experiment(values: flags.Values) -> Experiment | None:
     name = flags.build(values, Subject).command
-    return importlib.import_module(f".{name}", __package__).EXPERIMENT if name else None
+    return catalog.experiment(name) if name else None
 
 
 def _record(experiment: Experiment, values: flags.Values, axes: grid.Axes, first: grid.Trial) -> Record:
@@ -163,5 +152,5 @@ def _show(summary: Summary, axes: grid.Axes, measure: str, root: Path) -> None:
         print(f"  {terminal.printable(best['command'])}")
     if not summary.best:
         print("\nNo trial is named best.")
-    terminal.print_notes(summary.notes)
+    catalog.presentation("sweep").show(read_run(root))
     _log.info("Results are in %s", root)

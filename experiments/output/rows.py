@@ -1,12 +1,10 @@
-"""For scripts that read the rows of a results.json without pandas, as `treeheap_experiments.results`."""
+"""Selects and averages the rows of a stored table."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from treeheap_jax.storage.results import Row, read_results
-
-__all__ = ["distinct", "mean_of", "read_results", "select"]
+from treeheap_jax.storage.results import Row
 
 
 def select(rows: Sequence[Row], **wanted: Any) -> list[Row]:
@@ -18,6 +16,6 @@ def distinct(rows: Sequence[Row], key: str) -> list[Any]:
 
 
 def mean_of(rows: Sequence[Row], key: str, **wanted: Any) -> float:
-    """The mean of a column over the matching rows, or NaN if there is none or a value is null."""
+    """Averages a column over the matching rows. Gives NaN if none matches, or if a value is null."""
     values = [row[key] for row in select(rows, **wanted)]
     return math.fsum(values) / len(values) if values and None not in values else math.nan

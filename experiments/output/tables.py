@@ -24,13 +24,15 @@ class Table:
         self.rows: list[Row] = [dict(zip(self.columns, plain(row), strict=True)) for row in rows]
 
     @classmethod
-    def of(cls, record: type, records: Iterable[Any]) -> "Table":
-        """A row for each instance of the dataclass `record`."""
-        return cls(columns_of(record), map(dataclasses.astuple, records))
+    def of(cls, columns: type | Sequence[str], records: Iterable[Any]) -> "Table":
+        """Makes a row of each record's attributes. `columns` names them, or is the records' dataclass."""
+        names = columns_of(columns) if isinstance(columns, type) else columns
+        return cls(names, ([getattr(record, name) for name in names] for record in records))
 
     def view(
         self, title: str, columns: str | None = None, where: Callable[[Row], bool] | None = None
     ) -> View:
+        """Selects what the terminal shows. `columns` are separated by spaces."""
         return View(title, list(filter(where, self.rows)), columns.split() if columns else self.columns)
 
 
@@ -57,6 +59,8 @@ class Claim(NamedTuple):
 
 
 class Output(NamedTuple):
+    """The tables to store, the views of them to print, and the claims."""
+
     tables: dict[str, Table]
     views: list[View]
     claims: Iterable[Claim] = ()

@@ -1,4 +1,4 @@
-"""Training curves as TensorBoard event files."""
+"""Writes training curves as TensorBoard event files."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from treeheap_jax.experiments.results import Curve
 
 
 def write_curve(folder: Path, curve: Curve) -> None:
-    """Writes in this thread. `SummaryWriter` waits for ever once a full disk has ended its own."""
+    """Writes the curve in this thread, since `SummaryWriter` hangs once a full disk has ended its thread."""
     # tensorboardX imports PyTorch if that is installed, at half a gigabyte. Only runs with curves pay for it.
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import RecordWriter

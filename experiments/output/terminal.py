@@ -1,4 +1,4 @@
-"""Tables and claims as text. Nothing from a user's files can move the cursor or change colours."""
+"""Prints tables and sentences. Nothing from a user's files can move the cursor or change colours."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ def printable(text: str) -> str:
 
 
 def cell(value: Any) -> str:
+    """Formats a value for a table."""
     if value is None:
         return "-"
     if isinstance(value, bool):
@@ -33,23 +34,20 @@ def print_table(title: str, rows: Sequence[Mapping[str, Any]], columns: Sequence
     print(f"\n{printable(title)}\n{tabulate(cells, columns, disable_numparse=True, colalign=sides)}")
 
 
-def claim_figures(claim: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{key} {cell(value)}" for key, value in claim.items() if key not in ("holds", "verdict", "statement")
-    )
-
-
-def print_claims(claims: Mapping[str, Mapping[str, Any]]) -> None:
-    if claims:
-        print("\nclaims (one that fails is a finding, not an error)")
-    width = max((len(claim["verdict"]) for claim in claims.values()), default=0)
-    for claim in claims.values():
-        verdict = "FAILS" if claim["verdict"] == "fails" else claim["verdict"]
-        print(f"  {verdict:{width}}  {printable(claim['statement'])}")
+def print_claims(claims: Sequence[tuple[str, str]]) -> None:
+    """Prints each claim's verdict and statement."""
+    width = max((len(verdict) for verdict, _ in claims), default=0)
+    lines = [
+        f"{'FAILS' if verdict == 'fails' else verdict:{width}}  {statement}" for verdict, statement in claims
+    ]
+    print_section("claims (one that fails is a finding, not an error)", lines)
 
 
 def print_notes(notes: Sequence[str]) -> None:
-    if notes:
-        print("\nnotes")
-    for note in notes:
-        print(f"  {printable(note)}")
+    print_section("notes", notes)
+
+
+def print_section(title: str, lines: Sequence[str]) -> None:
+    """Prints indented lines under a title, or nothing if there are no lines."""
+    if lines:
+        print(f"\n{printable(title)}", *(f"  {printable(line)}" for line in lines), sep="\n")

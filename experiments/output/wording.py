@@ -1,4 +1,4 @@
-"""Measured numbers as parts of sentences, which stay true whichever way a result falls."""
+"""Words measured numbers as parts of sentences, which stay true whichever way a result falls."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 
 def as_float(value: float | None) -> float:
-    """results.json holds null for a number that is not finite."""
+    """Returns NaN for None, which results.json holds in place of a number that is not finite."""
     return math.nan if value is None else value
 
 
 def number(value: float | None, decimals: int = 3) -> str:
-    """A value that would round to zero keeps one digit, so that its sign can be seen."""
+    """Formats a value. If it would round to zero, it keeps one digit, so that its sign can be seen."""
     if value is None or not math.isfinite(value):
         return "undefined"
     return f"{value:.1g}" if 0 < abs(value) < 10**-decimals else f"{value + 0.0:.{decimals}f}"
@@ -50,7 +50,7 @@ class Lead(NamedTuple):
         return self.low <= 0 <= self.high
 
     def reversed(self) -> "Lead":
-        """The other model's lead."""
+        """Returns the other model's lead."""
         return Lead(-self.mean, -self.high, -self.low)
 
     def figures(self, decimals: int = 3) -> str:
@@ -58,7 +58,7 @@ class Lead(NamedTuple):
         return f"{mean} [{low}, {high}]" if self.has_interval else mean
 
     def than(self, other: str, better: str = "lower", decimals: int = 3) -> str:
-        """What follows "its NLL is". `better` is "lower" or "higher", whichever is good for the measure.
+        """Words what follows "its NLL is". `better` says whether "lower" or "higher" is good.
 
         >>> Lead(-0.03, -0.05, -0.01).than("the prior's")
         "0.030 [0.010, 0.050] higher than the prior's"

@@ -1,4 +1,4 @@
-"""Several runs in one table and one plot. Those that scored the same events get paired intervals."""
+"""Sets several runs in one table and one plot. Those that scored the same events get paired intervals."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,33 +7,24 @@ from treeheap_jax.evaluation.common_lines import why_events_differ
 from treeheap_jax.experiments.comparisons import (
     MEASURES,
     ScoredRun,
-    default_measure,
     lead_over_seeds,
     sign_of,
 )
 from treeheap_jax.experiments.ranking import Entry, EventSet, Place, rank
 from treeheap_jax.storage.results import Row, plain
 
-from .. import figures, flags
+from .. import flags
+from ..explanations import COMMON, Explanations
+from ..findings import kept_scores
 from ..output.wording import Lead, listed, number
+from ..plotting import plots
+from ..plotting.drawing import Drawing
 from . import tables
-from .pairing import kept_scores
 from .section import Section
 
-_TOPICS = ("runs",)
-_COLUMNS = (
-    "run",
-    "model",
-    "event_set",
-    "nll",
-    "bleu",
-    "behind",
-    "low",
-    "high",
-    "seeds_low",
-    "seeds_high",
-    "best",
-)
+EXPLANATIONS = COMMON | Explanations.read(__file__, "joint.toml")
+
+_COLUMNS = "run model event_set nll bleu behind low high seeds_low seeds_high best".split()  # noqa: SIM905
 
 _ByEntry = dict[Entry, Section]
 
@@ -42,12 +33,12 @@ class Joint(NamedTuple):
     findings: list[str]  # For each set of events that several runs scored, which is best.
     notes: list[str]  # Why some runs are not paired.
     table: tables.Layout | None
-    plot: figures.Drawing | None
+    plot: Drawing | None
     flags: tables.Layout | None
 
 
 def together(sections: Sequence[Section], by_text: Sequence[Sequence[str]]) -> Joint:
-    """`by_text` has the names of the runs that read each text."""
+    """Sets the runs side by side. `by_text` has the names of the runs that read each text."""
     scored = {entry: section for section in sections if (entry := _entry(section))}
     unscored = [one for one in sections if one.answer.model and all(one is not s for s in scored.values())]
     sets = rank(list(scored))
@@ -64,26 +55,25 @@ def together(sections: Sequence[Section], by_text: Sequence[Sequence[str]]) -> J
     blank = {key for key in rows[0] if all(row[key] is None for row in rows)} if rows else set()
     blank |= {"event_set"} if len(sets) + len(unscored) == 1 else set()
     shown = [{key: value for key, value in row.items() if key not in blank} for row in rows]
-    differences = _differences(sections)
     return Joint(
         findings=[_finding(one, its, scored) for one, its in zip(sets, by_set, strict=True) if len(its) > 1],
         notes=list(_notes(sets, unscored)),
-        table=tables.lay_out(_TOPICS, "runs", shown, {"best": True}) if len(rows) > 1 else None,
+        table=tables.lay_out(EXPLANATIONS, "runs", shown, {"best": True}) if len(rows) > 1 else None,
         plot=_plot(rows) if len(rows) > 1 else None,
-        flags=tables.lay_out(_TOPICS, "differing_flags", differences) if differences else None,
+        flags=_differing_flags(sections),
     )
 
 
 def _entry(section: Section) -> Entry | None:
     """Returns None for a run without scores. A sweep enters with the ranked model of its best trial."""
     run, model = section.best_trial or section.run, section.answer.model
-    if section.topics[0] == "numerics" or not (scores := kept_scores(run)):
+    if not section.subject.ranked_in_reports or not (scores := kept_scores(run)):
         return None
     if section.best_trial:
         model = section.run.results["best"][0].get("model")
     loaded = ScoredRun.stored(run)
     model = scores.models[scores.choose(model)[0]].name
-    return Entry(f"`{section.name}`", lambda: loaded, model, default_measure(section.topics[0]))
+    return Entry(f"`{section.name}`", lambda: loaded, model, section.subject.measures[0])
 
 
 def _rows(ranked: EventSet, event_set: int, sections: _ByEntry) -> list[Row]:
@@ -116,7 +106,7 @@ def _finding(ranked: EventSet, rows: Sequence[Row], sections: _ByEntry) -> str:
     lead = Lead.of(second, "behind").than(f"that of `{second['run']}`", better)
     finding = f"Of {runs}, `{best['run']}` has the {extreme} {measure}, {number(best[ranked.measure])}."
     finding += f" That is {lead}."
-    experiment = {section.name: section.topics[0] for section in sections.values()}
+    experiment = {section.name: section.experiment for section in sections.values()}
     if experiment[best["run"]] != experiment[second["run"]]:
         finding += " Those two get different information, so each is better judged by its own baselines."
     return " ".join([finding, *ranked.notes])
@@ -134,7 +124,7 @@ def _notes(sets: Sequence[EventSet], unscored: Sequence[Section]) -> Iterator[st
         yield from alone.notes if len(alone.places) == 1 else ()
 
 
-def _plot(rows: Sequence[Row]) -> figures.Drawing:
+def _plot(rows: Sequence[Row]) -> Drawing:
     """Draws the paired differences if there are any, since scores on different events do not compare."""
     paired = [row for row in rows if row["best"] is not None]
     if not paired:
@@ -143,7 +133,7 @@ def _plot(rows: Sequence[Row]) -> figures.Drawing:
             "Each run's NLL on dev. No run is ranked against another, so there are no paired intervals, and "
             "a lower NLL need not mean a better model."
         )
-        return figures.joint(points, "NLL on each run's own dev events, in nats", caption)
+        return plots.dots(points, "NLL on each run's own dev events, in nats", caption)
     by_nll = [row for row in paired if row["bleu"] is None]  # One axis takes one measure.
     drawn = by_nll or paired
     has_sets = len({row["event_set"] for row in drawn}) > 1
@@ -163,19 +153,28 @@ def _plot(rows: Sequence[Row]) -> figures.Drawing:
     )
     if others := [f"`{row['run']}`" for row in rows if row not in drawn]:
         caption += f" Left out, since they are not ranked by {measure} against another run: {listed(others)}."
-    return figures.joint(points, f"{measure} {side} the best run{unit} (lower is better)", caption)
+    return plots.dots(points, f"{measure} {side} the best run{unit} (lower is better)", caption)
 
 
-def _differences(sections: Sequence[Section]) -> list[Row]:
-    """A row for each run, with the flags to which two runs gave different values."""
-    settings = [section.run.results["flags"] for section in sections]
-    names = sorted({name for own in settings for name in own})
-    differing = [name for name in names if len({repr(own[name]) for own in settings if name in own}) > 1]
-    return [
-        {"run": section.name} | {f"--{name}": _flag_value(own.get(name)) for name in differing}
-        for section, own in zip(sections, settings, strict=True)
-        if differing
+def _differing_flags(sections: Sequence[Section]) -> tables.Layout | None:
+    """Lays out a row for each run, with the flags to which two runs gave different values."""
+    settings = {section.name: section.run.results["flags"] for section in sections}
+    differing = [
+        name
+        for name in sorted(set().union(*settings.values()))
+        if len({repr(given[name]) for given in settings.values() if name in given}) > 1
     ]
+    if not differing:
+        return None
+    rows = [
+        {"run": run} | {f"--{name}": _flag_value(given.get(name)) for name in differing}
+        for run, given in settings.items()
+    ]
+    helps, meanings = [section.subject.flag_help() for section in sections], {}
+    for name in differing:  # Two experiments may mean different things by one flag.
+        said = {known[name].removesuffix(".") for known in helps if name in known}
+        meanings[f"--{name}"] = said.pop() if len(said) == 1 else "a flag's value"
+    return tables.lay_out(EXPLANATIONS | Explanations(columns=meanings), "differing_flags", rows)
 
 
 def _flag_value(value: object) -> str | None:

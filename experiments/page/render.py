@@ -1,31 +1,33 @@
-"""Fills the page's template. The browser is told to run only the page's own script and style."""
+"""Fills the page's template. The browser is told to run only the page's script and style."""
 
 import base64
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
 
 from treeheap_jax.storage.runs import FinishedRun
 
+from ..explanations import Glossary
+from ..findings import Text
 from ..output import terminal
-from . import corpus, joint
-from .glossary import Glossary
+from . import joint
 from .section import Section, section_of
 
 _FOLDER = Path(__file__).parent
 
 
 def render(runs: Mapping[str, FinishedRun]) -> str:
-    """The page for these runs, by the names that it is to show."""
+    """Returns the page for these runs, by the names that it is to show."""
     sections = [section_of(name, run) for name, run in runs.items()]
     by_question: dict[str, list[Section]] = {}
     for section in sections:
         by_question.setdefault(section.answer.question, []).append(section)
-    texts = corpus.group_by_text({section.name: section.text for section in sections})
+    texts = _runs_by_text(sections)
 
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
@@ -35,20 +37,30 @@ def render(runs: Mapping[str, FinishedRun]) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(cell=terminal.cell, prose=_prose, base64=_base64)
-    own = {name: (_FOLDER / f"report.{name}").read_text("utf-8") for name in ("css", "js")}
+    assets = {name: (_FOLDER / f"report.{name}").read_text("utf-8") for name in ("css", "js")}
     return templates.get_template("report.html.jinja").render(
         sections=sections,
         by_question=by_question,
         texts=texts,
         joint=joint.together(sections, list(texts.values())) if len(sections) > 1 else None,
         Glossary=Glossary,
-        own={name: Markup(text) for name, text in own.items()},
-        hashes={name: _base64(hashlib.sha256(text.encode()).digest()) for name, text in own.items()},
+        joint_explanations=joint.EXPLANATIONS,
+        assets={name: Markup(text) for name, text in assets.items()},
+        hashes={name: _base64(hashlib.sha256(text.encode()).digest()) for name, text in assets.items()},
     )
 
 
+def _runs_by_text(sections: Sequence[Section]) -> dict[Text, list[str]]:
+    """Returns the names of the runs that read each text, as the first of them describes it."""
+    first: dict[tuple[Any, ...], Text] = {}
+    groups: dict[Text, list[str]] = {}
+    for section in sections:
+        groups.setdefault(first.setdefault(section.text.identity, section.text), []).append(section.name)
+    return groups
+
+
 def _prose(text: str) -> Markup:
-    """Escaped text in which what stood between backticks is code."""
+    """Escapes the text, and sets what stood between backticks as code."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(terminal.printable(text)))))
 
 

@@ -68,8 +68,8 @@ def test_refusals_come_before_allocating(treeheap, tmp_path, command, flags, mes
 
 @pytest.mark.slow
 def test_no_command_starts_by_loading_tensorboardx_or_pytorch():
-    modules = ", ".join(f"treeheap_experiments.commands.{name}" for name in cli.COMMANDS)
-    code = f"import sys, {modules}; print(*sys.modules)"
+    code = "import sys; from treeheap_experiments import catalog; [*map(catalog.command, catalog.COMMANDS)]"
+    code += "; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "treeheap_experiments.output.tensorboard" in loaded
     assert not {"tensorboardX", "torch"} & set(loaded)

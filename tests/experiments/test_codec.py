@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 from treeheap_experiments import cli
-from treeheap_experiments.claims import sentence
-from treeheap_experiments.claims.codec import judge
 from treeheap_experiments.output.rows import mean_of, select
+from treeheap_experiments.subjects.codec.claims import judge
+from treeheap_experiments.subjects.networks import wording
 from treeheap_experiments.sweeps import grid
 from treeheap_jax import codec as codecs
 from treeheap_jax.data.corpus import SEALED, UNSEALED
@@ -136,9 +136,9 @@ def test_smoothing_is_judged_over_the_seeds(rises, verdict):
     ],
 )
 def test_a_networks_verdict_can_be_unsettled_too(bounds, verdict):
-    (claim,) = sentence.judge(
-        [sentence.Comparison("tree", "transformer", "dev", "nll", np.mean(bounds[:2]), *bounds)]
-    )
+    labels = {"model": "tree", "against": "transformer", "split": "dev", "measure": "nll"}
+    row = Comparison.of((np.mean(bounds[:2]), *bounds[:2]), bounds[2:], **labels)
+    (claim,) = wording.judge([row], wording.OF_SENTENCES)
     assert claim.record()["verdict"] == verdict
 
 

@@ -11,13 +11,17 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 from matplotlib.text import Text
 
-from treeheap_experiments import figures
-from treeheap_experiments.figures import fonts
+from treeheap_experiments import catalog
 from treeheap_experiments.output.rows import select
 from treeheap_experiments.output.tables import Table
+from treeheap_experiments.plotting import fonts, plots
 from treeheap_experiments.running import write_tables
 
 CHINESE = "的我们"
+
+
+def draw(command, tables):
+    return catalog.presentation(command).draw(tables)
 
 
 def texts(drawing):
@@ -31,7 +35,7 @@ def table(columns, *rows):
 
 def test_a_run_saves_each_figure_as_a_vector_that_verify_knows(treeheap):
     results = treeheap.read(workdir := treeheap.finished("posterior"))
-    drawn = figures.draw("posterior", results["tables"])
+    drawn = draw("posterior", results["tables"])
     assert list(drawn) == ["idea", "scales", "margins"]
     for name, drawing in drawn.items():
         assert {f"{name}.png", f"{name}.pdf"} <= set(results["file_sha256"])
@@ -42,16 +46,16 @@ def test_a_run_saves_each_figure_as_a_vector_that_verify_knows(treeheap):
 
 def test_no_order_of_formats_and_no_users_style_changes_the_bytes():
     rows = table("label value low high", ("one", 1.0, 0.5, 1.25), ("two", 2.0, None, None))
-    first = figures.joint(rows, "NLL")
+    first = plots.dots(rows, "NLL", "A caption.")
     expected = first.png(), first.svg(), first.pdf()
     with matplotlib.rc_context({"font.size": 30, "text.usetex": True, "savefig.bbox": "tight"}):
-        second = figures.joint(rows, "NLL")
+        second = plots.dots(rows, "NLL", "A caption.")
         assert (second.pdf(), second.svg(), second.png()) == expected[::-1]
 
 
 def test_the_joint_plot_has_each_value_its_interval_and_its_label_as_plain_text():
     rows = table("label value low high", (r"$\nonsense$", 1.0, 0.5, 1.25), ("a\x1bb", 2.0, None, None))
-    drawing = figures.joint(rows, "cost in $ and $")
+    drawing = plots.dots(rows, "cost in $ and $", "A caption.")
     assert {r"$\nonsense$", r"a\x1bb", "cost in $ and $"} <= set(texts(drawing))
     marks = [line.get_xydata().tolist() for line in drawing.figure.axes[0].lines]
     assert marks == [[[0.5, 0], [1.25, 0]], [[1, 0]], [[2, 1]]]
@@ -61,7 +65,7 @@ def test_the_joint_plot_has_each_value_its_interval_and_its_label_as_plain_text(
     "name", ["posterior", "pyramid", "numerics", "calibration", "codec", "distortion", "occurrence"]
 )
 def test_a_released_run_draws_the_figures_that_it_had_each_with_a_caption(treeheap, release, name):
-    drawn = figures.draw(name, treeheap.read(release.workdirs / name)["tables"])
+    drawn = draw(name, treeheap.read(release.workdirs / name)["tables"])
     assert set(drawn) == {path.stem for path in (release.workdirs / name).glob("*.png")}
     for drawing in drawn.values():
         assert len(drawing.caption.split()) > 20 and drawing.caption.endswith(".")
@@ -71,7 +75,7 @@ def test_a_released_run_draws_the_figures_that_it_had_each_with_a_caption(treehe
 
 def test_epochs_are_whole_and_a_band_spans_the_seeds(treeheap, release):
     tables = treeheap.read(release.workdirs / "unbroken")["tables"]
-    drawing = figures.draw("codec", tables)["training"]
+    drawing = draw("codec", tables)["training"]
     (axes,) = drawing.figure.axes
     assert {1, 2, 3, 4} <= set(axes.get_xticks()) <= set(range(6)) and "2 seeds" in drawing.caption
     corners = {tuple(corner) for corner in axes.collections[0].get_paths()[0].vertices}
@@ -98,7 +102,7 @@ def test_a_counted_rival_is_a_level_on_the_curves_own_sample_and_audits_are_in_w
             "model seed split bin events confidence top1", ("tree", 0, "dev", 0, 5, 0.1, 0.1)
         ),
     }
-    drawn = figures.draw("sentence", tables)
+    drawn = draw("sentence", tables)
     curves = {line.get_label(): list(line.get_ydata()) for line in drawn["training"].figure.axes[0].lines}
     assert curves == {"tree": [4.0, 3.1], "kneser_ney": [3.7, 3.7]}
     (axes,) = drawn["audits"].figure.axes
@@ -116,7 +120,7 @@ def test_a_sweeps_plot_ranks_its_finished_trials_with_their_distance_from_the_be
         (2, "b", "failed", None, None, None, None, None, False),
         (3, "c", "finished", 2.0, 0.0, 0.0, 0.0, 1, True),
     )
-    (axes,) = figures.draw("sweep", {"trials": trials})["trials"].figure.axes
+    (axes,) = draw("sweep", {"trials": trials})["trials"].figure.axes
     assert [label.get_text() for label in axes.get_yticklabels()] == ["alpha = 3", "alpha = 1"]
     assert [list(line.get_xdata()) for line in axes.lines] == [[2, 2], [2], [2.75, 3.5], [3]]
 
@@ -173,13 +177,13 @@ def test_chinese_is_drawn_with_whichever_installed_fonts_have_it(installed, chin
         write_font(tmp_path / "Rest.ttf", CHINESE[2:]),
     ]
     installed += [str(tmp_path / "Broken.ttf"), write_font(tmp_path / "LastResort.ttf", CHINESE)]
-    drawing = figures.draw("pyramid", chinese_tables)["tree"]
+    drawing = draw("pyramid", chinese_tables)["tree"]
     assert drawing.font_advice is None and not missing_glyphs(drawing)
     assert fonts.for_text(CHINESE).families[1:] == ["Most", "Rest"]
 
 
 def test_without_such_a_font_the_run_and_the_caption_name_one(installed, chinese_tables, tmp_path, caplog):
-    drawing = figures.draw("pyramid", chinese_tables)["tree"]
+    drawing = draw("pyramid", chinese_tables)["tree"]
     assert len(missing_glyphs(drawing)) == len(CHINESE) and "fonts-noto-cjk" in drawing.caption
     tables = {name: Table(rows[0], (row.values() for row in rows)) for name, rows in chinese_tables.items()}
     write_tables(tmp_path, "pyramid", tables)
@@ -208,7 +212,7 @@ def test_the_idea_keeps_long_and_odd_tokens_within_the_picture(treeheap, depth):
             ),
         ),
     }
-    drawing = figures.draw("posterior", tables)["idea"]
+    drawing = draw("posterior", tables)["idea"]
     assert {"$a_{$", r"\x1b[0m", "␣"} <= set(texts(drawing)) and "None is guessed right" in drawing.caption
     corners = np.concatenate([text.get_window_extent().get_points() for text in drawing.figure.axes[0].texts])
     assert (corners >= 0).all() and (corners <= drawing.figure.bbox.size).all()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from treeheap_experiments import cli, figures
+from treeheap_experiments import catalog, cli
 from treeheap_experiments.output.rows import mean_of, select
 from treeheap_jax import codec
 from treeheap_jax.data.corpus import HELDOUT, TRAINING
@@ -114,7 +114,7 @@ def test_front_loading_without_a_gain_is_undefined_and_says_why(treeheap, shuffl
 def test_a_blank_share_says_why_and_its_figure_shows_the_gain(treeheap, shuffled, tmp_path):
     outcome, (run,) = treeheap("codec", tmp_path, shuffled), treeheap.read(tmp_path)["tables"]["runs"]
     assert run["share"] is None and "direct baseline is no better than the prior" in outcome.out
-    shares = figures.draw("codec", treeheap.read(tmp_path)["tables"])["shares"]
+    shares = catalog.experiment("codec").draw(treeheap.read(tmp_path)["tables"])["shares"]
     assert shares.figure.axes[0].lines[0].get_ydata().tolist() == [run["gain"]]
 
 

@@ -3,7 +3,7 @@ import csv
 import numpy as np
 import pytest
 
-from treeheap_experiments import figures
+from treeheap_experiments import catalog
 from treeheap_experiments.output.rows import distinct, mean_of, select
 from treeheap_jax.data.events import collect_events
 from treeheap_jax.reference import posterior as slow
@@ -163,4 +163,4 @@ def test_the_posteriors_example_is_the_references_on_the_best_dev_gap(treeheap, 
         assert {paths[name] for name in [row["token"], *row["alike"].split()]} == {row["path"]}
         sizes = [sum(path[:depth] == row["path"][:depth] for path in paths.values()) for depth in range(5)]
         assert row["sizes"].split() == [*map(str, sizes)]
-    assert "picked because it went best" in figures.draw("posterior", tables)["idea"].caption
+    assert "picked because it went best" in catalog.experiment("posterior").draw(tables)["idea"].caption

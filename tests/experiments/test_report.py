@@ -8,10 +8,10 @@ import shutil
 import pytest
 
 import treeheap_jax
+from treeheap_experiments import catalog
+from treeheap_experiments.explanations import COMMON, Glossary
 from treeheap_experiments.output.rows import mean_of, select
 from treeheap_experiments.page import joint, tables
-from treeheap_experiments.page.answers import answer_of
-from treeheap_experiments.page.glossary import Glossary
 from treeheap_experiments.page.section import section_of
 from treeheap_jax.storage.results import csv_bytes
 from treeheap_jax.storage.runs import read_run
@@ -33,6 +33,10 @@ RUNS = [
 ]
 
 
+def answer_of(run):
+    return catalog.presentation(run.results["experiment"]).answer(run)
+
+
 def words(markup):
     return " ".join(html.unescape(re.sub("<[^>]*>", "", markup)).split())
 
@@ -52,11 +56,10 @@ def report(treeheap, tmp_path):
 
 
 def assert_everything_is_explained(section):
-    experiment = section.run.results["experiment"]
     for layout in [section.main, *section.tables]:
         columns = list(layout.rows[0])
-        caption, meanings = tables.explanation(experiment, layout.name, columns)
-        assert caption and list(meanings) == columns, layout.name
+        caption, meanings = section.explanations.of_table(layout.name)
+        assert caption and set(columns) <= set(meanings), layout.name
         for column in {"arm", "reader", "audit"} & set(columns):
             names = {re.sub(r"(?<=_)\d+", "N", row[column]) for row in layout.rows}
             assert {f"`{name}`" for name in names} <= layout.legend.keys(), layout.name
@@ -146,7 +149,7 @@ def test_the_posteriors_answer_says_when_fewer_neighbours_do_better(treeheap):
 def test_a_wide_table_keeps_an_interval_in_one_part():
     for labels in range(1, 20):
         row = {f"label_{at}": "a name" for at in range(labels)} | {"mean": 1.0, "low": 0.5, "high": 1.5}
-        last = tables.lay_out(["posterior"], "mine", [row]).parts[-1]
+        last = tables.lay_out(COMMON, "mine", [row]).parts[-1]
         assert [column.name for column in last[-3:]] == ["mean", "low", "high"]
 
 
@@ -232,7 +235,7 @@ def test_a_tree_says_what_it_is(release, name, said):
 
 def test_a_table_that_the_page_does_not_know_is_shown_whole():
     rows = [{"name": "a", "<b>": 1.5}, {"name": "b", "extra": [1, 2]}]
-    layout = tables.lay_out(["posterior"], "mine", rows)
+    layout = tables.lay_out(COMMON, "mine", rows)
     assert "`mine`" in layout.caption and [list(row.values()) for row in layout.rows] == [
         ["a", "1.5000", "-"],
         ["b", "-", "[1, 2]"],
@@ -240,7 +243,9 @@ def test_a_table_that_the_page_does_not_know_is_shown_whole():
 
 
 def test_a_term_is_defined_once_and_as_its_experiment_means_it():
-    codec, posterior = Glossary(["codec"]), Glossary(["posterior"])
+    codec, posterior = (
+        Glossary(COMMON | catalog.experiment(name).explanations) for name in ("codec", "posterior")
+    )
     assert list(codec.define("Roots at d = 4 beat `low_rank`, I'd say.")) == ["root", "d", "`low_rank`"]
     assert codec.define("The root of `dev`") == {"`dev`": "held-out text, on which choices are made"}
     assert "top of the tree" in posterior.define("the root")["root"]

@@ -2,10 +2,9 @@ import math
 
 import pytest
 
-from treeheap_experiments.claims.stored import verdicts
+from treeheap_experiments import catalog
+from treeheap_experiments.findings import text_of, verdict
 from treeheap_experiments.output.wording import Lead
-from treeheap_experiments.page.answers.base import verdict
-from treeheap_experiments.page.corpus import scoring, text_of
 
 
 @pytest.mark.parametrize(
@@ -42,7 +41,7 @@ def test_a_higher_bleu_is_a_lead_and_an_unknown_claim_keeps_its_words():
         "beats_transformer": {"holds": False, "split": "dev", "mean": -0.5, "low": -0.75, "high": -0.25},
         "mine": {"holds": True, "statement": "It works", "gain": 0.5},
     }
-    (_, bleu), mine = verdicts({"experiment": "translation", "claims": claims})
+    (_, bleu), mine = catalog.experiment("translation").claims({"claims": claims})
     assert "BLEU of `tree` is 0.50 [0.25, 0.75] lower than that of `transformer`" in bleu
     assert mine == ("holds", "It works (gain 0.5000)")
 
@@ -71,7 +70,7 @@ OWN = {"dev_corpus": ["/a/val.txt"], "sealed_corpus": ["/a/test.txt"]}
 )
 def test_the_split_that_scores_is_named(experiment, flags, split, said):
     data = {"dev_lines": 10, "dev_lines_in_training": 0, "sealed_lines": 8, "sealed_lines_in_training": 2}
-    assert said in scoring({"experiment": experiment, "flags": flags, "data": data}, split)
+    assert said in catalog.experiment(experiment).scoring({"flags": flags, "data": data}, split)
 
 
 def test_a_text_is_known_by_its_contents_and_not_by_its_name():

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from treeheap_experiments.commands import posterior
 from treeheap_experiments.output.rows import mean_of, select
+from treeheap_experiments.subjects import posterior
 from treeheap_jax.devices import programs
 from treeheap_jax.experiments import prepare
 from treeheap_jax.storage import checkpoints

@@ -9,10 +9,10 @@ import pytest
 import sacrebleu
 
 from treeheap_experiments import cli
-from treeheap_experiments.commands import posterior
 from treeheap_experiments.output.rows import mean_of, select
 from treeheap_experiments.page import joint
 from treeheap_experiments.page.section import section_of
+from treeheap_experiments.subjects import posterior
 from treeheap_experiments.sweeps import grid
 from treeheap_experiments.sweeps.criterion import Criterion
 from treeheap_jax.errors import InputError, IntegrityError

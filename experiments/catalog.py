@@ -1,0 +1,99 @@
+"""Names every command. A module is imported only when its command is used, which keeps start-up quick."""
+
+import pkgutil
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from treeheap_jax.errors import InputError
+from treeheap_jax.registry import Registry
+
+if TYPE_CHECKING:
+    from .experiment import Experiment, Presentation
+
+
+class Listing(NamedTuple):
+    """A command's entry. A place is `module` or `module:NAME`, within this package."""
+
+    definition: "str | Experiment"  # The place of the command, or the experiment that a plugin registered.
+    purpose: str  # Its line in `treeheap --help`.
+    presentation: str | None = None  # The place of its `Presentation`, for a tool that writes a workdir.
+
+
+# A report shows runs in this order, in which later experiments build on earlier ones.
+_BUILT_IN = {
+    "posterior": ("posterior:EXPERIMENT", "the posterior of a masked token, by scale and number of contexts"),
+    "pyramid": ("pyramid:EXPERIMENT", "retrieval, the mass pyramid and the coarse-to-fine recursion"),
+    "codec": ("codec.codec:EXPERIMENT", "trains and measures the FOLD and READ codecs"),
+    "distortion": ("codec.distortion:EXPERIMENT", "where a codec loses information"),
+    "occurrence": ("codec.occurrence:EXPERIMENT", "roots of tokens in their sentences"),
+    "calibration": ("calibration:EXPERIMENT", "remedies for correlated evidence, and stronger readers"),
+    "sentence": (
+        "networks.commands:SENTENCE",
+        "trains the sentence model and its rivals, to fill gaps or to write",
+    ),
+    "translation": (
+        "networks.commands:TRANSLATION",
+        "trains the tree pair and its rivals on pairs of sentences",
+    ),
+    "numerics": ("numerics:EXPERIMENT", "JAX against the float64 reference"),
+}
+EXPERIMENTS = Registry[Listing]("experiment")
+for _name, (_place, _purpose) in _BUILT_IN.items():
+    EXPERIMENTS.add(_name, Listing(f"subjects.{_place}", _purpose))
+
+# The other commands. Each module has `define_flags(values)` and `main(values)`.
+TOOLS = {
+    "demo": Listing(
+        "commands.demo",
+        "posterior, one evidence_fold codec and the reader chain, then a report and a filled gap",
+    ),
+    "predict": Listing("commands.predict", "fills each ____ in a sentence or a file, from a stored model"),
+    "score": Listing("commands.score", "the NLL of each line of a file, under a stored model"),
+    "embed": Listing("commands.embed", "writes a stored model's vectors, or lists a word's neighbours"),
+    "generate": Listing("commands.generate", "writes lines with a stored model of the next token"),
+    "translate": Listing("commands.translate", "translates a sentence or a file, with a stored translator"),
+    "sweep": Listing(
+        "commands.sweep",
+        "runs an experiment over a grid of settings, as in `sweep posterior --over=alpha=0.05,1`",
+        presentation="subjects.sweep:PRESENTATION",
+    ),
+    "compare": Listing("commands.compare", "paired intervals for the difference between runs"),
+    "verify": Listing("commands.verify", "checks all that a run wrote"),
+    "report": Listing("commands.report", "draws workdirs as one HTML page"),
+    "gpu_check": Listing("commands.gpu_check", "checks numerics, checkpoints and speed on a CUDA GPU"),
+}
+COMMANDS: Mapping[str, Listing] = ChainMap(TOOLS, EXPERIMENTS)  # type: ignore[arg-type]
+
+
+def register_experiment(experiment: "Experiment", purpose: str) -> None:
+    """Adds a plugin's experiment as a command. `purpose` is its line in `treeheap --help`."""
+    if experiment.name in TOOLS:
+        raise InputError(f"{experiment.name!r} is already a command. Give the experiment another name.")
+    EXPERIMENTS.add(experiment.name, Listing(experiment, purpose))
+
+
+def command(name: str) -> Any:
+    """Returns the experiment or the module that has this command's `define_flags` and `main`."""
+    if name not in COMMANDS:
+        raise InputError(f"There is no command {name!r}. Choose from {', '.join(COMMANDS)}.")
+    return _load(COMMANDS[name].definition)
+
+
+def experiment(name: str) -> "Experiment":
+    return _load(EXPERIMENTS.require(name).definition)
+
+
+def presentation(name: str) -> "Presentation":
+    """Returns how the runs of this command are shown. An unknown command gets the defaults."""
+    if name in EXPERIMENTS:
+        return experiment(name)
+    place = TOOLS[name].presentation if name in TOOLS else None
+    return _load(place or "experiment:DEFAULTS")
+
+
+def _load(place: "str | Experiment") -> Any:
+    if not isinstance(place, str):
+        return place
+    # Without a colon, `resolve_name` would hide the cause of a failed import.
+    return pkgutil.resolve_name(f"{__package__}.{place}" + ":" * (":" not in place))

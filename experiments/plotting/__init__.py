@@ -1,0 +1,1 @@
+"""The parts that all figures are made of. Each subject draws its figures with them."""

@@ -1,0 +1,1 @@
+"""The experiments on codecs. `distortion` and `occurrence` train theirs as `codec` does."""

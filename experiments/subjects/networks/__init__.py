@@ -1,0 +1,1 @@
+"""`sentence` and `translation`: the tree network against its rivals and its controls."""

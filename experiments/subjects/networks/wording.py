@@ -1,0 +1,253 @@
+"""Judges and words what a run of networks found, whatever its models are called.
+
+A rival is any model but `tree`, its controls and `tree_chain`. All is about sealed, if it was opened.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from treeheap_jax.experiments import TranslationResults
+from treeheap_jax.sentence.catalogue import CONTROLS
+from treeheap_jax.storage.results import Record, Row
+from treeheap_jax.storage.runs import FinishedRun
+
+from ...findings import (
+    Answer,
+    Example,
+    Examples,
+    lead_columns,
+    lowest,
+    verdict,
+)
+from ...output.rows import distinct, mean_of, select
+from ...output.tables import Claim, Figures
+from ...output.wording import Lead, number, percent
+
+Measures = Sequence[str]  # What a task's models are compared by. The first chooses the strongest rival.
+OF_SENTENCES = ("nll",)
+OF_TRANSLATORS = ("bleu", "nll")
+N_GRAM_MODELS = ("kneser_ney", "chain")
+
+_MEASURES = {"nll": ("NLL", "lower", 3), "bleu": ("BLEU", "higher", 2)}  # Name, better direction, decimals.
+_NO_RIVALS = ("tree", "tree_chain", *CONTROLS)
+_CLAIMS_ABOUT_PARTS = {  # The first model's NLL is claimed to be lower than the second's.
+    "chain_adds": ("tree_chain", "tree"),
+    "upper_levels_earn": ("tree", "nearest_leaves"),
+    "cell_earns": ("tree", "mean_fold"),
+}
+_LEAST_DAMAGE = 2.0
+_LEAST_DISTINCT = 0.99
+_GOALS = {
+    "gap": "reads a line through a tree fill a gap in it",
+    "next": "reads a line through a tree predict the next token",
+    "translation": "passes a sentence through a tree translate",
+}
+_CHOSEN_ON_DEV = "The models are tuned on dev, so their scores there are slightly optimistic."
+_TRANSLATIONS = 8
+_CAPTIONS = {
+    "gap": "Dev lines with one token hidden, and each model's likeliest token for the gap, with its "
+    "probability. The lines were chosen without looking at any model's output. ▁ starts a word.",
+    "next": "The starts of dev lines, how the text goes on, and how each model goes on when it samples its "
+    "tokens. The lines were chosen without looking at any model's output.",
+    "translation": "Evenly spaced dev sources, with their references and each model's translation. The table "
+    "`translations` has all that BLEU was measured on.",
+}
+
+
+def judge(comparisons: Sequence[Row], measures: Measures) -> Iterator[Claim]:
+    """Tests that `tree` beats each rival by each measure, and that each of its parts earns its place.
+
+    A claim holds if its intervals by line and over the seeds are above zero, and fails if they are below.
+    Otherwise it is unsettled.
+    """
+    models = dict.fromkeys(row[side] for row in comparisons for side in ("model", "against"))
+    rivals = [name for name in models if name not in _NO_RIVALS]
+    suffixes = ["", *(f"_{measure}" for measure in measures[1:])]
+    for name in [
+        *(f"beats_{rival}{suffix}" for rival in rivals for suffix in suffixes),
+        *_CLAIMS_ABOUT_PARTS,
+    ]:
+        if not (leads := _leads(comparisons, *_contest(name, measures))):
+            continue
+        figures = {"split": comparisons[-1]["split"], **leads[0]._asdict()}
+        if len(leads) > 1:
+            figures["seeds_low"] = leads[1].low
+        holds, fails = all(lead.low > 0 for lead in leads), all(lead.high <= 0 for lead in leads)
+        yield Claim(name, state(name, figures, measures), holds, figures, unsettled=not (holds or fails))
+
+
+def judge_decoders(results: TranslationResults) -> Iterator[Claim]:
+    """Tests that the translators read their sources, and do not repeat themselves."""
+    stated = partial(Claim.stated, partial(state, measures=OF_TRANSLATORS))
+    if damages := [row.damage for row in results.audits if row.audit == "shuffled_sources"]:
+        yield stated("reads_the_source", min(damages) >= _LEAST_DAMAGE, {"least": min(damages)})
+    least = min(run.distinct for run in results.runs)
+    yield stated("outputs_distinct", least >= _LEAST_DISTINCT, {"least": least})
+
+
+def state(name: str, figures: Figures, measures: Measures) -> str:
+    if name == "reads_the_source":
+        return (
+            f"Shuffled sources cost the least affected model {number(figures['least'])} nats a token. "
+            f"The claim needs at least {_LEAST_DAMAGE:g}."
+        )
+    if name == "outputs_distinct":
+        return (
+            f"{percent(figures['least'], 1)} of the most repetitive model's translations are distinct. "
+            f"The claim needs at least {_LEAST_DISTINCT:.0%}."
+        )
+    model, rival, measure = _contest(name, measures)
+    title, better, decimals = _MEASURES[measure]
+    measured = (
+        f"On {figures['split']}, the {title} of `{model}` is {_than(Lead.of(figures), rival, measure)}."
+    )
+    if "seeds_low" not in figures:
+        return f"{measured} The claim needs it {better}, with an interval that excludes zero."
+    return (
+        f"{measured} Over the seeds, the interval of its lead starts at "
+        f"{number(figures['seeds_low'], decimals)}. The claim needs it {better}, with both intervals "
+        "excluding zero."
+    )
+
+
+def _contest(claim: str, measures: Measures) -> tuple[str, str, str]:
+    """Returns the model, the rival and the measure that a claim's name stands for."""
+    if not claim.startswith("beats_"):
+        return *_CLAIMS_ABOUT_PARTS[claim], "nll"
+    rival, _, measure = claim.removeprefix("beats_").rpartition("_")
+    return (
+        ("tree", rival, measure)
+        if rival and measure in measures[1:]
+        else ("tree", claim.removeprefix("beats_"), measures[0])
+    )
+
+
+def _leads(comparisons: Sequence[Row], model: str, rival: str, measure: str) -> list[Lead]:
+    """Returns the model's lead with its interval by line, and then with that over the seeds if there is one.
+
+    The list is empty if the run did not compare the two.
+    """
+    for row in select(comparisons, measure=measure, split=comparisons[-1]["split"]) if comparisons else ():
+        if {row["model"], row["against"]} == {model, rival}:
+            by_line, by_seed = Lead.of(row), Lead.of(row, low="seeds_low", high="seeds_high")
+            leads = [by_line, by_seed] if by_seed.has_interval else [by_line]
+            return leads if row["model"] == model else [lead.reversed() for lead in leads]
+    return []
+
+
+def _than(lead: Lead, rival: str, measure: str, role: str = "") -> str:
+    """Words a lead over a rival, for a claim and for the answer alike."""
+    _, better, decimals = _MEASURES[measure]
+    return lead.than(f"that of {role}`{rival}`", better, decimals)
+
+
+class _Models:
+    """A run's models on its last split. The headline model is `tree`, or else the best on dev."""
+
+    def __init__(self, tables: Mapping[str, list[Row]]) -> None:
+        self.runs, self._comparisons = tables["runs"], tables["comparisons"]
+        self.split, names = self.runs[-1]["split"], distinct(self.runs, "model")
+        self.headline = "tree" if "tree" in names else lowest(names, self.dev_nll)
+        self.others = [name for name in names if name != self.headline]
+
+    def mean(self, model: str, column: str) -> float:
+        """Averages a column over the model's seeds."""
+        return mean_of(self.runs, column, model=model, split=self.split)
+
+    def dev_nll(self, model: str) -> float:
+        return mean_of(self.runs, "nll", model=model, split="dev")
+
+    def leads(self, other: str, measure: str) -> list[Lead]:
+        """Returns the headline model's lead over another: by line, and then over the seeds."""
+        return _leads(self._comparisons, self.headline, other, measure) or [Lead(math.nan)]
+
+    def strongest_rival(self, measure: str) -> str | None:
+        rivals, sign = [name for name in self.others if name not in _NO_RIVALS], 1 if measure == "nll" else -1
+        return lowest(rivals, lambda name: sign * self.mean(name, measure)) if rivals else None
+
+
+def answer(run: FinishedRun, measures: Measures) -> Answer:
+    tables, translates = run.results["tables"], "bleu" in measures
+    models = _Models(tables)
+    name, rival = models.headline, models.strongest_rival(measures[0])
+    nll = number(models.mean(name, "nll"))
+    if translates:
+        finding = f"`{name}` scores {number(models.mean(name, 'bleu'), 2)} BLEU, with an NLL of {nll}."
+    else:
+        top1 = percent(models.mean(name, "top1"))
+        finding = f"`{name}` has an NLL of {nll}, and its first guess is right {top1} of the time."
+    word, contest = _against_rival(models, rival, measures) if rival else ("This run has no rival.", "")
+    details = [
+        _against_other(models, other) for other in models.others if other not in (rival, *N_GRAM_MODELS)
+    ]
+    if shuffled := select(tables["audits"], model=name, audit="shuffled_sources"):
+        found = Lead(-mean_of(shuffled, "damage")).than("with the right one")
+        details.append(f"Given another pair's source, its NLL on a sample of dev is {found}.")
+    goal = _GOALS["translation" if translates else run.results["flags"]["task"]]
+    columns = ("nll", "chrf", "bleu") if translates else ("nll", "top1", "ece")
+    return Answer(
+        question=f"Does a network that {goal} better than its rivals?",
+        verdict=word if name == "tree" else "This run has no `tree`.",
+        finding=f"{finding} {contest}".strip(),
+        details=[*details, _CHOSEN_ON_DEV] if models.split == "dev" else details,
+        split=models.split,
+        main=[
+            {"model": model, "parameters": select(models.runs, model=model)[0]["parameters"]}
+            | {column: models.mean(model, column) for column in columns}
+            | lead_columns(None if model == name else models.leads(model, measures[0])[0])
+            for model in (name, *sorted(models.others, key=lambda other: models.mean(other, "nll")))
+        ],
+        headline={"runs": {"model": name, "split": models.split}},
+        model=name,
+        dev_nll=models.dev_nll(name),
+    )
+
+
+def _against_rival(models: _Models, rival: str, measures: Measures) -> tuple[str, str]:
+    """Returns the verdict on the contest with the strongest rival, and the sentences that bear it out."""
+    leads = {measure: models.leads(rival, measure) for measure in measures}
+    words = {_MEASURES[measure][0]: verdict(*leads[measure]) for measure in measures}
+    first, (title, _, decimals) = measures[0], _MEASURES[measures[0]]
+    word = words[title]
+    if len(set(words.values())) > 1:
+        word = " ".join(f"In {name}: {said.lower()}" for name, said in words.items())
+    found = f"Its {title} is {_than(leads[first][0], rival, first, 'its strongest rival here, ')}"
+    for measure in measures[1:]:
+        found += f", and its {_MEASURES[measure][0]} is {_than(leads[measure][0], rival, measure)}"
+    seeds = "With one seed, an interval says nothing of how far another training run would differ."
+    if len(select(models.runs, model=models.headline, split=models.split)) > 1:
+        by_seed = leads[first][1] if len(leads[first]) > 1 else Lead(leads[first][0].mean)
+        seeds = f"Over the seeds, its lead in {title} over `{rival}` is {by_seed.figures(decimals)}."
+    return word, f"{found}. {seeds}"
+
+
+def _against_other(models: _Models, other: str) -> str:
+    by_line, *by_seed = models.leads(other, "nll")
+    found = _than(by_line, other, "nll", "the control " if other in CONTROLS else "")
+    if not by_line.includes_zero and any(lead.includes_zero for lead in by_seed):
+        found += ", though the interval over the seeds includes zero"
+    return f"Its NLL is {found}."
+
+
+def examples(results: Record) -> Examples | None:
+    """Returns what the sentence models wrote, or what the translators made of some sources."""
+    tables = results["tables"]
+    if rows := tables.get("samples"):
+        task = results["flags"]["task"]
+        items = [_example(select(rows, line=line), "prompt", "output") for line in distinct(rows, "line")]
+        return Examples(_CAPTIONS[task], "given", "hidden" if task == "gap" else "the text", items)
+    if rows := select(tables.get("translations", []), split="dev"):
+        lines = distinct(rows, "line")
+        shown = lines[:: -(-len(lines) // _TRANSLATIONS)]
+        items = [_example(select(rows, line=line), "source", "translation") for line in shown]
+        return Examples(_CAPTIONS["translation"], "source", "reference", items)
+    return None
+
+
+def _example(rows: Sequence[Row], given: str, output: str) -> Example:
+    outputs: dict[str, str] = {}
+    for row in rows:
+        sureness = "" if row.get("probability") is None else f" ({percent(row['probability'])})"
+        outputs.setdefault(row["model"], row[output] + sureness)
+    return Example(rows[0][given], rows[0]["reference"], outputs)
