@@ -1,4 +1,6 @@
 import contextlib
+import gc
+import hashlib
 import io
 import json
 import os
@@ -6,36 +8,62 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import time
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
+import filelock
 import jax
 import jaxtyping
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 if sys.version_info < (3, 15):  # jaxtyping 0.3's import hook fails on later versions.
     jaxtyping.install_import_hook("treeheap_jax", "beartype.beartype")
 
 from treeheap_experiments import cli
 from treeheap_experiments.process import runtime
-from treeheap_jax import codec, progress, readers
+from treeheap_jax import experiments, models, progress  # noqa: F401 (They make every registry.)
 from treeheap_jax.data.corpus import Corpus, rank_tokens
 from treeheap_jax.devices import configure_devices
 from treeheap_jax.devices.programs import drop_programs_if_many
+from treeheap_jax.registry import Registry
 from treeheap_jax.text import Source, load_corpus, read_texts
 
+# Compiling is most of the tests' time. These flags cut it to 40%, on top of the optimiser being off.
+_QUICK_COMPILING = "--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"
+
+
+def _compile_quickly():
+    """Workers and commands inherit the flags. An unknown flag aborts XLA, so a process tries them first."""
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    jax.config.update("jax_disable_most_optimizations", True)
+    trial = [sys.executable, "-c", "from jaxlib import xla_client; xla_client.make_cpu_client()"]
+    for flag in () if "PYTEST_XDIST_WORKER" in os.environ else _QUICK_COMPILING:
+        flags = {"XLA_FLAGS": f"{flag} {os.environ.get('XLA_FLAGS', '')}"}
+        if subprocess.run(trial, env=os.environ | flags, capture_output=True).returncode == 0:
+            os.environ.update(flags)
+
+
+_compile_quickly()
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 jax.config.update("jax_num_cpu_devices", 2)
-# Compiling is most of the tests' time. The test of `numerics` turns the optimiser back on.
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 configure_devices()
 
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="Run the tests that are marked slow too.")
+
+
+def pytest_configure(config):
+    # The workers take the files in their order, and so end on the library's, which are short. Otherwise a
+    # file of a few long tests comes last, and one worker waits for the other.
+    config.option.loadscopereorder = False
 
 
 def pytest_collection_modifyitems(config, items):
@@ -45,14 +73,36 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.skip(reason="It is slow. Pass --slow."))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def cache_dir(tmp_path_factory, worker_id):
-    """All workers, and the commands' own processes, share one cache of compiled programs."""
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory, worker_id):
+    """The folder that all workers see."""
     base = tmp_path_factory.getbasetemp()
-    runtime.use_compile_cache(str(base if worker_id == "master" else base.parent))
+    return base if worker_id == "master" else base.parent
+
+
+def _written_once(path, text):
+    path.parent.mkdir(exist_ok=True)
+    with filelock.FileLock(path.parent.with_suffix(".lock")):
+        if not path.exists():
+            path.write_text(text, encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_dir(tmp_path_factory, shared_folder):
+    """All workers, and the commands' processes, share one cache of compiled programs."""
+    runtime.use_compile_cache(str(shared_folder))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = jax.config.jax_compilation_cache_dir
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """Processes that the test starts compile as users' do."""
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    flags = [flag for flag in os.environ.get("XLA_FLAGS", "").split() if flag not in _QUICK_COMPILING]
+    monkeypatch.setenv("XLA_FLAGS", " ".join(flags))
 
 
 @pytest.fixture(autouse=True)
@@ -63,8 +113,11 @@ def numerics_without_sentence_cases(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def room_for_programs():
-    """Earlier than the experiments would, so that none of them does it within a test."""
-    drop_programs_if_many(share=0.35)
+    """Drops programs earlier than the experiments would, so that none of them does it within a test."""
+    start = time.process_time()
+    yield
+    if time.process_time() - start > 0.1:  # Counting them takes longer than most tests that compile nothing.
+        drop_programs_if_many(share=0.35)
 
 
 @pytest.fixture(scope="session")
@@ -74,21 +127,19 @@ def sentences():
 
 
 @pytest.fixture(scope="session")
-def corpus_file(tmp_path_factory, sentences):
-    path = tmp_path_factory.mktemp("corpus") / "addresses.txt"
-    path.write_text("\n".join(sentences) + "\n", encoding="utf-8")
-    return path
+def corpus_file(shared_folder, sentences):
+    return _written_once(shared_folder / "corpus/addresses.txt", "\n".join(sentences) + "\n")
 
 
 @pytest.fixture(scope="session")
-def pairs_file(tmp_path_factory):
+def pairs_file(shared_folder):
     """Three columns: a few random letters, the same again, and the same backwards."""
-    rng, path = np.random.default_rng(0), tmp_path_factory.mktemp("pairs") / "letters.tsv"
+    rng = np.random.default_rng(0)
     lines = dict.fromkeys(
         " ".join(rng.choice([*"abcdefghijklmnop"], rng.integers(3, 8))) for _ in range(2500)
     )
-    path.write_text("".join(f"{line}\t{line}\t{line[::-1]}\n" for line in lines))
-    return path
+    rows = "".join(f"{line}\t{line}\t{line[::-1]}\n" for line in lines)
+    return _written_once(shared_folder / "pairs/letters.tsv", rows)
 
 
 @pytest.fixture(scope="session")
@@ -155,14 +206,37 @@ class Outcome(NamedTuple):
     err: str
 
 
-class Commands:
-    """Runs commands at a small size on real text. Later flags override the small ones."""
+@cache
+def _blank_figure(file_format, save=Figure.savefig):
+    save(Figure((1, 1)), stream := io.BytesIO(), format=file_format)
+    return stream.getvalue()
 
-    def __init__(self, corpus_file, pairs_file, cache_dir, folders):
+
+@contextlib.contextmanager
+def _figures_saved_blank():
+    """Figures are built, but neither laid out nor rendered. That would be half of a tiny run."""
+
+    def save_blank(figure, stream, format, **options):
+        stream.write(_blank_figure(format))
+
+    with (
+        mock.patch.object(Figure, "savefig", save_blank),
+        mock.patch.object(ConstrainedLayoutEngine, "execute"),
+    ):
+        yield
+
+
+class Commands:
+    """Runs commands at a small size on real text. Later flags override the small ones.
+
+    An experiment saves blank figures, unless it runs with `draw=True` or by `exactly`, `finished` or `start`.
+    """
+
+    def __init__(self, corpus_file, pairs_file, cache_dir, shared_folder):
         self.for_pairs = [f"--corpus={pairs_file}", f"--cache_dir={cache_dir}", "--pair=1,2"]
         self.shared = [f"--corpus={corpus_file}", f"--cache_dir={cache_dir}", "--pieces=600"]
         self.shared += ["--target_vocab=96", "--context_vocab=64"]
-        self._folders, self._finished = folders, {}
+        self._finished = shared_folder / "finished"
 
     def arguments(self, command, workdir, *flags):
         words = command.split()  # As in "sweep posterior".
@@ -177,21 +251,27 @@ class Commands:
         ):
             return Outcome(cli.run(arguments), out.getvalue(), err.getvalue())
 
-    def __call__(self, *arguments):
-        return self.exactly(*self.arguments(*arguments))
+    def __call__(self, command, *arguments, draw=False):
+        saves_blank = command.split()[-1] in _SMALL and not draw
+        with _figures_saved_blank() if saves_blank else contextlib.nullcontext():
+            return self.exactly(*self.arguments(command, *arguments))
 
-    def results(self, command, workdir, *flags):
-        outcome = self(command, workdir, *flags)
+    def results(self, command, workdir, *flags, draw=False):
+        outcome = self(command, workdir, *flags, draw=draw)
         assert outcome.status == 0, outcome.err
         return self.read(workdir)
 
     def finished(self, command, *flags):
-        """A workdir that tests share, and so must not change."""
-        if (command, flags) not in self._finished:
-            workdir = self._folders.mktemp(command)
-            self.results(command, workdir, *flags)
-            self._finished[command, flags] = workdir
-        return self._finished[command, flags]
+        """Returns a workdir that the tests of all workers share, and so must not change."""
+        key = hashlib.sha256(repr(flags).encode()).hexdigest()[:6]
+        workdir = self._finished / f"{command}-{key}"
+        self._finished.mkdir(exist_ok=True)
+        with filelock.FileLock(f"{workdir}.lock"):
+            if not (done := Path(f"{workdir}.done")).exists():
+                shutil.rmtree(workdir, ignore_errors=True)
+                self.results(command, workdir, *flags, draw=True)
+                done.touch()
+        return workdir
 
     def start(self, *arguments, prelude="", devices=2):
         """The command in a process of its own, after the Python statements in `prelude`."""
@@ -221,8 +301,8 @@ class Commands:
 
 
 @pytest.fixture(scope="session")
-def treeheap(corpus_file, pairs_file, cache_dir, tmp_path_factory):
-    return Commands(corpus_file, pairs_file, cache_dir, tmp_path_factory)
+def treeheap(corpus_file, pairs_file, cache_dir, shared_folder):
+    return Commands(corpus_file, pairs_file, cache_dir, shared_folder)
 
 
 @pytest.fixture
@@ -281,8 +361,10 @@ def unchecked():
 @pytest.fixture
 def own_registries(monkeypatch):
     """What the test registers or imports from a plugin's folder is forgotten afterwards."""
-    for registry in (codec.arms.ARMS, readers.base.READERS):
-        monkeypatch.setattr(registry, "_entries", dict(registry._entries))
+    kinds = Registry, *Registry.__subclasses__()
+    for registry in gc.get_referrers(*kinds):  # An instance refers to its class.
+        if type(registry) in kinds:
+            monkeypatch.setattr(registry, "_entries", dict(registry._entries))
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     sys.modules.pop("mine", None)

@@ -11,8 +11,7 @@ def failed(results):
 
 
 @pytest.mark.slow
-def test_every_function_agrees_in_both_dtypes(treeheap, tmp_path, monkeypatch):
-    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+def test_every_function_agrees_in_both_dtypes(treeheap, tmp_path, optimised):
     outcome = treeheap.fresh("numerics", tmp_path, "--arms=compact,evidence_fold")
     assert outcome.status == 0, outcome.err
     results = treeheap.read(tmp_path)
