@@ -42,17 +42,17 @@ EXPERIMENTS = Registry[Listing]("experiment")
 for _name, (_place, _purpose) in _BUILT_IN.items():
     EXPERIMENTS.add(_name, Listing(f"subjects.{_place}", _purpose))
 
-# The other commands. Each module has `define_flags(values)` and `main(values)`.
+# The other commands. Each module or class has `define_flags(values)` and `main(values)`.
 TOOLS = {
     "demo": Listing(
         "commands.demo",
         "posterior, one evidence_fold codec and the reader chain, then a report and a filled gap",
     ),
-    "predict": Listing("commands.predict", "fills each ____ in a sentence or a file, from a stored model"),
-    "score": Listing("commands.score", "the NLL of each line of a file, under a stored model"),
-    "embed": Listing("commands.embed", "writes a stored model's vectors, or lists a word's neighbours"),
-    "generate": Listing("commands.generate", "writes lines with a stored model of the next token"),
-    "translate": Listing("commands.translate", "translates a sentence or a file, with a stored translator"),
+    "predict": Listing("commands.predict:Predict", "fills each ____ in a sentence or a file, from a stored model"),
+    "score": Listing("commands.score:Score", "the NLL of each line of a file, under a stored model"),
+    "embed": Listing("commands.embed:Embed", "writes a stored model's vectors, or lists a word's neighbours"),
+    "generate": Listing("commands.writing:Generate", "writes lines with a stored model of the next token"),
+    "translate": Listing("commands.writing:Translate", "translates a sentence or a file, with a stored translator"),
     "sweep": Listing(
         "commands.sweep",
         "runs an experiment over a grid of settings, as in `sweep posterior --over=alpha=0.05,1`",

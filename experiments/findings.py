@@ -14,7 +14,7 @@ from treeheap_jax.errors import IntegrityError
 from treeheap_jax.evaluation import event_scores
 from treeheap_jax.evaluation.event_scores import EventScores
 from treeheap_jax.evaluation.paired import student_interval
-from treeheap_jax.experiments.comparisons import ScoredRun, stored_scores
+from treeheap_jax.experiments.comparisons import ScoredRun
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.runs import FinishedRun
 
@@ -145,10 +145,10 @@ def lead_columns(lead: Lead | None) -> Row:
 
 def kept_scores(run: FinishedRun) -> EventScores | None:
     """Returns the run's per-event scores, or None if they are damaged. The first release kept none."""
-    if event_scores.NAME not in run.results.get("file_sha256", {}):
+    if not event_scores.are_stored(run):
         return None
     try:
-        return stored_scores(run)
+        return EventScores.of_run(run)
     except IntegrityError as error:
         _log.warning("%s The intervals that need it are left out.", error)
         return None

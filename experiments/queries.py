@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, tee
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, ClassVar, TextIO, TypeVar
 
 from treeheap_jax.errors import InputError
 from treeheap_jax.models import TextModel
@@ -32,7 +32,9 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Choice(Settings):
-    """A stored model, and a sentence for it."""
+    """A command that takes a stored model and a sentence. A subclass adds its flags, and gives `run`."""
+
+    MORE_FLAGS: ClassVar[tuple[type[Settings], ...]] = ()  # Settings that the library declares.
 
     workdir: str | None = setting(str, None, "A finished run, a sweep, or the demo's folder.")
     model: str | None = setting(str, None, "One of its models. By default the best on dev.")
@@ -48,8 +50,15 @@ class Choice(Settings):
 
     @classmethod
     def define_flags(cls, values: flags.Values) -> None:
-        flags.define(values, cls)
-        flags.define(values, Cache)
+        for settings in (cls, Cache, *cls.MORE_FLAGS):
+            flags.define(values, settings)
+
+    @classmethod
+    def main(cls, values: flags.Values) -> None:
+        flags.build(values, cls).run(values)
+
+    def run(self, values: flags.Values) -> None:
+        raise NotImplementedError
 
     def load(self, preferred: Sequence[str]) -> TextModel:
         self.require_unread(sys.stdout)
@@ -80,6 +89,8 @@ class Choice(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Query(Choice):
+    """A command that also takes files, and answers each of their lines."""
+
     corpus: Sequence[str] = setting(
         str,
         (),
@@ -191,7 +202,7 @@ def _is_of_a_run(file: Path) -> bool:
 
 
 def place(line: Line) -> dict[str, Any]:
-    """The keys that lead from a record back to its line."""
+    """Returns the keys that lead from a record back to its line."""
     return {"file": line.file and str(line.file), "line": line.number}
 
 

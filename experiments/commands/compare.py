@@ -1,16 +1,14 @@
 """`compare`: paired intervals for the difference between finished runs."""
 
-import dataclasses
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from treeheap_jax.errors import InputError
-from treeheap_jax.experiments import Difference, compare
+from treeheap_jax.experiments import compare
 from treeheap_jax.experiments.config import SEED
 from treeheap_jax.experiments.tree_config import TreeConfig
 from treeheap_jax.settings import Settings, setting, with_default
-from treeheap_jax.storage.results import Row, plain
 
 from .. import flags
 from ..output import terminal
@@ -42,7 +40,7 @@ def main(values: flags.Values) -> None:
     *runs, (against, against_model) = _runs(config)
     options = {"split": config.split, "resamples": config.resamples, "seed": config.seed}
     rows = [
-        _row(difference)
+        difference.record()
         for workdir, model in runs
         for difference in compare(workdir, against, model=model, against_model=against_model, **options)  # type: ignore[arg-type]
     ]
@@ -69,9 +67,3 @@ def _runs(config: CompareConfig) -> list[tuple[str, str | None]]:
             f"--model has {len(models)} names for {len(workdirs)} runs. Give one, or one for each."
         )
     return list(zip(workdirs, list(models) * (len(workdirs) // len(models)), strict=True))
-
-
-def _row(difference: Difference) -> Row:
-    row = dataclasses.asdict(difference)
-    labels, others = row.pop("labels"), row.pop("against_labels")
-    return plain(row | labels | {f"against_{name}": value for name, value in others.items()})

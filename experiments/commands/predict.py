@@ -1,50 +1,94 @@
 """`predict`: fills gaps, and shows how the candidates for each sharpen."""
 
 import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from treeheap_jax.data.events import Events
 from treeheap_jax.errors import InputError
 from treeheap_jax.models import TextModel
-from treeheap_jax.models.filler import Candidate, Filler, GapFiller
+from treeheap_jax.models.filler import Candidate, GapFiller
 from treeheap_jax.models.loading import FOR_GAPS
 from treeheap_jax.models.text_model import require_gap
 from treeheap_jax.readers.base import by_neighbour, neighbours
 from treeheap_jax.settings import setting
 from treeheap_jax.storage.results import Row
+from treeheap_jax.text.gaps import count_gaps
 
 from .. import flags
 from ..output import terminal
 from ..queries import Query, place, print_json
+
+# By the title of a table, one gap's log posterior after each step, with what that step reads.
+_Steps = dict[str, list[tuple[str, np.ndarray]]]
 
 _PER_STEP = 4
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictConfig(Query):
+class Predict(Query):
     text: str = setting(str, "", "A sentence with ____, [MASK] or <mask> in place of each hidden token.")
-    top: int = setting(int, 10, "How many candidates to list.", low=1)
+    top: int = setting(int, 10, "How many of the likeliest tokens to list.", low=1)
+    candidates: Sequence[str] | None = setting(
+        str, None, "List these for each gap, in place of the likeliest. Each must be one token.", many=True
+    )
 
+    def run(self, values: flags.Values) -> None:
+        if not self.corpus:
+            require_gap(self.text)
+        model = self.load(FOR_GAPS)
+        if self.corpus or self.json:
+            self._fill_lines(model)
+        else:
+            self._explain(model)
 
-define_flags = PredictConfig.define_flags
+    def _fill_lines(self, model: TextModel) -> None:
+        filler, without_gap = model.filler, 0
 
+        def check(text: str) -> None:
+            filler.require_short_enough(text, gaps=True)
+            for gap in range(count_gaps(text) if self.candidates else 0):
+                filler.candidate_ranks(text, gap, self.candidates or ())
 
-def main(values: flags.Values) -> None:
-    config = flags.build(values, PredictConfig)
-    if not config.corpus:
-        require_gap(config.text)
-    model = config.load(FOR_GAPS)
-    if config.corpus or config.json:
-        _fill_lines(config, model)
-    elif isinstance(model.filler, GapFiller):
-        _explain(config, model, model.filler)
-    else:
-        _explain_by_resolution(config, model)
+        for line, filled in self.answers(
+            partial(filler.fill, top=self.top, candidates=self.candidates), check
+        ):
+            without_gap += bool(line.text) and not filled["gaps"]
+            if self.json:
+                print_json({**filled, **place(line)})
+            elif line.text:
+                print(f"{line.number}: {terminal.printable(line.text)}")
+                for candidates in filled["gaps"]:
+                    print(f"    {terminal.printable(_in_short(candidates))}")
+        if without_gap:
+            _log.warning(
+                "%d line(s) have no gap. Write ____, [MASK] or <mask> for a hidden token.", without_gap
+            )
+
+    def _explain(self, model: TextModel) -> None:
+        filler, gaps = model.filler, model.fill(self.text, self.top, self.candidates)["gaps"]
+        if not isinstance(filler, GapFiller):
+            by_gap = _steps_of_network(filler, self.text, len(gaps))
+        elif not any(by_gap := list(_steps_of_reader(filler, self.text))):
+            raise InputError(
+                f"No token near the gap is known to the reader {model.name!r}. Put common words beside it."
+            )
+        for gap, (candidates, tables) in enumerate(zip(gaps, by_gap, strict=True)):
+            which = f", gap {gap + 1} of {len(gaps)}" if len(gaps) > 1 else ""
+            side = ", from the left alone" if filler.predicts_next else ""
+            print_candidates(f"{model.name}{which}{side}: {self.text}", candidates)
+            chosen = filler.candidate_ranks(self.text, gap, self.candidates or ())
+            for title, steps in tables.items():
+                rows = [
+                    _step(reads, log_q, filler.candidates(log_q, _PER_STEP, chosen)) for reads, log_q in steps
+                ]
+                terminal.print_table(title, rows)
+            if not tables:
+                print("No token near this gap is known.")
 
 
 def print_candidates(title: str, candidates: list[Candidate]) -> None:
@@ -52,69 +96,36 @@ def print_candidates(title: str, candidates: list[Candidate]) -> None:
     terminal.print_table(f"{title}  (\u2581 starts a word)", rows)
 
 
-def _fill_lines(config: PredictConfig, model: TextModel) -> None:
-    without_gap = 0
-    check = partial(model.filler.require_short_enough, gaps=True)
-    for line, filled in config.answers(partial(model.filler.fill, top=config.top), check):
-        without_gap += bool(line.text) and not filled["gaps"]
-        if config.json:
-            print_json({**filled, **place(line)})
-        elif line.text:
-            print(f"{line.number}: {terminal.printable(line.text)}")
-            for candidates in filled["gaps"]:
-                print(f"    {terminal.printable(_in_short(candidates))}")
-    if without_gap:
-        _log.warning("%d line(s) have no gap. Write ____, [MASK] or <mask> for a hidden token.", without_gap)
+def _steps_of_network(filler: Any, text: str, gaps: int) -> list[_Steps]:
+    stages = filler.by_resolution(text).items()
+    return [{"by resolution": [(reads, log_q[gap]) for reads, log_q in stages]} for gap in range(gaps)]
 
 
-def _title(config: PredictConfig, model: TextModel, gap: int, gaps: int) -> str:
-    which = f", gap {gap + 1} of {gaps}" if gaps > 1 else ""
-    side = ", from the left alone" if model.filler.scores_line_ends else ""
-    return f"{model.name}{which}{side}: {config.text}"
+def _steps_of_reader(filler: GapFiller, text: str) -> Iterator[_Steps]:
+    """Yields each gap's steps by scale and by context. A gap without a known neighbour has none."""
+    reader, events = filler.reader, filler.gap_events([text])
+    prior = "nothing", reader.arrays["log_prior"]
+    for gap in range(len(events.gold)):
+        event, tables = events.take(np.array([gap])), {}
+        if offsets := neighbours(reader, event):
+            stages = by_neighbour(reader, event, offsets)
+            if scales := reader.scales(event.nearest(len(offsets))):
+                coarse = [(reads, log_q[0]) for reads, log_q in scales.items()]
+                tables["by scale"] = [prior, *coarse, ("every scale", stages[-1])]
+            read = [f"{filler.tokens[event.window[0, event.reach + at]]} at {at:+d}" for at in offsets]
+            tables["by context, each added to those above"] = [prior, *zip(read, stages, strict=True)]
+        yield tables
 
 
-def _explain_by_resolution(config: PredictConfig, model: TextModel) -> None:
-    filler: Any = model.filler
-    filled, stages = model.fill(config.text, config.top)["gaps"], filler.by_resolution(config.text)
-    for gap, candidates in enumerate(filled):
-        print_candidates(_title(config, model, gap, len(filled)), candidates)
-        terminal.print_table(
-            "by resolution", [_step(filler, label, log_q[gap]) for label, log_q in stages.items()]
-        )
-
-
-def _explain(config: PredictConfig, model: TextModel, filler: GapFiller) -> None:
-    events = filler.gap_events([config.text])
-    each = [events.take(np.array([row])) for row in range(len(events.gold))]
-    read = [neighbours(filler.reader, event) for event in each]
-    if not any(read):
-        raise InputError(
-            f"No token near the gap is known to the reader {model.name!r}. Put common words beside the gap."
-        )
-    for number, (event, offsets) in enumerate(zip(each, read, strict=True)):
-        stages = by_neighbour(filler.reader, event, offsets)
-        print_candidates(_title(config, model, number, len(each)), filler.candidates(stages[-1], config.top))
-        if offsets:
-            _print_sharpening(filler, event, offsets, stages)
-        else:
-            print("No token near this gap is known.")
-
-
-def _step(filler: Filler, label: str, log_q: np.ndarray) -> Row:
+def _step(reads: str, log_q: np.ndarray, candidates: list[Candidate]) -> Row:
     possible = log_q[log_q > -np.inf]
-    entropy, top = float(np.exp(possible) @ -possible), filler.candidates(log_q, _PER_STEP)
-    return {"reads": label, "entropy": entropy, "top candidates": _in_short(top)}
-
-
-def _print_sharpening(filler: GapFiller, event: Events, offsets: list[int], stages: np.ndarray) -> None:
-    step = partial(_step, filler)
-    reader, prior = filler.reader, step("nothing", filler.reader.arrays["log_prior"])
-    if scales := reader.scales(event.nearest(len(offsets))):
-        coarse = [step(label, log_q[0]) for label, log_q in scales.items()]
-        terminal.print_table("by scale", [prior, *coarse, step("every scale", stages[-1])])
-    labels = [f"{filler.tokens[event.window[0, event.reach + offset]]} at {offset:+d}" for offset in offsets]
-    terminal.print_table("by context, each added to those above", [prior, *map(step, labels, stages)])
+    entropy = float(np.exp(possible) @ -possible)
+    return {"reads": reads, "entropy": entropy, "top candidates": _in_short(candidates)}
 
 
 def _in_short(candidates: list[Candidate]) -> str:
-    return ", ".join(f"{candidate['token']} {candidate['probability']:.2f}" for candidate in candidates)
+    """Gives two decimals, or two digits for the caller's candidates, which may be very unlikely."""
+    return ", ".join(
+        f"{listed['token']} {listed['probability']:{'.2g' if 'candidate' in listed else '.2f'}}"
+        for listed in candidates
+    )

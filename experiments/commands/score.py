@@ -21,26 +21,22 @@ _ROW = "{:>7}  {:>10}  {:>6}  {:>6}  {:>10}  {}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoreConfig(Query):
+class Score(Query):
     max_tokens: int | None = setting(
         int, None, "Cut each line here, as a run does. By default nothing is cut.", low=1
     )
     per_token: bool = setting(bool, False, "Give each token's NLL too.")
 
-
-define_flags = ScoreConfig.define_flags
-
-
-def main(values: flags.Values) -> None:
-    config = flags.build(values, ScoreConfig)
-    if not (config.corpus or config.text):
-        raise InputError("Name the file to score with --corpus, or give a sentence as --text.")
-    model = config.load(FOR_GAPS)
-    summary = summarize_scores(_printed(config, model))
-    print("", *_in_words(summary, model), sep="\n", file=sys.stderr if config.json else sys.stdout)
+    def run(self, values: flags.Values) -> None:
+        if not (self.corpus or self.text):
+            raise InputError("Name the file to score with --corpus, or give a sentence as --text.")
+        model = self.load(FOR_GAPS)
+        summary = summarize_scores(_printed(self, model))
+        print("", *_in_words(summary, model), sep="\n", file=sys.stderr if self.json else sys.stdout)
 
 
-def _printed(config: ScoreConfig, model: TextModel) -> Iterator[LineScore]:
+def _printed(config: Score, model: TextModel) -> Iterator[LineScore]:
+    """Prints each line's score, and passes it on."""
     score = partial(model.filler.score, max_tokens=config.max_tokens, per_token=config.per_token)
     check = partial(model.filler.require_short_enough, max_tokens=config.max_tokens)
     for at, (line, found) in enumerate(config.answers(score, check)):
@@ -59,6 +55,8 @@ def _printed(config: ScoreConfig, model: TextModel) -> Iterator[LineScore]:
 
 
 def _in_words(summary: dict[str, Any], model: TextModel) -> Iterator[str]:
+    """Yields the lines of the summary."""
+
     def nll(prefix: str) -> str:
         mean, low, high = (summary[prefix + name] for name in ("nll", "low", "high"))
         return f"{mean:.4f}" + ("" if low is None else f" [{low:.4f}, {high:.4f}]")
@@ -80,5 +78,5 @@ def _in_words(summary: dict[str, Any], model: TextModel) -> Iterator[str]:
         if summary[count]:
             interval = "" if summary[f"{prefix}low"] is None else ", with a 95% interval by line"
             yield f"{what}{interval}: {nll(prefix)}"
-    if summary["events"] and not model.filler.scores_line_ends:
+    if summary["events"] and not model.filler.predicts_next:
         yield f"Of the {summary['events']:,} with as many contexts as the run's events: {nll('events_')}"

@@ -13,7 +13,7 @@ from treeheap_jax import codec, readers
 from treeheap_jax.data.corpus import TRAINING, rank_tokens
 from treeheap_jax.data.counts import count_pairs
 from treeheap_jax.errors import InputError
-from treeheap_jax.models import filler as gap_filler
+from treeheap_jax.models import filler
 from treeheap_jax.text import source
 
 slow = pytest.mark.slow
@@ -91,7 +91,7 @@ def test_one_gap_a_batch_and_a_score_agree(treeheap, monkeypatch, name):
         return [[own["probability"] for own in sorted(gap, key=lambda own: own["token"])] for gap in gaps]
 
     singly = table()
-    monkeypatch.setattr(gap_filler, "ONE_BY_ONE", 0)
+    monkeypatch.setattr(filler, "ONE_BY_ONE", 0)
     np.testing.assert_allclose(singly, table(), rtol=1e-4, atol=1e-30)
     np.testing.assert_allclose(np.sum(singly, 1), np.ones(6), atol=1e-5)
     (gap,) = model.fill("the people ____ the United States", top=96)["gaps"]

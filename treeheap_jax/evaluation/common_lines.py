@@ -63,7 +63,7 @@ class CommonLines:
 
     @property
     def can_rank(self) -> bool:
-        """False if no line is new, or if a run saw more lines than another and did not record which."""
+        """Whether a ranking is fair: a line is new, and no run saw more without recording which."""
         return len(self.new_lines) > 0 and not any(map(self._saw_more, self._unmarked()))
 
     def notes(self) -> Iterator[str]:
@@ -74,7 +74,7 @@ class CommonLines:
         saw = [name for name, repeated in self._repeated.items() if np.isin(repeated, lines).any()]
         texts = {self._overlaps[name].training_sha256 for name in saw if name in self._overlaps}
         saw += [
-            name for name, one in self._overlaps.items() if one.training_sha256 in texts and name not in saw
+            name for name, seen in self._overlaps.items() if seen.training_sha256 in texts and name not in saw
         ]
         if saw:
             outcome = f"The figures are for the other {new:,}."
@@ -105,16 +105,17 @@ class CommonLines:
         return dict(sorted(unmarked.items(), reverse=True))
 
     def _saw_more(self, overlap: Overlap) -> bool:
-        others = (one for one in self._overlaps.values() if one.training_sha256 != overlap.training_sha256)
+        others = (seen for seen in self._overlaps.values() if seen.training_sha256 != overlap.training_sha256)
         return any(other.share < overlap.share for other in others)
 
 
-def why_events_differ(own: SplitScores, other: SplitScores) -> str:
-    ours, theirs = _definition(own), _definition(other)
+def why_events_differ(events: SplitScores, other: SplitScores) -> str:
+    """Returns the end of a sentence that says why two runs' events cannot be paired."""
+    ours, theirs = _definition(events), _definition(other)
     if ours["task"] != theirs["task"]:
         first, second = (_PREDICTED.get(task, task) for task in (ours["task"], theirs["task"]))
         return f"one predicts {first}, and the other {second}."
-    differing = [name for name in ours if name in _differing(own, other)]
+    differing = [name for name in ours if name in _differing(events, other)]
     causes = [
         f"their {name.removesuffix('_sha256').replace('_', ' ')} differs"
         if name.endswith("_sha256")
@@ -134,8 +135,8 @@ def _definition(events: SplitScores) -> dict[str, Any]:
     return events.defined_by | {"score_repeats": events.defined_by.get("score_repeats", True)}
 
 
-def _differing(own: SplitScores, other: SplitScores) -> set[str]:
-    ours, theirs = _definition(own), _definition(other)
+def _differing(events: SplitScores, other: SplitScores) -> set[str]:
+    ours, theirs = _definition(events), _definition(other)
     return {name for name in ours | theirs if ours.get(name) != theirs.get(name)}
 
 

@@ -1,8 +1,9 @@
 """The score of every event under every model of a run, which is what lets two runs be compared."""
 
 import json
+import shlex
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Integer
 
 from ..errors import InputError, IntegrityError, require_format
+from ..storage.digests import file_sha256
+from ..storage.runs import FinishedRun
 
 FORMAT = 1
 NAME = "event_scores.npz"
@@ -19,7 +22,7 @@ _ARRAYS = ("line", "weight", "nll", "token", "rank", "repeated")
 
 
 class Model(NamedTuple):
-    """What one row of scores belongs to."""
+    """Names the model that a row of scores belongs to."""
 
     name: str  # The seeds of one design have the same.
     labels: dict[str, Any]  # As in the run's tables, without the seed.
@@ -66,32 +69,55 @@ class SplitScores(NamedTuple):
 class EventScores:
     models: list[Model]
     splits: Mapping[str, SplitScores]  # `dev`, and `test` or `sealed` if the run scored it.
+    # The models of `evaluate` need not share a tokenizer. There an event of `dev` is a whole line, and this
+    # holds each model's scores of single tokens.
+    tokens_by_model: Sequence[SplitScores] = ()
+
+    def by_design(self, rows: Iterable[int]) -> list[list[int]]:
+        """Groups rows into designs. The rows of a design differ only in their seeds."""
+        designs: dict[str, list[int]] = {}
+        for row in rows:
+            designs.setdefault(json.dumps([self.models[row].name, self.models[row].labels]), []).append(row)
+        return list(designs.values())
 
     def designs(self, name: str | None = None) -> list[list[int]]:
-        """Returns the rows of each design, one for each seed. It takes the named, or else the headlines."""
-        designs: dict[str, list[int]] = {}
-        for row, model in enumerate(self.models):
-            if model.headline if name is None else name in (model.name, model.full_name, model.family):
-                designs.setdefault(json.dumps(model.labels), []).append(row)
+        """Returns the rows of each design that fits the name or, without one, of each headline."""
+        designs = self.by_design(
+            row
+            for row, model in enumerate(self.models)
+            if (model.headline if name is None else name in (model.name, model.full_name, model.family))
+        )
         if not designs:
             names = dict.fromkeys([m.family for m in self.models] + [m.name for m in self.models])
             raise InputError(f"There is no model {name!r}. Choose from {', '.join(names)}.")
-        return list(designs.values())
+        return designs
 
-    def choose(self, name: str | None = None) -> list[int]:
-        """Returns the rows of the best of `designs`, by the NLL on the dev lines that training lacks."""
+    def best(self, designs: Iterable[list[int]]) -> list[int]:
+        """Returns the best on dev: the lowest NLL on the lines that training lacks, averaged over seeds."""
         dev = self.splits["dev"]
         if dev.repeated is not None and not dev.repeated.all():
             dev = dev._replace(weight=dev.weight * ~dev.repeated)
-        return min(self.designs(name), key=lambda rows: np.nan_to_num(dev.mean_nll(rows), nan=np.inf))
+        return min(designs, key=lambda rows: np.nan_to_num(dev.mean_nll(rows), nan=np.inf))
+
+    def choose(self, name: str | None = None) -> list[int]:
+        """Returns the rows of the best of `designs`."""
+        return self.best(self.designs(name))
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {"models": np.array([model.full_name for model in self.models])}
-        about: dict[str, Any] = {"models": [model._asdict() for model in self.models], "splits": {}}
-        for split, scores in self.splits.items():
+
+        def put(prefix: str, scores: SplitScores) -> dict[str, Any]:
             fields = {name: value for name, value in scores._asdict().items() if value is not None}
-            arrays |= {f"{split}_{name}": value for name, value in fields.items() if name in _ARRAYS}
-            about["splits"][split] = {name: value for name, value in fields.items() if name not in _ARRAYS}
+            arrays.update({f"{prefix}_{name}": value for name, value in fields.items() if name in _ARRAYS})
+            return {name: value for name, value in fields.items() if name not in _ARRAYS}
+
+        about = {
+            "models": [model._asdict() for model in self.models],
+            "splits": {split: put(split, scores) for split, scores in self.splits.items()},
+            "tokens_by_model": [
+                put(f"model{row}", scores) for row, scores in enumerate(self.tokens_by_model)
+            ],
+        }
         np.savez_compressed(path, format=FORMAT, about=json.dumps(about), **arrays)
 
     @classmethod
@@ -103,10 +129,34 @@ class EventScores:
             raise IntegrityError(f"{path} is damaged ({error}).") from None
         require_format(arrays["format"].item(), FORMAT, path)
         about = json.loads(arrays["about"].item())
-        splits = {
-            split: SplitScores(
-                **fields, **{name: arrays[key] for name in _ARRAYS if (key := f"{split}_{name}") in arrays}
+
+        def get(prefix: str, fields: dict[str, Any]) -> SplitScores:
+            found = {name: arrays[key] for name in _ARRAYS if (key := f"{prefix}_{name}") in arrays}
+            return SplitScores(**fields, **found)
+
+        return cls(
+            [Model(**model) for model in about["models"]],
+            {split: get(split, fields) for split, fields in about["splits"].items()},
+            [get(f"model{row}", fields) for row, fields in enumerate(about.get("tokens_by_model", ()))],
+        )
+
+    @classmethod
+    def of_run(cls, run: FinishedRun) -> "EventScores":
+        """Loads the scores of a finished run, if they are as it wrote them."""
+        path, experiment = run.path(NAME), run.results["experiment"]
+        if experiment == "sweep":
+            raise InputError(f"{run.folder} is a sweep. Name two of the folders in its trials/.")
+        if not are_stored(run):
+            flagfile, workdir = (shlex.quote(str(place)) for place in (run.path("flags.txt"), run.folder))
+            raise InputError(
+                f"{run.folder} has no per-event scores, since the first release kept none. Rerun it to add "
+                f"them: treeheap {experiment} `flagfile={flagfile}` `workdir={workdir}`"
             )
-            for split, fields in about["splits"].items()
-        }
-        return cls([Model(**model) for model in about["models"]], splits)
+        if not path.is_file() or file_sha256(path) != run.results["file_sha256"][NAME]:
+            raise IntegrityError(f"{path} is missing or altered.")
+        return cls.load(path)
+
+
+def are_stored(run: FinishedRun) -> bool:
+    """Tells whether a run kept per-event scores. Those of release 0.1.0 did not."""
+    return NAME in run.results.get("file_sha256", {})

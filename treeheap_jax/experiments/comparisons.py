@@ -1,7 +1,7 @@
-"""A finished run as comparisons see it: each model's value under a measure, on any set of lines."""
+"""Measures the models of finished runs on any set of lines, and compares two with paired intervals."""
 
+import dataclasses
 import logging
-import shlex
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,174 +12,28 @@ import jax
 import numpy as np
 from jaxtyping import Integer
 
-from ..errors import InputError, IntegrityError
-from ..evaluation import bleu, event_scores, paired
+from ..errors import InputError
+from ..evaluation import bleu, paired
 from ..evaluation.common_lines import CommonLines, Overlap, why_events_differ
 from ..evaluation.event_scores import EventScores, Model, SplitScores
-from ..storage.digests import file_sha256, json_sha256
-from ..storage.results import Row
+from ..storage.digests import json_sha256
+from ..storage.results import Row, plain
 from ..storage.runs import FinishedRun, survey
 from .results import Results
 
-MEASURES = {"nll": "NLL", "top1": "top-1", "bleu": "BLEU", "chrf": "chrF"}  # With their names in a sentence.
+# Each measure with its name in a sentence.
+MEASURES = {
+    "nll": "NLL",
+    "top1": "top-1",
+    "bleu": "BLEU",
+    "chrf": "chrF",
+    "line_nll": "NLL of a line",
+    "accuracy": "accuracy",
+}
 OF_TRANSLATIONS = ("bleu", "chrf")
+MINIMAL_PAIRS = "which of two sentences is good"  # The task of events that are minimal pairs.
 
 BySeed = dict[int | None, float]
-
-
-def sign_of(measure: str) -> int:
-    """Returns 1 if higher is better, and otherwise −1."""
-    return -1 if measure == "nll" else 1
-
-
-def default_measure(experiment: str) -> str:
-    return "bleu" if experiment == "translation" else "nll"
-
-
-def one_tokenizer_note(tokenizer: str | None) -> str:
-    return f"BLEU was recorded with different tokens. Here all are scored with `bleu_tokenizer={tokenizer}`."
-
-
-def lead_over_seeds(measure: str, own: BySeed, other: BySeed) -> paired.Bounds:
-    """Returns how much better `own` is, with a 95% interval over the seeds."""
-    return paired.over_seeds(*(own, other)[:: sign_of(measure)])
-
-
-@dataclass(frozen=True, eq=False)
-class Measured:
-    """The seeds of one model under one measure."""
-
-    measure: str
-    models: list[Model]
-    events: SplitScores
-    values: np.ndarray  # [seeds, events], or [seeds, sentences, counts] if there is a metric.
-    metric: bleu.Metric | None = None
-
-    @property
-    def by_seed(self) -> BySeed:
-        return {
-            model.seed: self.metric.score(row) if self.metric else self._mean(row)
-            for model, row in zip(self.models, self.values, strict=True)
-        }
-
-    @property
-    def value(self) -> float:
-        return float(np.mean(list(self.by_seed.values())))
-
-    def lead_over(self, other: "Measured", seed: int = 0, resamples: int = 1000) -> paired.Bounds:
-        """Returns how much better this model is on the same events, with a 95% interval by line."""
-        if self.metric:
-            return self.metric.difference(list(self.values), list(other.values), seed, resamples)
-        gains = sign_of(self.measure) * (self.values.mean(0) - other.values.mean(0))
-        return paired.by_line(jax.random.key(seed), gains, self.events.weight, self.events.line, resamples)
-
-    def _mean(self, row: np.ndarray) -> float:
-        return float(np.average(row, weights=self.events.weight))
-
-
-@dataclass(frozen=True, eq=False)
-class ScoredRun:
-    scores: EventScores
-    facts: Mapping[str, Any] = field(default_factory=dict)  # As under `data` in results.json.
-    translations: Sequence[Row] = ()
-
-    @classmethod
-    def stored(cls, run: FinishedRun) -> "ScoredRun":
-        return cls(stored_scores(run), run.results["data"], run.results["tables"].get("translations", ()))
-
-    @classmethod
-    def of(cls, results: Results) -> "ScoredRun":
-        translations = [vars(row) for row in getattr(results, "translations", ())]
-        return cls(results.event_scores, results.basis.facts, translations)
-
-    def measures(self, split: str) -> list[str]:
-        ranks_candidates = self.scores.splits[split].rank is not None
-        return ["nll", *["top1"] * ranks_candidates, *OF_TRANSLATIONS * bool(self.translations)]
-
-    @property
-    def bleu_tokenizer(self) -> str | None:
-        """The tokenizer that sacreBLEU's signature names, for a run of translators."""
-        parts = (part.partition(":") for part in self.facts.get("bleu_signature", "").split("|"))
-        return next((value for key, _, value in parts if key == "tok"), None)
-
-    def overlap(self, split: str) -> Overlap | None:
-        """Returns the share of the split's lines that also occur in training, if the run recorded it."""
-        if self.scores.splits[split].unit != "line":
-            return None
-        # Without sealed files, a codec's test lines are the other experiments' dev lines.
-        is_sealed = split == "sealed" or (split == "test" and "sealed_corpus_sha256" in self.facts)
-        part = "sealed" if is_sealed else "dev"
-        if not (lines := self.facts.get(f"{part}_lines")):
-            return None
-        return Overlap(self.facts[f"{part}_lines_in_training"] / lines, self.facts["corpus_sha256"])
-
-    def events(self, measure: str, split: str) -> SplitScores:
-        """Returns what the measure is taken on.
-
-        For BLEU and chrF an event is a translated sentence, whose token is a hash of its reference. So
-        translators compare whatever their tokenizers are.
-        """
-        tokens = self.scores.splits[split]
-        if measure not in OF_TRANSLATIONS:
-            return tokens
-        references = [row["reference"] for row in self._translated(self.scores.models[0], split)]
-        # A run translates evenly spaced pairs, and every pair has an event: its end mark.
-        first_events = np.unique(tokens.line, return_index=True)[1]
-        chosen = first_events[np.arange(len(references)) * len(first_events) // len(references)]
-        return SplitScores(
-            line=tokens.line[chosen],
-            weight=np.ones(len(chosen), np.float32),
-            nll=np.zeros((0, len(chosen)), np.float32),
-            sha256=json_sha256([tokens.line[chosen].tolist(), references]),
-            defined_by={"task": "translations"}
-            | {name: tokens.defined_by[name] for name in ("scored_text_sha256", "block_lines")},
-            token=np.array([zlib.crc32(ascii(text).encode()) for text in references]),
-            repeated=None if tokens.repeated is None else tokens.repeated[chosen],
-        )
-
-    def measured(
-        self,
-        rows: Sequence[int],
-        measure: str,
-        split: str,
-        lines: Integer[np.ndarray, " lines"],
-        bleu_tokenizer: str | None = None,
-    ) -> Measured:
-        """Measures the models in these rows, which are the seeds of one design, on these lines."""
-        models, events = [self.scores.models[row] for row in rows], self.events(measure, split)
-        if measure not in OF_TRANSLATIONS:
-            events = events.of_models(rows).on_lines(lines)
-            values = events.nll if measure == "nll" else events.rank == 1
-            return Measured(measure, models, events, np.asarray(values, np.float64))
-        kept = np.flatnonzero(np.isin(events.line, lines))
-        by_model = [[table[at] for at in kept] for table in (self._translated(one, split) for one in models)]
-        references = [row["reference"].split("\t") for row in by_model[0]]
-        metric = bleu.metrics(references, bleu_tokenizer or str(self.bleu_tokenizer))[measure]
-        statistics = [metric.statistics([row["translation"] for row in table]) for table in by_model]
-        return Measured(measure, models, events.on_lines(lines), np.array(statistics), metric)
-
-    def _translated(self, model: Model, split: str) -> list[Row]:
-        wanted = model.name, model.seed, split
-        return [row for row in self.translations if (row["model"], row["seed"], row["split"]) == wanted]
-
-
-def stored_scores(run: FinishedRun) -> EventScores:
-    """Returns the per-event scores of a finished run, if they are as it wrote them."""
-    path, experiment = run.path(event_scores.NAME), run.results["experiment"]
-    if experiment == "sweep":
-        raise InputError(f"{run.folder} is a sweep. Name two of the folders in its trials/.")
-    digest = run.results.get("file_sha256", {}).get(event_scores.NAME)
-    if digest is None:
-        flagfile, workdir = (shlex.quote(str(one)) for one in (run.path("flags.txt"), run.folder))
-        raise InputError(
-            f"{run.folder} has no per-event scores, since the first release kept none. Rerun it to add them: "
-            f"treeheap {experiment} `flagfile={flagfile}` `workdir={workdir}`"
-        )
-    if not path.is_file() or file_sha256(path) != digest:
-        raise IntegrityError(f"{path} is missing or altered.")
-    return EventScores.load(path)
-
-
 Run = str | Path | Results | EventScores
 
 _log = logging.getLogger(__name__)
@@ -194,7 +48,7 @@ class Difference:
     model: str
     against_model: str
     split: str
-    measure: str  # `nll`, `top1` where the runs rank candidates, and `bleu` and `chrf` for translators.
+    measure: str  # One of `MEASURES`.
     unit: str  # What the interval is over: `line`, `group` (of a codec's dev pairs) or `seed`.
     value: float  # The measure itself, averaged over the seeds.
     against_value: float
@@ -205,6 +59,12 @@ class Difference:
     against_labels: dict[str, Any]
     lines: int  # How many lines, or groups, the figures are for.
     repeated_lines: int  # How many more both runs scored, but one of them saw in training.
+
+    def record(self) -> Row:
+        """Returns the fields as one flat row, with a key for each label."""
+        row = dataclasses.asdict(self)
+        labels, against_labels = row.pop("labels"), row.pop("against_labels")
+        return plain(row | labels | {f"against_{name}": value for name, value in against_labels.items()})
 
 
 def compare(
@@ -223,37 +83,201 @@ def compare(
     Each run stands for its best model on dev, or for its best of the given name. A name given for `model`
     alone holds for both. There is an interval by line and, if either has several seeds, one over seeds.
     """
-    own = _side(run, "run", model, split)
-    other = _side(against, "against", against_model or model, split)
-    measures = [name for name in own.run.measures(split) if name in other.run.measures(split)]
-    found, notes, refusals = list[Difference](), list[str](), list[InputError]()
-    for measure in measures:
-        try:
-            common = _common_lines(own, other, measure, split)
-        except InputError as error:  # Translators with different tokenizers still compare by BLEU.
-            refusals.append(error)
-            continue
-        notes += common.notes()
-        found += _differences(own, other, measure, split, common, seed, resamples)
-    if not found:
-        raise refusals[-1]
-    if refusals:
-        missing = [MEASURES[name] for name in measures if name not in {row.measure for row in found}]
-        notes.append(f"There is no row for {' or '.join(missing)}. {refusals[0]}")
-    if "bleu" in measures and own.run.bleu_tokenizer != other.run.bleu_tokenizer:
-        notes.append(one_tokenizer_note(other.run.bleu_tokenizer))
-    for note in dict.fromkeys(notes):
+    sides = _side(run, "run", model, split), _side(against, "against", against_model or model, split)
+    found, notes = differences(*sides, split, seed, resamples)
+    for note in notes:
         _log.warning("%s", note)
     return found
 
 
-class _Side(NamedTuple):
-    name: str
+def sign_of(measure: str) -> int:
+    """Returns 1 if higher is better, and otherwise −1."""
+    return -1 if measure.endswith("nll") else 1
+
+
+def default_measure(experiment: str) -> str:
+    return "bleu" if experiment == "translation" else "nll"
+
+
+def lead_over_seeds(measure: str, ours: BySeed, theirs: BySeed) -> paired.Bounds:
+    """Returns how much better `ours` is, with a 95% interval over the seeds."""
+    return paired.over_seeds(*(ours, theirs)[:: sign_of(measure)])
+
+
+def one_tokenizer_note(tokenizer: str | None) -> str:
+    return f"BLEU was recorded with different tokens. Here all are scored with `bleu_tokenizer={tokenizer}`."
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """The seeds of one model under one measure."""
+
+    measure: str
+    models: list[Model]
+    events: SplitScores
+    values: np.ndarray  # [seeds, events], or [seeds, sentences, counts] if there is a metric.
+    metric: bleu.Metric | None = None
+
+    @property
+    def by_seed(self) -> BySeed:
+        return {
+            model.seed: self.metric.score(row)
+            if self.metric
+            else float(np.average(row, 0, self.events.weight))
+            for model, row in zip(self.models, self.values, strict=True)
+        }
+
+    @property
+    def value(self) -> float:
+        return float(np.mean(list(self.by_seed.values())))
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        seeds = [model.seed for model in self.models if model.seed is not None]
+        return self.models[0].labels | ({"seeds": seeds} if seeds else {})
+
+    def lead_over(self, other: "Measured", seed: int = 0, resamples: int = 1000) -> paired.Bounds:
+        """Returns how much better this model is on the same events, with a 95% interval by line."""
+        if self.metric:
+            return self.metric.difference(list(self.values), list(other.values), seed, resamples)
+        gains = sign_of(self.measure) * (self.values.mean(0) - other.values.mean(0))
+        return paired.by_line(jax.random.key(seed), gains, self.events.weight, self.events.line, resamples)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredRun:
+    """All that comparisons need of a run."""
+
+    scores: EventScores
+    facts: Mapping[str, Any] = field(default_factory=dict)  # As under `data` in results.json.
+    translations: Sequence[Row] = ()
+
+    @classmethod
+    def stored(cls, run: FinishedRun) -> "ScoredRun":
+        translations = run.results["tables"].get("translations", ())
+        return cls(EventScores.of_run(run), run.results["data"], translations)
+
+    @classmethod
+    def of(cls, results: Results) -> "ScoredRun":
+        translations = [vars(row) for row in getattr(results, "translations", ())]
+        return cls(results.event_scores, results.basis.facts, translations)
+
+    def measures(self, split: str) -> list[str]:
+        events = self.scores.splits[split]
+        if events.defined_by.get("task") == MINIMAL_PAIRS:
+            return ["accuracy"]
+        has = {"nll": True, "top1": events.rank is not None, "line_nll": bool(self.scores.tokens_by_model)}
+        return [*filter(has.get, has), *OF_TRANSLATIONS * bool(self.translations)]
+
+    @property
+    def bleu_tokenizer(self) -> str | None:
+        """The tokenizer that sacreBLEU's signature names, for a run of translators."""
+        parts = (part.partition(":") for part in self.facts.get("bleu_signature", "").split("|"))
+        return next((value for key, _, value in parts if key == "tok"), None)
+
+    def overlap(self, split: str) -> Overlap | None:
+        """Returns the share of the split's lines that also occur in training, if the run recorded it."""
+        if self.scores.splits[split].unit != "line":
+            return None
+        # Without sealed files, a codec's test lines are the other experiments' dev lines.
+        is_sealed = split == "sealed" or (split == "test" and "sealed_corpus_sha256" in self.facts)
+        part = "sealed" if is_sealed else "dev"
+        if not (lines := self.facts.get(f"{part}_lines")):
+            return None
+        return Overlap(self.facts[f"{part}_lines_in_training"] / lines, self.facts["corpus_sha256"])
+
+    def events(self, rows: Sequence[int], measure: str, split: str) -> SplitScores:
+        """Returns what the measure is taken on, with the scores of the models in these rows.
+
+        For BLEU and chrF an event is a translated sentence, whose token is a hash of its reference. So
+        translators compare whatever their tokenizers are.
+        """
+        events = self.scores.splits[split].of_models(rows)
+        if by_model := self.scores.tokens_by_model:
+            tokens = by_model[rows[0]]._replace(nll=np.concatenate([by_model[row].nll for row in rows]))
+            if measure == "line_nll":  # Lines pair up whatever the tokens, but only under one task.
+                defined_by = events.defined_by | {"task": tokens.defined_by["task"]}
+                return events._replace(sha256=json_sha256(defined_by), defined_by=defined_by)
+            events = tokens
+        if measure not in OF_TRANSLATIONS:
+            return events
+        references = [row["reference"] for row in self._translated(self.scores.models[rows[0]], split)]
+        # A run translates evenly spaced pairs, and every pair has an event: its end mark.
+        first_events = np.unique(events.line, return_index=True)[1]
+        chosen = first_events[np.arange(len(references)) * len(first_events) // len(references)]
+        return SplitScores(
+            line=events.line[chosen],
+            weight=np.ones(len(chosen), np.float32),
+            nll=np.zeros((0, len(chosen)), np.float32),
+            sha256=json_sha256([events.line[chosen].tolist(), references]),
+            defined_by={"task": "translations"}
+            | {name: events.defined_by[name] for name in ("scored_text_sha256", "block_lines")},
+            token=np.array([zlib.crc32(ascii(text).encode()) for text in references]),
+            repeated=None if events.repeated is None else events.repeated[chosen],
+        )
+
+    def measured(
+        self,
+        rows: Sequence[int],
+        measure: str,
+        split: str,
+        lines: Integer[np.ndarray, " lines"],
+        bleu_tokenizer: str | None = None,
+    ) -> Measured:
+        """Measures the models in these rows, which are the seeds of one design, on these lines."""
+        models, events = [self.scores.models[row] for row in rows], self.events(rows, measure, split)
+        kept, events = np.flatnonzero(np.isin(events.line, lines)), events.on_lines(lines)
+        if measure not in OF_TRANSLATIONS:
+            values = events.nll if measure.endswith("nll") else events.rank == 1
+            return Measured(measure, models, events, np.asarray(values, np.float64))
+        tables = [
+            [table[at] for at in kept] for table in (self._translated(model, split) for model in models)
+        ]
+        references = [row["reference"].split("\t") for row in tables[0]]
+        metric = bleu.metrics(references, bleu_tokenizer or str(self.bleu_tokenizer))[measure]
+        statistics = [metric.statistics([row["translation"] for row in table]) for table in tables]
+        return Measured(measure, models, events, np.array(statistics), metric)
+
+    def _translated(self, model: Model, split: str) -> list[Row]:
+        wanted = model.name, model.seed, split
+        return [row for row in self.translations if (row["model"], row["seed"], row["split"]) == wanted]
+
+
+class Side(NamedTuple):
+    """One model of a comparison."""
+
+    name: str  # Of its run.
     run: ScoredRun
-    rows: list[int]  # Of its chosen model.
+    rows: list[int]  # Of its seeds, in the run's scores.
 
 
-def _side(run: Run, role: str, model: str | None, split: str) -> _Side:
+def differences(
+    ours: Side, theirs: Side, split: str, seed: int, resamples: int
+) -> tuple[list[Difference], list[str]]:
+    """Compares two models under each measure for which their events pair up, and notes what is left out.
+
+    It raises an InputError if there is no such measure.
+    """
+    measures = [name for name in ours.run.measures(split) if name in theirs.run.measures(split)] or ["nll"]
+    found, notes, refusals = list[Difference](), list[str](), dict[str, InputError]()
+    for measure in measures:
+        try:
+            common = _common_lines(ours, theirs, measure, split)
+        except InputError as error:  # Translators with different tokenizers still compare by BLEU.
+            refusals[MEASURES[measure]] = error
+            continue
+        notes += common.notes()
+        found += _by_unit(ours, theirs, measure, split, common, seed, resamples)
+    if not found:
+        raise [*refusals.values()][-1]
+    if refusals:
+        notes.append(f"There is no row for {' or '.join(refusals)}. {next(iter(refusals.values()))}")
+    if "bleu" in measures and ours.run.bleu_tokenizer != theirs.run.bleu_tokenizer:
+        notes.append(one_tokenizer_note(theirs.run.bleu_tokenizer))
+    return found, list(dict.fromkeys(notes))
+
+
+def _side(run: Run, role: str, model: str | None, split: str) -> Side:
     if isinstance(run, str | Path):
         name, found = str(run), survey(run).finished
         if len(found) > 1:
@@ -262,63 +286,60 @@ def _side(run: Run, role: str, model: str | None, split: str) -> _Side:
             _log.warning("%s failed a check, so its scores may be wrong.", run)
         scored = ScoredRun.stored(found[0])
     else:
-        name, scored = role, ScoredRun.of(run) if isinstance(run, Results) else ScoredRun(run)
+        name, scored = role, ScoredRun(run) if isinstance(run, EventScores) else ScoredRun.of(run)
     scores = scored.scores
     if split not in scores.splits:
         raise InputError(f"{name} has no scores on {split}. Set `split` to {' or '.join(scores.splits)}.")
     try:
-        return _Side(name, scored, scores.choose(model))
+        return Side(name, scored, scores.choose(model))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 
 
-def _common_lines(own: _Side, other: _Side, measure: str, split: str) -> CommonLines:
+def _common_lines(ours: Side, theirs: Side, measure: str, split: str) -> CommonLines:
     """Returns the lines on which the two compare under this measure, or refuses them."""
-    ours, theirs = (side.run.events(measure, split) for side in (own, other))
-    common = CommonLines(ours)
-    if not common.accepts(theirs):
+    events = [side.run.events(side.rows, measure, split) for side in (ours, theirs)]
+    common = CommonLines(events[0])
+    if not common.accepts(events[1]):
         raise InputError(
-            f"{own.name} and {other.name} scored different events, so they cannot be paired: "
-            f"{why_events_differ(ours, theirs)}"
+            f"{ours.name} and {theirs.name} scored different events, so they cannot be paired: "
+            f"{why_events_differ(*events)}"
         )
-    for side, events in ((own, ours), (other, theirs)):
-        common.add(side.name, events, side.run.overlap(split))
+    for side, its_events in zip((ours, theirs), events, strict=True):
+        common.add(side.name, its_events, side.run.overlap(split))
     if not len(common.new_lines):
         raise InputError(" ".join(common.notes()))
     return common
 
 
-def _differences(
-    own: _Side, other: _Side, measure: str, split: str, common: CommonLines, seed: int, resamples: int
+def _by_unit(
+    ours: Side, theirs: Side, measure: str, split: str, common: CommonLines, seed: int, resamples: int
 ) -> Iterator[Difference]:
+    """Yields the difference with its interval by line and, if there are several seeds, over those."""
     lines = common.new_lines
-    ours, theirs = (
-        side.run.measured(side.rows, measure, split, lines, other.run.bleu_tokenizer) for side in (own, other)
+    model, rival = (
+        side.run.measured(side.rows, measure, split, lines, theirs.run.bleu_tokenizer)
+        for side in (ours, theirs)
     )
-    intervals = {ours.events.unit: ours.lead_over(theirs, seed, resamples)}
-    if max(len(own.rows), len(other.rows)) > 1:
-        intervals["seed"] = lead_over_seeds(measure, ours.by_seed, theirs.by_seed)
+    intervals = {model.events.unit: model.lead_over(rival, seed, resamples)}
+    if max(len(ours.rows), len(theirs.rows)) > 1:
+        intervals["seed"] = lead_over_seeds(measure, model.by_seed, rival.by_seed)
     for unit, (mean, low, high) in intervals.items():
         yield Difference(
-            workdir=own.name,
-            against=other.name,
-            model=ours.models[0].name,
-            against_model=theirs.models[0].name,
+            workdir=ours.name,
+            against=theirs.name,
+            model=model.models[0].name,
+            against_model=rival.models[0].name,
             split=split,
             measure=measure,
             unit=unit,
-            value=ours.value,
-            against_value=theirs.value,
+            value=model.value,
+            against_value=rival.value,
             mean=mean,
             low=low,
             high=high,
-            labels=_labels(ours),
-            against_labels=_labels(theirs),
+            labels=model.labels,
+            against_labels=rival.labels,
             lines=len(lines),
             repeated_lines=len(common.lines) - len(lines),
         )
-
-
-def _labels(measured: Measured) -> dict[str, Any]:
-    seeds = [model.seed for model in measured.models if model.seed is not None]
-    return measured.models[0].labels | ({"seeds": seeds} if seeds else {})

@@ -32,7 +32,7 @@ class Place:
 
     @property
     def loss(self) -> float:
-        """Lower is better, and an undefined value is worst."""
+        """The value as a loss: lower is better, and an undefined one is worst."""
         return math.inf if math.isnan(self.value) else -sign_of(self.entry.measure) * self.value
 
 
@@ -48,7 +48,7 @@ class EventSet:
 
     @property
     def best(self) -> Place | None:
-        """None if the lines allow no fair ranking, or if all of several runs have the same scores."""
+        """The best place, or None if the lines allow no fair ranking or all runs have the same scores."""
         distinct = [place for place in self.places if place.same_as is None]
         if not self.common.can_rank or len(distinct) == 1 < len(self.places):
             return None
@@ -77,8 +77,8 @@ def rank(entries: Sequence[Entry]) -> list[EventSet]:
     members: dict[EventSet, list[Entry]] = {}
     for entry in entries:
         run = entry.load()
-        events = run.events(entry.measure, "dev")
-        found = next((one for one in members if one.common.accepts(events)), None)
+        events = run.events(run.scores.choose(entry.model), entry.measure, "dev")
+        found = next((known for known in members if known.common.accepts(events)), None)
         found = found or EventSet(entry.measure, CommonLines(events), run.bleu_tokenizer)
         found.common.add(entry.name, events, run.overlap("dev"))
         members.setdefault(found, []).append(entry)

@@ -1,9 +1,12 @@
-"""What `score` gives for each line, and their summary in constant memory."""
+"""The scores of a text's tokens, the record that `score` makes of each line, and their summary."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable
-from typing import NotRequired, TypedDict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, NotRequired, TypedDict
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
 
 _COUNTS = ("tokens", "scored", "rare", "unknown", "cut", "events")
 
@@ -30,13 +33,51 @@ class LineScore(TypedDict):
     rare: int  # They are not among the model's targets.
     unknown: int  # Characters or words that the tokenizer lacks.
     cut: int  # They lie past `max_tokens`.
-    events: int  # Scored tokens with as many contexts as the run's own events.
+    events: int  # Scored tokens with as many contexts as the run's events.
     events_nll: float
     per_token: NotRequired[list[TokenScore]]
 
 
+class TokenScores(NamedTuple):
+    """The tokens of a batch of lines, end to end. The fields mean what they do in a `LineScore`."""
+
+    rank: Int[np.ndarray, " tokens"]
+    line: Int[np.ndarray, " tokens"]
+    nll: Float[np.ndarray, " tokens"]  # It is 0 where a token is not scored.
+    total_nll: Float[np.ndarray, " tokens"]
+    scored: Bool[np.ndarray, " tokens"]
+    unknown: Bool[np.ndarray, " tokens"]
+    cut: Bool[np.ndarray, " tokens"]
+    event: Bool[np.ndarray, " tokens"]
+
+    def take(self, kept: slice | np.ndarray) -> "TokenScores":
+        return TokenScores(*(field[kept] for field in self))
+
+    def record(self, number: int, names: Sequence[str] | None) -> LineScore:
+        """Adds the tokens up as one line. Given their `names` by rank, it also lists them."""
+        record: LineScore = {
+            "line": number,
+            "tokens": len(self.rank),
+            "total_nll": float(self.total_nll.sum()),
+            "scored": int(self.scored.sum()),
+            "nll": float(self.nll[self.scored].sum()),
+            "rare": int((~self.scored & ~self.unknown & ~self.cut).sum()),
+            "unknown": int(self.unknown.sum()),
+            "cut": int(self.cut.sum()),
+            "events": int(self.event.sum()),
+            "events_nll": float(self.nll[self.event].sum()),
+        }
+        if names:
+            columns = (self.rank, self.nll, self.total_nll, self.scored, self.event)
+            record["per_token"] = [
+                TokenScore(token=names[rank], nll=nll if scored else None, total_nll=total_nll, event=event)
+                for rank, nll, total_nll, scored, event in zip(*map(np.ndarray.tolist, columns), strict=True)
+            ]
+        return record
+
+
 class _MeanByLine:
-    """The NLL of a token, as a ratio of two sums over lines, with the delta method's 95% interval."""
+    """Estimates a token's NLL as a ratio of two sums over lines, in constant memory."""
 
     def __init__(self) -> None:
         self._lines = self._tokens = self._tokens_squared = 0
@@ -51,7 +92,7 @@ class _MeanByLine:
         self._products += nll * tokens
 
     def bounds(self) -> tuple[float | None, float | None, float | None]:
-        """The mean needs a token, and its interval two lines."""
+        """Returns the mean and the delta method's 95% interval. These need a token, and two lines."""
         mean = self._nll / self._tokens if self._tokens else None
         if mean is None or self._lines < 2:
             return mean, None, None
@@ -64,7 +105,7 @@ class _MeanByLine:
 
 
 def summarize_scores(scores: Iterable[LineScore]) -> dict[str, int | float | None]:
-    """The lines' counts added up, the `coverage`, and the mean NLL of scored tokens and of events.
+    """Adds up the lines' counts, and gives the `coverage` and the mean NLL of scored tokens and of events.
 
     `total_nll`, `total_low` and `total_high` are of the mean over all tokens.
     `low` and `high` are a 95% interval that takes the lines as independent. What is undefined is None.

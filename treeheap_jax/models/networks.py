@@ -1,4 +1,4 @@
-"""A sentence model with its tokenizer and vocabulary: it fills gaps, scores lines and writes new ones."""
+"""Sentence models and translators on strings. This module imports Flax, so it is loaded only for them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypedDict
@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ..data.events import HIDDEN, has_contexts
+from ..data.events import HIDDEN
 from ..errors import InputError
 from ..sentence.audits import coarse_to_fine
 from ..sentence.counted import TreeChain
@@ -16,7 +16,7 @@ from ..sentence.stored import SentenceModel, network_of
 from ..sentence.trained import SYMBOLS_AT_ONCE, TrainedNetwork
 from ..text.pairs import canonical
 from ..text.source import batches, clean
-from ..text.tokenizer import AnyTokenizer, Tokenizer, count_unknown
+from ..text.tokenizer import AnyTokenizer, Tokenizer
 from ..translation import pairs
 from ..translation.trained import TrainedTranslator
 from .filler import Filler, Tokens, blocks
@@ -29,10 +29,12 @@ _WRITTEN_AT_ONCE = 32
 
 
 class SentenceFiller(Filler):
+    """Fills gaps, scores lines and writes new ones with a sentence model."""
+
     def __init__(self, stored: StoredModel, tokenizer: AnyTokenizer) -> None:
         super().__init__(stored, tokenizer.keeping_unknown())
         self.model: SentenceModel = stored.model
-        self.tokens, self.scores_line_ends = (*stored.tokens, END_MARK), self.model.task == "next"
+        self.tokens, self.predicts_next = (*stored.tokens, END_MARK), self.model.task == "next"
 
     def require_short_enough(self, text: str, max_tokens: int | None = None, gaps: bool = False) -> None:
         ids = self._encoder.encode(text) if gaps else self._tokenizer.encode(clean(text))
@@ -44,7 +46,7 @@ class SentenceFiller(Filler):
         return tokens
 
     def by_resolution(self, text: str) -> dict[str, Float[np.ndarray, "gaps targets"]]:
-        """The log posteriors of a text's gaps as a tree reads ever finer levels. Other models have none."""
+        """Returns the gaps' log posteriors as a tree reads ever finer levels. Other models have none."""
         tokens, network = self.with_gaps([text]), network_of(self.model)
         lines = self._lines(tokens, tokens.ranks == HIDDEN)
         stages = {
@@ -64,12 +66,12 @@ class SentenceFiller(Filler):
         temperature: float | int,
         top_p: float | int,
     ) -> Iterator[str]:
-        """`count` lines that begin with each text. A larger count keeps the earlier draws.
+        """Yields `count` lines that begin with each text. A larger count keeps the earlier draws.
 
         After a text that ends with a space, the next token starts a word or ends the line.
         """
         assert not isinstance(self.model, TreeChain)
-        tokenizer, ids = self._tokenizer, self._vocabulary.ids
+        tokenizer, ids = self._tokenizer, self._stored.token_ids
         prompts = [self._encoder.encode_prompt(text) for text in texts]
         require_short_enough([len(prompt.ids) for prompt in prompts])
         never = (
@@ -97,48 +99,37 @@ class SentenceFiller(Filler):
                 added = whole[len(tokenizer.decode(prompt.ids)) :]
                 yield prompt.text + (added.lstrip(" ") if prompt.text.endswith(" ") else added)
 
-    def _lines(self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]) -> Lines:
-        """Those that have a token. If `tokens` hold the end marks, they may be asked about too."""
+    def _lines(self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]) -> Lines:
+        """Packs the lines that have a token. If `tokens` hold the end marks, those may be marked too."""
         is_token = tokens.ranks < len(self._ranks)
         lengths = np.unique(tokens.lines[is_token], return_counts=True)[1]
         lines = Lines.of(tokens.ranks[is_token], lengths, len(self._ranks))
-        return lines._replace(scored=np.insert(asked, np.cumsum(lengths), False) if is_token.all() else asked)
+        return lines._replace(
+            scored=np.insert(marked, np.cumsum(lengths), False) if is_token.all() else marked
+        )
 
     def _log_posteriors(self, tokens: Tokens) -> Iterator[np.ndarray]:
         for log_q in self._posteriors_in_blocks(tokens, tokens.ranks == HIDDEN):
             yield from log_q
 
     def _highest_nlls(
-        self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]
-    ) -> Float[np.ndarray, " asked"]:
-        posteriors = self._posteriors_in_blocks(tokens, asked)
+        self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]
+    ) -> Float[np.ndarray, " marked"]:
+        posteriors = self._posteriors_in_blocks(tokens, marked)
         return -np.concatenate([log_q.min(1, where=log_q != -np.inf, initial=0) for log_q in posteriors])
 
     def _posteriors_in_blocks(
-        self, tokens: Tokens, asked: Bool[np.ndarray, " tokens"]
+        self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]
     ) -> Iterator[Float[np.ndarray, "places targets"]]:
-        """Yields the log posteriors of the asked places, in order."""
-        lines = self._lines(tokens, asked)
+        """Yields the log posteriors of the marked places, in order."""
+        lines = self._lines(tokens, marked)
         for places in blocks(np.flatnonzero(lines.scored), _FILLED_AT_ONCE):
             block = lines._replace(scored=np.isin(np.arange(len(lines.scored)), places))
             yield from map(self.model.log_posteriors, block.in_parts(_READ_AT_ONCE))
 
-    def _score_tokens(
-        self, tokens: Tokens, scored: Bool[np.ndarray, " tokens"]
-    ) -> tuple[Float[np.ndarray, " tokens"], Bool[np.ndarray, " tokens"]]:
-        require_short_enough(np.bincount(tokens.lines) - self.scores_line_ends)
-        nll, is_event = np.zeros(len(scored)), scored.copy()
-        if not scored.any():
-            return nll, is_event
-        lines = self._lines(tokens, scored)
-        nll[scored] = self.model.scores(lines).nll
-        if self.model.task == "gap":
-            left_out = (
-                None if self._tokenizer.left_out is None else int(self._ranks[self._tokenizer.left_out])
-            )
-            events = lines.events(self._vocabulary.contexts, self._event_window, left_out)
-            is_event[scored] = has_contexts(events, self._vocabulary.contexts, self._event_contexts)
-        return nll, is_event
+    def _nlls(self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]) -> Float[np.ndarray, " marked"]:
+        require_short_enough(np.bincount(tokens.lines) - self.predicts_next)
+        return np.asarray(self.model.scores(self._lines(tokens, marked)).nll) if marked.any() else np.zeros(0)
 
 
 class InContext(TypedDict):
@@ -147,7 +138,7 @@ class InContext(TypedDict):
 
 
 class SentenceVectors(Vectors):
-    """`table` holds the targets' embeddings."""
+    """Gives a network's vectors of tokens and sentences. `table` holds the targets' embeddings."""
 
     def __init__(self, network: TrainedNetwork, stored: StoredModel, tokenizer: AnyTokenizer) -> None:
         self._network, self._embedding = network, network.variables["params"]["embedding"]
@@ -157,11 +148,11 @@ class SentenceVectors(Vectors):
     def require_short_enough(self, text: str) -> None:
         require_short_enough([len(self._tokenizer.encode(clean(text)))])
 
-    def unknown(self, text: str) -> int:
-        return count_unknown(self._tokenizer, clean(text))
+    def is_name(self, text: str) -> bool:
+        return False  # A network reads every text as a sentence.
 
     def in_context(self, texts: Iterable[str]) -> Iterator[InContext]:
-        """A state has not seen its own token, so that token's embedding is added. Both count alike."""
+        """Yields each token's state plus its embedding, both at length 1: a state has not seen its token."""
         for batch in batches(texts):
             encoded = self._tokenizer.encode_lines([clean(text) for text in batch])
             require_short_enough(encoded.lengths)
@@ -171,11 +162,11 @@ class SentenceVectors(Vectors):
                 lines = Lines.of(ranks, encoded.lengths, len(self._rank))
                 parts = lines._replace(scored=lines.is_token).in_parts(SYMBOLS_AT_ONCE)
                 vectors += unit(np.concatenate([self._network.states(part) for part in parts]))
-            for own in np.split(np.arange(len(ranks)), np.cumsum(encoded.lengths)[:-1]):
-                yield {"tokens": [self._tokens[rank] for rank in ranks[own]], "vectors": vectors[own]}
+            for places in np.split(np.arange(len(ranks)), np.cumsum(encoded.lengths)[:-1]):
+                yield {"tokens": [self._tokens[rank] for rank in ranks[places]], "vectors": vectors[places]}
 
     def each(self, texts: Iterable[str]) -> Iterator[np.ndarray | None]:
-        """The mean over each line's tokens, or None for a line without any."""
+        """Yields the mean over each line's tokens, or None for a line without any."""
         return (line["vectors"].mean(0) if line["tokens"] else None for line in self.in_context(texts))
 
     def of_all(self, texts: list[str]) -> list[np.ndarray]:
@@ -186,6 +177,8 @@ class SentenceVectors(Vectors):
 
 
 class Translator:
+    """Translates strings with a trained translator."""
+
     def __init__(
         self, model: TrainedTranslator, tokenizer: AnyTokenizer, token_ids: Int[np.ndarray, " ranks"]
     ) -> None:
@@ -196,12 +189,8 @@ class Translator:
         """Raises an InputError if the text is too long to translate."""
         pairs.require_short_enough([len(self._tokenizer.encode(canonical(text)))])
 
-    def unknown(self, text: str) -> int:
-        """Counts the text's unknown tokens."""
-        return count_unknown(self._tokenizer, canonical(text))
-
     def translate(self, texts: Iterable[str], beam: int, length_penalty: float | int) -> Iterator[str]:
-        """One line for each text."""
+        """Yields one line for each text."""
         for batch in batches(texts):
             encoded = self._tokenizer.encode_lines([canonical(text) for text in batch])
             pairs.require_short_enough(encoded.lengths)
@@ -209,7 +198,7 @@ class Translator:
             yield from self.translate_lines(sources, beam, length_penalty)
 
     def translate_lines(self, sources: Lines, beam: int, length_penalty: float | int) -> list[str]:
-        """A source without a token gives an empty line."""
+        """Translates encoded sources. One without a token gives an empty line."""
         found, filled = [""] * len(sources.lengths), np.flatnonzero(sources.lengths > 1)
         written = self._model.translate(sources.take(filled), beam, length_penalty)
         for row, ranks in zip(filled, written, strict=True):

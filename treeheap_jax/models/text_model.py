@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from ..probability.posterior import ALPHA, all_scales
 from ..readers.remedies import remedy
 from ..settings import Setting, Settings, setting
 from ..text.gaps import count_gaps
-from ..text.tokenizer import AnyTokenizer
+from ..text.pairs import canonical
+from ..text.source import clean
+from ..text.tokenizer import AnyTokenizer, count_unknown
 from ..trees import Tree
 from .filler import Filler, GapFiller
 from .kinds import PROBE_INPUT
@@ -21,7 +23,7 @@ from .stored import StoredModel
 from .vectors import Vectors
 
 if TYPE_CHECKING:
-    from .networks import Translator
+    from .networks import SentenceFiller, SentenceVectors, Translator
 
 Texts = str | Iterable[str]
 
@@ -43,7 +45,7 @@ class Sampling(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Search(Settings):
-    """What is None is as in the translator's run."""
+    """How a translator searches. A setting that is None is as in the translator's run."""
 
     beam: int | None = setting(
         int, None, "The hypotheses that beam search keeps. 1 is greedy.", low=1, high=256
@@ -62,22 +64,26 @@ class TextModel:
     stored: StoredModel = dataclasses.field(repr=False)
     tokenizer: AnyTokenizer = dataclasses.field(repr=False)
 
-    def fill(self, texts: Texts, top: int = 10) -> Any:
-        """For each text, `{"text", "gaps"}`. A gap is a list of its `top` `{"token", "probability"}`.
+    def fill(self, texts: Texts, top: int = 10, candidates: Texts | None = None) -> Any:
+        """Returns `{"text", "gaps"}` for each text. A gap is a list of its `top` `{"token", "probability"}`.
 
-        A gap stands for one token, and is written `____`, `[MASK]` or `<mask>`.
+        A gap stands for one token, and is written `____`, `[MASK]` or `<mask>`. With `candidates`, each gap
+        lists all of these instead, with the probabilities that they have among all tokens.
         """
         _COUNT.checked("top", top)
+        chosen = None if candidates is None else _strings(candidates, "Candidates")
+        if chosen == []:
+            raise InputError("`candidates` is empty. Name some, or leave it out.")
 
         def fill(batch: list[str]) -> list[Any]:
             for text in batch:
                 require_gap(text)
-            return list(self.filler.fill(batch, top))
+            return list(self.filler.fill(batch, top, chosen))
 
         return _one_or_many(fill, texts)
 
     def score(self, texts: Texts, max_tokens: int | None = None, per_token: bool = False) -> Any:
-        """For each text, a `LineScore`: each of its tokens is hidden in turn, and their NLLs are added.
+        """Returns a `LineScore` for each text: each token is hidden in turn, and their NLLs are added.
 
         Compare texts by `total_nll`, which charges for every token. `nll` is of the scored tokens alone.
         """
@@ -86,12 +92,12 @@ class TextModel:
         return _one_or_many(lambda batch: list(self.filler.score(batch, max_tokens, per_token)), texts)
 
     def embed(self, texts: Texts, per_token: bool = False) -> Any:
-        """A row for each text: a token's vector, or the mean over a sentence's tokens that have one.
+        """Returns a row for each text: a token's vector, or the mean over a sentence's tokens that have one.
 
         With `per_token`, a sentence model gives `{"tokens", "vectors"}`: each token's vector in its sentence.
         """
         if per_token:
-            return _one_or_many(lambda batch: list(self.in_context(batch)), texts)
+            return _one_or_many(lambda batch: list(self.sentence_vectors.in_context(batch)), texts)
         vectors = self.vectors
         shape = -1, vectors.table.shape[1]
         return _one_or_many(lambda batch: np.reshape(vectors.of_all(batch), shape), texts)
@@ -105,7 +111,7 @@ class TextModel:
         seed: int = Sampling.seed,
         max_tokens: int = Sampling.max_tokens,
     ) -> Any:
-        """For each text, a line that begins with it, or with `count` a list of so many.
+        """Returns a line that begins with each text or, with `count`, a list of so many.
 
         A space at a text's end finishes its last word.
         """
@@ -118,53 +124,38 @@ class TextModel:
         )
 
         def generate(batch: list[str]) -> list[Any]:
-            lines = list(self.written(batch, sampling))
+            lines = list(self.writer.generate(batch, **sampling.record()))
             return lines if count is None else [lines[at : at + count] for at in range(0, len(lines), count)]
 
         return _one_or_many(generate, texts)
 
-    def written(self, texts: list[str], sampling: Sampling) -> Iterator[str]:
-        """`generate`, line by line."""
-        if self.stored.labels.get("task") != "next":
-            raise self._lacks("writes no text", "sentence", "`treeheap sentence` with `task=next`")
-        filler: Any = self.filler
-        return filler.generate(texts, **sampling.record())
-
     def translate(
         self, texts: Texts, beam: int | None = None, length_penalty: float | int | None = None
     ) -> Any:
-        """For each text, its translation. The search is by default that of the translator's run."""
+        """Returns each text's translation. The search is by default that of the translator's run."""
         search = Search(beam=beam, length_penalty=length_penalty)
         return _one_or_many(lambda batch: list(self.translated(batch, search)), texts)
 
     def translated(self, texts: Iterable[str], search: Search) -> Iterator[str]:
-        """`translate`, line by line."""
-        translator = self.translator
-        chosen = {
-            name: self.stored.settings[name] if value is None else value
-            for name, value in search.record().items()
-        }
+        """Yields the translations of a stream of texts."""
+        translator, settings = self.translator, self.stored.settings
+        chosen = {name: settings[name] if value is None else value for name, value in search.record().items()}
         return translator.translate(texts, **chosen)
 
     def unknown(self, texts: Texts) -> Any:
-        """For each text, the number of its tokens that stand for words or characters that the model lacks."""
-        if self.stored.kind == "translator":
-            count = self.translator.unknown
-        else:
-            count = self.vectors.unknown if self.stored.kind == "codec" else self.filler.unknown
+        """Counts each text's tokens that stand for words or characters that the model lacks."""
+        kind = self.stored.kind
+        tokenizer = self.tokenizer.keeping_unknown() if kind in ("sentence", "translator") else self.tokenizer
+
+        def count(text: str) -> int:
+            if kind == "codec" and self.vectors.is_name(text):
+                return 0
+            return count_unknown(tokenizer, canonical(text) if kind == "translator" else clean(text))
+
         return _one_or_many(lambda batch: [count(text) for text in batch], texts)
 
-    def in_context(self, texts: Iterable[str]) -> Iterator[Any]:
-        """`embed` with `per_token`, line by line."""
-        if self.stored.kind != "sentence":
-            raise self._lacks(
-                "has no vectors of tokens in their sentences", "sentence", "`treeheap sentence`"
-            )
-        vectors: Any = self.vectors
-        return vectors.in_context(texts)
-
     def neighbours(self, texts: Texts, top: int = 10) -> Any:
-        """For each text, the `top` nearest tokens as (name, cosine)."""
+        """Returns each text's `top` nearest tokens as (name, cosine)."""
         _COUNT.checked("top", top)
         return _one_or_many(lambda batch: [self.vectors.neighbours(text, top) for text in batch], texts)
 
@@ -189,6 +180,12 @@ class TextModel:
         reader = dataclasses.replace(plain_product, name=self.name, max_contexts=contexts)
         return GapFiller(reader.keeping_derived(), self.stored, self.tokenizer)
 
+    @property
+    def writer(self) -> "SentenceFiller":
+        if self.stored.labels.get("task") != "next":
+            raise self._lacks("writes no text", "sentence", "`treeheap sentence` with `task=next`")
+        return cast("SentenceFiller", self.filler)
+
     @cached_property
     def translator(self) -> "Translator":
         if self.stored.kind != "translator":
@@ -201,19 +198,24 @@ class TextModel:
     def vectors(self) -> Vectors:
         model, table = self.stored.model, self.stored.roots
         if "task" in self.stored.labels:
-            return self._sentence_vectors()
+            return self.sentence_vectors
         if self.stored.kind == "posterior":
             table = np.exp(np.concatenate(all_scales(model.leaf_counts, **self._smoothing)[1:])).T
         elif self.stored.kind != "codec":
             raise self._lacks("has no vectors", "codec")
-        elif table is None:  # The first release kept the inputs of a few tokens, as its probe.
+        elif table is None:  # Release 0.1.0 kept the inputs of a few tokens, as its probe.
             table = model.fold(self.stored.probe[PROBE_INPUT])
         return Vectors(np.ascontiguousarray(table), self.stored, self.tokenizer)
 
-    def _sentence_vectors(self) -> Vectors:
+    @cached_property
+    def sentence_vectors(self) -> "SentenceVectors":
         from ..sentence.stored import network_of
         from .networks import SentenceVectors
 
+        if "task" not in self.stored.labels:
+            raise self._lacks(
+                "has no vectors of tokens in their sentences", "sentence", "`treeheap sentence`"
+            )
         if self.stored.kind != "sentence" or not (network := network_of(self.stored.model)):
             raise InputError(
                 f"{self.name!r} counts n-grams, and has no vectors. Choose tree or transformer, or train "
@@ -227,6 +229,7 @@ class TextModel:
         return {"smoothing": settings["smoothing"], "alpha": float(settings.get("alpha", ALPHA))}
 
     def _lacks(self, what: str, command: str, runs: str = "") -> InputError:
+        """Returns the error for a use that this kind of model lacks. It names the `command` that serves."""
         beside = self.workdir.with_name(command)
         there = f", such as {beside}" if beside != self.workdir and (beside / "checkpoints").is_dir() else ""
         runs = runs or f"`treeheap posterior` or `treeheap {command}`"
@@ -242,9 +245,14 @@ def require_gap(text: str) -> None:
 
 
 def _one_or_many(function: Callable[[list[str]], Any], texts: Any) -> Any:
-    batch = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | bytes) else [texts]
-    for at, text in enumerate(batch):
-        if not isinstance(text, str):
-            raise InputError(f"Texts must be strings, and the one at index {at} is {text!r:.60}.")
-    found = function([text.encode(errors="replace").decode() for text in batch])
+    found = function(_strings(texts, "Texts"))
     return found[0] if isinstance(texts, str) else found
+
+
+def _strings(given: Any, what: str) -> list[str]:
+    """Returns one string or many as a list, without the lone surrogates that no tokenizer takes."""
+    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    for at, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise InputError(f"{what} must be strings, and the one at index {at} is {text!r:.60}.")
+    return [text.encode(errors="replace").decode() for text in texts]

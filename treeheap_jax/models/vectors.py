@@ -9,12 +9,12 @@ from jaxtyping import Float
 from ..errors import InputError
 from ..text.gaps import UNSPACED, token_names
 from ..text.source import clean
-from ..text.tokenizer import SPACE, AnyTokenizer, WordTokenizer, count_unknown
+from ..text.tokenizer import SPACE, AnyTokenizer, WordTokenizer
 from .stored import StoredModel
 
 
 class Vectors:
-    """`table` has a row for each target or, from a released codec, for the first few alone."""
+    """`table` has a row for each target or, from a codec of release 0.1.0, for the first few alone."""
 
     def __init__(
         self, table: Float[np.ndarray, "rows dim"], stored: StoredModel, tokenizer: AnyTokenizer
@@ -23,7 +23,7 @@ class Vectors:
         pieces = stored.tokens[: stored.targets]
         self.names = token_names(pieces, tokenizer)
         self._rank_of_id = {int(i): rank for rank, i in enumerate(stored.token_ids[: stored.targets])}
-        self._rank_of_name = {name: rank for own in (pieces, self.names) for rank, name in enumerate(own)}
+        self._rank_of_name = {name: rank for names in (pieces, self.names) for rank, name in enumerate(names)}
 
     def require_all(self) -> None:
         if len(self.table) < len(self.names):
@@ -36,26 +36,26 @@ class Vectors:
     def require_short_enough(self, text: str) -> None:
         """Raises an InputError if the text is too long to embed. A table of vectors has no limit."""
 
-    def unknown(self, text: str) -> int:
-        """Counts the text's unknown tokens. A token's name, such as `##ing`, has none."""
-        return 0 if (text := clean(text)) in self._rank_of_name else count_unknown(self._tokenizer, text)
+    def is_name(self, text: str) -> bool:
+        """Tells whether the text is a token's name, such as `##ing`, which is looked up and not encoded."""
+        return clean(text) in self._rank_of_name
 
     def each(self, texts: Iterable[str]) -> Iterator[np.ndarray | None]:
-        """As `of_all`, with None in place of an error for a text that has no vector."""
+        """Yields what `of_all` returns, with None in place of an error for a text that has no vector."""
         for text in texts:
             yield self._mean(ranks) if (ranks := self._ranks(text)) else None
 
     def of_all(self, texts: list[str]) -> list[np.ndarray]:
-        """For each text a token's vector, or else the mean over its tokens that have one."""
+        """Returns for each text a token's vector, or else the mean over its tokens that have one."""
         return [self._mean(self._required_ranks(text)) for text in texts]
 
     def neighbours(self, text: str, top: int) -> list[tuple[str, float]]:
-        """The nearest tokens by cosine, other than the text's own."""
+        """Returns the nearest tokens by cosine, without those of the text itself."""
         self.require_all()
-        own = self._required_ranks(text)
-        cosines = self._units @ unit(self._mean(own))
+        ranks = self._required_ranks(text)
+        cosines = self._units @ unit(self._mean(ranks))
         order = np.argsort(-cosines, kind="stable")
-        return [(self.names[rank], float(cosines[rank])) for rank in order[~np.isin(order, own)][:top]]
+        return [(self.names[rank], float(cosines[rank])) for rank in order[~np.isin(order, ranks)][:top]]
 
     @cached_property
     def _units(self) -> np.ndarray:
@@ -67,7 +67,7 @@ class Vectors:
         return self.table[ranks].mean(0)
 
     def _ranks(self, text: str) -> list[int]:
-        """A single word needs all its pieces, since some of them would pass for another word."""
+        """Returns the text's targets. A single word needs all its pieces, or it would pass for another."""
         if (text := clean(text)) in self._rank_of_name:
             return [self._rank_of_name[text]]
         encoded = self._tokenizer.encode_lines([text])
@@ -92,4 +92,5 @@ class Vectors:
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
+    """Scales each vector to length 1."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)

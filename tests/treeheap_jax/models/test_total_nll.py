@@ -7,8 +7,7 @@ import pytest
 
 import treeheap_jax
 from treeheap_jax import readers
-from treeheap_jax.models import filler as gap_filler
-from treeheap_jax.models import networks as sentence_filler
+from treeheap_jax.models import filler, networks
 
 slow = pytest.mark.slow
 every_kind = pytest.mark.parametrize(
@@ -100,8 +99,8 @@ def test_tokens_add_up_to_their_line_whatever_else_is_in_the_batch(
     model = text_model(name, task, "characters")
     lines = ["".join(rng.choice([*"adj ☃", "<unk>"], rng.integers(9))) for _ in range(16)]
     alone = [model.score(line, max_tokens)["total_nll"] for line in lines]
-    monkeypatch.setattr(gap_filler, "_SCORED_AT_ONCE", 7)
-    monkeypatch.setattr(sentence_filler, "_FILLED_AT_ONCE", 7)
+    monkeypatch.setattr(filler, "_SCORED_AT_ONCE", 7)
+    monkeypatch.setattr(networks, "_FILLED_AT_ONCE", 7)
     for record, total in zip(model.score(lines, max_tokens, per_token=True), alone, strict=True):
         assert record["total_nll"] == pytest.approx(total) == sum(charges(record))
         assert len(record["per_token"]) == record["tokens"] and min(charges(record), default=1) > 0
@@ -117,8 +116,8 @@ def test_a_released_model_charges_the_most_that_any_target_costs_when_put_in_the
     )
     of, the = (model.stored.tokens.index(piece) for piece in ("▁of", "▁the"))
     lines = np.array([[of, the, target, of] for target in range(model.stored.targets)], np.int32)
-    tokens = gap_filler.Tokens(lines.ravel(), np.repeat(np.arange(len(lines)), 4))
-    nll, _ = model.filler._score_tokens(tokens, np.tile(np.arange(4) == 2, len(lines)))
+    tokens = filler.Tokens(lines.ravel(), np.repeat(np.arange(len(lines)), 4))
+    nll = model.filler._nlls(tokens, np.tile(np.arange(4) == 2, len(lines)))
     assert surcharge(model.score("of the☃ of")) == pytest.approx(nll.max(), rel=1e-4)
 
 

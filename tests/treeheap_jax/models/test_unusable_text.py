@@ -13,15 +13,13 @@ TEXTS = ["a dog is running .", "A DOG", "", "a <unk> dog☃"]
 def test_unknown_counts_each_texts_unknown_tokens(text_model, name, tokenizer):
     model = text_model(name, "gap", tokenizer)
     assert model.unknown(TEXTS) == [0, 2, 0, 2] and model.unknown("A") == 1
-    counter = model.translator if name == "translator" else model.vectors
-    assert [counter.unknown(text) for text in TEXTS] == [0, 2, 0, 2]
 
 
 def test_characters_that_are_left_out_count_one_each_and_a_tokens_name_has_none(release):
     model = treeheap_jax.load(release.workdirs / "posterior")
-    assert model.unknown("the ☃☃☃ <unk>") == model.vectors.unknown("the ☃☃☃ <unk>") == 4
+    assert model.unknown("the ☃☃☃ <unk>") == 4
     name = next(word for word in model.words if word.startswith("##"))
-    assert (model.unknown(name), model.vectors.unknown(name)) == (2, 0)
+    assert model.unknown(name) == 2 and model.vectors.is_name(name)
 
 
 def test_a_line_can_be_checked_alone_against_the_limit_that_its_batch_would_meet(text_model):
