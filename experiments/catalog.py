@@ -20,39 +20,32 @@ class Listing(NamedTuple):
     presentation: str | None = None  # The place of its `Presentation`, for a tool that writes a workdir.
 
 
-# A report shows runs in this order, in which later experiments build on earlier ones.
-_BUILT_IN = {
-    "posterior": ("posterior:EXPERIMENT", "the posterior of a masked token, by scale and number of contexts"),
-    "pyramid": ("pyramid:EXPERIMENT", "retrieval, the mass pyramid and the coarse-to-fine recursion"),
-    "codec": ("codec.codec:EXPERIMENT", "trains and measures the FOLD and READ codecs"),
-    "distortion": ("codec.distortion:EXPERIMENT", "where a codec loses information"),
-    "occurrence": ("codec.occurrence:EXPERIMENT", "roots of tokens in their sentences"),
-    "calibration": ("calibration:EXPERIMENT", "remedies for correlated evidence, and stronger readers"),
-    "sentence": (
-        "networks.commands:SENTENCE",
-        "trains the sentence model and its rivals, to fill gaps or to write",
-    ),
-    "translation": (
-        "networks.commands:TRANSLATION",
-        "trains the tree pair and its rivals on pairs of sentences",
-    ),
-    "numerics": ("numerics:EXPERIMENT", "JAX against the float64 reference"),
-}
 EXPERIMENTS = Registry[Listing]("experiment")
-for _name, (_place, _purpose) in _BUILT_IN.items():
-    EXPERIMENTS.add(_name, Listing(f"subjects.{_place}", _purpose))
+
+
+def _add(name: str, place: str, purpose: str) -> None:
+    EXPERIMENTS.add(name, Listing(f"subjects.{place}", purpose))
+
+
+# A report shows runs in this order, in which later experiments build on earlier ones.
+_add("posterior", "posterior:EXPERIMENT", "the posterior of a masked token, by scale and number of contexts")
+_add("pyramid", "pyramid:EXPERIMENT", "retrieval, the mass pyramid and the coarse-to-fine recursion")
+_add("codec", "codec.codec:EXPERIMENT", "trains and measures the FOLD and READ codecs")
+_add("distortion", "codec.distortion:EXPERIMENT", "where a codec loses information")
+_add("occurrence", "codec.occurrence:EXPERIMENT", "roots of tokens in their sentences")
+_add("calibration", "calibration:EXPERIMENT", "remedies for correlated evidence, and stronger readers")
+_add("sentence", "networks.commands:SENTENCE", "trains the sentence model and its rivals, to fill or write")
+_add("translation", "networks.commands:TRANSLATION", "trains the tree pair and its rivals to translate")
+_add("numerics", "numerics:EXPERIMENT", "JAX against the float64 reference")
 
 # The other commands. Each module or class has `define_flags(values)` and `main(values)`.
 TOOLS = {
-    "demo": Listing(
-        "commands.demo",
-        "posterior, one evidence_fold codec and the reader chain, then a report and a filled gap",
-    ),
-    "predict": Listing("commands.predict:Predict", "fills each ____ in a sentence or a file, from a stored model"),
+    "demo": Listing("commands.demo", "posterior, one codec and the reader chain, a report and a filled gap"),
+    "predict": Listing("commands.predict:Predict", "fills each ____ in a text or file, from a stored model"),
     "score": Listing("commands.score:Score", "the NLL of each line of a file, under a stored model"),
     "embed": Listing("commands.embed:Embed", "writes a stored model's vectors, or lists a word's neighbours"),
     "generate": Listing("commands.writing:Generate", "writes lines with a stored model of the next token"),
-    "translate": Listing("commands.writing:Translate", "translates a sentence or a file, with a stored translator"),
+    "translate": Listing("commands.writing:Translate", "translates a text or file, with a stored model"),
     "sweep": Listing(
         "commands.sweep",
         "runs an experiment over a grid of settings, as in `sweep posterior --over=alpha=0.05,1`",
@@ -95,5 +88,5 @@ def presentation(name: str) -> "Presentation":
 def _load(place: "str | Experiment") -> Any:
     if not isinstance(place, str):
         return place
-    # Without a colon, `resolve_name` would hide the cause of a failed import.
-    return pkgutil.resolve_name(f"{__package__}.{place}" + ":" * (":" not in place))
+    module, _, name = place.partition(":")
+    return pkgutil.resolve_name(f"{__package__}.{module}:{name}")

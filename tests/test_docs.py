@@ -19,12 +19,13 @@ PAGES = {
     for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
 }
 FLAGFILES = sorted(ROOT.glob("docs/flags/*"))
-# test_plugins.py runs the examples of extending.md, and the tutorial has its own test.
+# test_plugins.py runs the examples of extending.md, test_new_experiment.py those of code.md, and the
+# tutorial has its own test.
 EXAMPLES = [
     code
     for page, text in PAGES.items()
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    if page.name not in ("extending.md", "tutorial.md")
+    if page.name not in ("code.md", "extending.md", "tutorial.md")
 ]
 
 

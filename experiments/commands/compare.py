@@ -1,4 +1,4 @@
-"""`compare`: paired intervals for the difference between finished runs."""
+"""`compare`: prints paired intervals for the difference between finished runs."""
 
 import json
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ def main(values: flags.Values) -> None:
 
 
 def _runs(config: CompareConfig) -> list[tuple[str, str | None]]:
-    """Each workdir with the name of its model."""
+    """Returns each workdir with the name of its model."""
     named = config.model or config.reader
     models: Sequence[str | None] = named.split(",") if named else [None]
     workdirs = list(config.workdir) * (len(models) if len(config.workdir) == 1 else 1)

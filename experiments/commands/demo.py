@@ -1,4 +1,4 @@
-"""`demo`: both published results at their published sizes, the best reader, a report and a filled gap."""
+"""`demo`: repeats both published results, fits the best reader, writes a report and fills a gap."""
 
 import dataclasses
 import logging

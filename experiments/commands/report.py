@@ -1,4 +1,4 @@
-"""`report`: one or more workdirs as a single HTML page that opens offline."""
+"""`report`: draws one or more workdirs as a single HTML page that opens offline."""
 
 import errno
 import hashlib

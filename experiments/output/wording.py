@@ -30,6 +30,12 @@ def listed(items: Iterable[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def claim_needs(least: float = 0.0, interval: bool = True, better: str = "lower") -> str:
+    """Words what a claim asks of a lead: its direction, its size, and whether an interval must back it."""
+    size = f"at least {least} " if least else ""
+    return f"The claim needs it {size}{better}{', with an interval that excludes zero' * interval}."
+
+
 class Lead(NamedTuple):
     """How much better one model is than another, with a 95% interval if there is one. Positive is better."""
 

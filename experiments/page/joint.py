@@ -4,12 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from treeheap_jax.evaluation.common_lines import why_events_differ
-from treeheap_jax.experiments.comparisons import (
-    MEASURES,
-    ScoredRun,
-    lead_over_seeds,
-    sign_of,
-)
+from treeheap_jax.experiments.comparisons import MEASURES, ScoredRun, lead_over_seeds, sign_of
 from treeheap_jax.experiments.ranking import Entry, EventSet, Place, rank
 from treeheap_jax.storage.results import Row, plain
 
@@ -40,23 +35,28 @@ class Joint(NamedTuple):
 def together(sections: Sequence[Section], by_text: Sequence[Sequence[str]]) -> Joint:
     """Sets the runs side by side. `by_text` has the names of the runs that read each text."""
     scored = {entry: section for section in sections if (entry := _entry(section))}
-    unscored = [one for one in sections if one.answer.model and all(one is not s for s in scored.values())]
+    names = {section.name for section in scored.values()}
+    unscored = [section for section in sections if section.answer.model and section.name not in names]
     sets = rank(list(scored))
     by_set = [_rows(ranked, event_set, scored) for event_set, ranked in enumerate(sets, 1)]
     rows = [row for of_set in by_set for row in of_set] + [
         dict.fromkeys(_COLUMNS)
-        | {"run": one.name, "model": one.answer.model, "event_set": event_set, "nll": one.answer.dev_nll}
-        for event_set, one in enumerate(unscored, len(sets) + 1)
+        | {"run": run.name, "model": run.answer.model, "event_set": event_set, "nll": run.answer.dev_nll}
+        for event_set, run in enumerate(unscored, len(sets) + 1)
     ]
     rows = plain(rows)
     if len(by_text) > 1:
-        text_of = {name: text for text, names in enumerate(by_text, 1) for name in names}
+        text_of = {name: text for text, runs in enumerate(by_text, 1) for name in runs}
         rows = [{"run": row["run"], "text": text_of[row["run"]]} | row for row in rows]
     blank = {key for key in rows[0] if all(row[key] is None for row in rows)} if rows else set()
     blank |= {"event_set"} if len(sets) + len(unscored) == 1 else set()
     shown = [{key: value for key, value in row.items() if key not in blank} for row in rows]
     return Joint(
-        findings=[_finding(one, its, scored) for one, its in zip(sets, by_set, strict=True) if len(its) > 1],
+        findings=[
+            _finding(ranked, of_set, scored)
+            for ranked, of_set in zip(sets, by_set, strict=True)
+            if len(of_set) > 1
+        ],
         notes=list(_notes(sets, unscored)),
         table=tables.lay_out(EXPLANATIONS, "runs", shown, {"best": True}) if len(rows) > 1 else None,
         plot=_plot(rows) if len(rows) > 1 else None,
@@ -117,7 +117,7 @@ def _notes(sets: Sequence[EventSet], unscored: Sequence[Section]) -> Iterator[st
         names = listed(f"`{section.name}`" for section in unscored)
         yield f"Paired intervals need per-event scores, and there are none for {names}."
     for other in sets[1:]:
-        names = listed(one.places[0].entry.name for one in (sets[0], other))
+        names = listed(ranked.places[0].entry.name for ranked in (sets[0], other))
         why = why_events_differ(sets[0].common.events, other.common.events)
         yield f"{names} scored different events, so their NLLs do not compare: {why}"
     for alone in sets:  # The notes of a larger set are in its finding.
@@ -128,7 +128,7 @@ def _plot(rows: Sequence[Row]) -> Drawing:
     """Draws the paired differences if there are any, since scores on different events do not compare."""
     paired = [row for row in rows if row["best"] is not None]
     if not paired:
-        points = [{"label": row["run"], "value": row["nll"], "low": None, "high": None} for row in rows]
+        points = [{"label": row["run"], "value": row["nll"]} for row in rows]
         caption = (
             "Each run's NLL on dev. No run is ranked against another, so there are no paired intervals, and "
             "a lower NLL need not mean a better model."

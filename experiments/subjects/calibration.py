@@ -21,18 +21,10 @@ from treeheap_jax.storage.runs import FinishedRun
 from .. import findings
 from ..experiment import SEVERAL_HOSTS, Experiment
 from ..explanations import Explanations
-from ..findings import (
-    Answer,
-    held_out_text,
-    kept_scores,
-    lead_columns,
-    lowest,
-    paired_lead,
-    verdict,
-)
+from ..findings import Answer, held_out_text, kept_scores, lead_columns, lowest, paired_lead, verdict
 from ..output.rows import distinct, select
 from ..output.tables import Claim, Figures, Output, Table
-from ..output.wording import Lead, as_float, counted, number, percent
+from ..output.wording import Lead, as_float, claim_needs, counted, number, percent
 from ..plotting import plots
 from ..plotting.drawing import Drawing
 from ..plotting.plots import Tables
@@ -139,6 +131,7 @@ def _reliability_table(results: CalibrationResults) -> Table:
 
 
 def judge(results: CalibrationResults) -> Iterator[Claim]:
+    """Tests the claims about the readers, on each split that was scored."""
     for split in results.scores:
         rows = [row for row in results.comparisons if row.split == split and _is_judged(row)]
         yield from _remedies(split, rows)
@@ -149,10 +142,8 @@ def judge(results: CalibrationResults) -> Iterator[Claim]:
         }
         for name, target in _TARGETS.items():
             if row := by_pair.get((target.reader, target.against, target.control)):
-                figures = {"mean": row.mean, "low": row.low, "high": row.high}
-                yield Claim.stated(
-                    state, f"{name}_{split}", row.mean >= target.least and row.low > 0, figures
-                )
+                holds = row.mean >= target.least and row.low > 0
+                yield Claim.stated(state, f"{name}_{split}", holds, Lead.of(row)._asdict())
 
 
 def _is_judged(row: Comparison) -> bool:
@@ -182,14 +173,12 @@ def state(name: str, figures: Figures) -> str:
         )
     target = _TARGETS[name]
     contexts = "" if target.reader == "chain" else " at m = 4"
-    least = f"at least {target.least} " if target.least else ""
-    return (
-        f"On {split}, the NLL of `{target.reader}`{contexts} is {Lead.of(figures).than(target.than)}. "
-        f"The claim needs it {least}lower, with an interval that excludes zero."
-    )
+    found = Lead.of(figures).than(target.than)
+    return f"On {split}, the NLL of `{target.reader}`{contexts} is {found}. {claim_needs(target.least)}"
 
 
 def answer(run: FinishedRun) -> Answer:
+    """Sets the best reader on dev against the strongest baseline that the run has."""
     rows = run.results["tables"]["readers"]
     split = "sealed" if select(rows, split="sealed") else "dev"
     dev = [row for row in select(rows, split="dev") if row["tree"] not in CONTROL_TREES]

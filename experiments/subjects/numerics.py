@@ -13,9 +13,7 @@ from treeheap_jax.storage.runs import FinishedRun
 
 from ..experiment import Experiment
 from ..explanations import Explanations
-from ..findings import (
-    Answer,
-)
+from ..findings import Answer
 from ..output.tables import Output, Table
 from ..plotting import plots
 from ..plotting.drawing import Drawing

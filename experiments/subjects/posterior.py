@@ -13,18 +13,10 @@ from treeheap_jax.storage.runs import FinishedRun
 
 from ..experiment import SEVERAL_HOSTS, Experiment
 from ..explanations import Explanations
-from ..findings import (
-    Answer,
-    held_out_text,
-    kept_scores,
-    lead_columns,
-    lowest,
-    paired_lead,
-    verdict,
-)
+from ..findings import Answer, held_out_text, kept_scores, lead_columns, lowest, paired_lead, verdict
 from ..output.rows import mean_of, select
 from ..output.tables import Claim, Figures, Output, Table
-from ..output.wording import Lead, counted, number, percent
+from ..output.wording import Lead, claim_needs, counted, number, percent
 from ..plotting import plots
 from ..plotting.drawing import Drawing
 from ..plotting.plots import Tables
@@ -88,17 +80,12 @@ def state(name: str, figures: Figures) -> str:
         return f"On dev, at the largest K and m, the learned tree's NLL is {found}. The claim needs any gain."
     if name in _FALLS:
         found = Lead.of(figures, "fall").than("with m = 1")
-        return (
-            f"On dev, at K = 16, the {_FALLS[name]} with m = 4 is {found}. "
-            f"The claim needs it at least {_LEAST_FALL} lower."
-        )
+        needs = claim_needs(_LEAST_FALL, interval=False)
+        return f"On dev, at K = 16, the {_FALLS[name]} with m = 4 is {found}. {needs}"
     bins, least, needs_interval = _MARGINS[name]
     found = Lead.of(figures).than("that of random trees")
-    return (
-        f"On dev, at K = {bins}, m = 4, the learned tree's NLL is {found}. "
-        f"The claim needs it at least {least} lower"
-        + (", with an interval that excludes zero." if needs_interval else ".")
-    )
+    needs = claim_needs(least, needs_interval)
+    return f"On dev, at K = {bins}, m = 4, the learned tree's NLL is {found}. {needs}"
 
 
 def answer(run: FinishedRun) -> Answer:

@@ -88,12 +88,12 @@ def _held_out_tables(results: PyramidResults) -> dict[str, Table]:
     }
 
 
-def _leaves(basis: RunContext) -> Table:
+def _leaves(run_context: RunContext) -> Table:
     """Lists the top of the tree, with the most frequent tokens under each of its nodes."""
-    tree, rows = basis.tree.cut(min(basis.tree.depth, _SHOWN_DEPTH)), []
+    tree, rows = run_context.tree.cut(min(run_context.tree.depth, _SHOWN_DEPTH)), []
     for leaf in range(2**tree.depth):
-        ids = basis.vocabulary.ids[np.flatnonzero(tree.leaves == leaf)]
-        tokens = " ".join(basis.tokenizer.pieces[i] for i in ids[:_SHOWN_TOKENS])
+        ids = run_context.vocabulary.ids[np.flatnonzero(tree.leaves == leaf)]
+        tokens = " ".join(run_context.tokenizer.pieces[i] for i in ids[:_SHOWN_TOKENS])
         rows.append((f"{leaf:0{tree.depth}b}", len(ids), tokens))
     return Table(("path", "contexts", "tokens"), rows)
 

@@ -12,10 +12,7 @@ from treeheap_jax.storage.runs import FinishedRun
 from .. import catalog
 from ..experiment import Presentation
 from ..explanations import Explanations
-from ..findings import (
-    Answer,
-    lowest,
-)
+from ..findings import Answer, lowest
 from ..output import terminal
 from ..output.rows import select
 from ..output.wording import Lead, counted, listed, number

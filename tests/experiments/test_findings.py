@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from treeheap_experiments import catalog, cli
+from treeheap_experiments import catalog
 from treeheap_experiments.output.rows import mean_of, select
 from treeheap_jax import codec
 from treeheap_jax.data.corpus import HELDOUT, TRAINING
@@ -27,21 +27,20 @@ TREES = [
 
 
 def test_every_experiment_has_its_tree_checked():
-    with_corpus = {command for command in cli.COMMANDS if "corpus" in cli.parse(command, [])}
-    without_tree = {"demo", "predict", "score", "embed", "sentence", "translation", "translate", "gpu_check"}
-    assert {case.values[0] for case in TREES} == with_corpus - without_tree
+    assert {case.values[0] for case in TREES} == set(catalog.EXPERIMENTS) - {"sentence", "translation"}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("command", "flags"), TREES)
-def test_no_exported_tree_depends_on_dev_or_sealed_lines(treeheap, tmp_path, sentences, command, flags):
+def test_no_exported_tree_depends_on_dev_or_sealed_lines(
+    without_workdir, tmp_path, sentences, command, flags
+):
     changed = {0: "of the of the people , and the , to", 5: "to the people of the , and of the"}
     lines = [changed.get(number % 10, line) for number, line in enumerate(sentences)]
     (tmp_path / "changed.txt").write_text("\n".join(lines), encoding="utf-8")
-    before = treeheap.finished(command, *flags)
-    treeheap(command, tmp_path, *flags, f"--corpus={tmp_path / 'changed.txt'}")
-    assert treeheap.read(tmp_path)["tables"] != treeheap.read(before)["tables"]
-    assert (tmp_path / "tree.tsv").read_bytes() == (before / "tree.tsv").read_bytes()
+    before = without_workdir(command, *flags)
+    after = without_workdir(command, *flags, f"--corpus={tmp_path / 'changed.txt'}")
+    assert after.tables != before.tables and after.tree == before.tree and len(before.tree) > 1
 
 
 def test_the_smoothed_baseline_is_chosen_on_dev_and_has_its_own_share(treeheap, text, vocabulary):
@@ -91,16 +90,15 @@ def test_a_posterior_that_loses_to_the_prior_says_so_and_its_advice_helps(treehe
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["posterior", "pyramid"])
-def test_splits_that_do_harm_are_named_while_the_tree_still_beats_the_prior(treeheap, tmp_path, command):
+def test_splits_that_do_harm_are_named_while_the_tree_still_beats_the_prior(without_workdir, command):
     flags = ("--max_lines=200", "--depth=5", "--tree=information", "--alpha=0.001")
     flags += ("--lossy_tokenizer", "--max_tokens=96", "--score_repeats")  # These counts are sparse enough.
-    results = treeheap.results("posterior", tmp_path / "scores", *flags)
-    prior, *nlls = (row["nll"] for row in select(results["tables"]["scores"], arm="learned", contexts=4))
+    scores = without_workdir("posterior", *flags).tables["scores"]
+    prior, *nlls = (row["nll"] for row in select(scores, arm="learned", contexts=4))
     assert min(nlls) + 0.01 < nlls[-1] < prior
     said = f"gains {prior - min(nlls):.3f} nat over the prior at K = {2 << int(np.argmin(nlls))}, and only"
-    assert said in treeheap(command, tmp_path / "run", *flags).out
-    smoother = treeheap.results(command, tmp_path / "smoother", *flags, "--alpha=1")
-    assert not any("Sparse counts" in note for note in smoother["notes"])
+    assert said in " ".join(without_workdir(command, *flags).notes)
+    assert "Sparse counts" not in " ".join(without_workdir(command, *flags, "--alpha=1").notes)
 
 
 @pytest.mark.slow

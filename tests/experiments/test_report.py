@@ -97,15 +97,33 @@ def test_a_released_run_is_explained_and_its_claims_are_worded_anew(release, nam
         assert name != "codec" or statement.startswith("On test")
 
 
-def test_a_claim_gives_the_measured_value_before_its_threshold(treeheap, report, release, tmp_path):
+def test_a_claim_gives_the_measured_value_before_its_threshold(report, release):
     assert re.search(
         r"fails On dev, at K = 16, m = 4, the learned tree's NLL is 0.008 \[-0.077, 0.086\] higher than "
         r"that of random trees \(the interval includes zero\). The claim needs it at least 0.02 lower",
         words(report(release.workdirs / "posterior")),
     )
-    printed = treeheap("posterior", tmp_path / "run").out
+
+
+def test_the_terminal_and_the_page_word_a_run_alike(treeheap, report, tmp_path):
+    printed = " ".join(treeheap("posterior", tmp_path / "run").out.replace("`", "").split())
+    page = report(tmp_path / "run")
+    shown = re.findall(
+        r'<(?:p class="answer"|p class="scoring"|h2|li><b[^>]*>\w+</b> <span)>(.*?)</(?:p|h2|span)>', page
+    )
+    assert len(shown) == 8 and [text for text in map(words, shown) if text not in printed] == []
     margin = treeheap.read(tmp_path / "run")["claims"]["margin_at_16"]["mean"]
     assert re.search(rf"K = 16, m = 4, .* is {abs(margin):.3f} \[.* at least 0.02", printed)
+
+
+def test_a_network_of_the_second_release_is_explained_without_audits_or_a_rival(second_release):
+    section = section_of("run", read_run(second_release.workdirs / "unbroken"))
+    assert_everything_is_explained(section)
+    (run,) = section.run.results["tables"]["runs"]
+    assert (
+        section.answer.verdict == "This run has no rival." and f"{run['nll']:.3f}" in section.answer.finding
+    )
+    assert list(section.figures) == ["models", "training", "reliability"] and section.examples.items
 
 
 @pytest.mark.parametrize("name", RELEASED)

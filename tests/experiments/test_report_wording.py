@@ -1,10 +1,13 @@
 import math
+from pathlib import Path
 
 import pytest
 
 from treeheap_experiments import catalog
 from treeheap_experiments.findings import text_of, verdict
 from treeheap_experiments.output.wording import Lead
+from treeheap_experiments.subjects.networks import wording
+from treeheap_jax.storage.runs import FinishedRun
 
 
 @pytest.mark.parametrize(
@@ -44,6 +47,97 @@ def test_a_higher_bleu_is_a_lead_and_an_unknown_claim_keeps_its_words():
     (_, bleu), mine = catalog.experiment("translation").claims({"claims": claims})
     assert "BLEU of `tree` is 0.50 [0.25, 0.75] lower than that of `transformer`" in bleu
     assert mine == ("holds", "It works (gain 0.5000)")
+
+
+def contest(model, against, measure, mean, seeds=(None, None)):
+    row = {"model": model, "against": against, "split": "dev", "measure": measure}
+    return row | {
+        "mean": mean,
+        "low": mean - 0.125,
+        "high": mean + 0.125,
+        "seeds_low": seeds[0],
+        "seeds_high": seeds[1],
+    }
+
+
+def run_of_networks(scores, comparisons, seeds=(0,)):
+    """`scores` has each model's NLL and BLEU."""
+    runs = [
+        {
+            "model": name,
+            "seed": seed,
+            "split": "dev",
+            "task": "next",
+            "parameters": 9,
+            "nll": nll,
+            "bleu": bleu,
+        }
+        | {"top1": 0.5, "ece": 0.1, "chrf": 1.0}
+        for name, (nll, bleu) in scores.items()
+        for seed in seeds
+    ]
+    tables = {"runs": runs, "comparisons": comparisons, "audits": [], "training": []}
+    return FinishedRun(Path(), {"flags": {"task": "next"}, "tables": tables})
+
+
+def test_any_other_model_is_a_rival_whichever_side_of_a_comparison_it_stands_on():
+    scores = {
+        "my_net": (2.5, 0),
+        "tree": (3.0, 0),
+        "lstm": (3.25, 0),
+        "mean_fold": (2.0, 0),
+        "tree_chain": (1.0, 0),
+    }
+    comparisons = [
+        contest("my_net", "tree", "nll", 0.5, (0.25, 0.75)),
+        contest("tree", "lstm", "nll", 0.25, (-0.25, 0.75)),
+        contest("tree", "mean_fold", "nll", -1.0, (-1.5, -0.5)),
+        contest("tree", "tree_chain", "nll", -2.0, (-2.5, -1.5)),
+    ]
+    answer = catalog.experiment("sentence").answer(run_of_networks(scores, comparisons, seeds=(0, 1)))
+    assert answer.verdict == "No."
+    assert "0.500 [0.375, 0.625] higher than that of its strongest rival here, `my_net`" in answer.finding
+    assert "over `my_net` is -0.500 [-0.750, -0.250]" in answer.finding
+    assert "lower than that of `lstm`, though the interval over the seeds includes zero" in answer.details[0]
+    assert [(row["model"], row["lead"]) for row in answer.main] == [
+        ("tree", None),
+        ("tree_chain", -2.0),
+        ("mean_fold", -1.0),
+        ("my_net", -0.5),
+        ("lstm", 0.25),
+    ]
+    claims = {claim.name: claim.record() for claim in wording.judge(comparisons, wording.OF_SENTENCES)}
+    assert {name: claim["verdict"] for name, claim in claims.items()} == {
+        "beats_my_net": "fails",
+        "beats_lstm": "unsettled",
+        "chain_adds": "holds",
+        "cell_earns": "fails",
+    }
+    worded = catalog.experiment("sentence").claims({"claims": claims})
+    assert [statement for _, statement in worded] == [claim["statement"] for claim in claims.values()]
+
+
+def test_a_translators_strongest_rival_has_the_highest_bleu():
+    scores = {"tree": (2.0, 20.0), "transformer": (1.5, 15.0), "my_net": (2.5, 22.0)}
+    comparisons = [
+        contest("tree", rival, measure, mean)
+        for rival, (nll, bleu) in list(scores.items())[1:]
+        for measure, mean in (("nll", nll - 2), ("bleu", 20 - bleu))
+    ]
+    run, translation = run_of_networks(scores, comparisons), catalog.experiment("translation")
+    answer = translation.answer(run)
+    assert answer.verdict == "In BLEU: no. In NLL: yes." and "rival here, `my_net`" in answer.finding
+    assert {claim.name: claim.holds for claim in wording.judge(comparisons, wording.OF_TRANSLATORS)} == {
+        "beats_transformer": True,
+        "beats_transformer_nll": False,
+        "beats_my_net": False,
+        "beats_my_net_nll": True,
+    }
+    (axes,) = translation.draw(run.results["tables"])["models"].figure.axes
+    bars = zip(axes.get_yticklabels(), axes.patches, strict=True)
+    assert {label.get_text(): bar.get_width() for label, bar in bars} == {
+        name: bleu for name, (_, bleu) in scores.items()
+    }
 
 
 OWN = {"dev_corpus": ["/a/val.txt"], "sealed_corpus": ["/a/test.txt"]}

@@ -42,19 +42,21 @@ def case(command, flag, table, *base):
         case("calibration", "class_depths=2", "readers", *CHAIN),
     ],
 )
-def test_a_setting_changes_the_results_and_is_recorded(treeheap, tmp_path, command, flag, table, base):
-    before, after = (
-        treeheap.read(treeheap.finished(command, *base)),
-        treeheap.results(command, tmp_path, *base, f"--{flag}"),
-    )
+def test_a_setting_changes_the_results_and_is_recorded(without_workdir, command, flag, table, base):
+    before, after = without_workdir(command, *base), without_workdir(command, *base, f"--{flag}")
     name = flag.partition("=")[0]
-    assert after["tables"][table] != before["tables"][table] and after["flags"][name] != before["flags"][name]
-    assert f"--{name}=" in (tmp_path / "flags.txt").read_text()
-    assert all(load_model(path).settings == after["flags"] for path in tmp_path.glob("checkpoints/*"))
+    assert after.tables[table] != before.tables[table] and after.flags[name] != before.flags[name]
+
+
+def test_the_flagfile_and_the_checkpoints_record_every_setting(treeheap):
+    recorded = treeheap.read(workdir := treeheap.finished("codec"))["flags"]
+    (checkpoint,), flagfile = workdir.glob("checkpoints/*"), (workdir / "flags.txt").read_text()
+    assert load_model(checkpoint).settings == recorded
+    assert all(f"{name}=" in flagfile for name, value in recorded.items() if value and value is not True)
 
 
 @slow
-def test_a_context_beyond_the_window_adds_no_evidence(treeheap, text, vocabulary):
+def test_a_context_beyond_the_window_adds_no_evidence(treeheap, without_workdir, text, vocabulary):
     flags = "--window=1", "--event_window=4", "--contexts=1,3"
     workdir = treeheap.finished("posterior", *flags)
     model = load_model(workdir / "checkpoints/posterior").model
@@ -70,7 +72,7 @@ def test_a_context_beyond_the_window_adds_no_evidence(treeheap, text, vocabulary
     scores = treeheap.read(workdir)["tables"]["scores"]
     nll = reference.scores(log_q, events.gold)["nll"].mean()
     assert select(scores, arm="learned", bins=16, contexts=3)[0]["nll"] == pytest.approx(nll, abs=1e-5)
-    gain = treeheap.read(treeheap.finished("pyramid", *flags))["tables"]["topologies"][0]["total_gain"]
+    gain = without_workdir("pyramid", *flags).tables["topologies"][0]["total_gain"]
     assert gain == pytest.approx(scores[0]["nll"] - nll, abs=1e-5)
 
 

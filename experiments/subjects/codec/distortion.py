@@ -11,11 +11,7 @@ from treeheap_jax.models.stored import Saved
 from treeheap_jax.storage.runs import FinishedRun
 
 from ...explanations import Explanations
-from ...findings import (
-    Answer,
-    lowest,
-    over_seeds,
-)
+from ...findings import Answer, lowest, over_seeds
 from ...output.rows import mean_of, select
 from ...output.tables import Output, Table
 from ...plotting import plots

@@ -1,6 +1,6 @@
 """Judges and words what a run of networks found, whatever its models are called.
 
-A rival is any model but `tree`, its controls and `tree_chain`. All is about sealed, if it was opened.
+A rival is any model but `tree`, its controls and `tree_chain`. Findings are about sealed, if it was opened.
 """
 
 import math
@@ -12,17 +12,10 @@ from treeheap_jax.sentence.catalogue import CONTROLS
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.runs import FinishedRun
 
-from ...findings import (
-    Answer,
-    Example,
-    Examples,
-    lead_columns,
-    lowest,
-    verdict,
-)
+from ...findings import Answer, Example, Examples, lead_columns, lowest, verdict
 from ...output.rows import distinct, mean_of, select
 from ...output.tables import Claim, Figures
-from ...output.wording import Lead, number, percent
+from ...output.wording import Lead, claim_needs, number, percent
 
 Measures = Sequence[str]  # What a task's models are compared by. The first chooses the strongest rival.
 OF_SENTENCES = ("nll",)
@@ -30,7 +23,7 @@ OF_TRANSLATORS = ("bleu", "nll")
 N_GRAM_MODELS = ("kneser_ney", "chain")
 
 _MEASURES = {"nll": ("NLL", "lower", 3), "bleu": ("BLEU", "higher", 2)}  # Name, better direction, decimals.
-_NO_RIVALS = ("tree", "tree_chain", *CONTROLS)
+_NOT_RIVALS = ("tree", "tree_chain", *CONTROLS)
 _CLAIMS_ABOUT_PARTS = {  # The first model's NLL is claimed to be lower than the second's.
     "chain_adds": ("tree_chain", "tree"),
     "upper_levels_earn": ("tree", "nearest_leaves"),
@@ -62,7 +55,7 @@ def judge(comparisons: Sequence[Row], measures: Measures) -> Iterator[Claim]:
     Otherwise it is unsettled.
     """
     models = dict.fromkeys(row[side] for row in comparisons for side in ("model", "against"))
-    rivals = [name for name in models if name not in _NO_RIVALS]
+    rivals = [name for name in models if name not in _NOT_RIVALS]
     suffixes = ["", *(f"_{measure}" for measure in measures[1:])]
     for name in [
         *(f"beats_{rival}{suffix}" for rival in rivals for suffix in suffixes),
@@ -103,7 +96,7 @@ def state(name: str, figures: Figures, measures: Measures) -> str:
         f"On {figures['split']}, the {title} of `{model}` is {_than(Lead.of(figures), rival, measure)}."
     )
     if "seeds_low" not in figures:
-        return f"{measured} The claim needs it {better}, with an interval that excludes zero."
+        return f"{measured} {claim_needs(better=better)}"
     return (
         f"{measured} Over the seeds, the interval of its lead starts at "
         f"{number(figures['seeds_low'], decimals)}. The claim needs it {better}, with both intervals "
@@ -115,12 +108,11 @@ def _contest(claim: str, measures: Measures) -> tuple[str, str, str]:
     """Returns the model, the rival and the measure that a claim's name stands for."""
     if not claim.startswith("beats_"):
         return *_CLAIMS_ABOUT_PARTS[claim], "nll"
-    rival, _, measure = claim.removeprefix("beats_").rpartition("_")
-    return (
-        ("tree", rival, measure)
-        if rival and measure in measures[1:]
-        else ("tree", claim.removeprefix("beats_"), measures[0])
-    )
+    rival = claim.removeprefix("beats_")
+    for measure in measures[1:]:
+        if rival.endswith(f"_{measure}"):
+            return "tree", rival.removesuffix(f"_{measure}"), measure
+    return "tree", rival, measures[0]
 
 
 def _leads(comparisons: Sequence[Row], model: str, rival: str, measure: str) -> list[Lead]:
@@ -163,7 +155,10 @@ class _Models:
         return _leads(self._comparisons, self.headline, other, measure) or [Lead(math.nan)]
 
     def strongest_rival(self, measure: str) -> str | None:
-        rivals, sign = [name for name in self.others if name not in _NO_RIVALS], 1 if measure == "nll" else -1
+        rivals, sign = (
+            [name for name in self.others if name not in _NOT_RIVALS],
+            1 if measure == "nll" else -1,
+        )
         return lowest(rivals, lambda name: sign * self.mean(name, measure)) if rivals else None
 
 
