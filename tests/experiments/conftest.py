@@ -5,14 +5,15 @@ from types import SimpleNamespace
 import pytest
 
 from treeheap_experiments import catalog, cli, flags
+from treeheap_jax import trees
 from treeheap_jax.experiments import Execution
 
 
 @pytest.fixture(scope="session")
-def without_workdir(treeheap):
+def without_workdir(treeheap, tmp_path_factory):
     """Runs a small command in the library alone, which spares its checkpoints and figures.
 
-    It gives the run's settings as its models record them, its tables' rows, and its tree by token.
+    It gives the run's settings as its models record them, its tables' rows, its notes and its tree.tsv.
     """
 
     @cache
@@ -27,11 +28,12 @@ def without_workdir(treeheap):
         )
         context = results.basis
         assert all(model.settings == context.config.record() for model in results.models.values())
-        tokens = [context.tokenizer.pieces[i] for i in context.vocabulary.ids]
+        tree_file = tmp_path_factory.mktemp("tree") / "tree.tsv"
+        trees.write_tree(tree_file, context.tree, context.vocabulary, context.tokenizer)
         return SimpleNamespace(
             flags=context.config.record(),
             tables={name: table.rows for name, table in output.tables.items()},
-            tree=list(zip(tokens, context.tree.leaves.tolist(), strict=False)),
+            tree=tree_file.read_bytes(),
             notes=results.notes,
         )
 
