@@ -1,4 +1,4 @@
-"""Arithmetic that stays right at the edges: zero masses, large counts and indices out of range."""
+"""Provides arithmetic that stays right at the edges: zero masses, large counts and indices out of range."""
 
 import inspect
 from collections.abc import Callable
@@ -17,27 +17,30 @@ _FLOOR = 1e-30
 
 
 def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """√x, with value and gradient 0 at x = 0."""
+    """Returns √x, whose value and gradient are both 0 at x = 0."""
     return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
 
 
 def safe_log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """log x, held at log 10⁻³⁰ below that."""
+    """Returns log x, or log 10⁻³⁰ for any smaller x."""
     return jnp.log(jnp.maximum(x, _FLOOR))
 
 
 def dot(left: Array, right: Array) -> Array:
-    """A matrix product in full precision. By default a GPU rounds the factors to TF32."""
+    """Multiplies two matrices in full precision. By default a GPU would round the factors to TF32."""
     return jnp.matmul(left, right, precision="highest")
 
 
 def nan_if_outside(indices: Int[Array, "*shape"], size: int) -> Float[Array, "*shape"]:
-    """0 for an index in 0..size-1 and NaN for any other. Add it to a lookup, which JAX would clamp."""
+    """Returns 0 for each index in 0..size-1, and NaN for any other.
+
+    JAX clamps an index that is out of range. Adding this to the result of a lookup makes the fault visible.
+    """
     return jnp.where(_inside(indices, size), 0.0, jnp.nan)
 
 
 def nan_if_any_outside(indices: Int[Array, "*shape"], size: int) -> Float[Array, ""]:
-    """As `nan_if_outside`, for a result that depends on all the indices."""
+    """Returns 0 if all the indices lie in 0..size-1, and NaN otherwise."""
     return jnp.where(_inside(indices, size).all(), 0.0, jnp.nan)
 
 
@@ -45,15 +48,18 @@ def _inside(indices: Array, size: int) -> Array:
     return (indices >= 0) & (indices <= min(size - 1, jnp.iinfo(indices.dtype).max))
 
 
-def as_floats(values: Any) -> Any:
-    """An array of integers or booleans in JAX's floating type. Anything else is returned as it is."""
+def _as_floats(values: Any) -> Any:
+    """Converts an array of integers or booleans to JAX's float type, and returns anything else unchanged."""
     if isinstance(values, np.ndarray | jax.Array) and not jnp.issubdtype(values.dtype, jnp.inexact):
         return values.astype(jnp.result_type(float))
     return values
 
 
 def takes_integers(*names: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Applies `as_floats` to the named arguments. It goes outside `jit`, which would wrap int64 at 2³¹."""
+    """Makes a decorator that converts the named arguments to floats, if they are arrays of integers.
+
+    Put it outside `jax.jit`, which would wrap an int64 count at 2³¹.
+    """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         order = list(inspect.signature(function).parameters)
@@ -61,8 +67,8 @@ def takes_integers(*names: str) -> Callable[[Callable[Arguments, Result]], Calla
 
         @wraps(function, updated=())
         def converting(*args: Any, **kwargs: Any) -> Result:
-            by_place = [as_floats(value) if i in places else value for i, value in enumerate(args)]
-            by_name = {name: as_floats(value) if name in names else value for name, value in kwargs.items()}
+            by_place = [_as_floats(value) if i in places else value for i, value in enumerate(args)]
+            by_name = {name: _as_floats(value) if name in names else value for name, value in kwargs.items()}
             return function(*by_place, **by_name)  # type: ignore[arg-type]
 
         return converting

@@ -13,11 +13,11 @@ from treeheap_jax.probability import posterior, pyramid
 EXAMPLE = np.array([0.50, 0.30, 0.15, 0.05])
 
 
-@pytest.fixture(params=range(4))
+@pytest.fixture(params=[2, 32])
 def fields(request):
-    """(sparse, smooth) fields of mass 1, at a random depth."""
-    rng = np.random.default_rng(request.param + 8)
-    shape = 6, 2 ** rng.integers(1, 7)
+    """(sparse, smooth) fields of mass 1, of the least depth and of a greater one."""
+    rng = np.random.default_rng(8)
+    shape = 6, request.param
     sparse, smooth = rng.poisson(0.4, shape), rng.poisson(0.5, shape) + 0.05
     sparse[:, -1] += 1
     return [field / field.sum(1, keepdims=True) for field in (sparse, smooth)]

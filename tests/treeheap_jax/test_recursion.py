@@ -10,10 +10,8 @@ from treeheap_jax.probability import posterior, recursion, scoring
 from treeheap_jax.reference import posterior as slow
 
 
-@pytest.mark.parametrize(("seed", "dtype"), [(0, "float32"), (1, "float32"), (2, "float64")])
-def test_recursion_closes_and_measures_each_step(seed, dtype):
-    rng = np.random.default_rng(seed)
-    depth = int(rng.integers(1, 7))
+@pytest.mark.parametrize(("depth", "dtype"), [(6, "float32"), (2, "float64")])
+def test_recursion_closes_and_measures_each_step(rng, depth, dtype):
     counts = rng.poisson(0.5, (25, 2**depth)).astype(dtype)
     leaves, gold = rng.integers(2**depth, size=(9, 4)), rng.integers(25, size=9)
     with jax.enable_x64(dtype == "float64"):

@@ -1,4 +1,4 @@
-"""The recursive codec: FOLD a context distribution into one root, and READ it back."""
+"""A codec FOLDs a token's context distribution up a tree into one root vector, and READs it back."""
 
 from ..training import Recipe
 from .arms import Arm, make_codec, make_recipe, register_arm

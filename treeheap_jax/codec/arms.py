@@ -1,4 +1,4 @@
-"""The one definition of each arm, and the table to which users add their own."""
+"""Defines each arm, which is a design of the codec, and the table to which users add theirs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,19 +19,15 @@ BASELINES = ("uniform", "prior", "direct", "smoothed", "low_rank")
 
 @dataclass(frozen=True)
 class Arm:
-    """A design of the codec, with all that the experiments need to know about it."""
+    """Describes one design of the codec: how to build it, how to train it, and what to compare it with."""
 
     name: str
     module: Callable[..., Codec]  # Takes the keywords `dim` and `contexts`.
     rivals: tuple[str, ...] = ("prior",)  # The arms and `BASELINES` that it is compared with.
     tuned_recipe: Recipe = Recipe(0.02, 200, cosine=True, beta2=0.95)
-    adds_background: bool = True  # READ without branches gives the background, or else equal odds.
+    adds_background: bool = True  # READ's level 0 gives the background. If false, it gives equal odds.
     reference: Architecture | None = None  # Its forward pass in float64, for `numerics`.
     published: bool = False
-
-    def __call__(self, dim: int, contexts: int) -> Codec:
-        check_contexts(contexts)
-        return self.module(dim=dim, contexts=contexts)
 
 
 ARMS: Registry[Arm] = Registry("arm")
@@ -67,12 +63,14 @@ PUBLISHED_ARMS = tuple(name for name, arm in ARMS.items() if arm.published)
 
 
 def make_codec(arm: str = "evidence_fold", dim: int = 16, contexts: int = 1024) -> Codec:
-    """The Flax module of an arm that folds `contexts` coordinates into a root of `dim` numbers."""
-    return ARMS.require(arm)(dim, contexts)
+    """Builds an arm's Flax module, which folds `contexts` probabilities into a root of `dim` numbers."""
+    definition = ARMS.require(arm)
+    check_contexts(contexts)
+    return definition.module(dim=dim, contexts=contexts)
 
 
 def make_recipe(name: str = "published", arm: str = "evidence_fold") -> Recipe:
-    """The published recipe, or the one that did best on dev for this arm."""
+    """Returns the training recipe `published`, or `tuned`, which did best on dev for this arm."""
     if name not in RECIPES:
         raise InputError(f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}.")
     definition = ARMS.require(arm)

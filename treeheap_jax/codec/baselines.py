@@ -1,4 +1,4 @@
-"""The `low_rank` baseline: logits = log p_global + U·V, with a free row of U for each target."""
+"""Fits the baselines that a codec is compared with: `low_rank`, `smoothed`, and READ with free roots."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -18,10 +18,13 @@ from .base import COARSE_WEIGHT, Codec, Frame, pair_nll, smooth
 
 PENALTIES = (1.0, 4.0, 16.0, 64.0)
 
-_STEPS = 300
+_LOW_RANK_STEPS = 300
+_LOG_STRENGTHS = (np.log(1e-2), np.log(1e8))
 
 
 class LowRank(NamedTuple):
+    """Holds the logits log p_global + U·V of the `low_rank` baseline. Each target has a free row of U."""
+
     logits: Float[Array, "targets contexts"]
     penalty: float
     parameters: int
@@ -35,9 +38,9 @@ def fit_low_rank(
     penalty: float | Float[Array, ""],
     alpha: float | Float[Array, ""] = ALPHA,
 ) -> Float[Array, "targets contexts"]:
-    """The logits that minimise the summed NLL of the pairs plus penalty·(‖U‖² + ‖V‖²)/2."""
+    """Returns the logits whose U and V minimise the pairs' summed NLL plus penalty·(‖U‖² + ‖V‖²)/2."""
     offset = jnp.log(smooth(fit.sum(0), alpha))[None]
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.1, _STEPS), b2=0.99, eps=1e-12)
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.1, _LOW_RANK_STEPS), b2=0.99, eps=1e-12)
 
     def logits(factors: tuple[Array, Array]) -> Array:
         return offset + dot(*factors)
@@ -53,7 +56,7 @@ def fit_low_rank(
 
     noise = 0.1 * jax.random.normal(jax.random.key(0), (sum(fit.shape), dim), fit.dtype)
     start = noise[: len(fit)], noise[len(fit) :].T
-    return logits(jax.lax.fori_loop(0, _STEPS, step, (start, optimizer.init(start)))[0])
+    return logits(jax.lax.fori_loop(0, _LOW_RANK_STEPS, step, (start, optimizer.init(start)))[0])
 
 
 def choose_low_rank(
@@ -63,7 +66,7 @@ def choose_low_rank(
     penalties: Sequence[float] = PENALTIES,
     alpha: float = ALPHA,
 ) -> LowRank:
-    """The fit whose penalty is best on the dev counts."""
+    """Fits `low_rank` with each penalty, and returns the fit with the lowest dev NLL."""
     fits = (
         LowRank(fit_low_rank(fit, dim, penalty, alpha), penalty, dim * sum(fit.shape))
         for penalty in penalties
@@ -71,10 +74,9 @@ def choose_low_rank(
     return min(fits, key=lambda fitted: float(pair_nll(fitted.logits, dev)))
 
 
-_LOG_STRENGTHS = (np.log(1e-2), np.log(1e8))
-
-
 class Smoothed(NamedTuple):
+    """Holds the logits of the `smoothed` baseline, which pulls each target's counts toward the background."""
+
     logits: Float[np.ndarray, "targets contexts"]
     strength: float  # The pseudo-counts that each target gets from the background.
 
@@ -84,7 +86,7 @@ def choose_smoothing(
     dev: Float[np.ndarray, "targets contexts"],
     alpha: float = ALPHA,
 ) -> Smoothed:
-    """p(c | t) = (n(t, c) + s·p_global(c)) / (n(t) + s), with the strength s that has the lowest dev NLL."""
+    """Fits p(c | t) = (n(t, c) + s·p_global(c)) / (n(t) + s), with the strength s that is best on dev."""
     counts, background = fit.astype(np.float64), np.asarray(smooth(fit.sum(0), alpha), np.float64)
 
     def log_p(strength: float) -> np.ndarray:
@@ -96,7 +98,10 @@ def choose_smoothing(
 
 
 class FreeRoots(Codec):
-    """Its inputs are one-hot rows that name the targets."""
+    """Replaces an arm's FOLD by a learned root for each target, which shows the best that its READ can do.
+
+    Each input is a one-hot row that names a target.
+    """
 
     inner: Codec | None = None
     coarse_weight: float = COARSE_WEIGHT
@@ -115,4 +120,5 @@ class FreeRoots(Codec):
 
 
 def free_roots(codec: Codec) -> FreeRoots:
+    """Returns a codec with the same READ, and a learned root for each target in place of FOLD."""
     return FreeRoots(codec.dim, codec.contexts, codec.multiscale, codec, codec.coarse_weight)

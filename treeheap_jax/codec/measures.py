@@ -1,4 +1,4 @@
-"""What a codec keeps: baselines, shares, the controls, and the geometry of its roots."""
+"""Measures how much a trained codec keeps, of a token's distribution and of a single occurrence's."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,21 +19,24 @@ from .trained import TrainedCodec
 SHUFFLES = 8
 
 _LEAST_GAIN = 1e-5  # Below this, two NLLs differ only by rounding.
+MIX_WEIGHTS = (0.0, 0.01, 0.03, 0.1, 0.2, 0.4)
+_OCCURRENCES_AT_ONCE = 512
 
 
 class Baselines(NamedTuple):
-    """NLLs without a codec: of equal odds, of the background, and of p(c | t) itself."""
+    """Holds three NLLs without a codec: under equal odds, under the background, and under p(c | t) itself."""
 
     uniform: float
     prior: float
     direct: float
 
     def share(self, nll: float) -> float:
+        """Returns how much of the way from the `prior` NLL to the `direct` one `nll` goes."""
         return share(nll, self.prior, self.direct)
 
 
 def share(nll: float, prior: float, ceiling: float) -> float:
-    """How much of the way from `prior` to `ceiling` an NLL goes. It is NaN if the ceiling is no better."""
+    """Returns the share of the way from `prior` to `ceiling` that an NLL goes, or NaN if there is none."""
     return (prior - nll) / (prior - ceiling) if prior - ceiling > _LEAST_GAIN else float("nan")
 
 
@@ -47,6 +50,7 @@ def baselines(
     background: Float[Array | np.ndarray, " contexts"],
     counts: Float[np.ndarray, "targets contexts"],
 ) -> Baselines:
+    """Scores `counts` under equal odds, under the background, and under `p`."""
     logits = np.zeros_like(p), np.broadcast_to(np.log(background), p.shape), np.log(p)
     return Baselines(*(float(pair_nll(table, counts)) for table in logits))
 
@@ -57,7 +61,7 @@ def codec_nll(
     counts: Float[np.ndarray, "targets contexts"],
     alpha: float = ALPHA,
 ) -> float:
-    """The NLL of `counts` after the smoothed `fit` counts went through the root."""
+    """Folds the smoothed `fit` counts, reads them back, and returns the NLL of `counts`."""
     return float(pair_nll(codec.read(codec.fold(smooth(fit, alpha))), counts))
 
 
@@ -66,14 +70,14 @@ def shuffle_damage(
     logits: Float[np.ndarray, "targets contexts"],
     counts: Float[np.ndarray, "targets contexts"],
 ) -> float:
-    """The mean rise in NLL when targets decode one another's roots, and so get one another's logits."""
+    """Returns the mean rise in NLL when each target gets the logits of another, drawn at random."""
     shuffled = [float(pair_nll(rng.permutation(logits), counts)) for _ in range(SHUFFLES)]
     return float(np.mean(shuffled)) - float(pair_nll(logits, counts))
 
 
 @jax.jit
 def geometry(roots: Float[Array, "targets dim"]) -> Geometry:
-    """The effective rank of the centred roots, and the mean cosine between two uncentred ones."""
+    """Returns the effective rank of the centred roots, and the mean cosine between two uncentred roots."""
     energy = jnp.linalg.svd(roots - roots.mean(0, keepdims=True), compute_uv=False) ** 2
     rank = jnp.exp(jax.scipy.special.entr(energy / jnp.maximum(energy.sum(), 1e-30)).sum())
     unit = roots / jnp.maximum(jnp.linalg.norm(roots, axis=1, keepdims=True), 1e-30)
@@ -81,13 +85,8 @@ def geometry(roots: Float[Array, "targets dim"]) -> Geometry:
     return Geometry(rank, ((unit.sum(0) ** 2).sum() - (unit**2).sum()) / pairs)
 
 
-MIX_WEIGHTS = (0.0, 0.01, 0.03, 0.1, 0.2, 0.4)
-
-_BLOCK = 512
-
-
 class Occurrences(NamedTuple):
-    """Neighbours that are not contexts, or that lie outside the line, are OUTSIDE."""
+    """Holds tokens in lines, with their neighbours. A missing one, or one that is no context, is OUTSIDE."""
 
     target: Int[np.ndarray, " occurrences"]
     left: Int[np.ndarray, "occurrences window"]
@@ -98,7 +97,10 @@ class Occurrences(NamedTuple):
 def collect_occurrences(
     corpus: Corpus, vocabulary: Vocabulary, limit: int, split: Sequence[int], window: int = WINDOW
 ) -> Occurrences:
-    """Up to `limit` targets with a context on each side, spread evenly. No token occurs only once."""
+    """Picks up to `limit` occurrences of targets that have a context on each side, spread over a split.
+
+    A token that is picked only once is dropped, since `swap_neighbours` needs two occurrences.
+    """
 
     def sides(events: Events) -> tuple[np.ndarray, np.ndarray]:
         around = np.where(events.window < vocabulary.contexts, events.window, OUTSIDE)
@@ -127,15 +129,18 @@ def swap_neighbours(rng: np.random.Generator, found: Occurrences) -> Occurrences
 def neighbour_nll(
     codec: TrainedCodec, p: Float[np.ndarray, "targets contexts"], found: Occurrences, weight: float
 ) -> Float[np.ndarray, " occurrences"]:
-    """Each occurrence's mean NLL of its right neighbours, from the root of (1 − weight)·p + weight·left."""
+    """Returns each occurrence's mean NLL of its right neighbours, predicted with the help of its left ones.
+
+    The codec folds (1 − weight)·p(c | t) + weight·(the distribution of the left neighbours).
+    """
 
     def spread(neighbours: np.ndarray) -> np.ndarray:
         counts = (neighbours[..., None] == np.arange(p.shape[1])).sum(1)
         return counts / counts.sum(1, keepdims=True)
 
     parts = []
-    for start in range(0, len(found.target), _BLOCK):
-        target, left, right, _ = (field[start : start + _BLOCK] for field in found)
+    for start in range(0, len(found.target), _OCCURRENCES_AT_ONCE):
+        target, left, right, _ = (field[start : start + _OCCURRENCES_AT_ONCE] for field in found)
         logits = codec.read(codec.fold((1 - weight) * p[target] + weight * spread(left)))
         parts.append(-(spread(right) * np.asarray(jax.nn.log_softmax(logits))).sum(1))
     return np.concatenate(parts)

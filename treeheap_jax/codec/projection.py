@@ -1,4 +1,4 @@
-"""The FOLD of the two new arms: a sum over the tree along READ's own directions, then corrections."""
+"""Defines the arms `compact` and `addressed`, whose FOLD projects a distribution on READ's directions."""
 
 import flax.linen as nn
 import jax
@@ -8,13 +8,18 @@ from jaxtyping import Array, Float
 from ..arithmetic import dot, safe_log, safe_sqrt
 from ..devices.choices import keeps_levels_apart
 from .base import Codec, Frame
-from .layers import NORM_EPSILON, normal_param
+from .published import NORM_EPSILON
 
 RIDGE = 1e-3
+_FEATURES = 4  # What `compact`'s cell gets beside an address: three of the masses, and the level.
+_MOST_BRANCHINGS = 5
+_WIDENING = 3  # The hidden layer of `addressed` is this many times as wide as the root.
 
 
 class ProjectingCodec(Codec):
-    """An arm that gives each node a direction in root space, and turns a root into one number per node.
+    """Gives each tree node a direction in root space, and folds by projecting on the leaves' directions.
+
+    A subclass defines `directions` and `emit`.
 
     FOLD starts from a zero root, whose guess q is the background. A pass adds up each leaf's direction
     times its residual 2·√p_global·(√p − √q), whitens the sum, and adds it to the root. READ then gives
@@ -27,12 +32,16 @@ class ProjectingCodec(Codec):
         self.steps = self.param("steps", nn.initializers.ones, (self.passes,), jnp.float32)
 
     def directions(self, frame: Frame) -> list[Array]:
-        """A [nodes, dim + 1] table for each depth from 0. The last column is a bias."""
+        """Returns a [nodes, dim + 1] table for each depth from 0: the nodes' directions, and then a bias."""
         raise NotImplementedError
 
     def emit(self, roots: Float[Array, "targets dim"], directions: Float[Array, "nodes dim"]) -> Array:
-        """The [targets, nodes] numbers of one depth."""
+        """Returns the [targets, nodes] logits of one depth, before the bias and the background are added."""
         raise NotImplementedError
+
+    def _normal(self, name: str, deviation: float, *shape: int) -> Array:
+        """Declares a float32 parameter that starts normal around zero."""
+        return jnp.asarray(self.param(name, nn.initializers.normal(deviation), shape, jnp.float32))
 
     def _logits(self, roots: Array, table: Array, frame: Frame) -> Array:
         numbers = self.emit(roots, table[:, :-1]) + table[None, :, -1]
@@ -54,11 +63,8 @@ class ProjectingCodec(Codec):
         return [self._logits(roots, table, frame) for table in self.directions(frame)]
 
 
-_FEATURES = 4
-
-
 class CompactCodec(ProjectingCodec):
-    """One small cell computes every node's direction, within the published 12d² + 14d + 1 parameters.
+    """Computes all nodes' directions with one small cell, within the published 12d² + 14d + 1 parameters.
 
     Each node has an address. The cell maps it, with the children's background masses and the level, to
     the children's addresses. A child's direction is its parent's plus a linear map of its address.
@@ -70,13 +76,13 @@ class CompactCodec(ProjectingCodec):
         budget = 12 * dim**2 + 14 * dim + 1
         outside_hidden_layer = address * (dim + 4) + self.passes + 3
         hidden = (budget - outside_hidden_layer) // (3 * address + _FEATURES + 1)
-        self.start = normal_param(self, "start", 1.0, 1, address)
-        self.inward = normal_param(self, "inward", (address + _FEATURES) ** -0.5, address + _FEATURES, hidden)
-        self.phase = normal_param(self, "phase", 0.3, 1, hidden)
-        self.outward = normal_param(self, "outward", hidden**-0.5, hidden, 2 * address)
-        self.shift = normal_param(self, "shift", 0.1, 1, 2 * address)
-        self.detail = normal_param(self, "detail", 0.03, address, dim + 1)
-        self.link = normal_param(self, "link", 0.0, 3)
+        self.start = self._normal("start", 1.0, 1, address)
+        self.inward = self._normal("inward", (address + _FEATURES) ** -0.5, address + _FEATURES, hidden)
+        self.phase = self._normal("phase", 0.3, 1, hidden)
+        self.outward = self._normal("outward", hidden**-0.5, hidden, 2 * address)
+        self.shift = self._normal("shift", 0.1, 1, 2 * address)
+        self.detail = self._normal("detail", 0.03, address, dim + 1)
+        self.link = self._normal("link", 0.0, 3)
 
     def directions(self, frame: Frame) -> list[Array]:
         depth = len(frame.background).bit_length() - 1
@@ -93,17 +99,13 @@ class CompactCodec(ProjectingCodec):
         return tables
 
     def emit(self, roots: Float[Array, "targets dim"], directions: Float[Array, "nodes dim"]) -> Array:
-        """The dot product of the root and the direction, plus a learned softplus of it."""
+        """Returns the dot product of each root and direction, plus a learned softplus of that product."""
         linear, (softplus_weight, softplus_shift, extra_scale) = dot(roots, directions.T), self.link
         return linear + softplus_weight * nn.softplus(linear * (1 + extra_scale) + softplus_shift)
 
 
-_MOST_BRANCHINGS = 5
-_WIDENING = 3  # The hidden layer's width over the root's.
-
-
 class AddressedCodec(ProjectingCodec):
-    """A learned embedding for each context, under a branching decoder.
+    """Learns a direction for each context, and reads through a few levels of nonlinear branching.
 
     Near the root, child = h ⊙ (1 + s) + gelu(h W + b) U, where s and b belong to the child and W and U
     are shared. Below that, a node's number is its direction times its last branching ancestor's state.
@@ -118,7 +120,7 @@ class AddressedCodec(ProjectingCodec):
         super().__post_init__()
 
     def _most_branchings(self) -> int:
-        """As many as fit into the parameters that `low_rank` has with half as many targets as contexts."""
+        """Returns how many levels can branch within `low_rank`'s parameters for `contexts` / 2 targets."""
         hidden = _WIDENING * self.dim
         budget = self.dim * (self.contexts + self.contexts // 2)
         fixed = self.contexts * (self.dim + 1) + self.passes + 2 * self.dim * hidden
@@ -128,17 +130,17 @@ class AddressedCodec(ProjectingCodec):
     def setup(self) -> None:
         super().setup()
         dim, hidden = self.dim, _WIDENING * self.dim
-        self.leaves = normal_param(self, "leaves", 0.1, self.contexts, dim)
-        self.bias = normal_param(self, "bias", 0.0, self.contexts, 1)
+        self.leaves = self._normal("leaves", 0.1, self.contexts, dim)
+        self.bias = self._normal("bias", 0.0, self.contexts, 1)
         if self.branchings:
             nodes = _nodes_below_root(self.branchings)
-            self.scales = normal_param(self, "scales", 0.1, nodes, dim)
-            self.shifts = normal_param(self, "shifts", 0.3, nodes, hidden)
-            self.inward = normal_param(self, "inward", dim**-0.5, dim, hidden)
-            self.outward = normal_param(self, "outward", 0.03, hidden, dim)
+            self.scales = self._normal("scales", 0.1, nodes, dim)
+            self.shifts = self._normal("shifts", 0.3, nodes, hidden)
+            self.inward = self._normal("inward", dim**-0.5, dim, hidden)
+            self.outward = self._normal("outward", 0.03, hidden, dim)
 
     def directions(self, frame: Frame) -> list[Array]:
-        """An inner node has the mean of its leaves' directions under the background."""
+        """Gives each inner node the mean of its leaves' directions, weighted by the background."""
         leaves, tables = jnp.concatenate([self.leaves, self.bias], 1), []
         for depth in range(self.contexts.bit_length() - 1):
             weights = frame.background.reshape(2**depth, -1, 1)

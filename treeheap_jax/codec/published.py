@@ -1,140 +1,178 @@
-"""The four published arms: one FOLD and one READ, shared by all levels."""
+"""Defines the four published arms, in which all levels of the tree share one FOLD cell and one READ cell.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+A state has the shape [dim, lanes], where a lane is one target at one node. Features come first, so that
+every elementwise operation runs along the long axis.
+"""
 
+from typing import Any
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from einops import rearrange
 from jaxtyping import Array, Float
 
-from ..arithmetic import safe_log
+from ..arithmetic import dot, safe_log, safe_sqrt
 from ..devices.choices import tree_schedule
-from . import walks
 from .base import COARSE_WEIGHT, Codec, Frame, raw_features
-from .layers import Affine, EvidenceFold, MeanFold, Read, initial_params
+from .walks import fold_tree, read_tree
 
-_TILE_NUMBERS = 8_192  # The size of a node's state when walking node by node.
-_UP: dict[str, Callable[..., Any]] = {
-    "level": walks.up_by_level,
-    "node": walks.up_by_node,
-    "tile": walks.up_by_tile,
-}
-_DOWN: dict[str, Callable[..., Any]] = {
-    "level": walks.down_by_level,
-    "node": walks.down_by_node,
-    "tile": walks.down_by_tile,
-}
+NORM_EPSILON = 1e-5
+
+State = Float[Array, "dim lanes"]
+Shares = Float[Array, "2 lanes"]  # The left and the right child's shares of their parent's mass.
 
 
-class _Cells(NamedTuple):
-    """Unbound modules, since the walks apply them to explicit parameters."""
+class Affine(nn.Module):
+    """Computes W·x + b. The parameters start uniform in ±1/√fan_in, or at zero."""
 
-    leaf: Affine
-    fold: EvidenceFold | MeanFold
-    read: Read
-    head: Affine
+    outputs: int
+    zero: bool = False
+
+    @nn.compact
+    def __call__(
+        self, *parts: Float[Array, "_ lanes"], contrast: bool = False
+    ) -> Float[Array, "outputs lanes"]:
+        """Applies the map to the `parts`, as if they were joined. Joining them would be slow on a CPU.
+
+        With `contrast`, it returns the first half of the outputs minus the second half, at half the cost.
+        """
+        inputs = sum(map(len, parts))
+        bound = 0.0 if self.zero else inputs**-0.5
+
+        def uniform(key: Array, shape: tuple[int, ...]) -> Array:
+            return jax.random.uniform(key, shape, jnp.float32, -bound, bound)
+
+        kernel = self.param("kernel", uniform, (self.outputs, inputs))
+        bias = self.param("bias", uniform, (self.outputs,))
+        if contrast:
+            kernel, bias = jnp.subtract(*jnp.split(kernel, 2)), jnp.subtract(*jnp.split(bias, 2))
+        total = bias[:, None]
+        for block, part in zip(jnp.split(kernel, len(parts), axis=1), parts, strict=True):
+            total += dot(block, part)
+        return total
+
+
+class Norm(nn.Module):
+    """Applies LayerNorm if `centred`, and RMSNorm otherwise.
+
+    Flax's own norms round differently, so a stored codec would neither compute nor resume bit for bit.
+    """
+
+    centred: bool
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "dim lanes"]) -> Float[Array, "dim lanes"]:
+        if self.centred:
+            x = x - x.mean(0, keepdims=True)
+        x = x * jax.lax.rsqrt((x * x).mean(0, keepdims=True) + NORM_EPSILON)
+        x = x * self.param("scale", nn.initializers.ones, (len(x),), jnp.float32)[:, None]
+        if self.centred:
+            x += self.param("bias", nn.initializers.zeros, (len(x),), jnp.float32)[:, None]
+        return x
+
+
+class MeanFold(nn.Module):
+    """Merges two children into LayerNorm((h_l + h_r)/2 + sigmoid(G x) ⊙ tanh(C x)).
+
+    Here x = [h_l, h_r, h_l − h_r, h_l ⊙ h_r]. The children's masses play no part.
+    """
+
+    @nn.compact
+    def __call__(self, left: State, right: State, shares: Shares) -> State:
+        x = left, right, left - right, left * right
+        update = nn.sigmoid(Affine(len(left), name="gate")(*x)) * nn.tanh(
+            Affine(len(left), name="candidate")(*x)
+        )
+        return Norm(centred=True, name="norm")((left + right) / 2 + update)
+
+
+def common_and_detail(left: State, right: State, shares: Shares) -> tuple[Array, Array]:
+    """Returns a_l·h_l + a_r·h_r and √(a_l·a_r)·(h_l − h_r), where a is each child's share of the mass."""
+    return shares[:1] * left + shares[1:] * right, safe_sqrt(shares[:1] * shares[1:]) * (left - right)
+
+
+class EvidenceFold(nn.Module):
+    """Merges two children into RMSNorm(g ⊙ W_m common + (1 − g) ⊙ W_d detail), with a learned gate g."""
+
+    @nn.compact
+    def __call__(self, left: State, right: State, shares: Shares) -> State:
+        dim = len(left)
+        common, detail = common_and_detail(left, right, shares)
+        gate = nn.sigmoid(Affine(2 * dim, name="gate")(common, detail, common * detail, contrast=True))
+        mixed = gate * Affine(dim, name="common")(common) + (1 - gate) * Affine(dim, name="detail")(detail)
+        return Norm(centred=False, name="norm")(mixed)
+
+
+class Read(nn.Module):
+    """Branches a parent h into two children Norm(h + sigmoid(G h) ⊙ tanh(C h)). Each has half of G and C."""
+
+    centred: bool
+
+    @nn.compact
+    def __call__(self, parent: State) -> tuple[Array, Array]:
+        both = 2 * len(parent)
+        update = nn.sigmoid(Affine(both, name="gate")(parent)) * nn.tanh(
+            Affine(both, name="candidate")(parent)
+        )
+        norm = Norm(self.centred, name="norm")
+        left, right = jnp.split(update, 2)
+        return norm(parent + left), norm(parent + right)
 
 
 class PublishedCodec(Codec):
-    """Leaf features go up the tree through one FOLD cell, and the root comes down through one READ cell."""
+    """Sends the leaves' features up the tree through FOLD, and the root back down through READ."""
 
     residual: bool = True  # Leaves and logits are relative to the background.
-    evidence: bool = True  # The evidence FOLD with RMSNorm, or else the mean FOLD with LayerNorm.
-    schedule: str | None = None  # `level`, `node`, `tile`, or None for the one that suits the device.
+    evidence: bool = True  # Use the evidence FOLD with RMSNorm, and not the mean FOLD with LayerNorm.
+    schedule: str | None = None  # `level`, `node`, `tile`, or None for the walk that suits the device.
     coarse_weight: float = COARSE_WEIGHT
 
     def setup(self) -> None:
-        dim, cells = self.dim, self._cells()
-        self.leaf_params = self.param("leaf", initial_params, cells.leaf, 2)
-        self.fold_params = self.param("fold", initial_params, cells.fold, dim, dim, 2)
-        self.read_params = self.param("read", initial_params, cells.read, dim)
-        self.head_params = self.param("head", initial_params, cells.head, dim)
+        dim, (leaf, fold, read, head) = self.dim, self._modules()
+        self.leaf_params = self.param("leaf", _initial_params, leaf, 2)
+        self.fold_params = self.param("fold", _initial_params, fold, dim, dim, 2)
+        self.read_params = self.param("read", _initial_params, read, dim)
+        self.head_params = self.param("head", _initial_params, head, dim)
 
-    def _cells(self) -> _Cells:
-        return _Cells(
-            leaf=Affine(self.dim, parent=None),
-            fold=EvidenceFold(parent=None) if self.evidence else MeanFold(parent=None),
-            read=Read(centred=not self.evidence, parent=None),
-            head=Affine(1, zero=True, parent=None),
+    def _modules(self) -> tuple[Any, Any, Any, Any]:
+        """Returns the leaf, FOLD, READ and head. They are unbound, as the walks pass them parameters."""
+        return (
+            Affine(self.dim, parent=None),
+            EvidenceFold(parent=None) if self.evidence else MeanFold(parent=None),
+            Read(centred=not self.evidence, parent=None),
+            Affine(1, zero=True, parent=None),
         )
 
-    def _plan(self, targets: int, contexts: int) -> tuple[str, int]:
-        """How to walk, and into how many subtrees to cut the tree.
-
-        Below the cut the subtrees run side by side as further lanes, which gives each step enough work.
-        """
-        schedule = self.schedule or tree_schedule()
-        if schedule == "tile":  # A cut would compile each cell twice.
-            return schedule, 1
-        wanted = max(2, _TILE_NUMBERS // (targets * self.dim))
-        return schedule, min(1 << (wanted.bit_length() - 1), contexts // 2, 32)
-
     def fold(self, p: Float[Array, "targets contexts"], frame: Frame) -> Float[Array, "targets dim"]:
-        targets, contexts = p.shape
-        schedule, subtrees = self._plan(targets, contexts)
-        up = _UP[schedule]
-        cells, leaf_params = self._cells(), self.leaf_params
-
-        def cell(params: Any, left: Array, right: Array, shares: Array) -> Any:
-            return cells.fold.apply({"params": params}, left, right, shares)
-
-        def leaf(features: Array) -> Array:
-            return jnp.tanh(jnp.asarray(cells.leaf.apply({"params": leaf_params}, features)))
-
-        def as_lanes(table: Array) -> Array:
-            return rearrange(table, "target (subtree leaf) -> leaf (subtree target)", subtree=subtrees)
-
-        used = slice(2, 4) if self.residual else slice(0, 2)
+        (leaf, fold, _, _), leaf_params = self._modules(), self.leaf_params
         centred = raw_features(p, frame.background) - frame.mean[:, None, None]
         features = centred / frame.deviation[:, None, None]
-        rows = jax.vmap(as_lanes, out_axes=1)(features[used])
-        leaves = jax.lax.map(jax.checkpoint(leaf), rows) if schedule == "node" else jax.vmap(leaf)(rows)
-        shares, masses = _shares(as_lanes(p))
-        tops = up(cell, self.fold_params, leaves, shares)
-        if subtrees == 1:
-            return tops.T
-        tops = rearrange(tops, "dim (subtree target) -> subtree dim target", subtree=subtrees)
-        top_shares, _ = _shares(masses.reshape(subtrees, targets))
-        return up(cell, self.fold_params, tops, top_shares).T
+        return fold_tree(
+            self.schedule or tree_schedule(),
+            lambda features: jnp.tanh(leaf.apply({"params": leaf_params}, features)),
+            lambda params, *children: fold.apply({"params": params}, *children),
+            self.fold_params,
+            features[2:] if self.residual else features[:2],
+            p,
+            self.dim,
+        )
 
     def read_levels(self, roots: Float[Array, "targets dim"], frame: Frame) -> list[Array]:
-        targets, contexts = len(roots), len(frame.background)
-        schedule, subtrees = self._plan(targets, contexts)
-        down, cells = _DOWN[schedule], self._cells()
+        contexts, (_, _, read, head) = len(frame.background), self._modules()
 
-        def cell(params: Any, parent: Array) -> tuple[Array, Array, Array]:
+        def branch(params: Any, parent: Array) -> tuple[Array, Array, Array]:
             read_params, head_params = params
-            children: Any = cells.read.apply({"params": read_params}, parent)
-            outputs: Any = [cells.head.apply({"params": head_params}, child) for child in children]
-            return children[0], children[1], jnp.concatenate(outputs)
+            left, right = read.apply({"params": read_params}, parent)
+            outputs = [head.apply({"params": head_params}, child) for child in (left, right)]
+            return left, right, jnp.concatenate(outputs)
 
         params = self.read_params, self.head_params
-        tops, upper_levels = roots.T, []
-        if subtrees > 1:
-            tops, above = down(cell, subtrees, params, tops)
-            tops = rearrange(tops, "subtree dim target -> dim (subtree target)")
-            upper_levels = _levels(above, targets)
-        _, below = down(cell, contexts // subtrees, params, tops)
-        first: Any = cells.head.apply({"params": self.head_params}, roots.T)
-        levels = [first.T, *upper_levels, *_levels(below, targets)]
+        below = read_tree(self.schedule or tree_schedule(), branch, params, roots, contexts)
+        levels = [head.apply({"params": self.head_params}, roots.T).T, *below]
         offset = safe_log(frame.background)[None] if self.residual else 0
         return [jnp.repeat(level, contexts // level.shape[1], axis=1) + offset for level in levels]
 
 
-def _shares(masses: Float[Array, "leaves lanes"]) -> tuple[Array, Array]:
-    """Each inner node's children's parts of its mass, in heap order, and the root's mass."""
-    levels = []
-    while len(masses) > 1:
-        pairs = masses.reshape(-1, 2, masses.shape[1])
-        masses = pairs[:, 0] + pairs[:, 1]
-        present = masses[:, None] > 0
-        levels.append(jnp.where(present, pairs / jnp.where(present, masses[:, None], 1), 0.5))
-    return jnp.concatenate([levels[-1], *reversed(levels)]), masses[0]
-
-
-def _levels(outputs: Float[Array, "nodes 2 lanes"], targets: int) -> list[Array]:
-    """A downward walk's outputs as one [targets, nodes] table per depth."""
-    sizes = (1 << depth for depth in range(len(outputs).bit_length() - 1))
-    pattern = "parent child (subtree target) -> target (subtree parent child)"
-    return [rearrange(outputs[size : 2 * size], pattern, target=targets) for size in sizes]
+def _initial_params(key: Array, cell: nn.Module, *shapes: int) -> Any:
+    """Returns a module's starting parameters, for inputs with these numbers of features."""
+    return cell.init(key, *(jnp.zeros((size, 1), jnp.float32) for size in shapes))["params"]

@@ -1,4 +1,4 @@
-"""A codec with its weights, for use on contexts in their usual order, and as stored."""
+"""Holds a codec with its trained weights, which folds and reads arrays, and is stored as a checkpoint."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,11 +16,14 @@ from ..storage.architecture import architecture, with_architecture
 from .arms import ARMS, make_codec
 from .base import Codec, Frame
 
-_ROWS = 64  # Every call has this many, so there is one compiled program and memory is bounded.
+_ROWS = 64  # Every call gets this many rows, so one program is compiled and memory is bounded.
 
 
 class TrainedCodec(NamedTuple):
-    """`order` is the context at each leaf. `frame` is in leaf order; inputs and outputs are not."""
+    """Folds and reads with trained weights. Its inputs and outputs have the contexts in frequency order.
+
+    The module and the `frame` have them in leaf order, and `order` gives the context at each leaf.
+    """
 
     module: Codec
     params: Any
@@ -30,7 +33,7 @@ class TrainedCodec(NamedTuple):
     is_counted = False  # type: ignore[misc]  # A checkpoint of it holds weights, and not counted tables.
 
     def fold(self, p: Float[Array | np.ndarray, "targets contexts"]) -> Float[np.ndarray, "targets dim"]:
-        """The roots of context distributions."""
+        """Returns the root of each context distribution."""
         p = _matrix(p, len(self.order))
         if not (p.min() >= 0 and np.allclose(p.sum(1), 1, atol=1e-3)):
             raise InputError(
@@ -39,18 +42,18 @@ class TrainedCodec(NamedTuple):
         return self.fold_leaves(p[:, self.order])
 
     def fold_leaves(self, inputs: Float[np.ndarray, "targets inputs"]) -> Float[np.ndarray, "targets dim"]:
-        """As `fold`, for inputs that stand as the module takes them."""
+        """Returns the roots of inputs that are already in leaf order, and does not check them."""
         return _by_rows(partial(self._call, "fold"), inputs)
 
     def read(self, roots: Float[Array | np.ndarray, "targets dim"]) -> Float[np.ndarray, "targets contexts"]:
-        """Logits over the contexts."""
+        """Returns each root's logits over the contexts."""
         logits = _by_rows(lambda rows: self._call("read_levels", rows)[-1], _matrix(roots, self.module.dim))
         return logits[:, np.argsort(self.order)]
 
     def read_levels(
         self, roots: Float[Array | np.ndarray, "targets dim"]
     ) -> Float[np.ndarray, "levels targets contexts"]:
-        """The logits when READ stops after 0, 1, … levels."""
+        """Returns the logits when READ stops after 0, 1, … levels of branching."""
         roots = _matrix(roots, self.module.dim)
         logits = _by_rows(lambda rows: np.stack(self._call("read_levels", rows), 1), roots)
         return logits.swapaxes(0, 1)[..., np.argsort(self.order)]
@@ -73,27 +76,20 @@ class TrainedCodec(NamedTuple):
         return weights | checkpoints.flatten(self.frame, "frame") | {"order": self.order}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray], arm: str, dim: int) -> "TrainedCodec":
-        nested = traverse_util.unflatten_dict(arrays, sep=".")
-        return cls(
-            make_codec(arm, dim, len(arrays["order"])),
-            nested["weights"],
-            Frame(**nested["frame"]),
-            arrays["order"],
-        )
-
-    @classmethod
     def from_checkpoint(cls, arrays: dict[str, np.ndarray], about: Mapping[str, Any]) -> "TrainedCodec":
+        """Rebuilds a stored codec, as the arm that is registered under its name."""
         ARMS.require_stored(about["arm"], about.get("module"))
-        codec = cls.from_arrays(arrays, about["arm"], about["dim"])
-        return codec._replace(module=with_architecture(codec.module, about.get("architecture", {})))
+        module = make_codec(about["arm"], about["dim"], len(arrays["order"]))
+        module = with_architecture(module, about.get("architecture", {}))
+        nested = traverse_util.unflatten_dict(arrays, sep=".")
+        return cls(module, nested["weights"], Frame(**nested["frame"]), arrays["order"])
 
     def _call(self, method: str, rows: np.ndarray) -> Any:
         return _apply(self.module, method, self.params, rows, self.frame)
 
 
 def load_codec(path: str | Path) -> TrainedCodec:
-    """One of the checkpoints of a `codec` workdir."""
+    """Loads a checkpoint of a `codec` workdir."""
     arrays, about, _ = checkpoints.load(path)
     if about.get("kind") != "codec":
         raise InputError(f"{path} is not a codec's checkpoint.")
@@ -112,5 +108,6 @@ def _matrix(rows: Array | np.ndarray, width: int) -> np.ndarray:
 
 
 def _by_rows(function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.ndarray:
+    """Applies `function` to blocks of `_ROWS` rows, and joins the results."""
     padded = np.pad(rows.astype(np.float32), ((0, -len(rows) % _ROWS), (0, 0)), mode="edge")
     return np.concatenate([function(block) for block in np.split(padded, len(padded) // _ROWS)])[: len(rows)]

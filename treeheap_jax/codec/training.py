@@ -1,4 +1,4 @@
-"""The codec on the shared trainer: a batch is a set of targets, and the loss is weighted by their pairs."""
+"""Trains a codec with the shared trainer. A batch is a set of targets, each weighted by its pairs."""
 
 import dataclasses
 import logging
@@ -19,10 +19,11 @@ from ..training.loop import Progress, save_progress
 from .base import Codec, Frame
 
 MODEL_SEED = 20261001
+_log = logging.getLogger(__name__)
 
 
 class Tables(NamedTuple):
-    """What stays on the devices while a codec trains."""
+    """Holds the arrays that stay on the devices while a codec trains."""
 
     inputs: Float[Array | np.ndarray, "targets inputs"]
     frame: Frame
@@ -30,7 +31,7 @@ class Tables(NamedTuple):
 
 
 class TrainState(NamedTuple):
-    """A codec's training between two epochs. Every array has a leading axis over the seeds."""
+    """Holds a codec's training between two epochs. Every array has a leading axis over the seeds."""
 
     params: Any
     optimizer: Any
@@ -48,7 +49,10 @@ def _pair_loss(
 
 
 def codec_trainer(codec: Codec, recipe: Recipe, targets: int) -> Trainer:
-    """Its batches are `shuffled_rows` of the targets, and its shared arrays are `Tables`."""
+    """Returns a codec's trainer, which takes `shuffled_rows` of the targets as batches and shares `Tables`.
+
+    Recipes that differ only in their rates get the same compiled program.
+    """
     any_rates = dataclasses.replace(recipe, **Recipe().hyperparams())  # type: ignore[arg-type]
     return _trainer(codec, any_rates, targets).with_rates(**recipe.hyperparams())
 
@@ -65,7 +69,7 @@ def init_state(
     inputs: Float[Array | np.ndarray, "targets inputs"],
     frame: Frame,
 ) -> TrainState:
-    """Fresh weights for each seed. They do not depend on the other seeds in the group."""
+    """Returns fresh weights and optimiser state for each seed. A seed's do not depend on the other seeds."""
     state = codec_trainer(codec, recipe, len(inputs)).init(seeds, inputs[:1], frame)
     return TrainState(state.variables, state.optimizer, state.seed, epoch=state.step)
 
@@ -103,11 +107,8 @@ def train(
             losses = losses[:, :0]
 
 
-_log = logging.getLogger(__name__)
-
-
 def released_progress(job: Job, resume_dir: Path) -> dict[int, list[Path]]:
-    """By the first seed of each group, the checkpoints that the release saved for it, latest first."""
+    """Finds the unfinished training that release 0.1.0 saved, by each group's first seed and latest first."""
     folders = {seed: resume_dir / f"{job.name} seed {seed}".replace(" ", "-") for seed in job.seeds}
     return {
         seed: paths for seed, folder in folders.items() if (paths := sorted(folder.glob("epoch-*"))[::-1])
@@ -115,7 +116,7 @@ def released_progress(job: Job, resume_dir: Path) -> dict[int, list[Path]]:
 
 
 def migrate_progress(job: Job, resume_dir: Path) -> None:
-    """Saves each group's latest whole checkpoint where `fit` looks for it. The old files stay."""
+    """Converts release 0.1.0's unfinished training, so that `training.fit` resumes it. The old files stay."""
     for first_seed, paths in released_progress(job, resume_dir).items():
         folder = job.folder(resume_dir, first_seed)
         for path in paths:

@@ -1,1 +1,1 @@
-"""The posterior of a masked token, its refinement by scale, and the mass pyramid."""
+"""Computes the posterior of a masked token, its refinement by scale, and the mass pyramid."""

@@ -1,4 +1,4 @@
-"""The posterior of one tree, with its tables, as a run stores it."""
+"""Holds the posterior of one tree with its counted tables, in the form in which a run stores it."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from . import posterior
 
 
 class TreePosterior(NamedTuple):
-    """The plain product of the prior and each context's evidence, at the tree's finest scale."""
+    """Predicts a masked token as the prior times each context's evidence, at the tree's finest scale."""
 
     leaves: Int[np.ndarray, " contexts"]
     leaf_counts: Int[np.ndarray, "targets leaves"]
@@ -31,12 +31,14 @@ class TreePosterior(NamedTuple):
         depth: int,
         alpha: float,
     ) -> "TreePosterior":
+        """Pools the pair counts into the contexts' `leaves`, and computes the prior and the conditionals."""
         leaf_counts = pool_counts(counts, leaves, 2**depth)
         tables = posterior.log_prior(leaf_counts), posterior.log_conditionals(leaf_counts, alpha=alpha)
         return cls(leaves, leaf_counts, *map(np.asarray, tables))
 
     @classmethod
     def from_checkpoint(cls, arrays: Mapping[str, np.ndarray], about: Mapping[str, Any]) -> "TreePosterior":
+        """Rebuilds a stored posterior."""
         return cls(*(arrays[name] for name in cls._fields))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -56,11 +58,12 @@ class TreePosterior(NamedTuple):
         return len(self.log_conditionals).bit_length() - 1
 
     def log_posteriors(self, events: Events) -> Float[np.ndarray, "events targets"]:
-        """Each event's log posterior. A missing context adds no evidence."""
+        """Returns each event's log posterior over the targets. A missing context adds no evidence."""
         with_zeros = self._replace(log_conditionals=np.pad(self.log_conditionals, ((0, 1), (0, 0))))
         bins = np.where(events.contexts < 0, len(self.log_conditionals), self.leaves[events.contexts])
         return with_zeros.given_bins(bins)
 
     def given_bins(self, bins: Int[np.ndarray, "events seen"]) -> Float[np.ndarray, "events targets"]:
+        """Returns the log posteriors of events whose contexts fell in these leaves."""
         over_events = jax.vmap(posterior.log_posterior, (None, None, 0))
         return np.asarray(over_events(self.log_prior, self.log_conditionals, bins))

@@ -1,4 +1,4 @@
-"""Bin conditionals and the posterior of a masked token. Every function is pure."""
+"""Computes the posterior of a masked token from the bins of its contexts. Every function is pure."""
 
 from functools import partial
 
@@ -17,7 +17,7 @@ SMOOTHINGS = ("leaf", "scale")
 @takes_integers("counts")
 @jax.jit
 def log_prior(counts: Float[Array, "targets bins"]) -> Float[Array, " targets"]:
-    """log π(t), where π(t) ∝ max(Σ_b n(t, b), 1)."""
+    """Returns the targets' log prior, where π(t) ∝ max(Σ_b n(t, b), 1)."""
     totals = jnp.maximum(counts.sum(-1), 1)
     return jnp.log(totals / totals.sum())
 
@@ -27,14 +27,17 @@ def log_prior(counts: Float[Array, "targets bins"]) -> Float[Array, " targets"]:
 def bin_counts(
     counts: Float[Array, "targets contexts"], bins: Int[Array, " contexts"], size: int
 ) -> Float[Array, "targets {size}"]:
-    """n_K(t, b), differentiably. A bin outside 0..size-1 gives NaN. `pool_counts` is exact for integers."""
+    """Adds up the counts of the contexts in each bin, differentiably. A bin outside 0..size-1 gives NaN.
+
+    For exact sums of integers, use `data.counts.pool_counts`.
+    """
     return dot(counts, jax.nn.one_hot(bins, size, dtype=counts.dtype)) + nan_if_any_outside(bins, size)
 
 
 @takes_integers("leaves")
 @partial(jax.jit, static_argnames="size")
 def coarsen(leaves: Float[Array, "*batch leaves"], size: int) -> Float[Array, "*batch {size}"]:
-    """The masses at the scale of `size` bins: each is the sum of the leaves below it."""
+    """Adds up neighbouring leaves into `size` bins of equal width."""
     if leaves.shape[-1] % size:
         raise InputError(f"{leaves.shape[-1]} leaves do not divide into {size} bins.")
     return leaves.reshape(*leaves.shape[:-1], size, -1).sum(-1)
@@ -48,7 +51,7 @@ def log_conditionals(
     alpha: float | Float[Array, ""] = ALPHA,
     smoothing: str = "leaf",
 ) -> Float[Array, "bins targets"]:
-    """log p_K(b | t) = log (n_K(t, b) + α_K) / (Σ_j n_K(t, j) + K·α_K), one row per bin.
+    """Returns log p_K(b | t) = log (n_K(t, b) + α_K) / (Σ_j n_K(t, j) + K·α_K), with a row for each bin.
 
     K is `size`, or the number of leaves. With `leaf` smoothing α_K = α·leaves/K, so that a parent is
     the sum of its leaves. With `scale` it is α at every K.
@@ -67,7 +70,7 @@ def all_scales(
     smoothing: str = "leaf",
     alpha: float | Float[Array, ""] = ALPHA,
 ) -> list[Array]:
-    """`log_conditionals` at K = 1, 2, 4, … up to the leaves."""
+    """Returns the table of `log_conditionals` for K = 1, 2, 4, … bins, up to the number of leaves."""
     depths = range(leaf_counts.shape[1].bit_length())
     return [log_conditionals(leaf_counts, 2**depth, alpha, smoothing) for depth in depths]
 
@@ -78,7 +81,7 @@ def log_joint(
     log_conditionals: Float[Array, "bins targets"],
     bins: Int[Array, " seen"],
 ) -> Float[Array, " targets"]:
-    """log π(t) + Σ_r log p(b_r | t) for one event. A bin outside the table gives NaN."""
+    """Returns log π(t) + Σ_r log p(b_r | t) for one event. A bin outside the table gives NaN."""
     total = log_prior
     for row in bins:
         total += log_conditionals[row]
@@ -91,7 +94,7 @@ def log_posterior(
     log_conditionals: Float[Array, "bins targets"],
     bins: Int[Array, " seen"],
 ) -> Float[Array, " targets"]:
-    """log q(t | b_1..m) for one event whose contexts fell in `bins`. Map it over events with `vmap`.
+    """Returns log q(t | b_1..m) for one event whose contexts fell in `bins`. Use `vmap` for many events.
 
     >>> table = log_conditionals(jnp.array([[3.0, 1.0], [1.0, 3.0]]), alpha=0.0)
     >>> log_q = log_posterior(jnp.log(jnp.full(2, 0.5)), table, jnp.array([0, 0]))

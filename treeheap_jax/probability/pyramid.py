@@ -1,6 +1,7 @@
-"""The mass pyramid of a leaf field. Every function is pure, and finite where masses are zero.
+"""Describes a *field*, which is a mass at each leaf of a tree, by how each inner node splits its mass.
 
-Inner nodes stand level by level from the root, and from left to right within a level.
+Inner nodes are listed level by level from the root, and from left to right within a level. Every function is
+pure, and finite where masses are zero.
 """
 
 from functools import partial
@@ -38,7 +39,7 @@ def _by_depth(values: Array) -> Array:
 @takes_integers("leaves")
 @jax.jit
 def child_masses(leaves: Float[Array, "*batch leaves"]) -> tuple[Array, Array]:
-    """The [*batch, nodes] masses of each inner node's left and right child."""
+    """Returns the masses of each inner node's left child and of its right child, as two [*batch, nodes]."""
     levels = jnp.concatenate([coarsen(leaves, 2 << d) for d in range(_depth(leaves.shape[-1]))], -1)
     return levels[..., ::2], levels[..., 1::2]
 
@@ -46,7 +47,7 @@ def child_masses(leaves: Float[Array, "*batch leaves"]) -> tuple[Array, Array]:
 @takes_integers("leaves")
 @jax.jit
 def to_splits(leaves: Float[Array, "*batch leaves"]) -> Float[Array, "*batch leaves-1"]:
-    """a = m_left / m_node at each inner node, or ½ at a node without mass.
+    """Returns each inner node's split a = m_left / m_node, or ½ for a node without mass.
 
     >>> [round(float(a), 3) for a in to_splits(jnp.array([0.50, 0.30, 0.15, 0.05]))]
     [0.8, 0.625, 0.75]
@@ -57,7 +58,7 @@ def to_splits(leaves: Float[Array, "*batch leaves"]) -> Float[Array, "*batch lea
 
 @jax.jit
 def from_splits(splits: Float[Array, "*batch nodes"]) -> Float[Array, "*batch nodes+1"]:
-    """The leaf field of mass 1 that has these splits."""
+    """Returns the leaves' masses that have these splits and add up to 1."""
     masses = jnp.ones_like(splits[..., :1])
     for d in range(_depth(splits.shape[-1] + 1)):
         a = splits[..., 2**d - 1 : 2 ** (d + 1) - 1]
@@ -67,7 +68,7 @@ def from_splits(splits: Float[Array, "*batch nodes"]) -> Float[Array, "*batch no
 
 @jax.jit
 def path_loss(splits: Float[Array, " nodes"], leaf: Int[Array, ""]) -> Float[Array, ""]:
-    """Σ_d −log q(child_d | parent_d) on the way to a leaf, which is −log q(leaf).
+    """Returns Σ −log q(child | parent) over the path from the root to a leaf, which equals −log q(leaf).
 
     A step of probability zero costs −log 10⁻³⁰. A leaf outside the tree gives NaN.
     """
@@ -82,7 +83,7 @@ def path_loss(splits: Float[Array, " nodes"], leaf: Int[Array, ""]) -> Float[Arr
 @takes_integers("leaves")
 @jax.jit
 def detail_energy(leaves: Float[Array, "*batch leaves"]) -> Float[Array, "*batch depth"]:
-    """Σ m·(2a − 1)² over each depth's nodes."""
+    """Measures how uneven each depth's splits are: Σ m·(2a − 1)² over its nodes, with mass m and split a."""
     left, right = child_masses(leaves)
     return _by_depth(_ratio((left - right) ** 2, left + right, 0.0))
 
@@ -92,7 +93,10 @@ def detail_energy(leaves: Float[Array, "*batch leaves"]) -> Float[Array, "*batch
 def cross_entropy_by_depth(
     heldout: Float[Array, "*batch leaves"], training: Float[Array, "*batch leaves"]
 ) -> Float[Array, "*batch depth"]:
-    """Σ held-out mass × binary cross-entropy of the splits, by depth. The depths add up to the leaves'."""
+    """Returns each depth's part of the cross-entropy of the held-out field under the training field.
+
+    A node adds its held-out mass times the binary cross-entropy of its two splits.
+    """
     children = child_masses(training)
     terms = (
         -mass * _log(_ratio(child, children[0] + children[1], 0.5))
@@ -104,7 +108,7 @@ def cross_entropy_by_depth(
 @takes_integers("leaves")
 @partial(jax.jit, static_argnames="k")
 def top_k_field(leaves: Float[Array, "*batch leaves"], k: int) -> Float[Array, "*batch leaves"]:
-    """Keeps the k splits of largest m·|2a − 1| and sets the rest to ½. Ties go to the earlier node."""
+    """Rebuilds a field from its k splits of largest m·|2a − 1|, and ½ for the rest. Ties go by position."""
     left, right = child_masses(leaves)
     places = jnp.argsort(jnp.argsort(-jnp.abs(left - right), axis=-1, stable=True), axis=-1)
     return from_splits(jnp.where(places < k, to_splits(leaves), 0.5)) * leaves.sum(-1, keepdims=True)
@@ -115,7 +119,7 @@ def top_k_field(leaves: Float[Array, "*batch leaves"], k: int) -> Float[Array, "
 def jensen_shannon(
     p: Float[Array, "*batch leaves"], q: Float[Array, "*batch leaves"]
 ) -> Float[Array, "*batch"]:
-    """The Jensen-Shannon divergence in nats."""
+    """Returns the Jensen-Shannon divergence of two distributions, in nats."""
     middle = _log((p + q) / 2)
     return (p * (_log(p) - middle) + q * (_log(q) - middle)).sum(-1) / 2
 
@@ -125,10 +129,10 @@ def jensen_shannon(
 def edge_r2(
     fields: Float[Array, "targets leaves"], quadratic: bool = True, ridge: float | Float[Array, ""] = 1e-3
 ) -> Float[Array, ""]:
-    """How well a parent's split logit and log mass predict its child's split logit, over all edges.
+    """Returns the R² with which a parent's split logit and log mass predict its child's split logit.
 
-    Each edge has its own ridge regression with a free intercept. Every fifth target, from the first,
-    is left out of the fit and gives the R². With no edge or no variance, it is 0.
+    Each edge has a separate ridge regression with a free intercept. Every fifth target, from the first, is
+    left out of the fits and scored. With no edge or no variance, the result is 0.
     """
     left, right = (masses.T for masses in child_masses(fields))
     logit, log_mass = _log(left) - _log(right), _log(left + right)

@@ -14,16 +14,16 @@ _LOG_ZERO = -1e30  # In place of −∞, so that a difference or a product with 
 
 
 class Steps(NamedTuple):
-    """What each refinement did, from K = 1 → 2 onward."""
+    """Holds what each refinement changed, starting with the step from one bin to two."""
 
-    gain: Float[Array, "*events depth"]  # In the gold target's log probability.
+    gain: Float[Array, "*events depth"]  # The rise in the gold target's log probability.
     entropy_drop: Float[Array, "*events depth"]
     kl: Float[Array, "*events depth"]  # KL(coarse ‖ fine).
     closure_error: Float[Array, "*events depth"]  # The largest difference from the direct log posterior.
 
 
 def closure_tolerance(dtype: str, depth: int) -> float:
-    """The largest closure error allowed. Each level past the fourth adds its own roundings."""
+    """Returns how far a refined log posterior may lie from the direct one. Deeper trees round more often."""
     return {"float32": 2e-5, "float64": 1e-10}[dtype] * max(1, depth / 4)
 
 
@@ -31,7 +31,7 @@ def closure_tolerance(dtype: str, depth: int) -> float:
 def add_context(
     log_q: Float[Array, " targets"], log_conditionals: Float[Array, "bins targets"], bin: Int[Array, ""]
 ) -> Float[Array, " targets"]:
-    """The log posterior after one more context fell in `bin`."""
+    """Returns the log posterior after one more context fell in `bin`."""
     return log_posterior(log_q, log_conditionals, bin[None])
 
 
@@ -39,7 +39,10 @@ def add_context(
 def scale_evidence(
     coarse: Float[Array, "bins targets"], fine: Float[Array, "2*bins targets"], fine_bins: Int[Array, " seen"]
 ) -> Float[Array, " targets"]:
-    """Δ(t) = Σ_r log p_2K(b_r | t) / p_K(parent of b_r | t), from the log conditionals at K and 2K."""
+    """Returns what halving the bins adds to the logits: Σ_r log p_2K(b_r | t) / p_K(parent of b_r | t).
+
+    `coarse` and `fine` are the log conditionals for K and 2K bins.
+    """
     splits = jnp.maximum(fine, _LOG_ZERO) - jnp.repeat(jnp.maximum(coarse, _LOG_ZERO), 2, axis=0)
     return log_joint(jnp.zeros_like(fine[0]), splits, fine_bins)
 
@@ -51,7 +54,7 @@ def refine(
     fine: Float[Array, "2*bins targets"],
     fine_bins: Int[Array, " seen"],
 ) -> Float[Array, " targets"]:
-    """log q_2K = log q_K + Δ − log Z, for the contexts that `log_q` has seen."""
+    """Turns the log posterior for K bins into that for 2K bins: it adds `scale_evidence` and normalises."""
     return jax.nn.log_softmax(log_q + scale_evidence(coarse, fine, fine_bins))
 
 

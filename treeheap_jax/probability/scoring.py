@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from ..arithmetic import dot
 from ..devices.choices import chunk_rows, pads_to_few_shapes, wide_chunk_rows
 from ..devices.sharding import map_rows
 from ..errors import InputError
@@ -16,7 +17,7 @@ from .posterior import log_joint
 from .recursion import Steps, trace
 
 _GOLDS_PER_GROUP = 16
-# Where shapes are padded: the multiples of a table's bins and an event's contexts, and the logits of a call.
+# A GPU pads a table's bins and an event's contexts to these multiples, and a call to this many logits.
 _BINS_STEP, _CONTEXTS_STEP, _LOGITS_PER_CALL = 32, 4, 1 << 21
 
 
@@ -26,7 +27,7 @@ def score_events(
     bins: Int[np.ndarray, "events seen"],
     gold: Int[np.ndarray, " events"],
 ) -> Scores:
-    """`measures.score` of each event's posterior, in bounded memory."""
+    """Scores each event's posterior against its gold target, in bounded memory and on all devices."""
     if bins.min() < 0:
         raise InputError(f"Bins must lie in 0..{len(log_conditionals) - 1}.")
     return jax.tree.map(
@@ -40,7 +41,10 @@ def score_under_tables(
     bins: Int[np.ndarray, "events seen"],
     gold: Int[np.ndarray, " events"],
 ) -> Scores:
-    """[tables, events] scores, vmapped over tables of log conditionals. A bin of −1 adds no evidence."""
+    """Scores the events under each of several tables of log conditionals. A bin of −1 adds no evidence.
+
+    Each field of the result has the shape [tables, events].
+    """
     count, size, targets = tables.shape
     if bins.max() < size and (pads_to_few_shapes() or (bins == -1).any()):
         tables, bins = _with_empty_bins(tables, bins)
@@ -56,7 +60,7 @@ def score_under_tables(
 def _with_empty_bins(
     tables: Float[Array | np.ndarray, "tables bins targets"], bins: Int[np.ndarray, "events seen"]
 ) -> tuple[Array, np.ndarray]:
-    """Adds rows of zeros, which are no evidence. The first stands for a bin of −1, and for padding."""
+    """Adds rows of zeros to the tables, and points bins of −1 and padding at the first such row."""
     size, added = tables.shape[1], 1
     if pads_to_few_shapes():
         added = _BINS_STEP - size % _BINS_STEP
@@ -67,7 +71,7 @@ def _with_empty_bins(
 def _map_groups(
     function: Callable[..., Any], tables: tuple[Any, Any], groups: tuple[Any, Any], chunk: int, loops: int
 ) -> Any:
-    """`map_rows` with these sizes or, where shapes are padded, in small calls of one fixed size."""
+    """Applies `function` to each group with `map_rows`. On a GPU, all calls are padded to one fixed size."""
     if not pads_to_few_shapes():
         return map_rows(function, tables, groups, chunk, loops)
     size, chunk = len(groups[0]), max(_LOGITS_PER_CALL // len(tables[0]), 1)
@@ -116,7 +120,7 @@ def trace_events(
     leaves: Int[np.ndarray, "events seen"],
     gold: Int[np.ndarray, " events"],
 ) -> Steps:
-    """`recursion.trace` of each event, in bounded memory. A leaf of −1 adds no evidence."""
+    """Refines each event scale by scale with `recursion.trace`. A leaf of −1 adds no evidence."""
     size = len(tables[-1])
     if leaves.max() < size and (leaves == -1).any():  # They go to a second tree, all of whose rows are zero.
         tables = [jnp.pad(table, ((0, len(table)), (0, 0))) for table in tables]
@@ -135,7 +139,10 @@ def retrieve(
     log_conditionals: Float[Array | np.ndarray, "bins targets"],
     heldout: Int[np.ndarray, "targets bins"],
 ) -> Scores:
-    """For each target with held-out counts, how well log π(t) + Σ_b n(b)·log p(b | t) singles it out."""
+    """Scores how well each target is recognised from all its held-out counts n(b).
+
+    The candidates' logits are log π(t) + Σ_b n(b)·log p(b | t). Targets without such counts are left out.
+    """
     gold = np.flatnonzero(heldout.any(1))
     # A constant per bin changes no posterior. Without it, large counts would swamp float32.
     table = np.asarray(log_conditionals) - (log_conditionals * np.exp(log_prior)[None]).sum(1, keepdims=True)
@@ -144,4 +151,4 @@ def retrieve(
 
 
 def _retrieve(tables: tuple[Array, Array], target: tuple[Array, Array]) -> Scores:
-    return score(tables[0] + jnp.matmul(target[0], tables[1], precision="highest"), target[1])
+    return score(tables[0] + dot(target[0], tables[1]), target[1])

@@ -1,4 +1,4 @@
-"""Readers: posteriors of a masked token that do not count its neighbours as independent."""
+"""Readers predict a masked token from its neighbours, without taking the neighbours to be independent."""
 
 from . import catalogue  # noqa: F401 (It registers the readers.)
 from .base import Reader, load_reader

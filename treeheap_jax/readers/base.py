@@ -1,4 +1,4 @@
-"""What every reader offers: a posterior over the targets for each event."""
+"""Defines the class that every reader extends. A reader gives each event a posterior over the targets."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 READERS: "Registry[ReaderDefinition]" = Registry("reader")
 
-MOST_ROWS = 128
-ONE_BY_ONE = 32  # Up to this many events, that is faster than a batch.
+MOST_ROWS = 128  # The most events that are computed at once.
+ONE_BY_ONE = 32  # Up to this many events, taking one at a time is faster than a batch.
 
 Arrays = dict[str, np.ndarray]
 Logits = Callable[[Any, Any, Any], Array]
@@ -38,12 +38,12 @@ _Same = TypeVar("_Same", bound="Reader")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Reader:
-    """A posterior over the targets for each event. A subclass gives `prepare` and `logits`."""
+    """Predicts an event's masked token from its neighbours. A subclass defines `prepare` and `logits`."""
 
     name: str
     arrays: Arrays  # What is counted on the training lines. It includes the targets' `log_prior`.
     params: dict[str, Any]  # The few numbers that are fitted on dev. They are held as arrays.
-    max_contexts: int | None = dataclasses.field(default=None, kw_only=True)  # The m that it was fitted at.
+    max_contexts: int | None = dataclasses.field(default=None, kw_only=True)  # As many as in its fit.
     _derived: dict[str, Any] | None = dataclasses.field(default=None, init=False, repr=False)
 
     reads_window: ClassVar[bool] = False  # It reads an event's whole window, and not its contexts.
@@ -55,47 +55,47 @@ class Reader:
             object.__setattr__(self, "params", {k: np.asarray(v, np.float32) for k, v in self.params.items()})
 
     def keeping_derived(self: _Same, kept: dict[str, Any] | None = None) -> _Same:
-        """A copy for many queries. A run holds many readers, and would pay for this in memory.
+        """Returns a copy that caches what `derived` computes, which speeds up many queries but takes memory.
 
-        Readers that derive the same things may share one `kept`.
+        Readers that derive the same things may share the cache `kept`.
         """
         copy = dataclasses.replace(self)
         object.__setattr__(copy, "_derived", {} if kept is None else kept)
         return copy
 
     def derived(self, name: str, make: Callable[[], Derived]) -> Derived:
-        """What `make` works out from the arrays. A loaded reader does that once."""
+        """Returns `make()`, which computes something from the arrays. A loaded reader caches it by `name`."""
         kept = {} if self._derived is None else self._derived
         if name not in kept:
             kept[name] = make()
         return kept[name]
 
     def inputs(self, events: Events) -> tuple[Any, Any]:
-        """`prepare`, with no more contexts than this reader was fitted with."""
+        """Calls `prepare`, after dropping any contexts beyond `max_contexts`."""
         return self.prepare(self._nearest(events))
 
     def _nearest(self, events: Events) -> Events:
         return events if self.max_contexts is None else events.nearest(self.max_contexts)
 
     def prepare(self, events: Events) -> tuple[Any, Any]:
-        """On the host: the tables that all events share, and a pytree with one row for each event."""
+        """Returns, on the host, the tables that all events share and a pytree with a row for each event."""
         raise NotImplementedError
 
     def prepare_one(self, event: Events) -> tuple[Any, Any]:
-        """`prepare` for a single event, where a reader has a quicker way to the same numbers."""
+        """Calls `prepare` for a single event. A subclass may override it with a quicker equivalent."""
         return self.prepare(event)
 
     @staticmethod
     def logits(params: Any, tables: Any, inputs: Any) -> Float[Array, " targets"]:
-        """One event's posterior, up to a constant. It is pure."""
+        """Returns one event's log posterior, up to a constant. It must be a pure JAX function."""
         raise NotImplementedError
 
     def bounds(self, name: str) -> tuple[float, float]:
-        """Where a parameter may lie. Equal bounds hold it fixed."""
+        """Returns the lowest and highest value of a parameter. Equal bounds hold it fixed."""
         return -np.inf, np.inf
 
     def scales(self, events: Events) -> dict[str, np.ndarray]:
-        """`log_posteriors` when only the coarser scales of the tree are read, by label."""
+        """Returns the log posteriors at each coarser scale of the tree, under labels such as `4 bins`."""
         return {}
 
     @property
@@ -103,39 +103,44 @@ class Reader:
         return {name: value for name, value in self.params.items() if len(set(self.bounds(name))) > 1}
 
     def with_params(self: _Same, **params: Any) -> _Same:
-        """A copy with some parameters set. One number fills a whole array."""
+        """Returns a copy with some parameters set. A single number fills a parameter's whole array."""
         filled = {name: np.full(self.params[name].shape, value, np.float32) for name, value in params.items()}
         return dataclasses.replace(self, params=self.params | filled)
 
     def log_posteriors(self, events: Events, prepared: Any = None) -> Float[np.ndarray, "events targets"]:
+        """Returns each event's log posterior. `prepared` is `inputs(events)`, if the caller has it."""
         return self.map(_log_posterior, prepared or self.inputs(events), events.gold)
 
     def log_posteriors_one_by_one(self, events: Events) -> Float[np.ndarray, "events targets"]:
-        """`log_posteriors` up to rounding. It spares a few events the fixed cost of a batch."""
+        """Returns `log_posteriors` up to rounding, and for a few events without the fixed cost of a batch."""
         return self.log_posteriors_under([self.params], events)[0]
 
     def log_posteriors_under(
         self, parameters: Sequence[Arrays], events: Events
     ) -> Float[np.ndarray, "parameters events targets"]:
-        """The same events under several values of `params`."""
+        """Returns the events' log posteriors under each of several values of `params`."""
         if len(events.gold) > ONE_BY_ONE:
             placed = place(self.inputs(events))
             return np.stack(
-                [dataclasses.replace(self, params=one).log_posteriors(events, placed) for one in parameters]
+                [
+                    dataclasses.replace(self, params=params).log_posteriors(events, placed)
+                    for params in parameters
+                ]
             )
         reader, logits, found = self.keeping_derived(self._derived), type(self).logits, []
         for row in range(len(events.gold)):
             tables, inputs = reader.prepare_one(self._nearest(events.take(np.array([row]))))
-            found.append([_log_posterior_of_one(logits, one, tables, inputs) for one in parameters])
+            found.append([_log_posterior_of_one(logits, params, tables, inputs) for params in parameters])
         return np.stack(found, 1)
 
     def score(self, events: Events, prepared: Any = None) -> Scores:
+        """Returns each event's NLL, entropy, confidence and rank."""
         return self.map(score, prepared or self.inputs(events), events.gold)
 
     def map(
         self, measure: Callable[..., Any], prepared: Any, gold: np.ndarray, gradient: bool = False
     ) -> Any:
-        """`measure(logits, gold)` for each event, or its gradient by the parameters."""
+        """Returns `measure(logits, gold)` for each event, or its gradient with respect to the parameters."""
         if "log_prior" not in self.arrays:
             raise InputError(f"The arrays of the reader {self.name!r} must include the targets' log_prior.")
         placed = place(prepared)
@@ -178,14 +183,14 @@ def load_reader(path: str | Path) -> Reader:
 
 
 def within(events: Events, window: int) -> Events:
-    """The events as a reader of this window sees them. They must hold all of it."""
+    """Narrows the events to `window` places on each side, and refuses events that have fewer."""
     if events.reach < window:
         raise InputError(f"This reader needs events with `window={window}`, and these have {events.reach}.")
     return events.within(window)
 
 
 def add_weighted(total: Any, weights: Array, rows: Array | Sequence[Any]) -> Array:
-    """total + Σ weight·row, written out so that it compiles to one pass over the targets."""
+    """Returns total + Σ weight·row. The sum is unrolled, so that it compiles to one pass over the targets."""
     for weight, row in zip(weights.ravel(), rows, strict=True):
         total += weight * row
     return total
@@ -209,7 +214,7 @@ def _compiled_for_one(logits: Logits) -> Callable[..., Any]:
 
 @cache
 def _on_event(logits: Logits, measure: Callable[..., Any], gradient: bool) -> Callable[..., Any]:
-    """The function for `map_rows`. It is cached, because a new function would be compiled anew."""
+    """Returns the function that `map_rows` applies to an event. It is cached, so that it compiles once."""
 
     def value(params: Any, tables: Any, inputs: Any, gold: Array) -> Any:
         return measure(logits(params, tables, inputs), gold)
@@ -224,7 +229,7 @@ def _on_event(logits: Logits, measure: Callable[..., Any], gradient: bool) -> Ca
 
 
 def neighbours(reader: Reader, event: Events) -> list[int]:
-    """The offsets that a reader uses, nearest first."""
+    """Returns the offsets of the neighbours that a reader uses for one event, nearest first."""
     places, most = offsets_within(event.reach), reader.max_contexts
     if reader.reads_window:
         return [offset for offset in places[:most] if event.window[0, event.reach + offset] >= 0]
@@ -232,7 +237,10 @@ def neighbours(reader: Reader, event: Events) -> list[int]:
 
 
 def by_neighbour(reader: Reader, event: Events, offsets: list[int]) -> np.ndarray:
-    """The log posteriors given the first 1, 2, … offsets. The last is the answer, with no offsets too."""
+    """Returns one event's log posteriors given the neighbours at its first 1, 2, … `offsets`.
+
+    The last row is the reader's answer. With no offsets, that is the only row.
+    """
     stages, places = event.take(np.zeros(max(len(offsets), 1), int)), offsets_within(event.reach)
     for stage, last in enumerate(offsets[:-1]):
         stages.window[stage, event.reach + np.array(places[places.index(last) + 1 :])] = HIDDEN

@@ -1,4 +1,4 @@
-"""The definitions of this project's own readers."""
+"""Registers the built-in readers. For each, it builds the variants and counts the weights that they fit."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -57,12 +57,14 @@ def _backoff_variants(data: TrainingData) -> Iterator[Variant]:
 
 
 def kneser_ney_variants(data: TrainingText) -> Iterator[Variant]:
+    """Yields an unfitted `kneser_ney` for each of the run's orders."""
     for order in data.orders:
         reader = kneser_ney(data.ngrams.cut(order), data.offset_counts_of_all_tokens["log_prior"])
         yield Variant(reader, 2 * (order - 1), _SEES_WINDOW)
 
 
 def chain_variants(data: TrainingText) -> Iterator[Variant]:
+    """Yields an unfitted `chain` on a learned tree, and then its controls."""
     learned = data.once("tree over all tokens", partial(_tree_over_all_tokens, data))
     counted = data.ngrams, data.offset_counts_of_all_tokens
     on_tree = partial(chain, *counted, depths=data.class_depths, cuts=data.band_cuts, beta=data.beta)
@@ -107,10 +109,12 @@ def _backoff_weights(data: TrainingData) -> int:
 
 
 def kneser_ney_weights(data: TrainingText) -> int:
+    """Returns how many weights `kneser_ney` fits at the highest order, without building it."""
     return sum(array.size for array in kneser_ney_params(max(data.orders)).values())
 
 
 def chain_weights(data: TrainingText) -> int:
+    """Returns how many weights `chain` fits, without building it."""
     depth = _depth_to_single_tokens(len(data.vocabulary.ids))
     scales = len({min(scale, depth) for scale in data.class_depths})
     params = chain_params(max(data.orders), scales, _bands(data, depth), 2 * data.window)

@@ -1,4 +1,4 @@
-"""`chain`: Kneser-Ney over words, which backs off to the same n-grams over a tree's bins."""
+"""Defines the reader `chain`, whose Kneser-Ney model of words backs off to n-grams of a tree's bins."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -60,11 +60,13 @@ class Inputs(NamedTuple):
 
 
 class Chain(Reader):
-    """Kneser-Ney over words, with three additions from a tree. Each has weights that are fitted on dev.
+    """Extends Kneser-Ney over words by three terms from a tree, each with weights that are fitted on dev.
 
-    `mix`: a step backs off to a mixture of the shorter word history and, at each of the tree's scales,
-    p(bin | the history's bins)·p(word | bin). A rare history backs off more, and so leans more on the bins.
-    `bins`: each scale's own factors. `far`: the evidence of `backoff`, from all offsets of the window.
+    `mix`: a bigram backs off to a mixture of the unigram and, at each of the tree's scales, p(bin | the
+    history's bins)·p(word | bin). A rare history backs off more, and so leans more on the bins.
+
+    `bins` weighs each scale's n-grams of bins. `far` weighs the evidence of the reader `backoff`, from all
+    offsets of the window.
     """
 
     reads_window = True
@@ -95,18 +97,19 @@ class Chain(Reader):
         return Tables(log_prior, tables), Inputs(look_up(words, window, targets), by_scale, far)
 
     def _scale(self, words: Trie, depth: int) -> ScaleTables:
-        """For every token, and for the mark of a line's end."""
+        """Returns the bin and p(word | bin) of every token, and of the mark at a line's end."""
         times, bins = words.times + 0.5, np.concatenate([self.classes(depth), [2**depth]])
         in_bin = (times / np.bincount(bins, times)[bins]).astype(np.float32)
         return ScaleTables(bins, in_bin, np.log(in_bin))
 
     def classes(self, depth: int) -> Int[np.ndarray, " tokens"]:
-        """Each token's bin at the scale of 2^depth bins."""
+        """Returns each token's bin at the scale of 2^depth bins."""
         return Tree(self.arrays["leaves"], int(self.arrays["cuts"][-1])).bins(depth)
 
     def far_evidence(
         self, slots: Int[np.ndarray, "events offsets"], tokens: Int[np.ndarray, "events offsets"]
     ) -> Lookup:
+        """Looks up what each token in the window, at its offset, says about the target."""
         return path_evidence(self.arrays, self.arrays["cuts"], slots, tokens)
 
     @staticmethod
@@ -143,7 +146,7 @@ class Chain(Reader):
 
 
 def _by_target(rows: list[Array], bins: Int[Array | np.ndarray, " targets"]) -> Float[Array, "rows targets"]:
-    """It is a loop of its own. A gather within another would cost XLA's CPU code its vector instructions."""
+    """Gathers each row at the targets' bins. A separate loop lets XLA vectorise it on a CPU."""
     return jax.lax.map(
         lambda row: row.at[bins].get(mode="promise_in_bounds", wrap_negative_indices=False), jnp.stack(rows)
     )
@@ -151,22 +154,23 @@ def _by_target(rows: list[Array], bins: Int[Array | np.ndarray, " targets"]) -> 
 
 @jax.custom_jvp
 def _weighted_by_target(weights: Array, factors: list[Array], others: list[Array], bins: Any) -> list[Array]:
-    """For each target's bin, Σ weight·factor and then the other rows. Only the weights have a gradient."""
+    """Returns Σ weight·factor and then the `others`, each gathered at the targets' bins."""
     return list(_by_target([add_weighted(0.0, weights, factors), *others], bins))
 
 
 @_weighted_by_target.defjvp
-def _with_factors_by_target(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
-    """Summing after the gather takes more gathers, but the gradient then needs no scatter of floats."""
+def _weighted_by_target_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    """Sums after the gather. That takes more gathers, but the weights' gradient needs no float scatter."""
     weights, factors, others, bins = primals
     rows = list(_by_target([*factors, *others], bins))
     factors, others = rows[: len(factors)], rows[len(factors) :]
-    changes = [add_weighted(0.0, tangents[0], factors), *map(jnp.zeros_like, others)]
+    changes = list(_by_target([add_weighted(0.0, weights, tangents[1]), *tangents[2]], bins))
+    changes[0] = add_weighted(changes[0], tangents[0], factors)
     return [add_weighted(0.0, weights, factors), *others], changes
 
 
 def _mixed(order: int) -> list[int]:
-    """The steps that back off to the bins too: the bigrams. Longer n-grams give them almost no weight."""
+    """Returns the steps that also back off to the bins: the bigrams. Longer n-grams would hardly gain."""
     return [step for step, (j, a) in enumerate(steps(order)) if j + a == 1]
 
 
@@ -178,17 +182,17 @@ def chain(
     cuts: Sequence[int] = BAND_CUTS,
     beta: float = BETA,
 ) -> Chain:
-    """The reader for a tree over all tokens. `counts` are `offset_counts` with every token as a context."""
+    """Builds the reader on a tree over all tokens. `counts` are `offset_counts` of all tokens."""
     classes = {depth: tree.bins(depth) for depth in sorted({min(depth, tree.depth) for depth in depths})}
     far = path_arrays(tree, cuts, beta)
-    arrays, params = chain_parts(words, counts, classes, bands=len(far["cuts"]))
+    arrays, params = _chain_parts(words, counts, classes, bands=len(far["cuts"]))
     return Chain("chain", arrays | far, params)
 
 
-def chain_parts(
+def _chain_parts(
     words: Ngrams, counts: Arrays, classes: dict[int, np.ndarray], bands: int
 ) -> tuple[Arrays, Arrays]:
-    """The counted arrays and the starting parameters, for each token's bin by depth."""
+    """Returns the counted arrays and starting parameters. `classes` maps a depth to each token's bin."""
     base = kneser_ney(words, counts["log_prior"])
     arrays = base.arrays | counts | {"depths": np.array(list(classes))}
     for depth, bins in classes.items():
@@ -197,7 +201,7 @@ def chain_parts(
 
 
 def chain_params(order: int, scales: int, bands: int, offsets: int) -> Arrays:
-    """Returns the starting parameters of a reader of these sizes."""
+    """Returns the starting parameters of a `chain` with these numbers of scales, bands and offsets."""
     return kneser_ney_params(order) | {
         "mix": np.full((len(_mixed(order)), scales), -2, np.float32),
         "bins": np.zeros((scales, order), np.float32),
@@ -207,7 +211,9 @@ def chain_params(order: int, scales: int, bands: int, offsets: int) -> Arrays:
 
 
 class FlatChain(Chain):
-    """Each scale is a clustering of its own, and no class lies within another.
+    """Runs `chain` on flat classes, as the control that shows whether it needs a hierarchy.
+
+    Each scale is a separate clustering, and no class lies within another.
 
     In `far`, a band is one step: from all tokens to a class, and from the class to the token. A step to
     k children is smoothed by β·k/2, so that a child gets as much on average as in a tree's split.
@@ -226,10 +232,10 @@ class FlatChain(Chain):
         size, beta, features = levels.shape[1], float(self.arrays["beta"]), []
         for parents, children in pairwise(levels):
             for slot, token in enumerate(tokens.T):
-                own = narrow(counts[slot * size : (slot + 1) * size])
+                at_offset = narrow(counts[slot * size : (slot + 1) * size])
                 ends, rows = np.unique(children[np.maximum(token, 0)], return_inverse=True)
                 features.append(
-                    (_class_step(own, parents, children, ends, beta), np.where(token >= 0, rows, -1))
+                    (_class_step(at_offset, parents, children, ends, beta), np.where(token >= 0, rows, -1))
                 )
         return Lookup.stack(features)
 
@@ -237,7 +243,7 @@ class FlatChain(Chain):
 def _class_step(
     counts: sparse.csr_array, parents: np.ndarray, children: np.ndarray, ends: np.ndarray, beta: float
 ) -> Rows:
-    """log p(child | parent, t) / p(child | parent), for each of the children `ends`."""
+    """Returns log p(child | parent, t) / p(child | parent), for each of the child classes `ends`."""
 
     def pooled(nodes: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
         members = membership(nodes, np.arange(len(nodes)), (int(nodes.max()) + 1, len(nodes)))
@@ -259,11 +265,11 @@ def flat_chain(
     bands: Sequence[Int[np.ndarray, " tokens"]],
     beta: float = BETA,
 ) -> FlatChain:
-    """`classes` are the scales by depth. `bands` are the clusterings at which the bands of `far` end."""
+    """Builds the flat control. `classes` has a clustering for each scale, and `bands` one for each band."""
     tokens = words.symbols - 1
     levels = [np.zeros(tokens, np.int64)]
     for clustering in (*bands, np.arange(tokens)):
         levels.append(np.unique(levels[-1] * tokens + clustering, return_inverse=True)[1])
-    arrays, params = chain_parts(words, counts, dict(classes), bands=len(levels) - 1)
+    arrays, params = _chain_parts(words, counts, dict(classes), bands=len(levels) - 1)
     arrays |= {f"classes{depth}": bins for depth, bins in classes.items()}
     return FlatChain("chain", arrays | {"levels": np.stack(levels), "beta": np.array(beta)}, params)

@@ -1,4 +1,4 @@
-"""What defines a reader, and the table to which users add their own."""
+"""Defines how a reader is registered, and the training text from which its variants are built."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from .ngrams import Ngrams, count_ngrams
 from .positional import offset_counts
 from .remedies import remedy
 
-BASELINE = "temperature"  # Every other reader is compared with it.
+BASELINE = "temperature"  # The reader with which every other is compared.
 CONTROL_TREES = ("random", "flat")
 
 
@@ -28,7 +28,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrainingText:
-    """What the n-gram readers need. Counts that several share are made once, when the first one asks."""
+    """Gives the n-gram readers the lines that are neither dev nor sealed, and counts them on first use."""
 
     _corpus: Corpus  # It holds dev and sealed lines too, so readers get only `chunks`.
     _text_identity: Any  # Runs in which it is equal have the same tokens.
@@ -43,11 +43,11 @@ class TrainingText:
     chain_controls: Sequence[str]
 
     def chunks(self) -> Iterator[Chunk]:
-        """The training text, for counts of your own."""
+        """Yields the training text in chunks, for a reader that makes other counts."""
         return self._corpus.chunks(UNSEALED)
 
     def once(self, name: str, make: Callable[[], Value], *settings: Any) -> Value:
-        """What `make` gives. The trials of a sweep share it, if their tokens and these settings are equal."""
+        """Returns `make()`. The trials of a sweep share the result if their text and `settings` are equal."""
         sizes = self.vocabulary.targets, self.vocabulary.contexts
         return shared(name, (self._text_identity, sizes, settings), make)
 
@@ -60,7 +60,7 @@ class TrainingText:
 
     @cached_property
     def bigrams(self) -> sparse.csr_array:
-        """How often a row's token stands just before a column's."""
+        """Counts how often a row's token stands just before a column's."""
         return count_offsets(self.chunks(), self.vocabulary.ranks, (self._corpus.pieces,) * 2, [-1])[0]
 
     @cached_property
@@ -77,7 +77,7 @@ class TrainingText:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrainingData(TrainingText):
-    """The text with its pair counts and its tree over the contexts."""
+    """Adds the pair counts and the tree over the contexts to the training text. Any reader gets one."""
 
     counts: Int[np.ndarray, "targets contexts"]
     tree: Tree
@@ -105,7 +105,7 @@ class TrainingData(TrainingText):
 
 
 class Variant(NamedTuple):
-    """One form of a reader, before it is fitted. Each becomes a row of `calibration`."""
+    """Holds one form of a reader before it is fitted. Each variant becomes a row of `calibration`'s table."""
 
     reader: Reader
     contexts: int  # How many neighbours it reads: an event's nearest contexts, or the places of its window.
@@ -115,7 +115,7 @@ class Variant(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """The labels of a fitted variant."""
+    """Holds the labels that identify a fitted variant in tables and comparisons."""
 
     reader: str
     tree: str
@@ -125,20 +125,20 @@ class Setup(NamedTuple):
 
     @property
     def is_control(self) -> bool:
-        """A variant on a random tree or on flat classes is scored, but never chosen or saved."""
+        """Tells whether the tree is random or flat. Such a variant is scored, but never chosen or saved."""
         return self.tree in CONTROL_TREES
 
 
 @dataclass(frozen=True)
 class ReaderDefinition:
-    """A reader, with all that `calibration` and the loaders need to know about it."""
+    """Tells `calibration` how to build a reader's variants and what to compare them with."""
 
     name: str
     make: Callable[[str, Arrays, Arrays], Reader]  # Its class, which takes (name, arrays, params).
     variants: Callable[[TrainingData], Iterable[Variant]]
     rivals: tuple[str, ...] = ()  # Readers whose best variant it is compared with, beside the baseline.
-    ablations: Callable[[Setup], Iterable[Setup]] | None = None  # Its own variants to compare one with.
-    remedy: bool = False  # It meets the baseline on the same tree and contexts, and not at its best.
+    ablations: Callable[[Setup], Iterable[Setup]] | None = None  # Given a variant, others to compare with.
+    remedy: bool = False  # Compare it with the baseline on the same tree and contexts, not with the best one.
     # The most weights that a variant fits. A run with fewer dev events is refused before any is built.
     weights: Callable[[TrainingData], int] | None = None
 

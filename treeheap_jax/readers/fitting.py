@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 def require_events(weights: Mapping[str, int], events: int, limit: int) -> None:
     """Refuses a run with fewer dev events than one of its readers has weights, and warns if it has few more.
 
-    `weights` holds each reader's number of them, and `limit` is the run's setting `events`.
+    `weights` maps each reader to its number of weights, and `limit` is the run's setting `events`.
     """
     name, most = max(weights.items(), key=lambda item: item[1], default=("", 0))
     advice = "Raise `events`" if events == limit else "Add dev lines, or text to take them from"
@@ -51,7 +51,7 @@ def require_events(weights: Mapping[str, int], events: int, limit: int) -> None:
 
 
 def fit(reader: AnyReader, events: Events, prepared: Any = None) -> AnyReader:
-    """The reader with the parameters, within their bounds, that minimise the NLL of `events`."""
+    """Returns the reader with the parameters, within their bounds, that minimise the NLL of `events`."""
     free = reader.free_params
     if not free:
         return reader
@@ -92,7 +92,7 @@ def _nll(logits: Array, gold: Array) -> Array:
 def _bounded_step(
     curvature: np.ndarray, gradient: np.ndarray, limits: tuple[np.ndarray, np.ndarray]
 ) -> np.ndarray:
-    """The x within `limits` that minimises g·x + xᵀHx/2."""
+    """Returns the step x within `limits` that minimises g·x + xᵀHx/2, for the gradient g and curvature H."""
     from scipy import linalg, optimize  # They are slow to import, and a query does not need them.
 
     root = linalg.cholesky(curvature + _RIDGE * np.eye(len(gradient)))

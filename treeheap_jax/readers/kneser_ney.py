@@ -1,6 +1,7 @@
-"""`kneser_ney`: the product of the interpolated n-grams that cover the gap, with modified discounts.
+"""Defines the reader `kneser_ney`, which multiplies the n-gram probabilities that cover a gap.
 
-Each step of a factor adds a longer history: p ← own + backoff·p.
+*Factor* j predicts the token j places after the gap. Its *step* a adds a longer history, which starts a
+tokens before the gap: p ← discounted + backoff·p.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
+from ..arithmetic import safe_log
 from ..data.events import OUTSIDE, Events
 from ..storage.checkpoints import nest, under
 from ..threads import in_parallel
@@ -23,9 +25,9 @@ ORDERS = (3, 5)
 
 
 class Gap(NamedTuple):
-    """What the factors need of one event. Rows follow `steps`, and a backoff of 0 marks an unseen history."""
+    """Holds the n-gram weights around one gap. Rows follow `steps`. An unseen history has backoff 0."""
 
-    own: Any  # [steps, width]: the discounted count's share of its history.
+    discounted: Any  # [steps, width]: the discounted count's share of its history.
     backoff: Any  # [steps that are some later step's history, width]
     first_backoff: Any  # [order]: for factor 0, whose histories lack the gap.
     start: Any  # [order]: each factor's probability from the histories that lack the gap.
@@ -36,7 +38,7 @@ Cover = Callable[[Trie, np.ndarray, int], Gap]
 
 
 def steps(order: int) -> list[tuple[int, int]]:
-    """Every (factor, reach). The n-gram of a step has factor + reach + 1 symbols."""
+    """Lists every step as (factor, tokens before the gap). Its n-gram has one more symbol than their sum."""
     return [(j, a) for j in range(order) for a in range(order - j)]
 
 
@@ -50,8 +52,8 @@ def with_line_ends(window: Int[np.ndarray, "events places"], mark: int) -> Int[n
 
 
 def cover(trie: Trie, window: Int[np.ndarray, "events places"], width: int) -> Gap:
-    """For the windows' centres, and the candidates below `width`."""
-    order, centre, own, backoff = trie.order, window.shape[1] // 2, {}, {}
+    """Looks up the n-grams that cover each window's centre, for every candidate of rank below `width`."""
+    order, centre, discounted, backoff = trie.order, window.shape[1] // 2, {}, {}
     histories = _histories(trie, window[:, :centre])
 
     def fill(a: int) -> None:
@@ -59,22 +61,22 @@ def cover(trie: Trie, window: Int[np.ndarray, "events places"], width: int) -> G
             trie.fill(a, histories[a], window[:, centre + 1 : centre + order - a], width)
         ):
             level, nodes = trie.levels[j + a + 1], _by_row(found, width)
-            own[j, a] = _weighted(nodes, level.own), found.rows
+            discounted[j, a] = _weighted(nodes, level.own), found.rows
             if j + a + 1 < order:
                 backoff[j, a] = _weighted(nodes, level.backoff), found.rows
 
     in_parallel(fill, range(order))
     return Gap(
-        Lookup.stack([own[step] for step in steps(order)]),
+        Lookup.stack([discounted[step] for step in steps(order)]),
         Lookup.stack([backoff[step] for step in steps(order - 1)]),
         *_without_the_gap(trie, window, histories),
     )
 
 
 def cover_one(trie: Trie, window: Int[np.ndarray, "1 places"], width: int) -> Gap:
-    """`cover` for one event, with dense rows. Each history's candidates walk down the trie together."""
+    """Does what `cover` does for a single event, more quickly and with dense rows."""
     order, centre = trie.order, window.shape[1] // 2
-    own, backoff = (np.zeros((1, len(steps(n)), width), np.float32) for n in (order, order - 1))
+    discounted, backoff = (np.zeros((1, len(steps(n)), width), np.float32) for n in (order, order - 1))
     histories = _histories(trie, window[:, :centre])
     for a, left in enumerate(histories):
         gap, nodes = trie.children_of(a, left, width)
@@ -83,31 +85,31 @@ def cover_one(trie: Trie, window: Int[np.ndarray, "1 places"], width: int) -> Ga
                 nodes = trie.extend(a + j, nodes, window[0, centre + j])
                 gap, nodes = gap[nodes >= 0], nodes[nodes >= 0]
             level = trie.levels[j + a + 1]
-            own[0, steps(order).index((j, a)), gap] = level.own[nodes]
+            discounted[0, steps(order).index((j, a)), gap] = level.own[nodes]
             if j + a + 1 < order:
                 backoff[0, steps(order - 1).index((j, a)), gap] = level.backoff[nodes]
-    return Gap(own, backoff, *_without_the_gap(trie, window, histories))
+    return Gap(discounted, backoff, *_without_the_gap(trie, window, histories))
 
 
 def following(trie: Trie, before: Int[np.ndarray, "events places"]) -> tuple[Lookup, np.ndarray]:
-    """For the last 1, 2, … symbols as a history: every next symbol's own share, and the backoff."""
-    own, backoffs = [], []
+    """Looks up what may follow the last 1, 2, … symbols: each symbol's discounted share, and the backoff."""
+    discounted, backoffs = [], []
     for length, nodes in list(enumerate(_histories(trie, before)))[1:]:
         (found,) = trie.fill(length, nodes, before[:, :0], trie.symbols)
-        own.append((_weighted(_by_row(found, trie.symbols), trie.levels[length + 1].own), found.rows))
+        discounted.append((_weighted(_by_row(found, trie.symbols), trie.levels[length + 1].own), found.rows))
         backoffs.append(trie.weight("backoff", length, nodes))
-    return Lookup.stack(own), np.stack(backoffs, 1)
+    return Lookup.stack(discounted), np.stack(backoffs, 1)
 
 
 def unigrams(trie: Trie) -> Float[np.ndarray, " symbols"]:
-    """Each symbol's probability without a history."""
+    """Returns each symbol's probability without a history."""
     p = np.full(trie.symbols, trie.levels[0].backoff[0] / trie.symbols, np.float32)
     p[trie.levels[1].last] += trie.levels[1].own
     return p
 
 
 def _by_row(found: Matches, width: int) -> sparse.csr_array:
-    """The nodes as a table. They are distinct, and in each row their candidates already rise."""
+    """Arranges the matched trie nodes as a sparse [rows, candidates] table. They arrive in that order."""
     return sparse.csr_array(
         (found.nodes, (found.row, found.gap.astype(np.int32))), (found.rows.max() + 1, width)
     )
@@ -118,14 +120,14 @@ def _weighted(nodes: sparse.csr_array, weights: np.ndarray) -> Rows:
 
 
 def _paths_from_each_place(trie: Trie, symbols: Int[np.ndarray, "events places"]) -> list[np.ndarray]:
-    """By length, the [events, places] nodes of the n-grams that start at each place."""
+    """Returns, for each length, the [events, places] trie nodes of the n-grams that start at each place."""
     places = np.arange(symbols.shape[1])
     padded = np.pad(symbols, ((0, 0), (0, len(places))), constant_values=OUTSIDE)
     return trie.paths(padded[:, places[:, None] + places])
 
 
 def _histories(trie: Trie, before: Int[np.ndarray, "events places"]) -> list[np.ndarray]:
-    """The nodes of the last 0, 1, … symbols."""
+    """Returns the trie nodes of the last 0, 1, … symbols of each row."""
     paths = _paths_from_each_place(trie, before[:, 1 - trie.order :])
     return [nodes[:, -length] for length, nodes in enumerate(paths)]
 
@@ -133,22 +135,23 @@ def _histories(trie: Trie, before: Int[np.ndarray, "events places"]) -> list[np.
 def _without_the_gap(
     trie: Trie, window: np.ndarray, histories: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`first_backoff`, `start` and `present`, which no candidate changes."""
+    """Returns the fields of `Gap` that no candidate changes: `first_backoff`, `start` and `present`."""
     order, centre = trie.order, window.shape[1] // 2
     first = [trie.weight("backoff", a, nodes) for a, nodes in enumerate(histories)]
     after = _paths_from_each_place(trie, window[:, centre + 1 : centre + order])
     start = np.full((len(window), order), 1 / trie.symbols, np.float32)
     for n in range(1, order):  # The n-grams that end at the tokens of the factors from n onward.
         backoff = trie.weight("backoff", n - 1, after[n - 1][:, : order - n])
-        own = trie.weight("own", n, after[n][:, : order - n])
-        start[:, n:] = own + np.where(backoff > 0, backoff, 1) * start[:, n:]
+        discounted = trie.weight("own", n, after[n][:, : order - n])
+        start[:, n:] = discounted + np.where(backoff > 0, backoff, 1) * start[:, n:]
     return np.stack(first, 1), start, (window[:, centre : centre + order] >= 0).astype(np.float32)
 
 
 class KneserNey(Reader):
-    """At its starting parameters it is the textbook model.
+    """Multiplies the n-grams that cover the gap. With its starting parameters it is the textbook model.
 
-    The fit gives each factor a temperature, each step a gain on its own counts, and the prior a weight.
+    The fit gives each factor a temperature, each step a gain on its discounted counts, and the prior a
+    weight.
     """
 
     reads_window = True
@@ -170,10 +173,10 @@ class KneserNey(Reader):
         return multiply(params, log_prior, gap, interpolate(gap, jnp.exp(params["gain"])))
 
 
-def kneser_ney(trie: Ngrams, log_prior: Float[np.ndarray, " targets"]) -> KneserNey:
-    """The reader of the order to which `count_ngrams` counted."""
-    arrays = nest("words", trie.trie.arrays()) | {"log_prior": log_prior}
-    return KneserNey("kneser_ney", arrays, kneser_ney_params(trie.order))
+def kneser_ney(words: Ngrams, log_prior: Float[np.ndarray, " targets"]) -> KneserNey:
+    """Builds the unfitted reader, with the order to which `words` were counted."""
+    arrays = nest("words", words.trie.arrays()) | {"log_prior": log_prior}
+    return KneserNey("kneser_ney", arrays, kneser_ney_params(words.order))
 
 
 def kneser_ney_params(order: int) -> Arrays:
@@ -188,29 +191,31 @@ def kneser_ney_params(order: int) -> Arrays:
 def interpolate(
     gap: Gap, gains: Array | None = None, lower: Callable[[int, Array], Array] = lambda step, p: p
 ) -> list[Array]:
-    """One event's probabilities after each step. `lower` may replace what a step backs off to."""
+    """Returns one event's probabilities after each step. `lower` may replace what a step backs off to."""
     order = len(gap.start)
     found: list[Array] = []
     for step, (j, a) in enumerate(steps(order)):
         backoff = gap.backoff[steps(order - 1).index((j - 1, a))] if j else gap.first_backoff[a]
-        own = gap.own[step] if gains is None else gains[step] * gap.own[step]
-        found.append(own + jnp.where(backoff > 0, backoff, 1) * lower(step, found[-1] if a else gap.start[j]))
+        discounted = gap.discounted[step] if gains is None else gains[step] * gap.discounted[step]
+        found.append(
+            discounted + jnp.where(backoff > 0, backoff, 1) * lower(step, found[-1] if a else gap.start[j])
+        )
     return found
 
 
 def log_factors(gap: Gap, probabilities: list[Array]) -> list[Array]:
-    """The log of each factor after its last step, or 0 past the line's end."""
+    """Returns the log of each factor after its last step, or 0 for a factor past the line's end."""
     order = len(gap.start)
     last = [probabilities[steps(order).index((j, order - 1 - j))] for j in range(order)]
-    return [gap.present[j] * jnp.log(jnp.maximum(p, 1e-30)) for j, p in enumerate(last)]
+    return [gap.present[j] * safe_log(p) for j, p in enumerate(last)]
 
 
 def multiply(params: Any, log_prior: Array, gap: Gap, probabilities: list[Array]) -> Array:
-    """The log of the product of the factors and the prior, each raised to its fitted power."""
+    """Returns the log of the product of the factors and the prior, each raised to its fitted power."""
     factors = zip(params["temperature"], log_factors(gap, probabilities), strict=True)
     return sum((temperature * factor for temperature, factor in factors), params["prior"] * log_prior)
 
 
 def trie_of(reader: Reader, name: str) -> Trie:
-    """The trie that a reader stores under this name."""
+    """Returns the trie that a reader stores under this name."""
     return reader.derived(name, lambda: Trie.from_arrays(under(name, reader.arrays)))

@@ -1,4 +1,8 @@
-"""Sparse tables as readers store them, and as events look rows up in them."""
+"""Lets events look up rows of large sparse tables, and turns those rows into dense ones on the device.
+
+A reader's `prepare` returns `Lookup`s. `place` copies their tables to the devices once, so that an event
+carries only the addresses of its rows.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,9 +22,15 @@ from ..errors import InputError
 
 _FEWEST_FOR_DENSE = 1024  # A row with more entries, and an eighth of its width, is quicker to copy whole.
 _BASES_AT_ONCE = 64
+_ALIGNMENT = 64  # On a CPU, JAX uses an array that is aligned like this without copying it.
+_RUN = 32  # A row's entries are fetched this many at a time.
+_WORTH_GIVING_BACK = 1 << 24  # Bytes.
+_POOL_SIZES = [1 << bits for bits in (18, 20, 22, 24, 26, 28, 29, 30)]
+_RUNS_AT_ONCE = 64  # Of each event. That suits a CPU's cache, and a GPU is filled by its chunk of events.
 
 
 def pack(table: sparse.csr_array) -> dict[str, np.ndarray]:
+    """Returns a sparse table as named arrays, for a checkpoint. `unpack` reverses it."""
     return {
         "data": table.data,
         "indices": table.indices,
@@ -34,7 +44,7 @@ def unpack(arrays: Mapping[str, np.ndarray]) -> sparse.csr_array:
 
 
 def narrow(table: sparse.csr_array, dtype: type = np.float32) -> sparse.csr_array:
-    """The same table with 32-bit values and indices, which SciPy does not go back to by itself."""
+    """Returns the same table with 32-bit values and indices. SciPy never narrows them by itself."""
     indices = sparse.safely_cast_index_arrays(table, np.int32)
     return sparse.csr_array((table.data.astype(dtype, copy=False), *indices), table.shape)
 
@@ -42,13 +52,13 @@ def narrow(table: sparse.csr_array, dtype: type = np.float32) -> sparse.csr_arra
 def membership(
     groups: Int[np.ndarray, " pairs"], members: np.ndarray, shape: tuple[int, int]
 ) -> sparse.csr_array:
-    """The table that adds up each group's members, when it multiplies another from the left."""
+    """Returns the 0/1 table that sums each group's member rows when it multiplies another from the left."""
     return narrow(sparse.csr_array((np.ones(len(groups), np.float32), (groups, members)), shape))
 
 
 @dataclass(eq=False)
 class Rows:
-    """Each row is one of a few dense bases, plus sparse entries. Base −1 is all zeros."""
+    """Holds a table in which a row is one of a few dense base rows, plus sparse entries. Base −1 is zero."""
 
     bases: Float[np.ndarray, "bases width"]
     base: Int[np.ndarray, " rows"]
@@ -58,6 +68,7 @@ class Rows:
 
     @classmethod
     def of(cls, table: sparse.csr_array) -> "Rows":
+        """Converts a sparse table. Each of its fullest rows becomes a base."""
         dense, sizes = _is_dense(table), np.diff(table.indptr)
         kept = np.repeat(~dense, sizes) if dense.any() else slice(None)
         return cls(
@@ -70,7 +81,10 @@ class Rows:
 
     @classmethod
     def of_sums(cls, terms: sparse.csr_array, parts: Int[np.ndarray, "rows parts"]) -> "Rows":
-        """Each row adds up some of `terms`, and −1 is none. Rows with the same dense terms share a base."""
+        """Builds rows that each sum the rows `parts` of `terms`, where −1 adds nothing.
+
+        Rows that sum the same dense terms share a base.
+        """
         dense = np.append(_is_dense(terms), False)
         in_base = dense[parts]
         sets, base = np.unique(np.where(in_base, parts, -1), axis=0, return_inverse=True)
@@ -85,9 +99,10 @@ class Rows:
 
 
 class Lookup:
-    """[events, features, width], where `index` counts through the rows of all `tables`, and −1 gives zeros.
+    """Stands for an [events, features, width] array whose rows lie in `tables`.
 
-    `Reader.map` hands it to `logits` as an event's dense rows, which are built on the device.
+    `index` counts through the rows of all the tables, and −1 gives zeros. A reader's `logits` gets one
+    event's part as a dense array.
     """
 
     def __init__(self, tables: Sequence[Rows], index: Int[np.ndarray, "events features"], width: int) -> None:
@@ -95,7 +110,7 @@ class Lookup:
 
     @classmethod
     def stack(cls, features: Sequence[tuple[Rows, np.ndarray]]) -> "Lookup":
-        """Joins features that each have a table of their own and a row of it, or −1, for each event."""
+        """Joins features. Each is a table, with each event's row in that table or −1."""
         tables = [table for table, _ in features]
         starts = np.cumsum([0] + [len(table.base) for table in tables])
         index = [
@@ -120,27 +135,20 @@ def _adding(parts: Int[np.ndarray, "rows parts"], terms: int) -> sparse.csr_arra
     return membership(np.nonzero(parts >= 0)[0], parts[parts >= 0], (len(parts), terms))
 
 
-_ALIGNMENT = 64  # On a CPU, JAX uses an array that is aligned like this without copying it.
-_RUN = 32  # A row's entries are fetched this many at a time.
-_WORTH_GIVING_BACK = 1 << 24  # Bytes.
-_POOL_SIZES = [1 << bits for bits in (18, 20, 22, 24, 26, 28, 29, 30)]
-_RUNS_AT_ONCE = 64  # Of each event. That suits a CPU's cache, and a GPU is filled by its chunk of events.
-
-
 class Pool(NamedTuple):
-    """All of a reader's `Lookup`s, in arrays of one of a few sizes, so that few shapes are compiled."""
+    """Holds the tables of all of a reader's `Lookup`s. Its size is rounded up, so few shapes are compiled."""
 
     values: Float[Array | np.ndarray, " size"]  # The entries, then a row of zeros, then the bases.
     columns: Integer[Array | np.ndarray, " size"]
 
 
 class Addresses(NamedTuple):
-    """Where the rows of all `Lookup`s lie in the pool."""
+    """Says where in the pool each event's rows lie."""
 
     base: Int[Array | np.ndarray, "*events rows"]
     start: Int[Array | np.ndarray, "*events rows"]
     length: Int[Array | np.ndarray, "*events rows"]
-    runs_before: Int[Array | np.ndarray, "*events edges"]  # In the earlier rows, and lastly in all.
+    runs_before: Int[Array | np.ndarray, "*events edges"]  # The running total of the rows' runs.
 
 
 @jax.tree_util.register_dataclass
@@ -153,7 +161,7 @@ class _Block:
 
 
 class Placed(NamedTuple):
-    """What `Reader.prepare` gives, with the tables on the devices."""
+    """Holds the result of `Reader.prepare`, after `place` has moved its tables to the devices."""
 
     shared: tuple[Any, Pool | None]
     by_event: tuple[Any, Addresses | None]
@@ -163,12 +171,13 @@ class Placed(NamedTuple):
 
     @property
     def numbers_per_event(self) -> int:
-        """Once the rows are dense."""
+        """Counts the numbers in one event's inputs, once its rows are dense."""
         leaves = jax.tree.leaves(self.by_event, _is_block)
         return sum(leaf.rows * leaf.width if _is_block(leaf) else leaf[:1].size for leaf in leaves)
 
 
 def place(prepared: Any) -> Placed:
+    """Moves the tables from `Reader.prepare` to the devices, and replaces each `Lookup` by its addresses."""
     if isinstance(prepared, Placed):
         return prepared
     tables, inputs = prepared
@@ -181,7 +190,7 @@ def place(prepared: Any) -> Placed:
 
 
 def with_dense_rows(pool: Pool | None, inputs: Any, addresses: Addresses | None) -> Any:
-    """One event's inputs, with [rows, width] numbers for each `Lookup`. It is pure."""
+    """Returns one event's inputs, with a dense [rows, width] array in place of each `Lookup`. It is pure."""
     if pool is None or addresses is None:
         return inputs
     leaves, structure = jax.tree.flatten(inputs, _is_block)
@@ -194,7 +203,7 @@ def with_dense_rows(pool: Pool | None, inputs: Any, addresses: Addresses | None)
         rows = entries[edges[first] : edges[end]].reshape(block.rows, block.width)
         if can_have_bases(block.width):  # Row by row, so that the sum becomes part of the loop that reads it.
             bases = [_slice(pool.values, base, block.width) for base in addresses.base[first:end]]
-            rows = jnp.stack([own + base for own, base in zip(rows, bases, strict=True)])
+            rows = jnp.stack([row + base for row, base in zip(rows, bases, strict=True)])
         dense.append(rows)
         first = end
     return jax.tree.unflatten(structure, [dense.pop(0) if _is_block(leaf) else leaf for leaf in leaves])
@@ -205,7 +214,7 @@ def _is_block(leaf: Any) -> bool:
 
 
 def _entries(pool: Pool, addresses: Addresses, edges: Int[np.ndarray, " edges"]) -> Float[Array, " numbers"]:
-    """All rows end to end, without their bases."""
+    """Writes one event's sparse entries into dense rows that lie end to end. The bases are not added."""
     _, start, length, runs_before = map(jnp.asarray, addresses)
     written_as = jnp.int32 if choices.avoids_float_scatters() else jnp.float32  # The values are only copied.
 
@@ -236,8 +245,11 @@ def _slice(array: Any, start: Array, size: int) -> Array:
 
 
 def _pooled(lookups: list[Lookup]) -> tuple[Pool, Addresses]:
-    """The tables are left as views of the pool, so that they are not held twice."""
-    tables, widest = [table for one in lookups for table in one.tables], max(one.width for one in lookups)
+    """Copies the tables into one pool, and leaves them as views of it, so that they are not held twice."""
+    tables, widest = (
+        [table for lookup in lookups for table in lookup.tables],
+        max(lookup.width for lookup in lookups),
+    )
     *starts, zeros = accumulate((len(table.values) for table in tables), initial=0)
     *bases, needed = accumulate((table.bases.size for table in tables), initial=zeros + widest + _RUN)
     if needed > _POOL_SIZES[-1]:
@@ -251,11 +263,14 @@ def _pooled(lookups: list[Lookup]) -> tuple[Pool, Addresses]:
         table.bases = _moved(table.bases, pool.values, base)
         if table.values.nbytes + table.bases.nbytes > _WORTH_GIVING_BACK:
             give_back_freed_memory()
-        own_base = np.where(table.base < 0, zeros, base + table.base * table.bases.shape[1])
-        by_row[table] = np.stack([own_base, start + table.edges[:-1], np.diff(table.edges)]).astype(np.int32)
+        base_start = np.where(table.base < 0, zeros, base + table.base * table.bases.shape[1])
+        by_row[table] = np.stack([base_start, start + table.edges[:-1], np.diff(table.edges)]).astype(
+            np.int32
+        )
     nothing = np.array([[zeros], [0], [0]], np.int32)
     by_lookup = [
-        np.hstack([*(by_row[table] for table in one.tables), nothing])[:, one.index] for one in lookups
+        np.hstack([*(by_row[table] for table in lookup.tables), nothing])[:, lookup.index]
+        for lookup in lookups
     ]
     base, start, length = np.concatenate(by_lookup, axis=2)
     runs = np.pad(-(-length // _RUN), ((0, 0), (1, 0))).cumsum(1, np.int32)
@@ -263,7 +278,7 @@ def _pooled(lookups: list[Lookup]) -> tuple[Pool, Addresses]:
 
 
 def _aligned_zeros(size: int, dtype: type) -> np.ndarray:
-    """Pages that are never written take no memory."""
+    """Allocates zeros that JAX can use without a copy. Pages that are never written take no memory."""
     buffer: np.ndarray = np.zeros(size + _ALIGNMENT, dtype)
     return buffer[-buffer.ctypes.data % _ALIGNMENT // buffer.itemsize :][:size]
 

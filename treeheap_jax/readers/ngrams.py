@@ -1,4 +1,4 @@
-"""A text's n-grams, from which the readers take the tries that they need."""
+"""Counts a text's n-grams exactly, by sorting them, and estimates beforehand how much memory they need."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +14,18 @@ from ..errors import InputError
 from .trie import Level, Trie, symbol_type
 
 _MOST_PLACES = 2**31 - 1
+_KEY_BITS = 63
+_SAMPLED_BITS = 6  # One distinct n-gram in 2^6 is counted, chosen by its hash.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+# In bytes. The first two follow from `Nodes`, and the others are measured with benchmarks/scale.py.
+_PER_HISTORY, _PER_LONGEST = 14, 6
+_WHILE_COUNTING, _FOR_FAR_EVIDENCE = 45, 25  # For each token.
+_PROCESS = 1.0e9
 
 
 @dataclass(frozen=True, eq=False)
 class Ngrams:
-    """Its trie is built once, so the readers that are made from it hold the same arrays."""
+    """Holds a text and builds its n-gram trie on first use. Readers that are made from it share that trie."""
 
     text: Integer[np.ndarray, " places"]  # As `marked_text` gives it.
     symbols: int
@@ -31,27 +38,25 @@ class Ngrams:
         return trie
 
     def cut(self, order: int) -> "Ngrams":
+        """Returns the same text's n-grams up to a lower order."""
         return self if order >= self.order else replace(self, order=order)
 
     def relabel(self, classes: Int[np.ndarray, " tokens"], size: int) -> "Ngrams":
-        """The n-grams of the same text with each token replaced by its class in 0..size-1."""
+        """Returns the n-grams of the same text, with each token replaced by its class in 0..size-1."""
         with_mark = np.concatenate([classes, [size]]).astype(symbol_type(size + 1))
         return Ngrams(with_mark[self.text], size + 1, self.order)
 
 
 def count_ngrams(chunks: Iterable[Chunk], ranks: Int[np.ndarray, " pieces"], order: int) -> Ngrams:
-    """The n-grams of token ranks up to `order`, within lines."""
+    """Collects the n-grams of token ranks up to `order`. None crosses from one line into the next."""
     text = marked_text(chunks, ranks)
     if len(text) > _MOST_PLACES:
         raise InputError(f"N-grams are counted on at most {_MOST_PLACES:,} tokens. Lower `max_lines`.")
     return Ngrams(text, len(ranks) + 1, order)
 
 
-_KEY_BITS = 63
-
-
 def marked_text(chunks: Iterable[Chunk], ranks: Int[np.ndarray, " pieces"]) -> Integer[np.ndarray, " places"]:
-    """The tokens' ranks end to end. Each line stands between two marks, whose rank is past the last."""
+    """Joins the lines' token ranks into one array. A mark of rank `len(ranks)` starts and ends each line."""
     parts = [np.zeros(0, symbol_type(len(ranks) + 1))]
     for chunk in chunks:
         line = np.cumsum(np.diff(chunk.lines, prepend=-1) != 0) - 1
@@ -61,7 +66,7 @@ def marked_text(chunks: Iterable[Chunk], ranks: Int[np.ndarray, " pieces"]) -> I
 
 
 def count_levels(text: Integer[np.ndarray, " places"], symbols: int, order: int) -> Iterator[Level]:
-    """The orders from 1 upward, of a `marked_text`. No n-gram crosses from one line into the next."""
+    """Yields the counts of a `marked_text`'s n-grams, one order at a time from 1."""
     is_mark = text == symbols - 1
     line_starts = np.flatnonzero(is_mark & np.append(True, is_mark[:-1]))
     ending_at = np.zeros(len(text), np.int32)
@@ -70,7 +75,7 @@ def count_levels(text: Integer[np.ndarray, " places"], symbols: int, order: int)
 
 
 def _extend(text: np.ndarray, symbols: int, ending_at: np.ndarray, line_starts: np.ndarray) -> Level:
-    """`ending_at` holds the n-gram that ends at each place, or −1. It moves on to the next order.
+    """Counts the next order. `ending_at` holds the n-gram that ends at each place, or −1, and is updated.
 
     These arrays set a run's peak memory, so each is dropped as soon as it has served.
     """
@@ -93,7 +98,10 @@ def _extend(text: np.ndarray, symbols: int, ending_at: np.ndarray, line_starts: 
 
 
 def _sort(keys: Int[np.ndarray, " places"]) -> Int[np.ndarray, " places"]:
-    """Sorts in place, and returns where each key stood. That is far quicker if both fit into one integer."""
+    """Sorts `keys` in place, and returns where each key stood.
+
+    If a key and its place fit into one integer, a plain sort does it, which is far quicker than `argsort`.
+    """
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > _KEY_BITS:
         places = np.argsort(keys).astype(np.int32)
@@ -107,33 +115,24 @@ def _sort(keys: Int[np.ndarray, " places"]) -> Int[np.ndarray, " places"]:
     return places
 
 
-_SAMPLED_BITS = 6  # One distinct n-gram in 2^6 is counted, chosen by its hash.
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-
-# In bytes. The first two follow from `Nodes`, and the others are measured with benchmarks/scale.py.
-_PER_HISTORY, _PER_LONGEST = 14, 6
-_WHILE_COUNTING, _FOR_FAR_EVIDENCE = 45, 25  # For each token.
-_PROCESS = 1.0e9
-
-
 class Plan(NamedTuple):
-    """The tries that a run holds at once."""
+    """Lists the n-gram tries that a run holds at once, so that their memory can be estimated."""
 
-    orders: Sequence[int]  # Of those over words.
-    classes: Sequence[int] = ()  # For each one over classes, how many there are. It has the highest order.
+    orders: Sequence[int]  # The order of each trie of words.
+    classes: Sequence[int] = ()  # The number of classes in each trie of classes. These have the top order.
 
     def bytes_needed(self, tokens: int, distinct: Float[np.ndarray, " orders"]) -> float:
-        """`distinct` are the numbers of n-grams of words, from order 1."""
+        """Estimates the run's peak memory. `distinct` counts the distinct word n-grams of order 1, 2, …."""
         sizes = [distinct[:order] for order in self.orders]
         for classes in self.classes:  # As if words fell into them at random, which errs upward.
             possible = float(classes) ** np.arange(1, len(distinct) + 1)
             sizes.append(-possible * np.expm1(-distinct / possible))
-        tries = sum(_PER_HISTORY * own[:-1].sum() + _PER_LONGEST * own[-1] for own in sizes)
+        tries = sum(_PER_HISTORY * size[:-1].sum() + _PER_LONGEST * size[-1] for size in sizes)
         return float(_PROCESS + tries + tokens * (_WHILE_COUNTING + _FOR_FAR_EVIDENCE * bool(self.classes)))
 
 
 def distinct_ngrams(chunks: Iterable[Chunk], pieces: int, order: int) -> Float[np.ndarray, " orders"]:
-    """An estimate for the orders from 1, which takes a small share of the memory that counting them would."""
+    """Estimates the number of distinct n-grams of each order from 1, in little memory, from a sample."""
     samples: list[list[np.ndarray]] = [[] for _ in range(order)]
     for chunk in chunks:
         text = marked_text([chunk], np.arange(pieces))

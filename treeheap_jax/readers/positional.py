@@ -1,4 +1,4 @@
-"""`positional` and `backoff`: a context is a path down the tree, and each offset has its own counts."""
+"""Defines `positional` and `backoff`, which count each offset apart and see a context as a tree path."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +28,10 @@ _DENSE_DEPTH = 6  # Above it a node has too many counts to add up for each query
 
 
 class SinglePaths:
-    """With the contexts sorted by leaf, each node of the tree is a range of an offset's rows."""
+    """Computes `path_evidence` for a single event in milliseconds, as dense rows.
+
+    It sorts the contexts by leaf, so that each node of the tree is a range of an offset's counts.
+    """
 
     def __init__(self, arrays: Arrays, beta: float) -> None:
         self._leaves, self._cuts, self._beta = arrays["leaves"].astype(np.int64), arrays["cuts"], beta
@@ -38,13 +41,13 @@ class SinglePaths:
         members = self._sorted >> (self._depth - self._top), np.arange(len(order))
         pooling = sparse.csr_array((np.ones(len(order)), members), (2**self._top, len(order)))
         self._counts = [counts[start + order] for start in range(0, counts.shape[0], len(order))]
-        self._masses = [np.append(0, np.cumsum(own.sum(1) + 0.5)) for own in self._counts]
-        self._pyramids = [_pyramid((pooling @ own).toarray().astype(np.float32)) for own in self._counts]
+        self._masses = [np.append(0, np.cumsum(table.sum(1) + 0.5)) for table in self._counts]
+        self._pyramids = [_pyramid((pooling @ table).toarray().astype(np.float32)) for table in self._counts]
 
     def evidence(
         self, slots: Int[np.ndarray, "1 seen"], contexts: Int[np.ndarray, "1 seen"]
     ) -> Float[np.ndarray, "1 rows targets"]:
-        """Its rows are by band, and then by context."""
+        """Returns one event's evidence, with a row for each band and, within a band, for each context."""
         rows = np.zeros((len(self._cuts), slots.size, self._counts[0].shape[1]), np.float32)
         for seen in np.flatnonzero(contexts[0] >= 0):
             splits = self._splits(int(slots[0, seen]), int(self._leaves[contexts[0, seen]]))
@@ -52,24 +55,24 @@ class SinglePaths:
         return rows.reshape(1, -1, rows.shape[-1])
 
     def _splits(self, slot: int, leaf: int) -> Float[np.ndarray, "depth targets"]:
-        """log p(child | node, t) / p(child | node) for each split on the way to a leaf."""
-        own, below = self._counts[slot], np.arange(self._depth, -1, -1)
+        """Returns log p(child | node, t) / p(child | node) for each split on the path to a leaf."""
+        table, below = self._counts[slot], np.arange(self._depth, -1, -1)
         nodes = leaf >> below
         first, end = (np.searchsorted(self._sorted, edge << below) for edge in (nodes, nodes + 1))
-        counts = np.empty((self._depth + 1, own.shape[1]), np.float32)
+        counts = np.empty((self._depth + 1, table.shape[1]), np.float32)
         for depth, node in enumerate(nodes):
             if depth <= self._top:
                 counts[depth] = self._pyramids[slot][depth][node]
             else:
-                entries = slice(own.indptr[first[depth]], own.indptr[end[depth]])
-                counts[depth] = np.bincount(own.indices[entries], own.data[entries], own.shape[1])
+                entries = slice(table.indptr[first[depth]], table.indptr[end[depth]])
+                counts[depth] = np.bincount(table.indices[entries], table.data[entries], table.shape[1])
         mass = self._masses[slot][end] - self._masses[slot][first]
         odds = (mass[:-1] / mass[1:] / self._beta).astype(np.float32)
         return np.log((1 + counts[1:] * odds[:, None]) / (1 + counts[:-1] / np.float32(self._beta)))
 
 
 def _pyramid(bins: Float[np.ndarray, "bins targets"]) -> list[np.ndarray]:
-    """The counts of every node by depth, from those of the deepest."""
+    """Returns the counts of the nodes at each depth from 0, given those of the deepest nodes."""
     return [bins] if len(bins) == 1 else [*_pyramid(bins[::2] + bins[1::2]), bins]
 
 
@@ -79,7 +82,10 @@ class Inputs(NamedTuple):
 
 
 class Positional(Reader):
-    """The depths fall into bands that end at `cuts`. Each band has a weight at each offset."""
+    """Adds up the evidence of each split on a context's path, with a weight for each offset and band.
+
+    A *band* is a run of depths. The array `cuts` holds the depth at which each band ends.
+    """
 
     elementwise = True
 
@@ -115,7 +121,7 @@ class Positional(Reader):
 
 
 def offset_counts(corpus: Corpus, vocabulary: Vocabulary, window: int = WINDOW) -> Arrays:
-    """The [offsets · contexts, targets] counts outside dev and sealed, and the targets' prior."""
+    """Counts the training pairs at each offset into [offsets · contexts, targets], and adds the log prior."""
     shape = vocabulary.contexts, vocabulary.targets
     counts = sparse.vstack(
         count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, offsets(window)), format="csr"
@@ -128,28 +134,30 @@ def offset_counts(corpus: Corpus, vocabulary: Vocabulary, window: int = WINDOW) 
 def positional(
     name: str, counts: Arrays, tree: Tree, cuts: Sequence[int] = (), beta: float = BETA
 ) -> Positional:
-    """A reader of `offset_counts` down to the tree's leaves. A new band starts at each of `cuts`."""
+    """Builds an unfitted reader from `offset_counts` and a tree. A band ends at each depth in `cuts`."""
     paths = path_arrays(tree, cuts, beta)
     weight = np.full((len(paths["cuts"]), count_of_offsets(counts, len(tree.leaves))), 0.5, np.float32)
     return Positional(name, counts | paths, {"prior": np.ones((), np.float32), "weight": weight})
 
 
 def path_arrays(tree: Tree, cuts: Sequence[int], beta: float) -> Arrays:
-    """What `path_evidence` needs beside the counts."""
+    """Returns the arrays that `path_evidence` needs beside the counts."""
     ends = np.array([cut for cut in sorted(cuts) if cut < tree.depth] + [tree.depth])
     return {"leaves": tree.leaves, "cuts": ends, "beta": np.array(beta)}
 
 
 def count_of_offsets(counts: Arrays, contexts: int) -> int:
+    """Returns how many offsets the result of `offset_counts` holds."""
     return int(counts["counts.shape"][0]) // contexts
 
 
 def single_paths(reader: Reader) -> SinglePaths:
+    """Returns the reader's `SinglePaths`, which a loaded reader builds only once."""
     return reader.derived("paths", lambda: SinglePaths(reader.arrays, _beta(reader.arrays)))
 
 
 def _beta(arrays: Arrays) -> float:
-    return float(arrays.get("beta", BETA))  # The first release stored none.
+    return float(arrays.get("beta", BETA))  # Release 0.1.0 did not store it.
 
 
 def path_evidence(
@@ -158,10 +166,11 @@ def path_evidence(
     slots: Int[np.ndarray, "events seen"],
     contexts: Int[np.ndarray, "events seen"],
 ) -> Lookup:
-    """[events, bands · seen, targets]: a band's Σ log p(child | node, t, offset) / p(child | node, offset).
+    """Looks up what each context says about the targets, as [events, bands · seen, targets].
 
+    A band's evidence is the sum over its splits of log p(child | node, t, offset) / p(child | node, offset).
     Each split is (n_child + β·p(child | node, offset)) / (n_node + β). A target that never met the node
-    therefore gets 0, which keeps the rows sparse. So does a negative context.
+    therefore gets 0, which keeps the rows sparse. A missing context gets 0 too.
     """
     counts, tree = unpack(under("counts", arrays)), Tree(arrays["leaves"], int(cuts[-1]))
     size, beta = len(tree.leaves), _beta(arrays)
@@ -185,10 +194,10 @@ def path_evidence(
 
 
 def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bottom: int, beta: float) -> Rows:
-    """The summed evidence of the splits between two depths, on the way to each of the nodes `ends`.
+    """Sums the evidence of the splits between two depths, on the path to each of the nodes `ends`.
 
-    A split's evidence is log(1 + n_child·odds/β) − log(1 + n_node/β). Each node takes the two terms that
-    hold its own counts, so its row is as sparse as they are. Those of an only child cancel.
+    A split's evidence is log(1 + n_child·odds/β) − log(1 + n_node/β). Each node takes the two terms that hold
+    its counts, so its row is as sparse as they are. The terms of an only child cancel.
     """
     masses, above, parts = counts.sum(1) + 0.5, np.ones(len(ends)), []
     terms: list[sparse.csr_array] = []
@@ -206,6 +215,8 @@ def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bott
         term.data /= np.float32(beta)
         as_child = term.data * np.repeat(odds[kept], np.diff(term.indptr))
         term.data = np.log((1 + as_child) / (1 + as_parent * term.data))
-        parts.append(np.where(kept, sum(own.shape[0] for own in terms) + np.cumsum(kept) - 1, -1)[node])
+        parts.append(
+            np.where(kept, sum(earlier.shape[0] for earlier in terms) + np.cumsum(kept) - 1, -1)[node]
+        )
         terms.append(term)
     return Rows.of_sums(sparse.vstack(terms, format="csr"), np.stack(parts, 1))

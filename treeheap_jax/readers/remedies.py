@@ -1,4 +1,8 @@
-"""`naive` and the five remedies: log π + Σ w·e, with weights w = λ·γ^k·(1 − ρ·R²)."""
+"""Defines the reader `naive`, and five remedies for its overconfidence, which weigh each context.
+
+The logits are log π + Σ w·e, where e is a context's evidence and w = λ·γ^k·(1 − ρ·R²). Here k earlier
+contexts share its bin, and the earlier contexts explain the share R² of its variance.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -21,7 +25,7 @@ from .lookup import pack, place, unpack
 
 class Traits(NamedTuple):
     fitted: tuple[str, ...]  # The other parameters stay neutral.
-    layered: bool = False  # Each depth's splits are a layer of evidence with its own weights.
+    layered: bool = False  # Each depth's splits are a layer of evidence, with separate weights.
 
 
 REMEDIES = {
@@ -51,7 +55,7 @@ class Inputs(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Remedy(Reader):
-    """The plain product of the contexts' evidence, with a weight on each. The fields are its `Traits`."""
+    """Multiplies the prior by each context's evidence, raised to a weight. `Traits` explains the fields."""
 
     fitted: tuple[str, ...] = ()
     layered: bool = False
@@ -78,10 +82,10 @@ class Remedy(Reader):
         return Tables(log_prior, evidence), Inputs(nodes, repeats, explained)
 
     def prepare_one(self, event: Events) -> tuple[Tables, Inputs]:
-        """Only the rows that it reads go to the device."""
+        """Prepares one event, with only the rows of the evidence that it reads."""
         tables, inputs = self.prepare(event)
-        own = np.arange(inputs.nodes.size).reshape(inputs.nodes.shape)
-        return tables._replace(evidence=tables.evidence[inputs.nodes.ravel()]), inputs._replace(nodes=own)
+        rows = np.arange(inputs.nodes.size).reshape(inputs.nodes.shape)
+        return tables._replace(evidence=tables.evidence[inputs.nodes.ravel()]), inputs._replace(nodes=rows)
 
     @staticmethod
     def logits(params: Any, tables: Tables, inputs: Inputs) -> Float[Array, " targets"]:
@@ -92,7 +96,7 @@ class Remedy(Reader):
         )
 
     def score(self, events: Events, prepared: Any = None) -> Scores:
-        """Events with the same nodes and the same target are scored once."""
+        """Scores the events. Those with the same nodes and the same gold target are computed once."""
         placed = place(prepared or self.inputs(events))
         inputs, _ = placed.by_event
         keys = np.column_stack([inputs.nodes[:, -1], events.gold])  # The last layer decides the others.
@@ -129,7 +133,7 @@ class Remedy(Reader):
         counts = unpack(under("counts", self.arrays)).astype(np.float32).toarray()
         size = None if depth == self._leaf_depth else 2**depth
         smoothing = posterior.SMOOTHINGS[self.arrays["smoothing"]]
-        alpha = float(self.arrays.get("alpha", posterior.ALPHA))  # The first release stored no α.
+        alpha = float(self.arrays.get("alpha", posterior.ALPHA))  # Release 0.1.0 did not store it.
         return np.asarray(posterior.log_conditionals(counts, size, alpha, smoothing))
 
 
@@ -140,7 +144,7 @@ def remedy(
     smoothing: str = "leaf",
     alpha: float = posterior.ALPHA,
 ) -> Remedy:
-    """A remedy at its neutral parameters. With no tree, each column of the counts is one context."""
+    """Builds an unfitted remedy, which gives the plain product. With no tree, each context is a bin."""
     if name not in REMEDIES or (tree is None and REMEDIES[name].layered):
         raise InputError(f"{name!r} is not one of {', '.join(REMEDIES)}, or it needs a tree.")
     bins = leaf_counts.shape[1]
@@ -158,7 +162,7 @@ def remedy(
 
 
 def remedy_of_arrays(name: str, arrays: Arrays) -> Remedy:
-    """Another remedy on the arrays that one holds."""
+    """Builds the named remedy on the counted arrays of another remedy, which the two then share."""
     traits = REMEDIES[name]
     layers = int(arrays["depth"]) if traits.layered else 1
     params = {key: np.full(layers, value, np.float32) for key, value in _NEUTRAL.items()}
@@ -170,7 +174,10 @@ def explained_variance(
     prior: Float[np.ndarray, " targets"],
     nodes: Int[np.ndarray, "*rest seen"],
 ) -> Float[np.ndarray, "*rest seen"]:
-    """R²: the share of each row's variance under the prior that the rows before it explain linearly."""
+    """Returns each context's R²: how much of its evidence the earlier contexts' evidence explains linearly.
+
+    `nodes` gives each context's row of `evidence`. Variances are over the targets, weighted by `prior`.
+    """
     used, index = np.unique(nodes, return_inverse=True)
     rows = evidence[used]
     rows = (rows - (rows * prior).sum(1, keepdims=True)) * np.sqrt(prior)

@@ -1,4 +1,4 @@
-"""N-grams with their Kneser-Ney weights, as a trie of arrays. A node of −1 is an n-gram never seen."""
+"""Stores n-grams and their Kneser-Ney weights in a trie of arrays. The node −1 is an unseen n-gram."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
@@ -14,7 +14,7 @@ _CHILDREN_AT_ONCE = 1 << 18
 
 
 class Level(NamedTuple):
-    """The distinct n-grams of one order, sorted. `prefix` and `suffix` point into the order below."""
+    """Counts one order's distinct n-grams, sorted. `prefix` and `suffix` index the order below."""
 
     prefix: Int[np.ndarray, " grams"]  # Without the last symbol.
     suffix: Int[np.ndarray, " grams"]  # Without the first.
@@ -27,16 +27,16 @@ def symbol_type(symbols: int) -> np.dtype:
 
 
 class Nodes(NamedTuple):
-    """The n-grams of one order, sorted. Those of the highest order have no `backoff` and no `children`."""
+    """Holds one order's n-grams, sorted. The highest order has no `backoff` and no `children`."""
 
     last: Integer[np.ndarray, " grams"]
-    own: Float[np.ndarray, " grams"]  # The discounted count's share of its history.
+    own: Float[np.ndarray, " grams"]  # Its discounted count over its history's total. The name is stored.
     backoff: Float[np.ndarray, " histories"]  # What it leaves to shorter histories, or 0 if nothing follows.
     children: Int[np.ndarray, " edges"]  # Where its extensions begin in the next order, and the last's end.
 
 
 class Matches(NamedTuple):
-    """The n-grams (left, t, right) of some events. Events with the same left and right share a row."""
+    """Holds the n-grams (left, t, right) that fit some gaps. Gaps with equal neighbours share a row."""
 
     rows: Int[np.ndarray, " events"]
     row: Int[np.ndarray, " grams"]
@@ -45,7 +45,7 @@ class Matches(NamedTuple):
 
 
 class Trie(NamedTuple):
-    """`levels[n]` holds order n, and level 0 the empty n-gram. The last symbol marks both ends of a line."""
+    """Holds the n-grams of order n in `levels[n]`. The last symbol is the mark at both ends of a line."""
 
     levels: list[Nodes]
     times: Int[np.ndarray, " symbols"]
@@ -60,16 +60,16 @@ class Trie(NamedTuple):
 
     @classmethod
     def from_counts(cls, counts: Iterable[Level], symbols: int) -> "Trie":
-        """It holds the counts of two orders at a time."""
+        """Computes the Kneser-Ney weights from each order's counts. It holds only two orders at a time."""
         levels = [_without_children(np.zeros(1, symbol_type(symbols)), np.zeros(1, np.float32))]
         times = np.zeros(symbols, np.int64)
         for level, longer in pairwise(chain(counts, [None])):
             assert level is not None
             if len(levels) == 1:
                 times[level.last] = level.times
-            own, backoff, children = _weights(level, longer, len(levels[-1].last))
+            discounted, backoff, children = _weights(level, longer, len(levels[-1].last))
             levels[-1] = levels[-1]._replace(backoff=backoff, children=children)
-            levels.append(_without_children(level.last.astype(symbol_type(symbols), copy=False), own))
+            levels.append(_without_children(level.last.astype(symbol_type(symbols), copy=False), discounted))
             del level
         return cls(levels, times)
 
@@ -87,7 +87,7 @@ class Trie(NamedTuple):
         return cls([Nodes(**under(str(n), arrays)) for n in range(levels)], arrays["times"])
 
     def extend(self, order: int, nodes: np.ndarray, symbols: Any) -> np.ndarray:
-        """The n-grams that add a symbol to these of `order`. All are searched by bisection at once."""
+        """Returns the node that each of `nodes`, which have this `order`, leads to with one more symbol."""
         last, (low, end) = self.levels[order + 1].last, self._children(order, nodes)
         if not (end > low).any():
             return np.full(nodes.shape, -1)
@@ -97,14 +97,14 @@ class Trie(NamedTuple):
         return np.where((low < end) & (last.take(low, mode="clip") == symbols), low, -1)
 
     def paths(self, grams: Int[np.ndarray, "*rows length"]) -> list[np.ndarray]:
-        """The nodes of the first 0, 1, 2, … symbols of each row. A negative symbol was never seen."""
+        """Returns the nodes of the first 0, 1, 2, … symbols of each row. A negative symbol is never found."""
         found = [np.zeros(grams.shape[:-1], np.int32)]
         for order in range(grams.shape[-1]):
             found.append(self.extend(order, found[-1], grams[..., order]))
         return found
 
     def weight(self, name: str, order: int, nodes: np.ndarray) -> np.ndarray:
-        """`own` or `backoff`, and 0 for an unseen n-gram."""
+        """Returns the field `name` of these nodes, either `own` or `backoff`. An unseen n-gram gets 0."""
         weights, found = getattr(self.levels[order], name), np.zeros(nodes.shape, np.float32)
         found[nodes >= 0] = weights[nodes[nodes >= 0]]
         return found
@@ -112,7 +112,7 @@ class Trie(NamedTuple):
     def children_of(
         self, order: int, node: Int[np.ndarray, "1"], width: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The symbols below `width` that follow one n-gram, and the nodes that they lead to."""
+        """Returns the symbols below `width` that follow one n-gram, and the nodes that they lead to."""
         nodes = np.arange(*np.concatenate(self._children(order, node)))
         symbols = self.levels[order + 1].last[nodes].astype(np.int32)
         return symbols[symbols < width], nodes[symbols < width]
@@ -124,7 +124,10 @@ class Trie(NamedTuple):
         right: Int[np.ndarray, "events after"],
         width: int,
     ) -> Iterator[Matches]:
-        """The n-grams (left, t), (left, t, right[0]), … with t < width. `left` is of order `before`."""
+        """Yields the n-grams that fill each gap with some t < width: (left, t), (left, t, right[0]), ….
+
+        `left` holds the node of the `before` symbols that precede each gap.
+        """
         starts, rows = np.unique(left, return_inverse=True)
         last, parts = self.levels[before + 1].last, []
         for parent, nodes in self._all_children(before, starts):
@@ -141,31 +144,31 @@ class Trie(NamedTuple):
         keys, rows = np.unique(wanted, return_inverse=True)
         last, parts = self.levels[order + 1].last, []
         for parent, nodes in self._all_children(order, found.nodes):
-            own = found.row[parent] * np.int64(self.symbols) + last[nodes]
-            row = keys.searchsorted(own).astype(np.int32)
-            kept = keys.take(row, mode="clip") == own
+            key = found.row[parent] * np.int64(self.symbols) + last[nodes]
+            row = keys.searchsorted(key).astype(np.int32)
+            kept = keys.take(row, mode="clip") == key
             parts.append((row[kept], found.gap[parent[kept]], nodes[kept]))
         return Matches(rows, *map(np.concatenate, zip(*parts, strict=True)))
 
     def _children(self, order: int, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The range of each node's extensions. That of an unseen node is empty."""
+        """Returns where each node's extensions start and end. An unseen node has an empty range."""
         edges = self.levels[order].children
         return edges[np.maximum(nodes, 0)], edges[nodes + 1]
 
     def _all_children(self, order: int, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Every extension of `nodes`, a bounded number at a time: which one it extends, and its own node."""
+        """Yields all extensions of `nodes` in blocks: each one's parent's place in `nodes`, and its node."""
         first, end = self._children(order, nodes)
         sizes = end - first
         cuts = np.cumsum(sizes).searchsorted(np.arange(_CHILDREN_AT_ONCE, sizes.sum(), _CHILDREN_AT_ONCE))
         for start, stop in pairwise([0, *cuts.tolist(), len(nodes)]):
-            own = sizes[start:stop]
-            parent = np.repeat(np.arange(start, stop, dtype=np.int32), own)
-            shifts = np.repeat(end[start:stop] - np.cumsum(own, dtype=np.int32), own)
+            counts = sizes[start:stop]
+            parent = np.repeat(np.arange(start, stop, dtype=np.int32), counts)
+            shifts = np.repeat(end[start:stop] - np.cumsum(counts, dtype=np.int32), counts)
             yield parent, np.arange(len(parent), dtype=np.int32) + shifts
 
 
 def discounts(counts: Int[np.ndarray, " grams"]) -> Float[np.ndarray, "4"]:
-    """Chen and Goodman's D_k = k − (k + 1)·Y·n_{k+1}/n_k for counts of 0, 1, 2, and 3 or more.
+    """Returns Chen and Goodman's discounts D_k = k − (k + 1)·Y·n_{k+1}/n_k for counts of 0, 1, 2 and 3+.
 
     Where too few n-grams are rare for D_k to lie between 0 and k, it is k/2.
     """
@@ -175,12 +178,12 @@ def discounts(counts: Int[np.ndarray, " grams"]) -> Float[np.ndarray, "4"]:
     return np.append(0.0, np.where((estimate > 0) & (estimate < k), estimate, k / 2))
 
 
-def _without_children(last: np.ndarray, own: np.ndarray) -> Nodes:
-    return Nodes(last, own, np.zeros(0, np.float32), np.zeros(0, np.int32))
+def _without_children(last: np.ndarray, discounted: np.ndarray) -> Nodes:
+    return Nodes(last, discounted, np.zeros(0, np.float32), np.zeros(0, np.int32))
 
 
 def _weights(level: Level, longer: Level | None, histories: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each n-gram's own share, and each history's backoff and children."""
+    """Returns each n-gram's discounted share of its history, and each history's backoff and children."""
     counts = level.times
     if longer is not None:  # Distinct predecessors. An n-gram that starts a line has none.
         predecessors = np.zeros(len(counts), np.int32)
@@ -189,16 +192,13 @@ def _weights(level: Level, longer: Level | None, histories: int) -> tuple[np.nda
     children = np.zeros(histories + 1, np.int32)
     np.add.at(children[1:], level.prefix, np.int32(1))
     np.cumsum(children, out=children)
-    own, backoff, by_count = (
-        np.empty(len(counts), np.float32),
-        np.empty(histories, np.float32),
-        discounts(counts),
-    )
+    discounted, backoff = np.empty(len(counts), np.float32), np.empty(histories, np.float32)
+    by_count = discounts(counts)
     for start in range(0, histories, _CHILDREN_AT_ONCE):
         stop = min(start + _CHILDREN_AT_ONCE, histories)
         grams = slice(children[start], children[stop])
         history, taken = level.prefix[grams] - start, by_count[np.minimum(counts[grams], 3)]
         totals = np.maximum(np.bincount(history, counts[grams], stop - start), 1)
-        own[grams] = (counts[grams] - taken) / totals[history]
+        discounted[grams] = (counts[grams] - taken) / totals[history]
         backoff[start:stop] = np.bincount(history, taken, stop - start) / totals
-    return own, backoff, children
+    return discounted, backoff, children

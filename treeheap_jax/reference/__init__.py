@@ -1,4 +1,4 @@
-"""The formulas in plain float64 NumPy. Nothing here imports JAX or shares code with the fast path."""
+"""States the formulas in plain float64 NumPy. Nothing here imports JAX or shares code with the rest."""
 
 from . import codec, posterior, pyramid, sentence
 

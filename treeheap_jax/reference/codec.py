@@ -1,4 +1,4 @@
-"""Every arm's forward pass and loss, from its Flax weights. States are [targets, nodes, dim].
+"""Computes every arm's forward pass and loss from its Flax weights. States are [targets, nodes, dim].
 
 The architecture is stated here and never inferred from the weights, so a missing part is an error.
 """
@@ -18,7 +18,7 @@ Weights = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Architecture:
-    """The reference of one arm. A subclass gives `read_levels`."""
+    """States one arm's forward pass and loss in float64. A subclass defines `read_levels`."""
 
     def read_levels(
         self, weights: Weights, p: np.ndarray, background: np.ndarray, mean: np.ndarray, deviation: np.ndarray
@@ -26,7 +26,7 @@ class Architecture:
         raise NotImplementedError
 
     def loss(self, levels: np.ndarray, counts: np.ndarray) -> float:
-        """The last level's −Σ n·log softmax / Σ n."""
+        """Returns the last level's NLL per pair: −Σ n·log softmax / Σ n."""
         return _nlls(levels, counts)[-1]
 
 
@@ -51,7 +51,7 @@ class Published(Architecture):
         return logits + np.log(background) if self.residual else logits
 
     def loss(self, levels: np.ndarray, counts: np.ndarray) -> float:
-        """A multiscale arm adds ¼ of the mean NLL at the levels 2, 4, … before the last."""
+        """Returns the last level's NLL. A multiscale arm adds ¼ of the mean NLL at levels 2, 4, …."""
         nll = _nlls(levels, counts)
         coarse = [nll[depth] for depth in range(2, len(nll) - 1, 2)]
         return nll[-1] + (0.25 * np.mean(coarse) if self.multiscale and coarse else 0)
@@ -114,7 +114,7 @@ def read_levels(
     mean: Float[np.ndarray, "4"],
     deviation: Float[np.ndarray, "4"],
 ) -> Float[np.ndarray, "levels targets contexts"]:
-    """Folds p(c | t), and gives the logits after 0, 1, … READ levels. The frame's fields come last."""
+    """Folds p(c | t), and returns the logits after 0, 1, … levels of READ. The frame's fields come last."""
     return _architecture(arm).read_levels(weights, p, background, mean, deviation)
 
 
@@ -123,7 +123,7 @@ def loss(
     levels: Float[np.ndarray, "levels targets contexts"],
     counts: Float[np.ndarray, "targets contexts"],
 ) -> float:
-    """The training loss of the logits that `read_levels` gave."""
+    """Returns an arm's training loss, given the logits from `read_levels`."""
     return _architecture(arm).loss(levels, counts)
 
 
@@ -218,7 +218,10 @@ def _projecting(
     p: np.ndarray,
     background: np.ndarray,
 ) -> np.ndarray:
-    """root ← root + step·(Vᵀ diag(p_global) V + 10⁻³)⁻¹ Vᵀ·2√p_global(√p − √q), with q = READ(root)."""
+    """Folds by repeated projection, and returns the logits of every level.
+
+    A pass is root ← root + step·(Vᵀ diag(p_global) V + 10⁻³)⁻¹ Vᵀ·2√p_global(√p − √q), with q = READ(root).
+    """
     if len(steps) != passes:
         raise ValueError(f"The weights are not those of {passes} passes.")
     v = tables[-1][:, :-1] - background @ tables[-1][:, :-1]
@@ -264,8 +267,8 @@ def _addressed_emit(w: Weights, branchings: int, root: np.ndarray, directions: n
     h, used = root[:, None], 0
     while h.shape[1] < min(len(directions), 2**branchings):
         h = np.repeat(h, 2, 1)
-        own, used = slice(used, used + h.shape[1]), used + h.shape[1]
-        x = h @ w["inward"] + w["shifts"][own]
+        children, used = slice(used, used + h.shape[1]), used + h.shape[1]
+        x = h @ w["inward"] + w["shifts"][children]
         gelu = x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2
-        h = h * (1 + w["scales"][own]) + gelu @ w["outward"]
+        h = h * (1 + w["scales"][children]) + gelu @ w["outward"]
     return (np.repeat(h, len(directions) // h.shape[1], 1) * directions).sum(-1)

@@ -1,4 +1,4 @@
-"""Counts, conditionals, the posterior, its measures, the recursion and the bootstrap."""
+"""Computes the counts, the conditionals, the posterior, its measures, the recursion and the bootstrap."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from jaxtyping import Float, Int, Real
 def count_pairs(
     lines: Iterable[Sequence[int]], targets: int, contexts: int, window: int = 4
 ) -> Int[np.ndarray, "targets contexts"]:
-    """n(t, c) over the offsets ±1…±window, from lines of token ranks."""
+    """Counts n(t, c): how often context c stands within `window` places of target t, in lines of ranks."""
     counts = np.zeros((targets, contexts), np.int64)
     for line in lines:
         for i, target in enumerate(line):
@@ -26,7 +26,7 @@ def log_softmax(logits: Float[np.ndarray, "*batch size"]) -> Float[np.ndarray, "
 
 
 def log_prior(counts: Real[np.ndarray, "targets bins"]) -> Float[np.ndarray, " targets"]:
-    """π(t) ∝ max(Σ_b n(t, b), 1)."""
+    """Returns the targets' log prior, where π(t) ∝ max(Σ_b n(t, b), 1)."""
     totals = np.maximum(counts.sum(1), 1)
     return np.log(totals / totals.sum())
 
@@ -34,14 +34,14 @@ def log_prior(counts: Real[np.ndarray, "targets bins"]) -> Float[np.ndarray, " t
 def bin_counts(
     counts: Real[np.ndarray, "targets contexts"], bins: Int[np.ndarray, " contexts"], size: int
 ) -> Real[np.ndarray, "targets bins"]:
-    """n_K(t, b) = Σ n(t, c) over the contexts in bin b."""
+    """Returns n_K(t, b), the sum of n(t, c) over the contexts in bin b."""
     return np.stack([counts[:, bins == b].sum(1) for b in range(size)], 1)
 
 
 def log_conditionals(
     leaf_counts: Real[np.ndarray, "targets leaves"], size: int, alpha: float = 0.05, smoothing: str = "leaf"
 ) -> Float[np.ndarray, "bins targets"]:
-    """p_K(b | t) = (n_K(t, b) + α_K) / (Σ_j n_K(t, j) + K·α_K)."""
+    """Returns the log of p_K(b | t) = (n_K(t, b) + α_K) / (Σ_j n_K(t, j) + K·α_K), for K = `size` bins."""
     leaves = leaf_counts.shape[1]
     n = bin_counts(leaf_counts, np.arange(leaves) * size // leaves, size)
     alpha_k = {"leaf": alpha * leaves / size, "scale": alpha}[smoothing]
@@ -53,7 +53,7 @@ def log_posterior(
     log_conditionals: Float[np.ndarray, "bins targets"],
     bins: Int[np.ndarray, "*events seen"],
 ) -> Float[np.ndarray, "*events targets"]:
-    """log q(t | b_1..m) = log π(t) + Σ_r log p(b_r | t) − log Z."""
+    """Returns log q(t | b_1..m) = log π(t) + Σ_r log p(b_r | t) − log Z."""
     return log_softmax(log_prior + log_conditionals[bins].sum(-2))
 
 
@@ -63,14 +63,14 @@ def refine(
     fine: Float[np.ndarray, "2*bins targets"],
     fine_bins: Int[np.ndarray, "*events seen"],
 ) -> Float[np.ndarray, "*events targets"]:
-    """log q_2K = log q_K + Σ_r log[p_2K(b_r | t) / p_K(parent of b_r | t)] − log Z."""
+    """Returns log q_2K = log q_K + Σ_r log[p_2K(b_r | t) / p_K(parent of b_r | t)] − log Z."""
     return log_softmax(log_q + (fine[fine_bins] - coarse[fine_bins // 2]).sum(-2))
 
 
 def scores(
     logits: Float[np.ndarray, "events targets"], gold: Int[np.ndarray, " events"]
 ) -> dict[str, np.ndarray]:
-    """Per event. The rank is 1 + the candidates that score higher + the tied ones before the gold."""
+    """Returns each event's NLL, entropy, confidence and rank. A tie ranks the earlier candidate first."""
     if np.isnan(logits).any() or ((gold < 0) | (gold >= logits.shape[1])).any():
         raise ValueError("The logits must be numbers, and each gold target one of their columns.")
     log_q = log_softmax(logits)
@@ -86,7 +86,7 @@ def scores(
 
 
 def summary(scores: dict[str, np.ndarray]) -> dict[str, float]:
-    """Means over events. ECE = Σ over 15 confidence bins of (share of events)·|confidence − top-1|."""
+    """Averages the scores over events. ECE = Σ over 15 confidence bins of share·|confidence − top-1|."""
     confidence, rank, ece = scores["confidence"], scores["rank"], 0.0
     for i in range(15):
         inside = (confidence > i / 15) & (confidence <= (i + 1) / 15)
@@ -107,7 +107,7 @@ def bootstrap_means(
     groups: Int[np.ndarray, " events"],
     indices: Int[np.ndarray, "resamples drawn"],
 ) -> Float[np.ndarray, "resamples statistics"]:
-    """For each row of drawn groups, the mean over all their events."""
+    """Returns, for each row of drawn groups, the mean of `values` over all events of those groups."""
     members = {group: np.flatnonzero(groups == group) for group in np.unique(groups)}
     resamples = (values[np.concatenate([members[group] for group in drawn])] for drawn in indices)
     # Summed exactly, since NumPy's rounding errors pile up when few groups repeat many times.

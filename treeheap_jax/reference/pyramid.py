@@ -1,11 +1,11 @@
-"""The mass pyramid. Node i has the children 2i + 1 and 2i + 2, and the leaves come last."""
+"""Computes the mass pyramid. Node i has the children 2i + 1 and 2i + 2, and the leaves come last."""
 
 import numpy as np
 from jaxtyping import Float
 
 
 def masses(leaves: Float[np.ndarray, "*batch leaves"]) -> Float[np.ndarray, "*batch 2*leaves-1"]:
-    """Every node's mass: the sum of its children's."""
+    """Returns every node's mass, which is the sum of its children's."""
     inner = leaves.shape[-1] - 1
     m = np.concatenate([np.zeros_like(leaves[..., 1:]), leaves], -1)
     for i in reversed(range(inner)):
@@ -14,7 +14,7 @@ def masses(leaves: Float[np.ndarray, "*batch leaves"]) -> Float[np.ndarray, "*ba
 
 
 def to_splits(leaves: Float[np.ndarray, "*batch leaves"]) -> Float[np.ndarray, "*batch leaves-1"]:
-    """a = m_left / m_node, or ½ without mass."""
+    """Returns each inner node's split a = m_left / m_node, or ½ for a node without mass."""
     m = masses(leaves)
     node = m[..., : leaves.shape[-1] - 1]
     return np.divide(m[..., 1::2], node, out=np.full_like(node, 0.5), where=node > 0)
@@ -29,7 +29,7 @@ def from_splits(splits: Float[np.ndarray, "*batch nodes"]) -> Float[np.ndarray, 
 
 
 def path_loss(splits: Float[np.ndarray, " nodes"], leaf: int) -> float:
-    """Σ −log q(child | parent), from the leaf up to the root."""
+    """Returns Σ −log q(child | parent), from the leaf up to the root."""
     node, loss = len(splits) + leaf, 0.0
     while node:
         parent = (node - 1) // 2
@@ -44,7 +44,7 @@ def _sum_by_depth(values: np.ndarray) -> np.ndarray:
 
 
 def detail_energy(leaves: Float[np.ndarray, "*batch leaves"]) -> Float[np.ndarray, "*batch depth"]:
-    """Σ m·(2a − 1)²."""
+    """Returns Σ m·(2a − 1)² over each depth's nodes, with mass m and split a."""
     a = to_splits(leaves)
     return _sum_by_depth(masses(leaves)[..., : a.shape[-1]] * (2 * a - 1) ** 2)
 
@@ -56,7 +56,7 @@ def _x_log_y(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def cross_entropy_by_depth(
     heldout: Float[np.ndarray, "*batch leaves"], training: Float[np.ndarray, "*batch leaves"]
 ) -> Float[np.ndarray, "*batch depth"]:
-    """Σ m·[−h·log a − (1 − h)·log(1 − a)], with the held-out mass m and split h, and the training split a."""
+    """Returns Σ m·[−h·log a − (1 − h)·log(1 − a)] by depth. m and h are held out, a is the trained split."""
     h, a = to_splits(heldout), to_splits(training)
     m = masses(heldout)[..., : a.shape[-1]]
     return _sum_by_depth(-_x_log_y(m * h, a) - _x_log_y(m * (1 - h), 1 - a))
@@ -79,7 +79,7 @@ def jensen_shannon(
 def edge_r2(
     fields: Float[np.ndarray, "targets leaves"], quadratic: bool = True, ridge: float = 1e-3
 ) -> float:
-    """1 − Σ residual² / Σ (logit − the fitting mean)², over all edges and the targets of rank 0 mod 5."""
+    """Returns the R² of predicting a child's split logit from its parent, scored on every fifth target."""
     m = masses(fields)
     logit, fit = np.log(m[:, 1::2] / m[:, 2::2]), np.arange(len(fields)) % 5 != 0
     residual = total = 0.0

@@ -1,4 +1,4 @@
-"""The sentence networks' logits for one line, position by position, from their Flax weights.
+"""Computes the sentence networks' logits for one line, position by position, from their Flax weights.
 
 A line is its symbols with both end marks, and has no padding. With a `source`, the logits are a translator's.
 """
@@ -12,18 +12,18 @@ from jaxtyping import Float
 Weights = Mapping[str, Any]
 Pyramid = list[list[tuple[np.ndarray, int]]]
 
-_LAST_OWN_LEVEL = 7
+_TOP_LEVEL = 7  # All higher levels share this level's weights.
 
 
 class Source(NamedTuple):
-    """What a translator's decoder reads."""
+    """Holds the encoded source line that a translator's decoder reads."""
 
     weights: Weights
     nodes: list[tuple[int, float | int, np.ndarray]]  # Each one's level, centre and state.
 
 
 def fold(weights: Weights | None, leaves: Sequence[np.ndarray]) -> Pyramid:
-    """Each level's nodes as (state, mass). Without weights, a parent is the mean of its leaves."""
+    """Returns each level's nodes as (state, mass). Without weights, a parent is the mean of its leaves."""
     pyramid = [[(leaf, 1) for leaf in leaves]]
     while len(below := pyramid[-1]) > 1:
         level = [_parent(weights, *pair, len(pyramid)) for pair in zip(below[::2], below[1::2], strict=False)]
@@ -40,6 +40,7 @@ def tree_logits(
     upper_levels: str = "cell",
     source: Source | None = None,
 ) -> Float[np.ndarray, "positions symbols"]:
+    """Returns the tree network's logits at each position of a line."""
     leaves, nearest = _leaves(weights, line), (-2, -1, 1, 2) if task == "gap" else (-2, -1)
     pyramid = _pyramid(weights.get("fold"), leaves, upper_levels)
     starts = [_linear(weights["read"]["start"], _nearest(leaves, at, nearest)) for at in range(len(line))]
@@ -54,7 +55,7 @@ def tree_source(
     upper_levels: str = "cell",
     only: int | None = None,
 ) -> Source:
-    """The encoder's nodes, each once, or those that stand at the level `only`. The line has one end mark."""
+    """Encodes a line that has one end mark. Returns each node once, or just the nodes of the level `only`."""
     states = _first_states(weights, line)
     pyramid = _pyramid(
         weights.get("first_fold"), [_norm(weights["first_norm"], x) for x in states], upper_levels
@@ -63,22 +64,18 @@ def tree_source(
     pyramid = _pyramid(
         weights.get("second_fold"), [_norm(weights["source_norm"], x) for x in states], upper_levels
     )
-    nodes: dict[
-        tuple[int, int], Any
-    ] = {}  # By span. An only child keeps the level and the centre with which it was made.
-    for level, own in enumerate(pyramid):
-        for node, (h, mass) in enumerate(own):
+    # By span. An only child keeps the level and the centre with which it was made.
+    nodes: dict[tuple[int, int], Any] = {}
+    for level, states_of_level in enumerate(pyramid):
+        for node, (h, mass) in enumerate(states_of_level):
             nodes.setdefault((node * 2**level, mass), (level, _centre(level, node), h))
     if only is not None:
-        nodes = {
-            span: nodes[span]
-            for node, (_, mass) in enumerate(pyramid[only])
-            for span in [(node * 2**only, mass)]
-        }
+        return Source(weights, [nodes[node * 2**only, mass] for node, (_, mass) in enumerate(pyramid[only])])
     return Source(weights, list(nodes.values()))
 
 
 def transformer_source(weights: Weights, line: Sequence[int], heads: int) -> Source:
+    """Encodes a source line with the Transformer. All its nodes are leaves."""
     layers = _layers(weights, "encoder")
     states = _self_attention(layers, _first_states(weights, line), heads, both_sides=True)
     return Source(weights, [(0, at, _norm(weights["source_norm"], x)) for at, x in enumerate(states)])
@@ -125,7 +122,7 @@ def _read(
         for number, layer in enumerate(_layers(read)):
             biases = [
                 _bias(layer["biases"][:, level, offset + reach], level + _bucket(abs(offset) - 1))
-                for level, offset in ((min(level, _LAST_OWN_LEVEL), offset) for level, offset, *_ in frontier)
+                for level, offset in ((min(level, _TOP_LEVEL), offset) for level, offset, *_ in frontier)
             ]
             query = _rotate(_linear(layer["query"], _norm(layer["read_norm"], x)), position, heads)
             x = _refined(layer, x, _attention(query, keys, values, biases), source, number, position)
@@ -136,6 +133,7 @@ def _read(
 def transformer_logits(
     weights: Weights, line: Sequence[int], task: str, heads: int, source: Source | None = None
 ) -> Float[np.ndarray, "positions symbols"]:
+    """Returns the Transformer's logits at each position of a line."""
     leaves = _leaves(weights, line)
     lefts = _tower(weights["left"], leaves, heads, source)
     if task == "next":
@@ -156,16 +154,14 @@ def _parent(
     if weights is None:
         return common, mass
     detail = np.sqrt(left[1] * right[1]) / mass * (left[0] - right[0])
-    mixed = _glu(
-        weights["glu"], np.concatenate([common, detail]), weights["shifts"][min(level, _LAST_OWN_LEVEL)]
-    )
+    mixed = _glu(weights["glu"], np.concatenate([common, detail]), weights["shifts"][min(level, _TOP_LEVEL)])
     return _norm(weights["norm"], common + _linear(weights["detail"], detail) + mixed), mass
 
 
 def _tower(
     weights: Weights, leaves: Sequence[np.ndarray], heads: int, source: Source | None = None
 ) -> list[np.ndarray]:
-    """Each position's state from the leaves before it."""
+    """Returns each position's state, computed from the leaves before it."""
     states = [
         _linear(weights["start"], _nearest(leaves, position, (-1, 0))) for position in range(len(leaves))
     ]
@@ -187,7 +183,7 @@ def _self_attention(
             for name in ("query", "key")
         )
         values = [_linear(layer["value"], x) for x in normed]
-        biases = [_bias(layer["biases"][:, own], own) for own in map(_bucket, range(len(states)))]
+        biases = [_bias(layer["biases"][:, bucket], bucket) for bucket in map(_bucket, range(len(states)))]
         refined = []
         for at, x in enumerate(states):
             seen = len(states) if both_sides else at + 1
@@ -228,7 +224,7 @@ def _attention(
     values: list[np.ndarray],
     biases: list[np.ndarray],
 ) -> np.ndarray:
-    """The 1 in the total is the node of score 0 and value 0."""
+    """Attends over the keys and one more node, of score 0 and value 0, which is the 1 in the total."""
     total, read = np.ones(len(query)), np.zeros_like(query)
     for key, value, bias in zip(keys, values, biases, strict=True):
         weight = np.exp((query * key).sum(1) / np.sqrt(query.shape[1]) + bias)
@@ -245,20 +241,23 @@ def _refined(
     return x + _glu(layer["glu"], _norm(layer["glu_norm"], x))
 
 
-def _read_source(own: Weights, x: np.ndarray, source: Source, layer: int, position: int) -> np.ndarray:
-    (heads, levels), nodes = own["biases"].shape, source.nodes
+def _read_source(weights: Weights, x: np.ndarray, source: Source, layer: int, position: int) -> np.ndarray:
+    (heads, levels), nodes = weights["biases"].shape, source.nodes
     key, value = (source.weights[f"source_{name}_{layer}"] for name in ("key", "value"))
     read = _attention(
-        _rotate(_linear(own["query"], _norm(own["norm"], x)), position, heads),
+        _rotate(_linear(weights["query"], _norm(weights["norm"], x)), position, heads),
         [_rotate(_linear(key, h), centre, heads) for _, centre, h in nodes],
         [_linear(value, h) for *_, h in nodes],
-        [_bias(own["biases"][:, level], level) for level in (min(level, levels - 1) for level, *_ in nodes)],
+        [
+            _bias(weights["biases"][:, level], level)
+            for level in (min(level, levels - 1) for level, *_ in nodes)
+        ],
     )
-    return _linear(own["out"], read)
+    return _linear(weights["out"], read)
 
 
 def _rotate(x: np.ndarray, position: float | int, heads: int) -> Float[np.ndarray, "heads features"]:
-    """A head's two halves are the real and imaginary parts of the numbers that turn."""
+    """Applies rotary position encoding. A head's two halves are the real and the imaginary parts."""
     real, imaginary = np.split(x.reshape(heads, -1), 2, axis=1)
     turned = (real + 1j * imaginary) * np.exp(
         1j * position / 1000 ** np.linspace(0, 1, real.shape[1], endpoint=False)

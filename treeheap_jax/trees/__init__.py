@@ -1,8 +1,7 @@
-"""Binary trees over contexts: learned, read from a file, or dealt at random as controls."""
+"""Builds binary trees over contexts: learned from counts, read from a file, or random as controls."""
 
-from .exchange import exchange_classes
 from .files import read_tree, write_tree
-from .information import deepen, information_tree, neighbour_features
+from .information import deepen, exchange_classes, information_tree, neighbour_features
 from .spectral import spectral_tree
 from .tree import Tree, permute_leaves, random_tree
 

@@ -1,4 +1,4 @@
-"""Tree files: bit path, token and frequency on each line, as in Brown-cluster `paths` files."""
+"""Reads and writes tree files. A line has a bit path, a token and a frequency, as for Brown clusters."""
 
 import re
 from itertools import pairwise
@@ -19,6 +19,7 @@ _ROW = re.compile(r"([01]+)[\t ]+([^\t ]+)(?:[\t ]+([0-9]{1,18}))?")
 
 
 def write_tree(path: Path, tree: Tree, vocabulary: Vocabulary, tokenizer: AnyTokenizer) -> None:
+    """Writes a line for each context, in the order of the leaves."""
     rows = (
         f"{tree.leaves[rank]:0{tree.depth}b}\t{tokenizer.pieces[vocabulary.ids[rank]]}\t"
         f"{vocabulary.frequencies[rank]}\n"
@@ -34,9 +35,9 @@ def read_tree(
     tokenizer: AnyTokenizer,
     counts: Int[np.ndarray, "targets contexts"],
 ) -> tuple[Tree, int]:
-    """The file's tree over the vocabulary's contexts, and how many of them it lacked.
+    """Reads a file's tree over the vocabulary's contexts. Also returns how many contexts the file lacks.
 
-    Paths are cut or zero-padded to `depth`. A lacking context joins the leaf that fits its counts best.
+    Paths are cut or zero-padded to `depth`. A missing context joins the leaf that fits its counts best.
     """
     require_counts(counts)
     rows = parse_tree(path)
@@ -57,7 +58,7 @@ def read_tree(
 
 
 def parse_tree(path: Path) -> dict[str, tuple[str, int]]:
-    """Each token's bit path and frequency."""
+    """Returns each token's bit path and frequency, and refuses a file that does not describe a tree."""
     rows: dict[str, tuple[str, int]] = {}
     for number, line in read_lines(path, "utf-8", "Save the tree as UTF-8."):
         if not line.strip():
@@ -85,7 +86,7 @@ def parse_tree(path: Path) -> dict[str, tuple[str, int]]:
 def _paths_by_piece(
     rows: dict[str, tuple[str, int]], contexts: dict[str, int], tokenizer: AnyTokenizer
 ) -> dict[str, str]:
-    """`contexts` has the frequency of each."""
+    """Returns the bit path of each of the tokenizer's pieces. `contexts` maps a piece to its frequency."""
     if isinstance(tokenizer, WordTokenizer) or _holds_pieces(rows, contexts):
         return {token: bits for token, (bits, _) in rows.items()}
     # A file of words. Each stands for its first piece: a whole word wins it, or else the most frequent.
@@ -97,7 +98,7 @@ def _paths_by_piece(
 
 
 def _holds_pieces(rows: dict[str, tuple[str, int]], contexts: dict[str, int]) -> bool:
-    """Whether its tokens have the mark of a space, and match more of the text as pieces than as words."""
+    """Tells whether a file lists the tokenizer's pieces, and not whole words."""
     as_pieces = sum(contexts.get(token, 0) for token in rows)
     as_words = sum(contexts.get(SPACE + token, 0) + contexts.get(token + SPACE, 0) for token in rows)
     return rows.keys() == contexts.keys() or (any(SPACE in token for token in rows) and as_pieces >= as_words)

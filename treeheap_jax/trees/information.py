@@ -1,4 +1,4 @@
-"""The information tree: splits that keep the most mutual information between bins and features.
+"""Groups tokens so as to keep the most mutual information: in a tree, or in flat classes as a control.
 
 A context is a row of sparse counts over features, such as (target, offset). With φ(x) = x·log x, the
 information that bins k keep about features f is Σ φ(n_kf) − Σ φ(n_k), up to a constant and a scale.
@@ -23,10 +23,12 @@ _EXCHANGE_ROUNDS = 12
 _MOVE_ROUNDS = 30
 _PSEUDO_COUNT = 0.1
 _ENTRIES_AT_ONCE = 1 << 15  # They stay in the cache.
+_MOST_PASSES = 20
+_SETTLED = 0.002  # A pass that moves less than this share of the words is the last.
 
 
 def neighbour_features(corpus: Corpus, vocabulary: Vocabulary) -> sparse.csr_array:
-    """Each context's counts over the target just after it and the target just before it."""
+    """Counts, for each context, the targets that stand just after it and those that stand just before it."""
     shape = vocabulary.contexts, vocabulary.targets
     return sparse.hstack(
         count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, (-1, 1)), format="csr"
@@ -34,7 +36,7 @@ def neighbour_features(corpus: Corpus, vocabulary: Vocabulary) -> sparse.csr_arr
 
 
 def information_tree(features: sparse.csr_array, depth: int, refine_at: Sequence[int] = (4,)) -> Tree:
-    """A tree over the rows of `features`. If `depth` has room for it, no two rows share a leaf.
+    """Builds a tree over the rows of `features`. If `depth` has room for it, no two rows share a leaf.
 
     At the depths in `refine_at`, and at the last if it comes earlier, rows may move to any other node.
     With as many leaves as rows, every split is balanced.
@@ -44,7 +46,7 @@ def information_tree(features: sparse.csr_array, depth: int, refine_at: Sequence
 
 
 def deepen(features: sparse.csr_array, tree: Tree, depth: int, refine_at: set[int] | None = None) -> Tree:
-    """Goes on splitting the leaves of any tree, down to `depth`."""
+    """Splits the leaves of any tree further, down to `depth`. `refine_at` is as in `information_tree`."""
     require_counts(features)
     features = sparse.csr_array(features, dtype=np.float64)
     leaves = tree.leaves.astype(np.int32)
@@ -67,7 +69,7 @@ def _phi(x: np.ndarray) -> np.ndarray:
 
 
 def _transfer(source: np.ndarray, destination: np.ndarray, amount: np.ndarray) -> np.ndarray:
-    """The change in φ(source) + φ(destination) when `amount` passes from one to the other."""
+    """Returns the change in φ(source) + φ(destination) when `amount` passes from the first to the second."""
     return _phi(source - amount) - _phi(source) + _phi(destination + amount) - _phi(destination)
 
 
@@ -87,7 +89,7 @@ class _Level:
         self.most = np.minimum(self.sizes - 1, capacity)  # Members on one side.
 
     def split(self, rng: np.random.Generator) -> Bool[np.ndarray, " rows"]:
-        """Alternating assignment from several starts, then exact exchanges from each node's best."""
+        """Returns which rows go right. It alternates assignments from several starts, then exchanges rows."""
         rows = len(self.node)
         right, kept = np.zeros(rows, bool), np.full(len(self.sizes), -np.inf)
         assigned = in_parallel(self._assign, rng.normal(size=(_STARTS, rows)))
@@ -117,7 +119,7 @@ class _Level:
         return self.table.T @ right.astype(np.float64), self._by_node(self.node, self.row_mass * right)
 
     def _sides(self, preference: Float[np.ndarray, " rows"]) -> Bool[np.ndarray, " rows"]:
-        """Rows that prefer the right side get it, as far as neither side is empty or over capacity."""
+        """Sends the rows of positive `preference` right, as far as no side becomes empty or too full."""
         lefts = self._by_node(self.node, preference <= 0).clip(self.sizes - self.most, self.most)
         place = np.empty(len(preference), np.int64)
         place[np.lexsort((preference, self.node))] = np.arange(len(preference))
@@ -129,7 +131,7 @@ class _Level:
         return joint - _phi(nodes) - _phi(self.node_mass - nodes)
 
     def _log_odds(self, right: np.ndarray) -> Float[np.ndarray, " rows"]:
-        """How much likelier each row's counts are under the right half's smoothed distribution."""
+        """Returns how much likelier each row's counts are under the right half than under the left."""
         columns, nodes = self._right_masses(right)
         share = (nodes + 1) / (self.node_mass + 2)
         prior = share[self.column_node]
@@ -137,27 +139,27 @@ class _Level:
         return self.table @ odds - self.row_mass * np.log(share / (1 - share))[self.node]
 
     def _exchange_gain(self, right: np.ndarray) -> Float[np.ndarray, " rows"]:
-        """The information with a row on the right minus that with it on the left."""
+        """Returns how much more information there is with each row on the right than on the left."""
         columns, nodes = self._right_masses(right)
         node_total = self.node_mass[self.node]
-        node_own = np.where(right, nodes[self.node], node_total - nodes[self.node])
+        side_mass = np.where(right, nodes[self.node], node_total - nodes[self.node])
 
         def changes(start: int) -> np.ndarray:
             entries = slice(start, start + _ENTRIES_AT_ONCE)
             total, on_right = (masses[self.table.indices[entries]] for masses in (self.column_mass, columns))
-            own = np.where(right[self.row[entries]], on_right, total - on_right)
-            return _transfer(own, total - own, self.table.data[entries])
+            on_same_side = np.where(right[self.row[entries]], on_right, total - on_right)
+            return _transfer(on_same_side, total - on_same_side, self.table.data[entries])
 
         parts = in_parallel(changes, range(0, self.table.nnz + 1, _ENTRIES_AT_ONCE))
         gain = np.bincount(self.row, np.concatenate(parts), len(right))
-        gain = gain - _transfer(node_own, node_total - node_own, self.row_mass)
+        gain = gain - _transfer(side_mass, node_total - side_mass, self.row_mass)
         return np.where(right, -gain, gain)
 
 
 def _move_rows(
     rng: np.random.Generator, features: sparse.csr_array, leaves: Int[np.ndarray, " rows"], capacity: int
 ) -> Int[np.ndarray, " rows"]:
-    """Offers rows the other leaf that fits them best. A round is kept only if it adds information."""
+    """Moves rows to the other leaf that fits them best, in rounds. A round is kept if it adds information."""
     labels, bins = np.unique(leaves, return_inverse=True)
     rows, size = len(bins), len(labels)
     row_mass, background = features.sum(1), features.sum(0)
@@ -188,7 +190,7 @@ def _move_rows(
 
 
 def _smoothed(counts: sparse.csc_array, seen: Bool[np.ndarray, " features"]) -> tuple[np.ndarray, np.ndarray]:
-    """The dense [features, bins] counts, and log p(feature | bin) for the features that were seen."""
+    """Returns the dense [features, bins] counts, and the smoothed log p(feature | bin)."""
     masses, entries = counts.sum(0), counts.tocoo()
     added = _PSEUDO_COUNT * len(masses) * ((masses + 1) / (masses.sum() + len(masses)))
     joint = entries.toarray()
@@ -196,3 +198,78 @@ def _smoothed(counts: sparse.csc_array, seen: Bool[np.ndarray, " features"]) -> 
     log_p = np.tile(np.log(added / totals), (len(seen), 1))
     log_p[entries.coords] = np.log((entries.data + added[entries.col]) / totals[entries.col])
     return joint, log_p
+
+
+def exchange_classes(bigrams: sparse.csr_array, size: int) -> Int[np.ndarray, " words"]:
+    """Returns a flat class for each word, by the exchange algorithm (Kneser and Ney, 1993).
+
+    `bigrams` counts a row's word before a column's, with frequent words first. With n_ab the count of class a
+    before class b, Brown's objective is Σ φ(n_ab) − Σ φ(n_a·) − Σ φ(n_·b). Each word in turn moves to the
+    class that raises it most.
+    """
+    require_counts(bigrams)
+    words = bigrams.shape[0]
+    if size >= words:
+        return np.arange(words, dtype=np.int32)
+    state = _Classes(bigrams, np.arange(words, dtype=np.int32) % size, size)
+    for _ in track(range(_MOST_PASSES), f"{size} flat classes"):
+        if sum(map(state.move, range(words))) <= _SETTLED * words:
+            break
+    return state.of_word
+
+
+def _rise(counts: np.ndarray, added: np.ndarray | float) -> np.ndarray:
+    return _phi(counts + added) - _phi(counts)
+
+
+class _Classes:
+    """Keeps the class bigram counts up to date while words move between classes."""
+
+    def __init__(self, bigrams: sparse.csr_array, of_word: Int[np.ndarray, " words"], size: int) -> None:
+        pairs = sparse.coo_array(bigrams, dtype=np.float64)
+        self.of_word, self.size = of_word, size
+        self.repeats, self.first, self.second = pairs.diagonal(), pairs.sum(1), pairs.sum(0)
+        others = sparse.csr_array((pairs.data * (pairs.row != pairs.col), pairs.coords), pairs.shape)
+        self.following, self.preceding = others, sparse.csr_array(others.T)
+        self.joint = np.zeros((size, size))
+        np.add.at(self.joint, (of_word[pairs.row], of_word[pairs.col]), pairs.data)
+        self.joint_transposed = self.joint.T.copy()  # Rows are much faster to gather than columns.
+        self.class_first, self.class_second = self.joint.sum(1), self.joint.sum(0)
+
+    def move(self, word: int) -> bool:
+        """Puts a word in its best class, and returns whether its class changed."""
+        after, before = self._neighbours(self.following, word), self._neighbours(self.preceding, word)
+        old = self.of_word[word]
+        self._add(word, old, after, before, -1)
+        gain = self._gain(word, after, before)
+        new = old if gain[old] >= gain.max() - 1e-9 else gain.argmax()
+        self._add(word, new, after, before, 1)
+        self.of_word[word] = new
+        return bool(new != old)
+
+    def _neighbours(self, table: sparse.csr_array, word: int) -> Float[np.ndarray, " classes"]:
+        row = slice(*table.indptr[word : word + 2])
+        return np.bincount(self.of_word[table.indices[row]], table.data[row], self.size).astype(np.float64)
+
+    def _add(self, word: int, to: int | np.integer, after: np.ndarray, before: np.ndarray, sign: int) -> None:
+        for table, in_row, in_column in ((self.joint, after, before), (self.joint_transposed, before, after)):
+            table[to] += sign * in_row
+            table[:, to] += sign * in_column
+            table[to, to] += sign * self.repeats[word]
+        self.class_first[to] += sign * self.first[word]
+        self.class_second[to] += sign * self.second[word]
+
+    def _gain(self, word: int, after: np.ndarray, before: np.ndarray) -> Float[np.ndarray, " classes"]:
+        """Returns what a word, which has been taken out of its class, would add to the objective in each."""
+        gain = -_rise(self.class_first, self.first[word]) - _rise(self.class_second, self.second[word])
+        for table, counts in ((self.joint_transposed, after), (self.joint, before)):
+            met = np.flatnonzero(counts)
+            gain += _rise(table[met], counts[met, None]).sum(0)
+        # A class's count before itself gets the word's neighbours on both sides, and its repeats.
+        inner = self.joint.diagonal()
+        return (
+            gain
+            + _rise(inner, after + before + self.repeats[word])
+            - _rise(inner, after)
+            - _rise(inner, before)
+        )

@@ -1,4 +1,4 @@
-"""The published tree: median cuts along the leading axis of the contexts' √p(t | c)."""
+"""Builds the published tree, by median cuts along the leading axis of the contexts' vectors √p(t | c)."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -13,9 +13,9 @@ _DENSE_MEMBERS = 16
 
 
 def spectral_tree(counts: Int[np.ndarray, "targets contexts"], depth: int = 4, alpha: float = ALPHA) -> Tree:
-    """Halves every node by its members' projections. The lower half goes left, and ties go by rank.
+    """Builds a tree by halving each node along its members' leading axis, with the lower half on the left.
 
-    It runs on the host in float64, so that every device gets the same tree.
+    Ties go by rank. It runs on the host in float64, so that every device gets the same tree.
     """
     require_counts(counts)
     if not 0 <= alpha < np.inf or (alpha == 0 and not counts.sum(0).all()):
@@ -43,7 +43,7 @@ def spectral_tree(counts: Int[np.ndarray, "targets contexts"], depth: int = 4, a
 def _project(
     seen: sparse.csr_array, floor: Float[np.ndarray, " members"], weights: Float[np.ndarray, " members"]
 ) -> Float[np.ndarray, " members"]:
-    """The members' coordinates on the leading axis of their weighted covariance."""
+    """Returns the members' coordinates on the leading axis of their weighted covariance."""
     members, targets = seen.shape
     weights = weights / weights.sum()
 

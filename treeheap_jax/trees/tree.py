@@ -1,4 +1,4 @@
-"""The tree type, its two controls, and the check of the counts from which trees are built."""
+"""Defines a tree over contexts, its two random controls, and the check of the counts that build trees."""
 
 from typing import NamedTuple
 
@@ -10,16 +10,17 @@ from ..errors import InputError
 
 
 class Tree(NamedTuple):
-    """Each context's leaf. Its bits are the path from the root, most significant first, and 0 is left."""
+    """Gives each context a leaf, whose bits are its path from the root: highest bit first, 0 for left."""
 
     leaves: Int[np.ndarray, " contexts"]
     depth: int
 
     def bins(self, depth: int) -> Int[np.ndarray, " contexts"]:
-        """Each context's ancestor among the 2^depth nodes of that depth."""
+        """Returns each context's ancestor among the 2^depth nodes at that depth."""
         return self.leaves >> (self.depth - depth)
 
     def cut(self, depth: int) -> "Tree":
+        """Returns the same tree without its levels below `depth`."""
         return Tree(self.bins(depth), depth)
 
 

@@ -1,11 +1,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from treeheap_jax import codec as codecs
-from treeheap_jax.codec import base as data
-from treeheap_jax.codec import layers as cells
+from treeheap_jax.codec import base, published
 from treeheap_jax.errors import InputError
 from treeheap_jax.reference import codec as slow
 
@@ -32,13 +32,13 @@ def test_parameter_budgets(dim, published):
 
 
 def test_worked_example_of_the_residual_features():
-    features = data.raw_features(jnp.array([[0.20, 0.10, 0.35, 0.35]]), jnp.array([0.40, 0.30, 0.15, 0.15]))
+    features = base.raw_features(jnp.array([[0.20, 0.10, 0.35, 0.35]]), jnp.array([0.40, 0.30, 0.15, 0.15]))
     np.testing.assert_allclose(features[2, 0], [-0.693, -1.099, 0.847, 0.847], atol=5e-4)
     np.testing.assert_allclose(features[3, 0], np.sqrt(0.2) * np.array([-1, -1, 1, 1]), atol=1e-6)
 
 
 def test_worked_example_of_the_detail():
-    common, detail = cells.common_and_detail(
+    common, detail = published.common_and_detail(
         jnp.ones((1, 2)), jnp.zeros((1, 2)), jnp.array([[0.8, 1], [0.2, 0]])
     )
     np.testing.assert_allclose([common[0], detail[0]], [[0.8, 1], [0.4, 0]], atol=1e-6)
@@ -71,40 +71,31 @@ def test_arm_against_the_reference_and_its_promises(arm, contexts):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arm", ["a19", "evidence_fold", "compact", "addressed"])
-def test_gradients_are_finite_at_zero_mass(arm):
-    module, frame = codecs.make_codec(arm, 4, 16), codecs.make_frame(COUNTS)
-    if arm == "addressed":
-        module = module.clone(branchings=2)
-    p = jnp.stack([jnp.eye(16)[3], jnp.zeros(16), frame.background])
+def test_both_modes_of_differentiation_match_differences_and_stay_finite_at_zero_mass(arm, rng):
+    module = codecs.make_codec(arm, 4, 16)
+    module = module.clone(branchings=2) if arm == "addressed" else module
+    with jax.enable_x64():
+        counts = jnp.asarray(COUNTS[:3], float)
+        p, frame = codecs.smooth(counts), codecs.make_frame(counts)
+        weights = jax.tree.map(np.float64, noisy_weights(module, p, frame))
+        direction = jax.tree.map(lambda x: x * rng.normal(size=x.shape), (weights, p))
 
-    def loss(weights, p):
-        return module.apply(weights, p, frame, jnp.asarray(COUNTS[:3]), method="objective")
-
-    value, gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))(noisy_weights(module, p, frame), p)
-    assert np.isfinite(value) and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
-    assert any(leaf.any() for leaf in jax.tree.leaves(gradients[0]))
-
-
-@pytest.mark.slow
-def test_the_hand_written_backward_pass_agrees_with_the_automatic_one(rng):
-    counts = jnp.asarray(rng.poisson(2, (3, 128)), jnp.float32)
-    module, p, frame = (
-        codecs.make_codec("evidence_multiscale", 4, 128),
-        codecs.smooth(counts),
-        codecs.make_frame(counts),
-    )
-    weights = noisy_weights(module, p, frame)
-
-    def gradients(schedule):
         def loss(weights, p):
-            return module.clone(schedule=schedule).apply(weights, p, frame, counts, method="objective")
+            return codecs.pair_nll(module.apply(weights, p, frame), counts)
 
-        return jax.tree.leaves(jax.jit(jax.value_and_grad(loss, (0, 1)))(weights, p))
+        @jax.jit
+        def derivatives(*point):
+            return *jax.jvp(loss, point, direction), jax.grad(loss, (0, 1))(*point)
 
-    automatic = gradients("level")
-    for schedule in ("node", "tile"):
-        for by_hand, by_level in zip(gradients(schedule), automatic, strict=True):
-            np.testing.assert_allclose(by_hand, by_level, rtol=2e-3, atol=1e-5, err_msg=schedule)
+        def moved(step):
+            return derivatives(*optax.tree.add_scale((weights, p), step, direction))
+
+        _, forward, gradient = moved(0.0)
+        difference = (moved(1e-6)[0] - moved(-1e-6)[0]) / 2e-6
+        assert abs(difference) > 1e-3
+        np.testing.assert_allclose([forward, optax.tree.vdot(gradient, direction)], difference, rtol=1e-6)
+        at_zero_mass = derivatives(weights, jnp.stack([jnp.eye(16)[3], jnp.zeros(16), frame.background]))
+        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(at_zero_mass))
 
 
 def test_impossible_codecs_are_named():

@@ -5,11 +5,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import cosine_similarity
 
 from treeheap_jax import codec as codecs
-from treeheap_jax.codec import base as topology
-from treeheap_jax.codec import baselines as low_rank
-from treeheap_jax.codec import baselines as smoothed
-from treeheap_jax.codec import measures
-from treeheap_jax.codec import measures as occurrence
+from treeheap_jax.codec import base, baselines, measures
 from treeheap_jax.data.corpus import HELDOUT
 
 
@@ -48,7 +44,7 @@ def test_low_rank_recovers_a_planted_table(rng):
     truth = special.log_softmax(0.7 * rng.normal(size=(40, 2)) @ rng.normal(size=(2, 32)), 1)
     fit, dev, test = rng.poisson(2000 * np.exp(truth), (3, 40, 32)).astype(np.float32)
     excess = [
-        codecs.pair_nll(low_rank.choose_low_rank(fit, dev, dim).logits, test) - codecs.pair_nll(truth, test)
+        codecs.pair_nll(baselines.choose_low_rank(fit, dev, dim).logits, test) - codecs.pair_nll(truth, test)
         for dim in (1, 3)
     ]
     assert excess[0] > 0.05 and 0 < excess[1] < 0.005
@@ -56,14 +52,14 @@ def test_low_rank_recovers_a_planted_table(rng):
 
 def test_the_learned_order_puts_like_contexts_side_by_side(rng):
     kinds = rng.permutation(np.arange(16) % 2)
-    order = topology.leaf_order("learned", rng.poisson(1 + 20 * np.eye(2)[:, kinds]).astype(np.float32), 0)
+    order = base.leaf_order("learned", rng.poisson(1 + 20 * np.eye(2)[:, kinds]).astype(np.float32), 0)
     assert sorted(order) == list(range(16)) and len(set(kinds[order[:8]])) == 1
 
 
 def test_swapped_neighbours_come_from_another_occurrence_of_the_same_token(rng, text, vocabulary):
-    found = occurrence.collect_occurrences(text.corpus, vocabulary, 300, HELDOUT)
+    found = measures.collect_occurrences(text.corpus, vocabulary, 300, HELDOUT)
     own = np.arange(len(found.target))
-    swapped = occurrence.swap_neighbours(rng, found._replace(left=np.tile(own[:, None], 4)))
+    swapped = measures.swap_neighbours(rng, found._replace(left=np.tile(own[:, None], 4)))
     donor = swapped.left[:, 0]
     assert (donor != own).all() and (found.target[donor] == found.target).all()
     np.testing.assert_array_equal(swapped.right, found.right)
@@ -72,6 +68,6 @@ def test_swapped_neighbours_come_from_another_occurrence_of_the_same_token(rng, 
 def test_smoothing_finds_the_strength_of_a_planted_dirichlet(rng):
     truth = rng.dirichlet(np.full(40, 200 / 40), 2000)
     fit, dev = (rng.multinomial(size, truth).astype(np.float32) for size in (100, 1000))
-    found = smoothed.choose_smoothing(fit, dev)
+    found = baselines.choose_smoothing(fit, dev)
     assert found.strength == pytest.approx(200, rel=0.1)
     np.testing.assert_allclose(np.exp(found.logits).sum(1), 1, atol=1e-5)

@@ -7,26 +7,28 @@ from treeheap_jax import codec as codecs
 from treeheap_jax.errors import IntegrityError
 
 COUNTS = np.random.default_rng(0).negative_binomial(0.5, 0.02, (10, 8)).astype(np.float32)
-MODULE, RECIPE = codecs.make_codec("evidence_fold", 4, 8), codecs.Recipe(0.02, epochs=6, batch=4)
+MODULE, RECIPE = codecs.make_codec("addressed", 4, 8), codecs.Recipe(0.02, epochs=6, batch=4)
 
 
-def train(seeds, recipe=RECIPE, counts=COUNTS):
+def train(seeds, recipe=RECIPE, counts=COUNTS, module=MODULE):
     p, frame = codecs.smooth(COUNTS), codecs.make_frame(COUNTS)
-    state = codecs.init_state(MODULE, recipe, seeds, p, frame)
-    return state, list(codecs.train(MODULE, recipe, state, p, frame, counts))
+    state = codecs.init_state(module, recipe, seeds, p, frame)
+    return state, list(codecs.train(module, recipe, state, p, frame, counts))
 
 
 @pytest.mark.slow
 def test_steps_are_plain_adamw_on_the_pair_weighted_loss():
     recipe = codecs.Recipe(epochs=3, batch=16)  # One short batch, cut over the devices.
-    start, epochs = train([7], recipe)
+    module = codecs.make_codec("evidence_fold", 4, 8)
+    start, epochs = train([7], recipe, module=module)
     p, frame = codecs.smooth(COUNTS), codecs.make_frame(COUNTS)
     weights = jax.tree.map(lambda x: x[0], start.params)
+    plain = module.clone(schedule="level")
     optimizer = optax.chain(optax.clip_by_global_norm(5), optax.adamw(0.002, weight_decay=1e-5))
 
     @jax.jit
     def step(weights, moments):
-        loss, gradient = jax.value_and_grad(lambda w: codecs.pair_nll(MODULE.apply(w, p, frame), COUNTS))(
+        loss, gradient = jax.value_and_grad(lambda w: codecs.pair_nll(plain.apply(w, p, frame), COUNTS))(
             weights
         )
         updates, moments = optimizer.update(gradient, moments, weights)

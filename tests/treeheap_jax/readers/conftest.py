@@ -2,7 +2,6 @@ import jax
 import pytest
 
 from treeheap_jax.readers import base, lookup
-from treeheap_jax.readers import lookup as placement
 
 
 @pytest.fixture(params=[3, 1024], ids=["some rows dense", "all rows sparse"])
@@ -17,7 +16,7 @@ def rows_kept_dense(request, monkeypatch):
 @pytest.fixture
 def dense_rows():
     def dense(rows):
-        (_, pool), by_event = placement.place((None, rows))
-        return jax.device_get(jax.vmap(lambda own: placement.with_dense_rows(pool, *own))(by_event))
+        (_, pool), by_event = lookup.place((None, rows))
+        return jax.device_get(jax.vmap(lambda own: lookup.with_dense_rows(pool, *own))(by_event))
 
     return dense

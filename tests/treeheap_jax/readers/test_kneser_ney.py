@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from scipy import special
 
-from treeheap_jax import readers
 from treeheap_jax.data import corpus as corpora
 from treeheap_jax.data.corpus import UNSEALED, rank_tokens
 from treeheap_jax.data.events import collect_events, offsets
 from treeheap_jax.errors import InputError
 from treeheap_jax.readers import trie
-from treeheap_jax.readers.chain import flat_chain
+from treeheap_jax.readers.chain import chain, flat_chain
+from treeheap_jax.readers.kneser_ney import kneser_ney
+from treeheap_jax.readers.ngrams import count_ngrams
+from treeheap_jax.readers.positional import offset_counts
 from treeheap_jax.sentence.counted import NextNgrams
 from treeheap_jax.sentence.lines import Lines
 from treeheap_jax.trees import Tree
@@ -65,12 +67,12 @@ def data(monkeypatch, random_lines):
     vocabulary = rank_tokens(corpus, TARGETS, PIECES)
     ranked = [vocabulary.ranks[line].tolist() for line in lines]
     training = [line for number, line in enumerate(ranked) if number % 5 and line]
-    words = readers.ngrams.count_ngrams(corpus.chunks(UNSEALED), vocabulary.ranks, 5)
+    words = count_ngrams(corpus.chunks(UNSEALED), vocabulary.ranks, 5)
     return (
         training,
         words,
         collect_events(corpus, vocabulary, 40)[0],
-        readers.positional.offset_counts(corpus, vocabulary),
+        offset_counts(corpus, vocabulary),
     )
 
 
@@ -83,13 +85,13 @@ def covering(p, order, window, candidate):
     return sum(np.log(p(line[i], tuple(line[max(i - order + 1, 0) : i]))) for i in places)
 
 
-@pytest.mark.parametrize("order", [3, 5])
+@pytest.mark.parametrize(("order", "rows_kept_dense"), [(3, 3), (5, 1024)], indirect=["rows_kept_dense"])
 def test_kneser_ney_matches_plain_loops(data, rows_kept_dense, order):
     training, words, events, counts = data
     p = textbook([[END, *line, END] for line in training], order)
     assert sum(p(word, (0, 1)) for word in range(PIECES + 1)) == pytest.approx(1)
     expected = [[covering(p, order, window, t) for t in range(TARGETS)] for window in events.window.tolist()]
-    reader = readers.kneser_ney.kneser_ney(words.cut(order), counts["log_prior"])
+    reader = kneser_ney(words.cut(order), counts["log_prior"])
     np.testing.assert_allclose(reader.log_posteriors(events), special.log_softmax(expected, 1), atol=2e-5)
     singly = reader.log_posteriors_one_by_one(events.take(np.arange(20)))
     np.testing.assert_allclose(singly, special.log_softmax(expected[:20], 1), atol=2e-5)
@@ -111,10 +113,10 @@ def test_kneser_ney_reads_any_window_that_holds_its_order(data, window, order):
     corpus = corpora.Corpus.from_lines(training[:30], PIECES)
     vocabulary = corpora.Vocabulary(np.arange(PIECES), np.ones(PIECES, int), TARGETS, PIECES)
     usual, other = (collect_events(corpus, vocabulary, 40, (0,), w, 4, 4, 4)[0] for w in (4, window))
-    reader = readers.kneser_ney.kneser_ney(words.cut(order), counts["log_prior"])
+    reader = kneser_ney(words.cut(order), counts["log_prior"])
     np.testing.assert_array_equal(reader.log_posteriors(other), reader.log_posteriors(usual))
     with pytest.raises(InputError, match="needs events with `window=4`"):
-        readers.kneser_ney.kneser_ney(words, counts["log_prior"]).log_posteriors(usual.within(3))
+        kneser_ney(words, counts["log_prior"]).log_posteriors(usual.within(3))
 
 
 def test_the_flat_control_matches_plain_loops(data, rng, dense_rows):
@@ -141,7 +143,7 @@ def test_the_flat_control_matches_plain_loops(data, rng, dense_rows):
 
     # Apart from that evidence, it is `chain` itself when its classes happen to nest.
     tree = Tree(classes[3], 3)
-    on_tree = readers.chain.chain(words.cut(3), counts, tree, depths=(1, 3), cuts=(2,))
+    on_tree = chain(words.cut(3), counts, tree, depths=(1, 3), cuts=(2,))
     nested = flat_chain(words.cut(3), counts, {d: tree.bins(d) for d in (1, 3)}, [tree.bins(2)])
     assert jax.tree.map(np.shape, nested.params) == jax.tree.map(np.shape, on_tree.params)
     ours, theirs = (one.with_params(bins=0.3, within=0.2).log_posteriors(events) for one in (nested, on_tree))
@@ -151,28 +153,45 @@ def test_the_flat_control_matches_plain_loops(data, rng, dense_rows):
 def test_counts_of_classes_are_those_of_the_relabelled_text(data):
     training, words, _, _ = data
     classes = corpora.Corpus.from_lines([[token % 3 for token in line] for line in training], 3)
-    expected = readers.ngrams.count_ngrams(classes.chunks(range(10)), np.arange(3), 5).trie.arrays()
+    expected = count_ngrams(classes.chunks(range(10)), np.arange(3), 5).trie.arrays()
     for name, array in words.relabel(np.arange(PIECES) % 3, 3).trie.arrays().items():
         np.testing.assert_array_equal(array, expected[name], err_msg=name)
 
 
 def test_chain_holds_both_the_word_model_and_a_class_model(data):
     training, words, events, counts = data
-    chain, baseline = readers.chain.chain(words.cut(3), counts, Tree(np.arange(PIECES) % 4, 2)), words.cut(3)
-    expected = readers.kneser_ney.kneser_ney(baseline, counts["log_prior"]).log_posteriors(events)
-    np.testing.assert_allclose(chain.with_params(mix=-50).log_posteriors(events), expected, atol=2e-5)
-    assert np.abs(chain.log_posteriors(events) - expected).max() > 0.01
+    reader, baseline = chain(words.cut(3), counts, Tree(np.arange(PIECES) % 4, 2)), words.cut(3)
+    expected = kneser_ney(baseline, counts["log_prior"]).log_posteriors(events)
+    np.testing.assert_allclose(reader.with_params(mix=-50).log_posteriors(events), expected, atol=2e-5)
+    assert np.abs(reader.log_posteriors(events) - expected).max() > 0.01
 
     # With a bin for every token, the class model alone is the word model again.
-    single = readers.chain.chain(baseline, counts, Tree(np.arange(PIECES), 5))
+    single = chain(baseline, counts, Tree(np.arange(PIECES), 5))
     alone = single.with_params(temperature=0, bins=1, within=1).log_posteriors(events)
     np.testing.assert_allclose(alone, expected, atol=0.1)
+
+
+def test_chains_derivatives_by_its_parameters_and_inputs_match_a_difference(data, rng):
+    _, words, events, counts = data
+    reader = chain(words.cut(3), counts, Tree(np.arange(PIECES) % 4, 2), depths=(2,)).with_params(bins=0.4)
+    tables, inputs = reader.prepare_one(events.take(np.arange(1)))
+    point = jax.tree.map(np.float64, (reader.params, jax.tree.map(lambda field: field[0], inputs)))
+    direction = jax.tree.map(lambda x: x * rng.normal(size=x.shape), point)
+
+    @jax.jit
+    @jax.value_and_grad
+    def nll(step):
+        params, row = jax.tree.map(lambda x, change: x + step * change, point, direction)
+        return -jax.nn.log_softmax(reader.logits(params, tables, row))[0]
+
+    with jax.enable_x64():
+        np.testing.assert_allclose(nll(0.0)[1], (nll(1e-6)[0] - nll(-1e-6)[0]) / 2e-6, rtol=1e-6)
 
 
 def test_chain_matches_plain_loops_in_every_term(data, rng):
     training, words, events, counts = data
     events, tree = events.take(np.arange(0, 40, 4)), Tree(rng.permutation(PIECES) % 8, 3)
-    start = readers.chain.chain(words.cut(3), counts, tree, depths=(1, 3), cuts=(2,))
+    start = chain(words.cut(3), counts, tree, depths=(1, 3), cuts=(2,))
     w = {name: rng.uniform(-0.7, 0.7, value.shape) for name, value in start.params.items()}
 
     lines = [[END, *line, END] for line in training]

@@ -7,12 +7,12 @@ from scipy import optimize, special
 from treeheap_jax import readers
 from treeheap_jax.data.corpus import rank_tokens
 from treeheap_jax.data.events import collect_events, offsets
+from treeheap_jax.readers.positional import offset_counts, positional
 from treeheap_jax.trees import Tree
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, rows_kept_dense, seed):
-    rng, (lines, corpus) = np.random.default_rng(seed), random_lines(seed)
+def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, rows_kept_dense, rng):
+    lines, corpus = random_lines(0)
     vocabulary, tree = rank_tokens(corpus, 12, 10), Tree(rng.integers(16, size=10), 4)
     n = Counter()
     for line in (vocabulary.ranks[line] for number, line in enumerate(lines) if number % 5):
@@ -35,17 +35,15 @@ def test_each_split_is_smoothed_toward_its_target_free_value(random_lines, rows_
                     under(offsets(4)[slot], context, d) for d in (depth, depth + 1)
                 )
                 total += weight[int(depth >= 1), slot] * np.log((child + part / mass) / (node + 1))
-    reader = readers.positional.positional(
-        "backoff", readers.positional.offset_counts(corpus, vocabulary), tree, [1]
-    )
+    reader = positional("backoff", offset_counts(corpus, vocabulary), tree, [1])
     found = reader.with_params(weight=weight).log_posteriors(events)
     np.testing.assert_allclose(found, special.log_softmax(expected, 1), atol=2e-5)
 
 
 def test_the_fit_is_as_good_as_scipys(text, vocabulary, dense_rows):
     events = collect_events(text.corpus, vocabulary)[0].nearest(2)
-    counts = readers.positional.offset_counts(text.corpus, vocabulary)
-    reader = readers.positional.positional("positional", counts, Tree(np.arange(64) % 16, 4))
+    counts = offset_counts(text.corpus, vocabulary)
+    reader = positional("positional", counts, Tree(np.arange(64) % 16, 4))
     log_prior, (slots, lookup) = reader.prepare(events)
     evidence = dense_rows(lookup).astype(float)
 

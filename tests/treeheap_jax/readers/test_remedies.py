@@ -5,7 +5,7 @@ from sklearn.linear_model import LinearRegression
 
 from treeheap_jax import readers
 from treeheap_jax.data.events import Events
-from treeheap_jax.readers.remedies import REMEDIES
+from treeheap_jax.readers.remedies import REMEDIES, remedy
 from treeheap_jax.reference import posterior as slow
 from treeheap_jax.trees import Tree
 
@@ -24,7 +24,7 @@ def events(contexts, gold=None):
 @pytest.mark.parametrize("name", REMEDIES)
 def test_neutral_parameters_give_the_naive_posterior(rng, name):
     contexts = rng.integers(8, size=(20, 4))
-    found = readers.remedies.remedy(name, COUNTS, TREE).log_posteriors(events(contexts))
+    found = remedy(name, COUNTS, TREE).log_posteriors(events(contexts))
     np.testing.assert_allclose(found, slow.log_posterior(PRIOR, TABLES[3], contexts), atol=1e-5)
 
 
@@ -46,7 +46,7 @@ def test_weights_follow_the_formulas(rng, name):
                     data = rows[:r].T, rows[r], np.exp(PRIOR)
                     weight *= 1 - own["rho"][layer] * LinearRegression().fit(*data).score(*data)
                 total += weight * rows[r]
-    found = readers.remedies.remedy(name, COUNTS, TREE).with_params(**own).log_posteriors(events(contexts))
+    found = remedy(name, COUNTS, TREE).with_params(**own).log_posteriors(events(contexts))
     np.testing.assert_allclose(found, special.log_softmax(expected, 1), atol=2e-4)
 
 
@@ -54,7 +54,7 @@ def test_weights_follow_the_formulas(rng, name):
 def test_one_context_said_four_times_is_counted_once(rng, name):
     joint = np.exp(PRIOR + TABLES[3])
     bins, gold = np.unravel_index(rng.choice(joint.size, 20_000, p=joint.ravel()), joint.shape)
-    naive, probe = readers.remedies.remedy(name, COUNTS, TREE), events(np.tile(np.arange(8)[:, None], 4))
+    naive, probe = remedy(name, COUNTS, TREE), events(np.tile(np.arange(8)[:, None], 4))
     fitted = readers.fit(naive, events(np.tile(bins[:, None], 4), gold))
     single = joint / joint.sum(1, keepdims=True)
     assert np.abs(np.exp(fitted.log_posteriors(probe)) - single).max() < 0.015

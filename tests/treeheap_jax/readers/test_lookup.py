@@ -5,10 +5,11 @@ from scipy import sparse
 
 from treeheap_jax import readers
 from treeheap_jax.data.events import collect_events
-from treeheap_jax.readers import base
-from treeheap_jax.readers import lookup as placement
-from treeheap_jax.readers import ngrams as ngram_counts
+from treeheap_jax.readers import base, lookup, ngrams
+from treeheap_jax.readers.chain import chain
 from treeheap_jax.readers.lookup import Lookup, Rows
+from treeheap_jax.readers.ngrams import count_ngrams
+from treeheap_jax.readers.positional import offset_counts
 from treeheap_jax.trees import Tree
 
 
@@ -35,11 +36,9 @@ def test_rows_on_the_device_are_those_of_the_tables(rng, dense_rows, width):
 @pytest.fixture
 def chain_and_events(text, vocabulary):
     everything = vocabulary._replace(contexts=text.corpus.pieces)
-    words = readers.ngrams.count_ngrams(text.corpus.chunks([1, 2]), vocabulary.ranks, 3)
+    words = count_ngrams(text.corpus.chunks([1, 2]), vocabulary.ranks, 3)
     tree = Tree(np.arange(text.corpus.pieces) % 16, 4)
-    reader = readers.chain.chain(
-        words, readers.positional.offset_counts(text.corpus, everything), tree, depths=(3,), cuts=(2,)
-    )
+    reader = chain(words, offset_counts(text.corpus, everything), tree, depths=(3,), cuts=(2,))
     return reader.with_params(far=0.2, bins=0.1), collect_events(text.corpus, vocabulary, 200)[0]
 
 
@@ -51,7 +50,7 @@ def test_a_fit_uploads_its_tables_once_and_then_only_addresses(chain_and_events,
         sent.append(sum(leaf.nbytes for leaf in jax.tree.leaves(arrays) if isinstance(leaf, np.ndarray)))
         return device_put(arrays, *where)
 
-    dense_bytes = 4 * placement.place(reader.inputs(events)).numbers_per_event
+    dense_bytes = 4 * lookup.place(reader.inputs(events)).numbers_per_event
     monkeypatch.setattr(jax, "device_put", counting)
     readers.fit(reader, events)
     tables, *steps = sent
@@ -62,16 +61,16 @@ def test_a_fit_uploads_its_tables_once_and_then_only_addresses(chain_and_events,
 def test_a_gpus_chunks_give_what_single_events_do(chain_and_events, monkeypatch):
     reader, events = chain_and_events
     expected = reader.log_posteriors_one_by_one(events.take(np.arange(30)))
-    monkeypatch.setattr(placement.choices, "_on_cpu", lambda: False)
-    monkeypatch.setattr(placement.choices, "avoids_float_scatters", lambda: True)
+    monkeypatch.setattr(lookup.choices, "_on_cpu", lambda: False)
+    monkeypatch.setattr(lookup.choices, "avoids_float_scatters", lambda: True)
     monkeypatch.setattr(base, "_on_event", base._on_event.__wrapped__)  # So that it is traced anew.
     np.testing.assert_allclose(reader.log_posteriors(events)[:30], expected, atol=2e-5)
 
 
 def test_keys_too_long_to_carry_their_places_count_the_same(text, vocabulary, monkeypatch):
     def trie():
-        return readers.ngrams.count_ngrams(text.corpus.chunks([1]), vocabulary.ranks, 4).trie.arrays()
+        return count_ngrams(text.corpus.chunks([1]), vocabulary.ranks, 4).trie.arrays()
 
     expected = trie()
-    monkeypatch.setattr(ngram_counts, "_KEY_BITS", 0)
+    monkeypatch.setattr(ngrams, "_KEY_BITS", 0)
     np.testing.assert_equal(trie(), expected)
