@@ -15,7 +15,7 @@ from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.runs import FinishedRun
 
 from . import findings, flags
-from .earlier_defaults import keep_earlier_defaults
+from .admission import keep_earlier_defaults
 from .explanations import Explanations
 from .findings import Answer, Examples
 from .output import terminal

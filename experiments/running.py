@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treeheap_jax import progress, settings, trees
+from treeheap_jax import progress, trees
 from treeheap_jax.errors import IntegrityError
 from treeheap_jax.evaluation import event_scores
 from treeheap_jax.experiments import Execution, Results
@@ -18,16 +17,20 @@ from treeheap_jax.experiments.prepare import read_text
 from treeheap_jax.experiments.results import NewLines
 from treeheap_jax.models import save_model
 from treeheap_jax.settings import Settings, setting
+from treeheap_jax.storage import checkpoints
 from treeheap_jax.storage import results as stored
 from treeheap_jax.storage.environment import environment
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.runs import read_run
+from treeheap_jax.storage.trained import TrainedModels
 from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
+from treeheap_jax.text import Tokenized
 
-from . import catalog, flags, inputs
+from . import admission, catalog, flags
 from .output import tensorboard, terminal
 from .output.tables import Output, Table
 from .process import mode
+from .process.plugins import plugin_facts
 
 if TYPE_CHECKING:
     from .experiment import Experiment
@@ -38,15 +41,15 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True, kw_only=True)
 class Destination(Settings):
     workdir: str = setting(str, "", "The folder for the results.")
-    overwrite: bool = setting(bool, False, "Replace the results of a different run in the workdir.")
+    overwrite: bool = setting(bool, False, "Replace a run in the workdir that was trained otherwise.")
 
 
 def launch(experiment: "Experiment", config: Config, destination: Destination, values: flags.Values) -> None:
-    """`values` give the rest: how the run is executed, its plugins, and the flags that notes may name."""
+    """Runs the experiment, and prints its results. `values` give its `Execution` and its plugins."""
     execution = flags.build(values, Execution)
     if execution.hosts.process_id:  # It only does its share, and writes nothing.
         with execution.hosts.joined():
-            experiment.run(config, execution)
+            experiment.run(config, execution, text=_read(config, execution, values))
         return
     output, record = store(experiment, config, destination, values, execution)
     root = workdir_path(destination.workdir)
@@ -71,20 +74,27 @@ def store(
         progress.stopwatch() as seconds,
     ):
         with execution.hosts.joined():
-            text = read_text(config, execution)
-            workdir.begin(record | {"data": text.facts})
-            results = experiment.run(
-                config, dataclasses.replace(execution, resume_dir=workdir.resume), text=text
-            )
+            text = _read(config, execution, values)
+            record["data"] = text.facts
+            rules = admission.Admission(config, workdir.root, text.tokenizer)
+            workdir.conflict = rules.conflict
+            workdir.begin(record)
+            execution = _within(workdir, record, execution)
+            results = experiment.run(config, execution, text=text)
         if config.scores_sealed:  # Before anything about it is shown or kept.
             when = datetime.now(UTC).isoformat(timespec="seconds")
             workdir.log_sealed_opening(
                 f"{when}\t{experiment.name}\t{' '.join(flags.flagfile(record['flags']).splitlines())}"
             )
-        output, findings = _write(experiment, workdir, record, results)
-        record |= findings | {"notes": [flags.with_flags(note, set(values)) for note in results.notes]}
-        inputs.keep_if_changed(workdir, config)
-        workdir.publish(record | {"environment": environment(), "seconds": seconds})
+        output, findings = _write(experiment, workdir, results, execution.trained)
+        notes = [flags.with_flags(note, set(values)) for note in results.notes]
+        record |= findings | {"data": text.facts | results.basis.facts, "notes": notes, "seconds": seconds}
+        admission.keep_if_changed(workdir, config)
+        has_results = (workdir.root / stored.NAME).exists()
+        earlier = read_run(workdir.root) if not destination.overwrite and has_results else None
+        if earlier and rules.would_lose(earlier.results, record):
+            workdir.keep_earlier(earlier)
+        publish(workdir, record, output.tables)
     return output, record
 
 
@@ -92,44 +102,92 @@ def store(
 def admitted(
     experiment: "Experiment", config: Config, destination: Destination, values: flags.Values
 ) -> Iterator[tuple[Workdir, Record]]:
-    """The locked workdir and the run's empty record, unless its settings rule the workdir out."""
+    """Yields the locked workdir and the run's first record, unless its settings rule the workdir out."""
     plugins = {"plugins": values.plugins} if values.plugins else {}
     record = stored.new_results(experiment.name, config.record() | plugins | mode.recorded(values))
     flags.flagfile(record["flags"])
-    defaults = stored.plain(settings.defaults(config))
-    with open_workdir(destination.workdir, destination.overwrite, defaults) as workdir:
-        inputs.require_safe(workdir.root, experiment.name, [config], values)
-        workdir.admit(record)
+    conflict = admission.Admission(config, workdir_path(destination.workdir)).conflict
+    with open_workdir(destination.workdir, destination.overwrite, conflict) as workdir:
+        admission.require_safe(workdir.root, experiment.name, [config], values)
+        workdir.admit(record | {"data": config.referred_to() | plugin_facts(values.plugins)})
         yield workdir, record
 
 
-def _write(
-    experiment: "Experiment", workdir: Workdir, record: Record, results: Results
-) -> tuple[Output, Record]:
-    """Writes every file but results.json. Returns what is to be shown, and what is to be recorded."""
-    out, basis = workdir.out, results.basis
-    (out / "flags.txt").write_text(
-        flags.flagfile(record["flags"]), encoding="utf-8", errors="surrogateescape"
+def publish(
+    workdir: Workdir, record: Record, tables: Mapping[str, Table], flagfile: str | None = None
+) -> None:
+    """Adds flags.txt and the tables to `workdir.out`, commits it, and only then draws the figures."""
+    flagfile = flagfile or flags.flagfile(record["flags"])
+    (workdir.out / "flags.txt").write_text(flagfile, encoding="utf-8", errors="surrogateescape")
+    for name, table in tables.items():
+        (workdir.out / f"{name}.csv").write_bytes(stored.csv_bytes(table.columns, table.rows))
+    record |= {"tables": {name: table.rows for name, table in tables.items()}, "environment": environment()}
+    workdir.publish(record)
+    try:
+        with progress.stage("figures"):
+            files = figure_files(record["experiment"], record["tables"])
+    except Exception:
+        _log.warning(
+            "The results are in %s, but their figures could not be drawn. `report` draws them again.",
+            workdir.root,
+            exc_info=True,
+        )
+    else:
+        workdir.add_files(record, files)
+
+
+def figure_files(experiment: str, tables: Mapping[str, list[Row]]) -> dict[str, bytes]:
+    """Draws the figures of these tables. Returns each as PNG and as PDF, by file name."""
+    files = {}
+    for name, drawing in catalog.presentation(experiment).draw(tables).items():
+        files |= {f"{name}.png": drawing.png(), f"{name}.pdf": drawing.pdf()}
+        if drawing.font_advice:
+            _log.warning("%s.png is partly unreadable. %s", name, drawing.font_advice)
+    return files
+
+
+def _read(config: Config, execution: Execution, values: flags.Values) -> Tokenized:
+    """Reads the text. Its facts gain what only a command knows of a model's identity."""
+    text = read_text(config, execution)
+    return text._replace(facts=text.facts | plugin_facts(values.plugins) | mode.recorded(values))
+
+
+def _within(workdir: Workdir, record: Record, execution: Execution) -> Execution:
+    """Returns the execution that trains in this workdir. A sweep's trials bring the store that they share."""
+    lenders = tuple(
+        run
+        for run in workdir.finished_runs()
+        if not admission.has_store(run.results) and not workdir.conflict(run.results, record)
     )
-    (out / "tokenizer.model").write_bytes(basis.tokenizer.model)
-    if basis.tree.depth:
-        trees.write_tree(out / "tree.tsv", basis.tree, basis.vocabulary, basis.tokenizer)
+    if record["flags"]["keep_sealed_tenth"]:
+        _log.info("The corpus's sealed tenth stays out of training (--keep_sealed_tenth), and is not scored.")
+    store = execution.store or workdir.trained
+    return dataclasses.replace(execution, resume_dir=workdir.resume, store=store, lenders=lenders)
+
+
+def _write(
+    experiment: "Experiment", workdir: Workdir, results: Results, trained: TrainedModels
+) -> tuple[Output, Record]:
+    """Writes the run's models, scores and curves. Returns what is to be shown, and what is to be recorded."""
+    out, context = workdir.out, results.basis
+    (out / "tokenizer.model").write_bytes(context.tokenizer.model)
+    if context.tree.depth:
+        trees.write_tree(out / "tree.tsv", context.tree, context.vocabulary, context.tokenizer)
     results.event_scores.save(out / event_scores.NAME)
     for name, curve in results.curves.items():
         tensorboard.write_curve(out / "tensorboard" / name, curve)
+    saved, folders = {}, [trained.folder, out / "checkpoints", workdir.root / "checkpoints"]
     with progress.stage("checkpoints"):
-        saved = {
-            name: save_model(out / "checkpoints" / name, model) for name, model in results.models.items()
-        }
+        for name, model in results.models.items():
+            saved[name] = save_model(out / "checkpoints" / name, model)
+            others = (path for folder in folders if folder for path in folder.glob("[!.]*"))
+            checkpoints.link_equal_files(out / "checkpoints" / name, others)
     output = _with_new_lines(experiment.present(results, saved), results)
-    tables = write_tables(out, experiment.name, output.tables)
-    reloads = {"reload_exact": all(one.reload_exact for one in saved.values())} if saved else {}
+    reloads = {"reload_exact": all(model.reload_exact for model in saved.values())} if saved else {}
     return output, {
-        "data": dict(basis.facts),
-        "tables": tables,
         "checks": reloads | results.checks,
         "claims": {claim.name: claim.record() for claim in output.claims},
-        "checkpoints": {name: one.sha256 for name, one in saved.items()},
+        "checkpoints": {name: model.sha256 for name, model in saved.items()},
     }
 
 
@@ -141,17 +199,3 @@ def _with_new_lines(output: Output, results: Results) -> Output:
     title = "All scored lines, and those that do not occur in training"
     view = table.view(title, where=lambda row: row["model"] in headlines)
     return output._replace(tables=output.tables | {"new_lines": table}, views=[*output.views, view])
-
-
-def write_tables(folder: Path, experiment: str, tables: Mapping[str, Table]) -> dict[str, list[Row]]:
-    """Writes each table as CSV, and their figures as PNG and PDF. Returns the rows, by table."""
-    for name, table in tables.items():
-        (folder / f"{name}.csv").write_bytes(stored.csv_bytes(table.columns, table.rows))
-    rows = {name: table.rows for name, table in tables.items()}
-    with progress.stage("figures"):
-        for name, drawing in catalog.presentation(experiment).draw(rows).items():
-            (folder / f"{name}.png").write_bytes(drawing.png())
-            (folder / f"{name}.pdf").write_bytes(drawing.pdf())
-            if drawing.font_advice:
-                _log.warning("%s.png is partly unreadable. %s", name, drawing.font_advice)
-    return rows

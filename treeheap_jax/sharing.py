@@ -25,7 +25,7 @@ def is_sharing() -> bool:
 
 
 def shared(kind: str, key: Any, make: Callable[[], Value], keep: int = 1) -> Value:
-    """What `make` gives, or gave for an equal `key` among the last `keep` of its kind. Do not change it."""
+    """Returns what `make` gives, or gave for an equal `key` among the last `keep`. Do not change it."""
     kept = _kept.get()
     if kept is None:
         return make()

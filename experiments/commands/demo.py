@@ -16,7 +16,7 @@ from treeheap_jax.storage.workdir import workdir_path
 from treeheap_jax.text.gaps import with_gap
 
 from .. import flags
-from ..earlier_defaults import keep_earlier_defaults
+from ..admission import keep_earlier_defaults
 from ..experiment import ONE_HOST, Experiment
 from ..output import terminal
 from ..running import Destination, admitted, launch

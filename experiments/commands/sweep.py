@@ -11,30 +11,28 @@ from treeheap_jax.experiments import Execution
 from treeheap_jax.experiments.comparisons import MEASURES
 from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage import results as stored
-from treeheap_jax.storage.environment import environment
 from treeheap_jax.storage.results import Record
 from treeheap_jax.storage.runs import read_run
 from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
 
-from .. import catalog, flags, inputs
+from .. import admission, catalog, flags
 from ..catalog import EXPERIMENTS
-from ..earlier_defaults import keep_earlier_defaults
 from ..experiment import HOST_FLAGS, Experiment
 from ..output import terminal
 from ..process import mode
-from ..running import Destination, write_tables
+from ..process.plugins import plugin_facts
+from ..running import Destination, publish
 from ..sweeps import grid
-from ..sweeps.criterion import Criterion
-from ..sweeps.folder import TrialFolder, folder_with_flags
+from ..sweeps.grid import Criterion
 from ..sweeps.summary import BY_LINE, OVER_SEEDS, Summary, summarize
-from ..sweeps.worker import Worker
+from ..sweeps.worker import TrialFolder, Worker, folder_with_flags
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Subject(Settings):
-    """The first word after `sweep`. It decides which other flags there are."""
+    """Holds the first word after `sweep`, which decides which other flags there are."""
 
     command: str | None = setting(str, None, "The experiment, as in `sweep posterior`.", choices=EXPERIMENTS)
 
@@ -64,26 +62,30 @@ def main(values: flags.Values) -> None:
             f"Name the experiment, as in `sweep posterior`. Choose from {', '.join(EXPERIMENTS)}."
         )
     options, destination = flags.build(values, WorkerConfig), flags.build(values, Destination)
-    keep_earlier_defaults(values, folder_with_flags(workdir_path(destination.workdir)))
+    root = workdir_path(destination.workdir)
+    admission.keep_earlier_defaults(values, folder_with_flags(root))
     axes = grid.parse_axes(experiment, values, values.over)
     trials = grid.make_trials(experiment, values, axes)
     criterion = flags.build(values, Criterion)
-    criterion.check(experiment.name, trials)
+    criterion.check(experiment, trials)
     if advice := grid.seed_advice(trials[0].config, axes):
         _log.warning("%s", advice)
     record = _record(experiment, values, axes, trials[0])
-    with open_workdir(destination.workdir, destination.overwrite, wait=True) as workdir:
-        inputs.require_safe(workdir.root, "sweep", [trial.config for trial in trials], values)
+    conflict = admission.Admission(trials[0].config, root).conflict
+    with open_workdir(destination.workdir, destination.overwrite, conflict, wait=True) as workdir:
+        admission.require_safe(workdir.root, "sweep", [trial.config for trial in trials], values)
         workdir.admit(record)
         folder = TrialFolder(workdir.root)
-        for trial in trials if options.retry_failed else ():
-            folder.forget_failure(trial)
+        for trial in trials:
+            folder.adopt(trial)
+            if options.retry_failed:
+                folder.forget_failure(trial)
     Worker(experiment, values, folder, options.trials_at_once).finish(trials)
 
-    measure = criterion.measure_of(experiment.name)
+    measure = criterion.measure_of(experiment)
     # The trials are read under the lock, so that no worker replaces a newer table with an older one.
-    with open_workdir(destination.workdir, destination.overwrite, wait=True) as workdir:
-        summary = summarize(trials, folder, workdir.root, criterion, measure)
+    with open_workdir(destination.workdir, destination.overwrite, conflict, wait=True) as workdir:
+        summary = summarize(trials, folder, root, experiment, criterion)
         summary = summary._replace(notes=[flags.with_flags(note, set(values)) for note in summary.notes])
         _publish(workdir, record, _over(axes), {"model": criterion.model, "measure": measure}, summary)
     _show(summary, axes, measure, workdir.root)
@@ -97,7 +99,7 @@ def _experiment(values: flags.Values) -> Experiment | None:
 
 
 def _record(experiment: Experiment, values: flags.Values, axes: grid.Axes, first: grid.Trial) -> Record:
-    """What tells this sweep from another: all but its axes, which may grow, and what it ranks."""
+    """Returns what tells this sweep from another: all but its axes, which may grow, and what it ranks."""
     fixed = {name: value for name, value in first.config.record().items() if name not in axes}
     # A trial may have been given these, to keep its events.
     fixed |= {
@@ -107,12 +109,12 @@ def _record(experiment: Experiment, values: flags.Values, axes: grid.Axes, first
     }
     plugins = {"plugins": values.plugins} if values.plugins else {}
     files = {f"{name}_files_sha256": digest for name, digest in first.files.items() if name not in axes}
-    own = {"command": experiment.name} | fixed | plugins | mode.recorded(values)
-    return stored.new_results("sweep", own) | {"data": files}
+    recorded = {"command": experiment.name} | fixed | plugins | mode.recorded(values)
+    return stored.new_results("sweep", recorded) | {"data": files | plugin_facts(values.plugins)}
 
 
 def _over(axes: grid.Axes) -> list[str]:
-    """The axes as flags that give them again, with absolute paths."""
+    """Returns the axes as flags that give them again, with absolute paths."""
     return [
         f"{name}={flags.as_text([flags.as_text(value) for value in values])}" for name, values in axes.items()
     ]
@@ -122,14 +124,12 @@ def _publish(workdir: Workdir, record: Record, over: list[str], ranked_by: Recor
     flagfile = flags.flagfile(record["flags"] | ranked_by)
     flagfile += "".join(flags.flagfile({"over": axis}) for axis in over)
     workdir.begin(record)
-    (workdir.out / "flags.txt").write_text(flagfile, encoding="utf-8", errors="surrogateescape")
     findings = {
         "flags": record["flags"] | ranked_by | {"over": over},
-        "tables": write_tables(workdir.out, "sweep", {"trials": summary.table}),
         "best": summary.best,
         "notes": summary.notes,
     }
-    workdir.publish(record | findings | {"environment": environment()})
+    publish(workdir, record | findings, {"trials": summary.table}, flagfile)
 
 
 def _show(summary: Summary, axes: grid.Axes, measure: str, root: Path) -> None:

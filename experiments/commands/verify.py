@@ -1,4 +1,4 @@
-"""`verify`: is all that a run wrote still there, and do its models still compute what they did?"""
+"""`verify`: checks that all that a run wrote is still there, and that its models compute what they did."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +11,15 @@ from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.models.kinds import PROBE_OUTPUT
 from treeheap_jax.models.stored import load_from_run
 from treeheap_jax.settings import Settings, setting
-from treeheap_jax.storage import inventory
 from treeheap_jax.storage.results import Row
-from treeheap_jax.storage.runs import FinishedRun, has_saved_training, read_run, survey
+from treeheap_jax.storage.runs import (
+    FinishedRun,
+    has_saved_training,
+    problems,
+    read_run,
+    survey,
+    written_files,
+)
 
 from .. import flags
 from ..output import terminal
@@ -60,7 +66,7 @@ def main(values: flags.Values) -> None:
             rows.append(
                 {"run": run.folder.name, "checkpoint": name, "sha256": digest[:12], "outputs": outcome}
             )
-        failures += inventory.problems(run)
+        failures += problems(run)
     terminal.print_table("checkpoints", rows)
     terminal.print_notes([note for run in runs for note in _notes(run)])
     if named := list(dict.fromkeys(failures)):
@@ -70,7 +76,7 @@ def main(values: flags.Values) -> None:
 
 
 def _trials(run: FinishedRun) -> list[Path]:
-    """The workdirs of a sweep's finished trials."""
+    """Returns the workdirs of a sweep's finished trials."""
     rows = run.results["tables"].get("trials", [])
     return [run.folder / row["trial"] for row in rows if row["status"] == "finished"]
 
@@ -104,8 +110,8 @@ def _notes(run: FinishedRun) -> list[str]:
             f"{run.folder} was stopped while its files were moved into place. Any run there completes that."
         )
     elif has_saved_training(run.folder):
-        notes.append(f"{run.folder} also holds the unfinished training of a later run.")
-    if None in inventory.written_files(run).values():
+        notes.append(f"{run.folder} also holds unfinished training.")
+    if None in written_files(run).values():
         notes.append(
             f"{run.folder} has no hashes of its tree, flags, figures and curves, since the first release "
             "recorded none. Those were only checked for being whole."

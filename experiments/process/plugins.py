@@ -1,24 +1,34 @@
-"""Imports the modules that `--plugins` names. They register users' own arms and readers."""
+"""Imports the modules that `--plugins` names. They register the user's models and experiments."""
 
 import importlib
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from treeheap_jax.errors import InputError
 from treeheap_jax.settings import Settings, setting
+from treeheap_jax.sources import has_registered, source_sha256
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plugins(Settings):
     plugins: Sequence[str] | None = setting(
-        str, None, "Modules or .py files to import, which register your own readers and arms.", many=True
+        str, None, "Modules or .py files to import, which register your own models.", many=True
     )
 
     def load(self) -> list[str]:
         """Imports them. Returns their names, with absolute paths for those that are files."""
         return [_load(name) for name in self.plugins or ()]
+
+
+def plugin_facts(names: Sequence[str]) -> dict[str, Any]:
+    """Returns the hashes of the loaded plugins' code as a run records them, whatever their paths."""
+    modules = [Path(name).stem if name.endswith(".py") else name for name in names]
+    facts: dict[str, Any] = {f"plugin_{module}_sha256": source_sha256(module) for module in modules}
+    helpers = sorted(source_sha256(module) for module in modules if not has_registered(module))
+    return facts | ({"helper_plugins": helpers} if helpers else {})
 
 
 def _load(name: str) -> str:

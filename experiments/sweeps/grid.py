@@ -1,4 +1,4 @@
-"""From `--over` flags to checked trials. All that can be refused is refused here, before any trial runs."""
+"""Turns `--over` flags into checked trials. All that can be refused is refused before any trial runs."""
 
 import csv
 import dataclasses
@@ -15,14 +15,18 @@ from treeheap_jax import settings
 from treeheap_jax.data.counts import WINDOW
 from treeheap_jax.data.events import CONTEXTS_PER_EVENT
 from treeheap_jax.errors import InputError
+from treeheap_jax.experiments.comparisons import MEASURES
 from treeheap_jax.experiments.config import Config
+from treeheap_jax.experiments.identity import first_defaults
+from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage.digests import file_sha256, json_sha256
-from treeheap_jax.storage.results import EARLIER_SETTINGS, plain
+from treeheap_jax.storage.results import plain
 from treeheap_jax.text.tokenizer import WORDS, read_tokenizer
 
 from .. import flags
 from ..experiment import Experiment
 from ..process import mode
+from ..process.plugins import plugin_facts
 
 MAX_TRIALS = 1_000
 
@@ -36,6 +40,7 @@ class Trial(NamedTuple):
     config: Config
     files: dict[str, str]  # By setting, a hash of the files that it names.
     identity: str  # Of all that decides its results. It does not depend on which settings are axes.
+    identity_in_0_2_0: str  # That release knew a plugin by its path. Without plugins the two are equal.
 
     @property
     def label(self) -> str:
@@ -47,15 +52,53 @@ class Trial(NamedTuple):
         return f"{re.sub(r'[^A-Za-z0-9_.=-]', '+', short)[:_NAME_CHARACTERS]}-{self.identity}"
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Criterion(Settings):
+    """What a sweep ranks: one model in all trials, under one measure. Neither changes a trial."""
+
+    model: str | None = setting(
+        str,
+        None,
+        "The model that is ranked in all trials. By default the first network or arm, the reader chain, "
+        "or the learned tree at its leaves.",
+    )
+    measure: str | None = setting(
+        str,
+        None,
+        "What it is ranked by. By default bleu for translators, and otherwise nll.",
+        choices=MEASURES,
+    )
+
+    def model_of(self, experiment: Experiment, trial: Trial) -> str | None:
+        """Returns the name of the model that is ranked in this trial. None stands for its only headline."""
+        return self.model or experiment.ranked_model(trial.config)
+
+    def measure_of(self, experiment: Experiment) -> str:
+        return self.measure or experiment.measures[0]
+
+    def check(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
+        """Refuses a measure that the experiment lacks, and a model that no trial will have."""
+        if self.measure_of(experiment) not in experiment.measures:
+            choices = ", ".join(experiment.measures)
+            raise InputError(f"{experiment.name} has no `measure={self.measure}`. Choose from {choices}.")
+        names = dict.fromkeys(name for trial in trials for name in experiment.model_names(trial.config))
+        if (
+            self.model is not None
+            and names
+            and not any(f"{self.model}-".startswith(f"{name}-") for name in names)
+        ):
+            raise InputError(f"No trial has `model={self.model}`. Choose from {', '.join(names)}.")
+
+
 def cell(value: Any) -> Any:
-    """A value as the table holds it. A list of one is its item."""
+    """Returns a value as the table holds it. A list of one becomes its item."""
     if isinstance(value, tuple):
         return value[0] if len(value) == 1 else ",".join(map(str, value))
     return value
 
 
 def parse_axes(experiment: Experiment, values: flags.Values, texts: Sequence[str]) -> Axes:
-    """An axis that is named twice has the values of both, so that one can be added to a flagfile's."""
+    """Returns each axis's values. One that is named twice has those of both, which can extend a flagfile."""
     declared, axes = settings.declared(experiment.config), Axes()
     if not texts:
         raise InputError("A sweep needs an axis, such as --over=alpha=0.05,1.")
@@ -81,9 +124,12 @@ def parse_axes(experiment: Experiment, values: flags.Values, texts: Sequence[str
 
 
 def make_trials(experiment: Experiment, values: flags.Values, axes: Axes) -> list[Trial]:
-    """The grid, with the last axis changing fastest."""
-    defaults, hash_of, trials = _first_defaults(experiment), cache(file_sha256), []
-    for point in (dict(zip(axes, own, strict=True)) for own in product(*axes.values())):
+    """Returns the grid, with the last axis changing fastest."""
+    defaults, hash_of, trials = first_defaults(experiment.config), cache(file_sha256), []
+    plugin_hashes = [
+        digest for name, digest in plugin_facts(values.plugins).items() if name.endswith("_sha256")
+    ]
+    for point in (dict(zip(axes, chosen, strict=True)) for chosen in product(*axes.values())):
         if point.get("open_sealed") or ("open_sealed" in values and values.open_sealed):
             raise InputError(
                 "A sweep chooses on dev and opens nothing. Rerun its best trial with `open_sealed`."
@@ -91,13 +137,13 @@ def make_trials(experiment: Experiment, values: flags.Values, axes: Axes) -> lis
         config = flags.build(values, experiment.config, **_same_events(values, point) | point)
         record, files = plain(config.record()), _file_hashes(config, hash_of)
         flags.flagfile(record)
-        # Without the defaults, so that a release with more settings finds the same trials.
         changed = {name: value for name, value in record.items() if value != defaults[name]}
         hashes = {name: value for name, value in config.referred_to().items() if name.endswith("_sha256")}
-        identity = json_sha256(
-            [experiment.name, changed, files, hashes, values.plugins, *mode.recorded(values)]
+        identities = (
+            json_sha256([experiment.name, changed, files, hashes, plugins, *mode.recorded(values)])[:12]
+            for plugins in (sorted(plugin_hashes), values.plugins)
         )
-        trials.append(Trial(point, config, files, identity[:12]))
+        trials.append(Trial(point, config, files, *identities))
     return trials
 
 
@@ -109,7 +155,7 @@ def seed_advice(config: Config, axes: Collection[str]) -> str | None:
 
 
 def batch_key(trial: Trial) -> Any:
-    """It is equal for trials that can run under one `vmap`."""
+    """Returns a value that is equal for trials that can run under one `vmap`."""
     config = trial.config
     return [
         getattr(config, field.name)
@@ -118,30 +164,19 @@ def batch_key(trial: Trial) -> Any:
     ]
 
 
-def _first_defaults(experiment: Experiment) -> dict[str, Any]:
-    """Returns the default that each setting had when sweeps first stored it.
-
-    A trial's identity leaves these out. If it followed today's defaults, a changed default would give an
-    earlier trial's results to other settings.
-    """
-    cuts = {"max_tokens": None} if experiment.name in ("sentence", "translation") else {}
-    changed = EARLIER_SETTINGS | cuts | {"event_tokens": 96, "bleu_tokenizer": "13a"}
-    return plain(settings.defaults(experiment.config)) | changed
-
-
 def _same_events(values: flags.Values, point: dict[str, Any]) -> dict[str, int]:
-    """Where an axis would change the events, the settings that keep them the same in all trials."""
+    """Returns the settings that keep the events the same in all trials, where an axis would change them."""
     if "topology" in point and values.joint_thinning is None and "learned" not in point["topology"]:
         return {"joint_thinning": False}  # As a learned order draws its dev pairs.
     if "event_window" not in values:
         return {}
     names = "window", "event_window", "event_contexts"
-    own: dict[str, Any] = {name: values[name].value for name in names} | point
+    given: dict[str, Any] = {name: values[name].value for name in names} | point
     fixed = {}
-    if "window" in point and own["event_window"] is None and point["window"] != WINDOW:
+    if "window" in point and given["event_window"] is None and point["window"] != WINDOW:
         fixed["event_window"] = WINDOW
-    if "contexts" in point and own["event_contexts"] is None:
-        reach = fixed.get("event_window", 0) or own["event_window"] or own["window"]
+    if "contexts" in point and given["event_contexts"] is None:
+        reach = fixed.get("event_window", 0) or given["event_window"] or given["window"]
         needed = min(CONTEXTS_PER_EVENT, 2 * reach)
         if needed != max(point["contexts"]):
             fixed["event_contexts"] = needed

@@ -13,16 +13,17 @@ from treeheap_jax import settings
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.evaluation.common_lines import why_events_differ
 from treeheap_jax.experiments.comparisons import MEASURES, BySeed, ScoredRun, lead_over_seeds, sign_of
+from treeheap_jax.experiments.identity import first_defaults
 from treeheap_jax.experiments.ranking import Entry, EventSet, Place, rank
-from treeheap_jax.storage.results import EARLIER_SETTINGS, Record, Row, plain
+from treeheap_jax.storage.results import Record, Row, plain
 from treeheap_jax.storage.runs import read_run
 
 from .. import flags
+from ..experiment import Experiment
 from ..output.tables import Table
 from ..output.wording import listed
-from .criterion import Criterion
-from .folder import TrialFolder
-from .grid import Trial, cell, seed_advice
+from .grid import Criterion, Trial, cell, seed_advice
+from .worker import TrialFolder
 
 BY_LINE = ("mean", "low", "high")
 OVER_SEEDS = ("seed_mean", "seed_low", "seed_high")
@@ -30,9 +31,7 @@ OVER_SEEDS = ("seed_mean", "seed_low", "seed_high")
 
 class Summary(NamedTuple):
     table: Table
-    best: list[
-        Row
-    ]  # For each set of events: the trial, its model and score, and the command that repeats it.
+    best: list[Row]  # For each set of events: the trial, its model, its score and its command.
     notes: list[str]
 
 
@@ -43,7 +42,7 @@ class _Finished(NamedTuple):
 
     @property
     def setting(self) -> str:
-        """Its place in the grid, whatever its seeds."""
+        """The trial's place in the grid, whatever its seeds."""
         point = {name: value for name, value in self.trial.point.items() if name != "seeds"}
         return self.trial._replace(point=point).label
 
@@ -52,8 +51,9 @@ _ByEntry = dict[Entry, _Finished]
 
 
 def summarize(
-    trials: list[Trial], folder: TrialFolder, root: Path, criterion: Criterion, measure: str
+    trials: list[Trial], folder: TrialFolder, root: Path, experiment: Experiment, criterion: Criterion
 ) -> Summary:
+    measure = criterion.measure_of(experiment)
     scores = dict.fromkeys(("nll", measure))
     columns = ("trial", "status", "model", "measure", *scores, *BY_LINE, *OVER_SEEDS)
     columns += ("event_set", "best", "same_as", "error")
@@ -73,7 +73,7 @@ def summarize(
         except IntegrityError as error:
             row["error"] = f"{error} Delete its folder to run it again."
             continue
-        model = criterion.model_of(trial)
+        model = criterion.model_of(experiment, trial)
         try:
             nll = kept.splits["dev"].mean_nll(kept.choose(model))
         except InputError as error:
@@ -89,12 +89,12 @@ def summarize(
         raise InputError(f"{lacking[0]} The trials are kept, so another `model` reruns none.")
 
     sets = rank(list(finished))
-    winners = [_fill_rows(one, number, finished) for number, one in enumerate(sets, 1)]
+    winners = [_fill_rows(ranked, number, finished) for number, ranked in enumerate(sets, 1)]
     best = [
-        {key: one.row[key] for key in ("trial", "model", "measure", *scores, "event_set")}
-        | {"command": one.command}
-        for one in winners
-        if one
+        {key: winner.row[key] for key in ("trial", "model", "measure", *scores, "event_set")}
+        | {"command": winner.command}
+        for winner in winners
+        if winner
     ]
     notes = list(_notes(rows, sets, finished))
     if lacking:
@@ -109,7 +109,7 @@ def _load(workdir: Path) -> ScoredRun:
 
 
 def _failed_checks(results: Record, nll: float) -> str | None:
-    """Such a trial has results, but they cannot be trusted. Running it again would give the same."""
+    """Says why a trial's results cannot be trusted, if so. Running it again would give the same."""
     failed = [name for name, passed in results["checks"].items() if not passed]
     if failed or not math.isfinite(nll):
         return (
@@ -135,12 +135,12 @@ def _fill_rows(ranked: EventSet, number: int, finished: _ByEntry) -> _Finished |
     for place in ranked.places:
         if place.same_as:
             continue
-        one = finished[place.entry]
-        resamples = getattr(one.trial.config, "resamples", 1000)
-        one.row.update(zip(BY_LINE, ranked.measured(place).lead_over(of_best, 0, resamples), strict=True))
-        sides = by_setting[one.setting], by_setting[winner.setting]
+        done = finished[place.entry]
+        resamples = getattr(done.trial.config, "resamples", 1000)
+        done.row.update(zip(BY_LINE, ranked.measured(place).lead_over(of_best, 0, resamples), strict=True))
+        sides = by_setting[done.setting], by_setting[winner.setting]
         if max(map(len, sides)) > 1:
-            one.row.update(zip(OVER_SEEDS, lead_over_seeds(ranked.measure, *sides), strict=True))
+            done.row.update(zip(OVER_SEEDS, lead_over_seeds(ranked.measure, *sides), strict=True))
     return winner
 
 
@@ -153,19 +153,18 @@ def _by_setting(ranked: EventSet, finished: _ByEntry) -> dict[str, BySeed]:
 
 def _command(results: Record, trial: Trial) -> str:
     defaults: Mapping[str, Any] = plain(settings.defaults(trial.config))
-    earlier = {name: value for name, value in EARLIER_SETTINGS.items() if name in defaults}
-    own = {
+    given = {
         name: value
-        for name, value in sorted((earlier | results["flags"]).items())
+        for name, value in sorted((first_defaults(trial.config) | results["flags"]).items())
         if name in trial.point or value != defaults.get(name)
     }
-    return shlex.join(["treeheap", results["experiment"], *flags.flagfile(own).split("\n")[:-1]])
+    return shlex.join(["treeheap", results["experiment"], *flags.flagfile(given).split("\n")[:-1]])
 
 
 def _notes(rows: list[Row], sets: list[EventSet], finished: _ByEntry) -> Iterator[str]:
     if failed := sum(row["status"] == "failed" for row in rows):
         yield f"{failed} of {len(rows)} trials failed: the column error of trials.csv says why."
-    if any(one.trial.config.scores_sealed for one in finished.values()):
+    if any(done.trial.config.scores_sealed for done in finished.values()):
         yield "Each trial also scored `sealed_corpus` as its test, and logged that. This table ignores it."
     if len(sets) > 1:
         yield (
@@ -173,7 +172,7 @@ def _notes(rows: list[Row], sets: list[EventSet], finished: _ByEntry) -> Iterato
             f"its event_set, and each set has its own best. Between the first two, "
             f"{why_events_differ(sets[0].common.events, sets[1].common.events)}"
         )
-    if twins := [place for one in sets for place in one.places if place.same_as]:
+    if twins := [place for ranked in sets for place in ranked.places if place.same_as]:
         yield _about_twins(twins, finished)
     for number, ranked in enumerate(sets, 1):
         where = f"Event set {number}: " if len(sets) > 1 else ""
@@ -190,9 +189,9 @@ def _notes(rows: list[Row], sets: list[EventSet], finished: _ByEntry) -> Iterato
 
 def _about_twins(twins: list[Place], finished: _ByEntry) -> str:
     """Names the axes in which trials with the very same scores differ."""
-    pairs = [(finished[one.entry].trial, finished[one.same_as.entry].trial) for one in twins if one.same_as]
+    pairs = [(finished[t.entry].trial, finished[t.same_as.entry].trial) for t in twins if t.same_as]
     first = pairs[0][0]
-    axes = [axis for axis in first.point if any(one.point[axis] != other.point[axis] for one, other in pairs)]
+    axes = [axis for axis in first.point if any(a.point[axis] != b.point[axis] for a, b in pairs)]
     advice = seed_advice(first.config, axes) or "Check the axis, or rank another `model` or `measure`."
     return (
         f"Trials with the very same scores are not ranked against each other. Changing "

@@ -1,28 +1,117 @@
-"""Runs the trials of a sweep that nobody else is running, until all have ended."""
+"""Runs the trials of a sweep that nobody else is running, until all have ended.
+
+A worker claims a trial with a file lock, which the system releases if the worker dies.
+"""
 
 import dataclasses
+import json
 import logging
 import time
 import traceback
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
+import filelock
 import jax
 
-from treeheap_jax.errors import InputError, IntegrityError
+from treeheap_jax.errors import InputError, IntegrityError, require_format
 from treeheap_jax.experiments import Execution
 from treeheap_jax.sharing import sharing
+from treeheap_jax.storage import results
+from treeheap_jax.storage.runs import TRAINED
+from treeheap_jax.storage.trained import TrainedModels
+from treeheap_jax.storage.workdir import recorded_flags
 
 from .. import flags
 from ..experiment import Experiment
 from ..running import Destination, store
-from .folder import TrialFolder
 from .grid import Trial, batch_key
 
+NAME = "trials"
+
+_FORMAT = 1
+_FAILURE = "failure.json"
 _WAIT_SECONDS = 1.0
 _OF_THE_MACHINE = ImportError, OSError, MemoryError, jax.errors.JaxRuntimeError
 _log = logging.getLogger(__name__)
+
+
+def folder_with_flags(sweep: Path) -> Path:
+    """Returns the folder that records a sweep's flags. Until it has a table, that is a trial's."""
+    return next(
+        (path for path in (sweep, *sorted(sweep.glob(f"{NAME}/[!.]*"))) if recorded_flags(path)), sweep
+    )
+
+
+class TrialFolder:
+    """The trials/ folder of a sweep: where each trial is, whether it has ended, and who is running it."""
+
+    def __init__(self, sweep: Path) -> None:
+        self._root, self._claims = sweep / NAME, sweep / NAME / ".claims"
+        self._claims.mkdir(parents=True, exist_ok=True)
+        self.trained = TrainedModels(sweep / TRAINED)  # All trials and workers share it.
+        self._known: dict[str, Path] = {}
+        self._failed_here: dict[str, str] = {}  # By identity, the errors that only this worker knows of.
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Looks for the trials that others have begun. Their axes, and so their names, may differ."""
+        self._known = {path.name.rpartition("-")[2]: path for path in sorted(self._root.iterdir())}
+
+    def adopt(self, trial: Trial) -> None:
+        """Renames a trial that release 0.2.0 ran with plugins, so that a later edit of one is noticed."""
+        if trial.identity not in self._known and (earlier := self._known.pop(trial.identity_in_0_2_0, None)):
+            _log.warning(
+                "Release 0.2.0 ran %s. If a plugin has changed since, delete it.", self.workdir(trial)
+            )
+            earlier.rename(self.workdir(trial))
+
+    def workdir(self, trial: Trial) -> Path:
+        return self._known.setdefault(trial.identity, self._root / trial.folder_name)
+
+    def has_ended(self, trial: Trial) -> bool:
+        return trial.identity in self._failed_here or any(
+            (self.workdir(trial) / name).exists() for name in (results.NAME, _FAILURE)
+        )
+
+    def claim(self, trial: Trial, held: ExitStack) -> bool:
+        """Says whether this worker is to run the trial. It keeps the claim until `held` closes."""
+        try:
+            held.enter_context(filelock.FileLock(self._claims / trial.identity).acquire(blocking=False))
+        except filelock.Timeout:
+            return False
+        self.refresh()
+        return not self.has_ended(trial)
+
+    def give_up(self, trial: Trial, error: str) -> None:
+        """Ends the trial for this worker alone. Nothing is stored, so any other worker will try it."""
+        self._failed_here[trial.identity] = error
+
+    def record_failure(self, trial: Trial, error: str) -> None:
+        """Ends the trial for all workers, until one is told to retry it."""
+        draft = self.workdir(trial) / f".{_FAILURE}"
+        draft.parent.mkdir(exist_ok=True)
+        draft.write_text(json.dumps({"format": _FORMAT, "error": error}), encoding="utf-8")
+        draft.replace(draft.with_name(_FAILURE))
+
+    def failure(self, trial: Trial) -> str | None:
+        """Returns why the trial has no results, if it failed."""
+        path = self.workdir(trial) / _FAILURE
+        if path.with_name(results.NAME).exists():
+            return None
+        if not path.exists():
+            return self._failed_here.get(trial.identity)
+        try:
+            record = json.loads(path.read_bytes())
+            require_format(record["format"], _FORMAT, path)
+            return record["error"]
+        except (json.JSONDecodeError, KeyError, TypeError):
+            raise IntegrityError(f"{path} is damaged.") from None
+
+    def forget_failure(self, trial: Trial) -> None:
+        (self.workdir(trial) / _FAILURE).unlink(missing_ok=True)
 
 
 class _Failure(NamedTuple):
@@ -38,12 +127,12 @@ class Worker:
     trials_at_once: int | None
 
     def finish(self, trials: list[Trial]) -> None:
-        """It waits for the trials of other workers, so as to take one up if its worker dies."""
+        """Runs the free trials and waits for those of other workers, to take one up if its worker dies."""
         execution, waiting = flags.build(self.values, Execution), False
         pending = self._pending(_in_sharing_order(trials))
         _log.info("%d of %d trials are still to run.", len(pending), len(trials))
         with sharing(), execution.folder() as cache:
-            execution = dataclasses.replace(execution, cache_dir=cache)
+            execution = dataclasses.replace(execution, cache_dir=cache, store=self.folder.trained)
             while pending:
                 with ExitStack() as claims:
                     if batch := self._claim_batch(pending, claims):
@@ -60,7 +149,7 @@ class Worker:
         return [trial for trial in trials if not self.folder.has_ended(trial)]
 
     def _claim_batch(self, pending: list[Trial], claims: ExitStack) -> list[Trial]:
-        """The first trial that is free, and those that can run under one `vmap` with it."""
+        """Claims the first trial that is free, and those that can run under one `vmap` with it."""
         batch: list[Trial] = []
         for trial in pending:
             if (not batch or batch_key(trial) == batch_key(batch[0])) and self.folder.claim(trial, claims):
@@ -112,6 +201,6 @@ def _comes_from_the_machine(error: BaseException) -> bool:
 
 
 def _in_sharing_order(trials: list[Trial]) -> list[Trial]:
-    """Each trial once. Those with the same tokens, and then those with the same counts, stand together."""
+    """Returns each trial once, with those that share their tokens, and then their counts, side by side."""
     distinct = {trial.identity: trial for trial in trials}.values()
     return sorted(distinct, key=lambda trial: repr(trial.config.counts_identity))

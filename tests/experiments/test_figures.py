@@ -15,7 +15,6 @@ from treeheap_experiments import catalog
 from treeheap_experiments.output.rows import select
 from treeheap_experiments.output.tables import Table
 from treeheap_experiments.plotting import fonts, plots
-from treeheap_experiments.running import write_tables
 
 CHINESE = "的我们"
 
@@ -185,8 +184,7 @@ def test_chinese_is_drawn_with_whichever_installed_fonts_have_it(installed, chin
 def test_without_such_a_font_the_run_and_the_caption_name_one(installed, chinese_tables, tmp_path, caplog):
     drawing = draw("pyramid", chinese_tables)["tree"]
     assert len(missing_glyphs(drawing)) == len(CHINESE) and "fonts-noto-cjk" in drawing.caption
-    tables = {name: Table(rows[0], (row.values() for row in rows)) for name, rows in chinese_tables.items()}
-    write_tables(tmp_path, "pyramid", tables)
+    figure_files("pyramid", chinese_tables)
     (warning,) = (record.getMessage() for record in caplog.records if record.levelname == "WARNING")
     assert warning.startswith("tree.png") and "的" in warning and "fonts-noto-cjk" in warning
 

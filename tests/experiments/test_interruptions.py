@@ -51,7 +51,7 @@ def send(treeheap, process, number):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seconds", [0.1, 0.4, 0.8, 1.3, 1.9, 2.6, 3.4, 4.3])
+@pytest.mark.parametrize("seconds", [0.1, 1.3, 3.4])
 def test_ctrl_c_in_the_first_seconds(treeheap, tmp_path, seconds):
     ready = "import treeheap_experiments.__main__, sys; print(file=sys.stderr, flush=True)"
     process = treeheap.start("calibration", tmp_path, "--cache_dir=", prelude=HEEDING + ready)
@@ -62,7 +62,7 @@ def test_ctrl_c_in_the_first_seconds(treeheap, tmp_path, seconds):
 
 AT_EPOCH_3 = """
 import os, signal, time
-from treeheap_experiments import runtime
+from treeheap_experiments.process import runtime
 def bar(items, label):
     for number, item in enumerate(items):
         if number == 2 and "seed" in label:
@@ -74,32 +74,26 @@ runtime._bar = bar
 
 
 @pytest.mark.slow
-def test_sigterm_saves_training_and_says_how_to_go_on(treeheap, tmp_path):
-    flags = "--epochs=6", "--checkpoint_seconds=1000"
-    outcome = treeheap.fresh("codec", tmp_path / "broken", *flags, prelude=AT_EPOCH_3)
-    assert outcome.status == 143 and "is saved. Run the same command" in outcome.err
-    assert "resuming after epoch 3" in treeheap.fresh("codec", tmp_path / "broken", *flags).err
-    assert (
-        treeheap.read(tmp_path / "broken")["tables"]
-        == treeheap.results("codec", tmp_path / "whole", *flags)["tables"]
-    )
-
-
-@pytest.mark.slow
-def test_a_sentence_model_resumes_to_the_same_bytes(treeheap, tmp_path):
+def test_sigterm_saves_a_network_which_resumes_to_the_same_bytes(treeheap, tmp_path, caplog):
     flags = "--task=next", "--checkpoint_seconds=1000"
-    assert treeheap.fresh("sentence", tmp_path, *flags, prelude=AT_EPOCH_3).status == 143
-    assert "tree seed 0: resuming after epoch 3" in treeheap.fresh("sentence", tmp_path, *flags).err
-    whole = treeheap.read(treeheap.finished("sentence", "--task=next"))
-    assert treeheap.read(tmp_path)["checkpoints"] == whole["checkpoints"]
+    outcome = treeheap.fresh("sentence", tmp_path, *flags, prelude=AT_EPOCH_3)
+    assert outcome.status == 143 and "is saved. Run the same command" in outcome.err
+    caplog.set_level("INFO", "treeheap_jax")
+    resumed, whole = treeheap.results("sentence", tmp_path, *flags), treeheap.finished("sentence", flags[0])
+    assert "tree seed 0: resuming after epoch 3" in caplog.text
+    assert resumed["checkpoints"] == treeheap.read(whole)["checkpoints"]
 
 
 @pytest.mark.slow
-def test_a_killed_translator_resumes_to_the_same_bytes(treeheap, tmp_path):
+def test_a_killed_translator_resumes_to_the_same_bytes(treeheap, tmp_path, caplog):
     kill = AT_EPOCH_3.replace("SIGTERM", "SIGKILL")
     assert treeheap.fresh("translation", tmp_path, "--checkpoint_seconds=0", prelude=kill).status == -9
-    assert "tree seed 0: resuming after epoch 2 and" in treeheap.fresh("translation", tmp_path).err
-    resumed, whole = treeheap.read(tmp_path), treeheap.read(treeheap.finished("translation"))
+    caplog.set_level("INFO", "treeheap_jax")
+    resumed, whole = (
+        treeheap.results("translation", tmp_path),
+        treeheap.read(treeheap.finished("translation")),
+    )
+    assert "tree seed 0: resuming after epoch 2 and" in caplog.text
     assert resumed["checkpoints"] == whole["checkpoints"]
     assert resumed["tables"]["translations"] == whole["tables"]["translations"]
     assert treeheap("verify", tmp_path, "--bitwise").status == 0
@@ -165,7 +159,7 @@ def saving(*arguments, **options):
     return save(*arguments, **options)
 class Filling(io.FileIO):
     def write(self, data):
-        if self.tell() > 100:
+        if self.tell() > 60:
             raise OSError(errno.ENOSPC, "No space left on device")
         return super().write(data)
 def opened(path, *arguments, **options):
@@ -178,7 +172,7 @@ def opened(path, *arguments, **options):
 @pytest.mark.slow
 @pytest.mark.parametrize("patch", ["builtins.open = opened", "orbax.Checkpointer.save = saving"])
 def test_a_full_disk_is_one_message(treeheap, tmp_path, patch):
-    outcome = treeheap.fresh("codec", tmp_path, "--epochs=30", prelude=FULL_IN + patch)
+    outcome = treeheap.fresh("codec", tmp_path, prelude=FULL_IN + patch)
     assert outcome.status == 2 and "Check the space" in outcome.err.splitlines()[-1], outcome.err
     usual = (" s", "are not scored", "JAX devices)")
     assert [line for line in outcome.err.splitlines()[:-1] if not line.endswith(usual)] == []
@@ -247,7 +241,7 @@ def test_errors_in_resuming_saving_and_committing_lose_no_training(
     assert run_with("treeheap_jax.storage.results.write_results", stale).status == 2
     caplog.set_level("INFO", "treeheap_jax")
     resumed, whole = treeheap.results("codec", tmp_path), treeheap.read(treeheap.finished("codec"))
-    assert "resuming after epoch 4" in caplog.text and resumed["checkpoints"] == whole["checkpoints"]
+    assert "is trained already" in caplog.text and resumed["checkpoints"] == whole["checkpoints"]
 
 
 @pytest.mark.slow

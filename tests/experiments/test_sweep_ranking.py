@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import sacrebleu
 
-from treeheap_experiments import cli
+from treeheap_experiments import catalog, cli
 from treeheap_experiments.output.rows import mean_of, select
 from treeheap_experiments.page import joint
 from treeheap_experiments.page.section import section_of
 from treeheap_experiments.subjects import posterior
 from treeheap_experiments.sweeps import grid
-from treeheap_experiments.sweeps.criterion import Criterion
+from treeheap_experiments.sweeps.grid import Criterion
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.storage.runs import read_run
 
@@ -24,7 +24,7 @@ NGRAM = ("--task=next", "--models=kneser_ney", "--tokenizer=words")
 
 
 def trials_of(command, *flags):
-    values, experiment = cli.parse("sweep", [command, *flags]), cli.command_module(command).EXPERIMENT
+    values, experiment = cli.parse("sweep", [command, *flags]), catalog.experiment(command)
     return grid.make_trials(experiment, values, grid.parse_axes(experiment, values, values.over))
 
 
@@ -49,7 +49,9 @@ def side_by_side(*workdirs):
     ],
 )
 def test_the_default_model_follows_from_the_settings(command, flags, models):
-    assert [Criterion().model_of(trial) for trial in trials_of(command, *flags)] == models
+    assert [
+        Criterion().model_of(catalog.experiment(command), trial) for trial in trials_of(command, *flags)
+    ] == models
 
 
 @pytest.mark.parametrize(

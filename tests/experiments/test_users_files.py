@@ -164,12 +164,12 @@ def test_verify_names_any_file_that_is_missing_or_altered(treeheap, run, name, d
     [("calibration", "naive", {"contexts": 3}), ("distortion", "evidence_fold*", {"seed": 5})],
 )
 def test_the_labels_of_a_released_checkpoint_are_checked_too(release, name, pattern, change):
-    from treeheap_jax.storage import inventory, runs
+    from treeheap_jax.storage import runs
 
     (manifest,) = (workdir := release.copy(name)).glob(f"checkpoints/{pattern}/manifest.json")
-    assert list(inventory.problems(runs.read_run(workdir))) == []
+    assert list(runs.problems(runs.read_run(workdir))) == []
     about(lambda about: about.update(change))(manifest)
-    assert list(inventory.problems(runs.read_run(workdir))) == [f"{manifest} is truncated or altered."]
+    assert list(runs.problems(runs.read_run(workdir))) == [f"{manifest} is truncated or altered."]
 
 
 @pytest.mark.parametrize("where", ["half", "deeper/half"])

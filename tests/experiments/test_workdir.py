@@ -1,5 +1,6 @@
 import errno
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -27,8 +28,8 @@ def earlier(treeheap, tmp_path):
 
 
 def test_a_rerun_needs_no_flag_and_another_run_needs_overwrite(treeheap, tmp_path):
+    first = treeheap.read(shutil.copytree(treeheap.finished("posterior"), tmp_path, dirs_exist_ok=True))
     (tmp_path / "scores.csv").write_text("mine")
-    first = treeheap.results("posterior", tmp_path)
     assert treeheap.results("posterior", tmp_path)["tables"] == first["tables"]
     assert treeheap.results("pyramid", tmp_path, "--overwrite")["experiment"] == "pyramid"
     assert not (tmp_path / "margins.csv").exists()
@@ -49,10 +50,27 @@ def test_a_refused_run_loses_nothing(treeheap, earlier, command, flags, message)
     assert outcome.status == 2 and message in outcome.err
 
 
-@pytest.mark.slow
-def test_an_edited_corpus_is_another_run(treeheap, tmp_path, with_lines_changed):
-    treeheap.results("posterior", tmp_path, with_lines_changed(0))
-    assert "corpus had other contents" in treeheap("posterior", tmp_path, with_lines_changed(1)).err
+def test_a_corpus_is_known_by_its_lines_and_not_by_its_path_or_format(treeheap, tmp_path, sentences):
+    def write(lines):
+        corpus.write_text("".join(json.dumps({"text": line}) + "\n" for line in lines))
+
+    workdir, corpus = shutil.copytree(treeheap.finished("posterior"), tmp_path / "run"), tmp_path / "a.jsonl"
+    before, flags = treeheap.read(workdir), (f"--corpus={corpus}", "--column=text")
+    write(sentences)
+    assert treeheap.results("posterior", workdir, *flags)["tables"] == before["tables"]
+    assert not list(workdir.glob("*.kept-*"))
+    write(sentences[1:])
+    assert "its corpus had other contents" in treeheap("posterior", workdir, *flags).err
+
+
+def test_an_error_in_a_plot_loses_no_result(treeheap, tmp_path, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: 1 / 0)
+        results = treeheap.results("posterior", tmp_path)
+    assert results["tables"] == treeheap.read(treeheap.finished("posterior"))["tables"]
+    assert "`report` draws them again" in caplog.text and not list(tmp_path.glob("*.png"))
+    assert treeheap("verify", tmp_path).status == treeheap("report", tmp_path).status == 0
+    assert "<img" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_two_runs_cannot_share_a_workdir(treeheap, earlier):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from treeheap_jax.errors import InputError, IntegrityError
-from treeheap_jax.storage import array_files, checkpoints, digests
+from treeheap_jax.storage import checkpoints, digests
 
 ARRAYS = {
     "big": np.array([2**40 + 1]),
@@ -80,16 +80,19 @@ def test_a_checkpoint_is_never_replaced(saved):
 
 
 def test_large_tables_are_mapped_and_a_damaged_twin_is_not_shared(tmp_path, monkeypatch):
-    monkeypatch.setattr(array_files, "_LARGEST_COPIED", 0)
-    folder, arrays = tmp_path / "checkpoints", {"table": np.arange(1000)}
-    checkpoints.save_tables(folder / "first", arrays, {})
-    (file,) = folder.glob("first/arrays/*")
-    loaded = checkpoints.save_tables(folder / "second", arrays, {}).arrays["table"]
+    monkeypatch.setattr(checkpoints, "_LARGEST_COPIED", 0)
+    first, second, third, arrays = *(tmp_path / name for name in "abc"), {"table": np.arange(1000)}
+    for path in (first, second, third):
+        checkpoints.save_tables(path, arrays, {})
+    (file,) = first.glob("arrays/*")
+    checkpoints.link_equal_files(second, [first])
+    loaded = checkpoints.load(second).arrays["table"]
     assert file.stat().st_nlink == 2 and isinstance(loaded.base, np.memmap)
     loaded[0] = 7  # It changes no file.
-    np.testing.assert_equal(checkpoints.load(folder / "first").arrays, arrays)
+    np.testing.assert_equal(checkpoints.load(first).arrays, arrays)
     file.write_bytes(file.read_bytes()[:-1] + b"x")
-    np.testing.assert_equal(checkpoints.save_tables(folder / "third", arrays, {}).arrays, arrays)
+    checkpoints.link_equal_files(third, [first])
+    np.testing.assert_equal(checkpoints.load(third).arrays, arrays)
 
 
 def test_pytrees_survive_flattening():

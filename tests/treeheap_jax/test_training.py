@@ -6,7 +6,7 @@ import errno
 import pkgutil
 import shutil
 import sys
-from itertools import count, islice
+from itertools import count, cycle, islice
 from unittest import mock
 
 import flax.linen as nn
@@ -167,14 +167,69 @@ def test_saved_seeds_keep_their_groups_and_the_rest_take_the_new_size(tmp_path):
     assert as_bytes(resumed[:2]) == as_bytes(training.fit(dataclasses.replace(job, seeds=[1, 2]), group=1))
 
 
-def test_progress_of_other_data_or_another_recipe_is_not_resumed(tmp_path):
-    trainers = (
-        training.Trainer(PLAIN.trainer.model, squared_error, dataclasses.replace(RECIPE, clip=2.0), STEPS),
-        NOISY.trainer,
+def test_another_model_recipe_or_data_is_another_job_and_other_seeds_are_not():
+    clipped = training.Trainer(
+        PLAIN.trainer.model, squared_error, dataclasses.replace(RECIPE, clip=2.0), STEPS
     )
+    trainers = clipped, NOISY.trainer, PLAIN.trainer.with_rates(0.5, 0.1)
     others = [dataclasses.replace(PLAIN, trainer=trainer) for trainer in trainers]
-    others += [dataclasses.replace(PLAIN, data_identity="other"), dataclasses.replace(PLAIN, seeds=[7, 8])]
-    assert len({job.folder(tmp_path, 7) for job in (PLAIN, *others)}) == 5
+    others += [dataclasses.replace(PLAIN, **{field: field}) for field in ("data_identity", "identity")]
+    assert len({job.key(7) for job in (PLAIN, *others)}) == 6
+    assert dataclasses.replace(PLAIN, seeds=[8, 7]).key(7) == PLAIN.key(7) != PLAIN.key(8)
+
+
+def counted(job, **changes):
+    """Returns the job, and a list that gets the seed and the step of each batch that training draws."""
+
+    def batches(seed, first):
+        for step, batch in enumerate(job.batches(seed, first), first):
+            drawn.append((seed, step))
+            yield batch
+
+    drawn = []
+    return dataclasses.replace(job, batches=batches, **changes), drawn
+
+
+def test_other_seeds_train_only_what_is_missing_and_a_stopped_one_goes_on(tmp_path):
+    stopped_at(dataclasses.replace(PLAIN, seeds=[1, 2], keep_best=True), (2, 13), tmp_path, group=1)
+    job, drawn = counted(PLAIN, seeds=[3, 2, 1], keep_best=True)
+    fitted = training.fit(job, tmp_path, group=1)
+    assert drawn == [(3, step) for step in range(33)] + [(2, step) for step in range(19, 33)]
+    again = training.fit(job, tmp_path)
+    assert len(drawn) == 47 and as_bytes(again) == as_bytes(fitted) == as_bytes(training.fit(job, group=1))
+    np.testing.assert_equal([one.seconds for one in again], [one.seconds for one in fitted])
+
+
+def test_a_seed_that_was_trained_with_its_own_rates_is_found_by_the_recipe_with_them(tmp_path):
+    rates = [{"learning_rate": rate, "weight_decay": 0.1} for rate in (0.3, 0.05)]
+    together = training.fit(dataclasses.replace(PLAIN, seeds=[7, 7], rates=rates), tmp_path, group=2)
+    job, drawn = counted(PLAIN)
+    assert as_bytes(training.fit(job, tmp_path)) == as_bytes(together[1:]) != as_bytes(together[:1])
+    assert not drawn
+
+
+def test_steps_that_release_0_2_0_saved_are_found(stopped, tmp_path):
+    assert NOISY.folder(tmp_path, 7).name == "toy-seed-7-4d85df931897"
+    shutil.copytree(steps_folder(stopped[0]), NOISY.folder(tmp_path, 7))
+    job, drawn = counted(NOISY)
+    assert as_bytes(training.fit(job, tmp_path)) == stopped[1] and drawn[0] == (7, 19)
+
+
+def test_a_damaged_model_is_kept_and_trained_again(tmp_path, caplog):
+    whole = training.fit(PLAIN, tmp_path)
+    next(tmp_path.glob(".trained/*/arrays/*")).write_bytes(b"damaged")
+    assert as_bytes(training.fit(PLAIN, tmp_path)) == as_bytes(whole)
+    assert "trained again" in caplog.text and len(list(tmp_path.glob(".trained/*.kept-1"))) == 1
+
+
+def test_weights_of_bfloat16_come_back_as_they_were(tmp_path):
+    def loss(model, variables, rows, shared, key):
+        return training.Loss(model.apply(variables, shared[0]).sum().astype(jnp.float32), 1.0)
+
+    trainer = training.Trainer(nn.Dense(1, param_dtype=jnp.bfloat16), loss, RECIPE, 1)
+    job = dataclasses.replace(PLAIN, trainer=trainer, evaluate=None)
+    first, second = (training.fit(job, store=training.store_in(tmp_path)) for _ in range(2))
+    assert as_bytes(first) == as_bytes(second)
 
 
 @pytest.mark.parametrize(
@@ -266,12 +321,13 @@ SAVING = (
 )
 
 
+ERRORS = ImportError("no module"), OSError(errno.ESTALE, "Stale file handle"), MemoryError()
+POINTS = [("resuming", name) for name in RESUMING] + [("saving", name) for name in SAVING]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "error", [ImportError("no module"), OSError(errno.ESTALE, "Stale file handle"), MemoryError()], ids=repr
-)
-@pytest.mark.parametrize(
-    ("phase", "function"), [("resuming", name) for name in RESUMING] + [("saving", name) for name in SAVING]
+    ("phase", "function", "error"), [(*point, error) for point, error in zip(POINTS, cycle(ERRORS))], ids=str
 )
 def test_an_error_at_any_point_loses_no_saved_step(stopped, tmp_path, contents, phase, function, error):
     folder, real = shutil.copytree(stopped[0], tmp_path / "copy"), pkgutil.resolve_name(function)

@@ -14,10 +14,12 @@ from ..probability.posterior import ALPHA
 from ..settings import Settings, empty_path, setting, with_default
 from ..sharing import shared
 from ..storage.cache import Cache
+from ..storage.runs import FinishedRun
 from ..storage.trained import TrainedModels
 from ..text import Source, Splits
 from ..text.source import Reading
 from ..text.tokenizer import WORDS
+from .lending import lend_networks
 
 SEED = {"low": 0, "high": 2**31 - 1}
 PSEUDO_COUNT = {"low": 1e-6, "high": 1_000_000}
@@ -45,6 +47,7 @@ class Execution(Cache):
     )
     batch: tuple[Any, ...] = ()  # In a sweep: this run's config, among others that differ in `VMAPPED` alone.
     store: TrainedModels | None = None  # Keeps finished models. By default they are kept in `resume_dir`.
+    lenders: tuple[FinishedRun, ...] = ()  # Runs of release 0.2.0 that trained as this one does.
 
     @property
     def hosts(self) -> Hosts:
@@ -59,13 +62,15 @@ class Execution(Cache):
 
     def fit(self, job: training.Job, group: int | None = None, alone: bool = False) -> list[training.Fitted]:
         """Trains the seeds of a job that are not trained yet, on all hosts or on this one `alone`."""
+        for run in self.lenders:
+            lend_networks(run, job, self.trained)
         hosts = None if alone else self.hosts
         return training.fit(job, self.resume_dir, self.checkpoint_seconds, group, hosts, self.trained)
 
     def in_batch(
         self, kind: str, config: AnyConfig, compute: Callable[[Sequence[AnyConfig]], list[Value]]
     ) -> Value:
-        """This run's item of what `compute` gives for the whole batch. The others find theirs waiting."""
+        """Returns this run's item of what `compute` gives for the whole batch. It is computed once."""
         batch = self.batch or (config,)
         return shared(kind, batch, lambda: compute(batch))[batch.index(config)]
 
@@ -105,6 +110,9 @@ class Config(Settings):
         many=True,
         path=True,
         trains=False,
+    )
+    keep_sealed_tenth: bool | None = setting(
+        bool, None, "With sealed_corpus, still keep the corpus's sealed tenth out of training.", trains=False
     )
     block_lines: int = setting(
         int, 1, "Split the corpus by blocks of this many lines.", low=1, high=2**31 - 1
@@ -173,7 +181,7 @@ class Config(Settings):
 
     @property
     def text_identity(self) -> tuple[Any, ...]:
-        """Runs in which it is equal have the same tokens in the same splits."""
+        """The key under which a sweep's trials share tokens in memory."""
         tokens = self.tokenizer, self.pieces, self.lossy_tokenizer, self.max_tokens, self.KEEPS_UNKNOWN
         return self.source, self.splits, self.score_repeats, self.TRAINS_ON_SEALED, *tokens
 
@@ -186,23 +194,23 @@ class Config(Settings):
         return getattr(self, "open_sealed", False)
 
     def trials_at_once(self) -> int:
-        """How many trials like this one a sweep runs under one `vmap`."""
+        """Returns how many trials like this one a sweep runs under one `vmap`."""
         return 1
 
     def referred_to(self) -> dict[str, Any]:
-        """Facts about what the settings only name, such as a file. Their hashes identify a run."""
+        """Returns facts about what the settings only name, such as a file. Their hashes identify a run."""
         return {}
 
-    def _source(self, paths: Any, **own: Any) -> Source:
+    def _source(self, paths: Any, **changes: Any) -> Source:
         options = [field.name for field in dataclasses.fields(Source) if field.name != "paths"]
-        return Source(paths, **{name: getattr(self, name) for name in options} | own)
+        return Source(paths, **{name: getattr(self, name) for name in options} | changes)
 
     def _limit_cells(self, most: int) -> None:
         if self.target_vocab * self.context_vocab > most:
             raise InputError(f"`target_vocab` times `context_vocab` may be at most {most:,} here. Lower one.")
 
     def _require_sealed_lines(self, from_the_corpus: bool) -> None:
-        """`from_the_corpus` says whether this experiment keeps a tenth of the corpus sealed."""
+        """Refuses `open_sealed` without sealed lines. `from_the_corpus` says whether a tenth is sealed."""
         if self.scores_sealed and not self.sealed_corpus and (self.dev_corpus or not from_the_corpus):
             raise InputError(
                 "This run has no sealed lines to open. Give `sealed_corpus`, or drop `open_sealed`."

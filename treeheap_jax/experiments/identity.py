@@ -31,16 +31,6 @@ def first_defaults(config: Config | type[Config]) -> dict[str, Any]:
     return defaults | earlier | ({"max_tokens": None} if config.KEEPS_UNKNOWN else {})  # Networks never cut.
 
 
-def training_settings(config: Config, flags: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns those of a run's `flags` that shape training. A file stands for its contents."""
-    defaults = first_defaults(config)
-    return {
-        name: facts.get(f"{name}_file_sha256") or plain(flags.get(name, defaults[name]))
-        for name, setting in settings.declared(config).items()
-        if setting.trains
-    }
-
-
 def model_identity(
     config: Config,
     facts: Mapping[str, Any],
@@ -55,11 +45,12 @@ def model_identity(
     `sources` are the `definition_sha256` of the registered definitions that the model is made of.
     """
     defaults, plugins = first_defaults(config), [digest for digest in sources if digest]
-    changed = {
-        setting: value
-        for setting, value in training_settings(config, config.record(), facts).items()
-        if value != defaults[setting] and setting not in without
+    values = {  # A file stands for its contents.
+        key: facts.get(f"{key}_file_sha256") or plain(getattr(config, key))
+        for key, setting in settings.declared(config).items()
+        if setting.trains and key not in without
     }
+    changed = {key: value for key, value in values.items() if value != defaults[key]}
     if plugins:  # A plugin that registers nothing may be a helper of any other.
         plugins += facts.get("helper_plugins", [])
     mode = facts.get("deterministic", False)

@@ -67,7 +67,7 @@ def _shares_seen(config: Config, facts: dict[str, Any], folder: Path, record: Re
     names = {*declared(Config), "pair"} & set(record["flags"])
     origin = kind(**{name: record["flags"][name] for name in names})
     same_text = record["data"].get("corpus_sha256") == facts["corpus_sha256"]
-    has_own_files = any(one.dev_corpus or one.sealed_corpus for one in (config, origin))
+    has_own_files = any(run.dev_corpus or run.sealed_corpus for run in (config, origin))
     if same_text and not has_own_files and origin.block_lines == config.block_lines:
         return {}
     is_cut_alike = (origin.split_sentences, origin.wrap) == (config.split_sentences, config.wrap)

@@ -47,7 +47,7 @@ class LabelledTree(NamedTuple):
 
 
 def read_text(config: Config, execution: Execution) -> Tokenized:
-    """The corpus as tokens. The hashes among its facts tell this run from any other with equal settings."""
+    """Returns the corpus as tokens. The hashes among its facts tell runs with equal settings apart."""
 
     def tokenise() -> Tokenized:
         with stage("tokens"), execution.folder() as cache:
@@ -87,6 +87,8 @@ def data_identity_in_0_2_0(text: Tokenized, config: Config, settings: Sequence[s
     """Returns the hash of the text and of these settings under which release 0.2.0 saved training."""
     suffixes = "corpus_sha256", "tokenizer_sha256"
     hashes = {name: value for name, value in text.facts.items() if name.endswith(suffixes)}
+    if config.keep_sealed_tenth:  # That release then began the run without sealed files.
+        hashes.pop("sealed_corpus_sha256", None)
     identity = [hashes, [getattr(config, name) for name in settings]]
     left_out = text.facts["dev_lines_left_out"]  # The best epoch is chosen on the other dev lines.
     return json_sha256([*identity, left_out] if left_out else identity)
@@ -95,7 +97,7 @@ def data_identity_in_0_2_0(text: Tokenized, config: Config, settings: Sequence[s
 def count_splits(
     config: Config, text: Tokenized, vocabulary: Vocabulary, hosts: Hosts, splits: Sequence[tuple[int, ...]]
 ) -> dict[tuple[int, ...], np.ndarray]:
-    """The pair counts of `UNSEALED` and of `splits`. Call it once: other hosts leave afterwards."""
+    """Counts the pairs of `UNSEALED` and of `splits`. Call it once: other hosts leave afterwards."""
 
     def count() -> dict[tuple[int, ...], np.ndarray]:
         with stage("counts"):

@@ -10,9 +10,8 @@ from ..errors import InputError
 from ..evaluation import event_scores
 from ..evaluation.event_scores import EventScores, Model, SplitScores
 from ..readers.definitions import CONTROL_TREES
-from ..storage.inventory import CODEC_NAME
 from ..storage.results import Record
-from ..storage.runs import FinishedRun, read_run, survey
+from ..storage.runs import CODEC_NAME, FinishedRun, read_run, survey
 from ..text.tokenizer import load_tokenizer
 from .stored import load_from_run
 from .text_model import TextModel

@@ -8,14 +8,14 @@ Model = TypeVar("Model")
 
 
 def architecture(model: Any) -> dict[str, Any]:
-    """The model's fields, as far as they are numbers, strings, None or sequences of these."""
+    """Returns the model's fields, as far as they are numbers, strings, None or sequences of these."""
     names = [field.name for field in dataclasses.fields(model) if field.init]
     values = {name: getattr(model, name) for name in names if name not in ("parent", "name")}
     return {name: value for name, value in values.items() if _is_plain(value)}
 
 
 def with_architecture(model: Model, fields: Mapping[str, Any]) -> Model:
-    """The model as it was stored, whatever its defaults have become since."""
+    """Returns the model as it was stored, whatever its defaults have become since."""
     return dataclasses.replace(model, **{name: _frozen(value) for name, value in fields.items()})  # type: ignore[type-var]
 
 

@@ -21,7 +21,7 @@ class Cache(Settings):
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        """The cache, or a temporary folder if there is none."""
+        """Yields the cache, or a temporary folder if there is none."""
         if self.cache_dir:
             yield Path(self.cache_dir).expanduser()
         else:

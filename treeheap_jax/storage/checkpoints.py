@@ -13,10 +13,12 @@ import jax
 import numpy as np
 
 from ..errors import InputError, IntegrityError, require_format
-from . import array_files, orbax_io
-from .digests import arrays_sha256, files_sha256, folder_sha256, json_sha256
+from . import orbax_io
+from .digests import arrays_sha256, file_sha256, files_sha256, folder_sha256, json_sha256
 
-FORMAT = 2  # The newest. Format 1 holds its arrays through Orbax, and format 2 as `array_files`.
+FORMAT = 2  # The newest. Format 1 holds its arrays through Orbax, and format 2 as `.npy` files.
+
+_LARGEST_COPIED = 1 << 25  # Bytes. A larger file is mapped, so that only what is looked up takes memory.
 
 # A probe is a few inputs that are stored with a model. Their output shows whether it still computes the same.
 PROBE_INPUT, PROBE_OUTPUT = "probe.input", "probe.output"
@@ -38,7 +40,7 @@ def save(path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any] |
 
 
 def save_tables(path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any]) -> Checkpoint:
-    """`save` for counted tables, which are large, and often the same in several of a run's models."""
+    """Saves as `save` does, into `.npy` files named by their hashes, which open quickly and can be shared."""
     return _save(path, arrays, about, _write_as_files)
 
 
@@ -75,11 +77,31 @@ def _write_with_orbax(folder: Path, arrays: dict[str, np.ndarray]) -> dict[str, 
 
 
 def _write_as_files(folder: Path, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Only the checkpoints of one workdir share files. A copy that is saved elsewhere has its own."""
-    neighbours = folder.parent.glob("[!.]*/") if folder.parent.name == "checkpoints" else ()
-    hashes = array_files.write(folder, arrays, neighbours)
-    files = {array_files.file_name(digest): digest for digest in hashes.values()}
+    (folder / "arrays").mkdir()
+    hashes, draft = {}, folder / "draft"
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biufc":
+            raise ValueError(f"A checkpoint holds arrays of numbers, and not of {array.dtype}.")
+        with draft.open("wb") as stream:  # NumPy's writer does not tell a full disk from another failure.
+            header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+            np.lib.format.write_array_header_2_0(stream, header)
+            stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        hashes[name] = file_sha256(draft)
+        draft.replace(folder / _file_name(hashes[name]))
+    files = {_file_name(digest): digest for digest in hashes.values()}
     return {"format": 2, "sha256": json_sha256(hashes), "arrays": hashes, "files": files}
+
+
+def _read_files(folder: Path, hashes: Mapping[str, str]) -> dict[str, np.ndarray]:
+    paths = {name: folder / _file_name(digest) for name, digest in hashes.items()}
+    return {
+        name: np.asarray(np.load(path, mmap_mode="c" if path.stat().st_size > _LARGEST_COPIED else None))
+        for name, path in paths.items()
+    }
+
+
+def _file_name(digest: str) -> str:
+    return f"arrays/{digest}.npy"
 
 
 def load(path: str | Path) -> Checkpoint:
@@ -92,7 +114,7 @@ def load(path: str | Path) -> Checkpoint:
         require_format(manifest["format"], FORMAT, f"Checkpoint {path}")
         files, hashes = manifest["files"], manifest["arrays"] if manifest["format"] == 2 else None
         if hashes is not None:
-            files |= {array_files.file_name(digest): digest for digest in hashes.values()}
+            files |= {_file_name(digest): digest for digest in hashes.values()}
         altered = [name for name, digest in files_sha256(path, files).items() if files[name] != digest]
         about, digest = manifest["about"], manifest["sha256"]
         arrays = {name: np.zeros(*layout) for name, layout in manifest.get("empty", {}).items()}
@@ -112,7 +134,7 @@ def load(path: str | Path) -> Checkpoint:
         raise IntegrityError(
             f"Checkpoint {path} is altered: the `about` of its manifest has another SHA-256."
         )
-    arrays |= orbax_io.read_arrays(path) if hashes is None else array_files.read(path, hashes)
+    arrays |= orbax_io.read_arrays(path) if hashes is None else _read_files(path, hashes)
     if digest != (arrays_sha256(arrays) if hashes is None else json_sha256(hashes)):
         raise IntegrityError(f"Checkpoint {path} holds other arrays than its SHA-256 records.")
     return Checkpoint(arrays, about, digest)
@@ -124,26 +146,26 @@ def link_equal_files(checkpoint: Path, others: Iterable[Path]) -> None:
     for path in checkpoint.glob("arrays/*.npy"):
         for twin in (other / "arrays" / path.name for other in others):
             with suppress(OSError):  # There is no such file, or the file system has no links.
-                if not twin.samefile(path) and filecmp.cmp(twin, path, shallow=False):
+                if filecmp.cmp(twin, path, shallow=False):
                     os.link(twin, link := path.with_name("link"))
                     link.replace(path)
                     break
 
 
-def flush(folder: Path) -> None:
-    """Waits until every file below a folder is on the disk."""
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as stream:
+def flush(*paths: Path) -> None:
+    """Waits until these files, and every file below these folders, are on the disk."""
+    for file in filter(Path.is_file, [*paths, *(below for path in paths for below in path.rglob("*"))]):
+        with file.open("rb") as stream:
             os.fsync(stream.fileno())
 
 
 def flatten(tree: Any, prefix: str) -> dict[str, np.ndarray]:
-    """A pytree's leaves under dotted names."""
+    """Returns a pytree's leaves under dotted names."""
     return {_name(prefix, path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def unflatten(arrays: Mapping[str, np.ndarray], prefix: str, like: Any) -> Any:
-    """The inverse of `flatten`. `like` gives the structure only."""
+    """Undoes `flatten`. `like` gives the structure only."""
     return jax.tree.map_with_path(lambda path, _: arrays[_name(prefix, path)], like)
 
 
@@ -152,11 +174,11 @@ def _name(prefix: str, path: Any) -> str:
 
 
 def nest(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The same arrays, with `prefix` and a dot before each name."""
+    """Returns the same arrays, with `prefix` and a dot before each name."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
 def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The arrays that `nest` put under `prefix`, by their own names."""
+    """Returns the arrays that `nest` put under `prefix`, without it."""
     start = f"{prefix}."
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}

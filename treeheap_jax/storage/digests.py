@@ -18,7 +18,7 @@ def file_sha256(path: Path) -> str:
 
 
 def arrays_sha256(arrays: Mapping[str, np.ndarray]) -> str:
-    """One hash over every array's name, dtype, shape and bytes."""
+    """Returns one hash over every array's name, dtype, shape and bytes."""
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.name} {array.shape}\n".encode())
@@ -27,12 +27,12 @@ def arrays_sha256(arrays: Mapping[str, np.ndarray]) -> str:
 
 
 def json_sha256(value: Any) -> str:
-    """A hash of the value, whatever the order of its keys."""
+    """Returns a hash of the value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def folder_sha256(folder: Path) -> dict[str, str]:
-    """The hash of every file below a folder, by its relative path."""
+    """Returns the hash of every file below a folder, by its relative path."""
 
     def fail(error: OSError) -> None:  # `rglob` would leave out a folder that cannot be read.
         raise error

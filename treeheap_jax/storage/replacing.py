@@ -16,9 +16,8 @@ from pathlib import Path
 from .. import stopping
 from ..errors import InputError, IntegrityError
 from .digests import file_sha256
-from .inventory import written_files
 from .results import NAME, is_as_written, read_results
-from .runs import COMPLETE, FinishedRun
+from .runs import COMPLETE, FinishedRun, written_files
 
 _EARLIER, _CLEARED = ".earlier", ".cleared"
 BOOKKEEPING = {_EARLIER, _CLEARED}  # What stays in `.complete` once the files have moved.
@@ -48,7 +47,7 @@ def move_in(root: Path) -> None:
 
 
 def kept_name(path: Path) -> Path:
-    """The first of NAME.kept-1, NAME.kept-2, … that is free."""
+    """Returns the first of NAME.kept-1, NAME.kept-2, … that is free."""
     names = (path.with_name(f"{path.name}.kept-{number}") for number in count(1))
     return next(name for name in names if not os.path.lexists(name))
 
@@ -60,7 +59,7 @@ def set_aside(path: Path) -> None:
 
 @contextmanager
 def drafts_of(*files: Path) -> Iterator[list[Path]]:
-    """Hidden files to write to. They take the places of `files` only if the block ends well."""
+    """Yields hidden files to write to. They take the places of `files` only if the block ends well."""
     drafts = [file.with_name(f".{file.name}.{os.getpid()}") for file in files]
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)

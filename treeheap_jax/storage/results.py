@@ -13,13 +13,6 @@ from .digests import json_sha256
 
 FORMAT = 1
 NAME = "results.json"
-# A record without one of these flags is from an earlier release, which always did what it asks for.
-EARLIER_SETTINGS: dict[str, Any] = {
-    "lossy_tokenizer": True,
-    "score_repeats": True,
-    "joint_thinning": True,
-    "max_tokens": 96,
-}
 
 Record = dict[str, Any]  # The contents of results.json.
 Row = dict[str, Any]
@@ -34,7 +27,7 @@ def new_results(experiment: str, settings: Mapping[str, Any]) -> Record:
 
 
 def plain(value: Any) -> Any:
-    """Python's own types throughout, with null for a number that is not finite."""
+    """Returns the value in Python's basic types, with null for a number that is not finite."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -44,10 +37,10 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def write_results(folder: Path, results: Record) -> None:
+def write_results(folder: Path, results: Record, name: str = NAME) -> None:
     contents = plain(results)
     contents[_OWN_HASH] = json_sha256(contents)
-    (folder / NAME).write_text(json.dumps(contents, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    (folder / name).write_text(json.dumps(contents, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def read_results(folder: Path) -> Record:
@@ -65,14 +58,14 @@ def read_results(folder: Path) -> Record:
 
 
 def is_as_written(results: Record) -> bool:
-    """Whether nobody has edited the record. The first release wrote no hash, so there only its keys tell."""
+    """Says whether the record is unedited. The first release wrote no hash, so there only its keys tell."""
     if _OWN_HASH not in results:
         return set(results) == {"format", "experiment", "files", *_SECTIONS}
     return results[_OWN_HASH] == json_sha256({key: results[key] for key in results if key != _OWN_HASH})
 
 
 def csv_bytes(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
-    """A table under its header. Text that a spreadsheet would take for a formula gets an apostrophe."""
+    """Returns a table as CSV. Text that a spreadsheet would take for a formula gets an apostrophe."""
 
     def guarded(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value

@@ -1,17 +1,23 @@
-"""Finds and reads finished runs. Nothing here writes, so a read-only copy will do."""
+"""Finds and reads finished runs, and checks their files. Nothing here writes, so a read-only copy will do."""
 
+import hashlib
+import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import InputError, IntegrityError
 from . import checkpoints
 from .digests import file_sha256
-from .results import NAME, Record, read_results
+from .results import NAME, Record, csv_bytes, is_as_written, read_results
 
 PARTIAL = ".partial"  # A run that is under way.
 COMPLETE = ".complete"  # A finished run whose files are being moved into place.
+TRAINED = ".trained"  # The store of finished models, in a workdir, a sweep or a `resume_dir`.
+CODEC_NAME = "{arm}-d{dim}-{topology}-{recipe}-seed{seed}"  # Of a checkpoint, from its labels.
 
+_PNG_END = b"IEND\xaeB`\x82"
+_ALTERED = ""  # In place of a hash, so that nothing matches it.
 _SIGNS_OF_A_RUN = (
     "flags.txt",
     "tokenizer.model",
@@ -28,7 +34,7 @@ class FinishedRun(NamedTuple):
     moving_in: bool = False  # It was killed while its files were being moved into place.
 
     def path(self, name: str) -> Path:
-        """Where one of the run's files is."""
+        """Returns where one of the run's files is."""
         waiting = self.folder / COMPLETE / name
         return waiting if self.moving_in and waiting.exists() else self.folder / name
 
@@ -39,7 +45,7 @@ class FinishedRun(NamedTuple):
         return path.read_bytes()
 
     def checkpoint(self, name: str) -> checkpoints.Checkpoint:
-        """A checkpoint, if it is the one that the run recorded."""
+        """Loads a checkpoint, if it is the one that the run recorded."""
         path = self.path(f"checkpoints/{name}")
         checkpoint = checkpoints.load(path)
         if checkpoint.sha256 != self.results["checkpoints"][name]:
@@ -67,7 +73,7 @@ def is_moving_in(folder: Path) -> bool:
 
 
 def names_of_a_run(folder: Path) -> set[str]:
-    """What a run or a sweep has written into this folder, if it is a workdir."""
+    """Returns the names that a run or a sweep has written into this folder, if it is a workdir."""
     names = {"trials"} if (folder / "trials/.claims").exists() else set()
     try:
         return names | {NAME, *read_run(folder).results.get("files", [])}
@@ -76,7 +82,9 @@ def names_of_a_run(folder: Path) -> set[str]:
 
 
 def has_saved_training(folder: Path) -> bool:
-    return has_saved_steps(folder / PARTIAL / "resume")
+    """Says whether an unfinished run has saved steps here, or has finished models but no results."""
+    has_models = (folder / PARTIAL / "run.json").exists() and any((folder / TRAINED).glob("[!.]*"))
+    return has_saved_steps(folder / PARTIAL / "resume") or (has_models and not _is_finished(folder))
 
 
 def has_saved_steps(resume_dir: Path) -> bool:
@@ -89,7 +97,7 @@ def has_saved_steps(resume_dir: Path) -> bool:
 
 
 def survey(path: str | Path | None, any_depth: bool = False) -> Survey:
-    """The run in a workdir or, as for `demo`, the runs in its folders. At least one must be finished."""
+    """Finds the run in a workdir or, as for `demo`, those in its folders. At least one must be finished."""
     if not path:
         raise InputError("Name the run's folder with `workdir`.")
     root = Path(path).expanduser().resolve()
@@ -119,3 +127,84 @@ def _is_finished(folder: Path) -> bool:
 
 def _is_begun(folder: Path) -> bool:
     return any((folder / name).exists() for name in _SIGNS_OF_A_RUN)
+
+
+def written_files(run: FinishedRun) -> dict[str, str | None]:
+    """Returns the hash that each file should have, by relative path, or None if the run recorded none."""
+    return run.results["file_sha256"] if "file_sha256" in run.results else _of_the_first_release(run)
+
+
+def problems(run: FinishedRun) -> Iterator[str]:
+    """Yields a sentence for each file of the run that is missing or altered."""
+    if not is_as_written(run.results):
+        yield f"{run.path(NAME)} is altered."
+    for name, digest in written_files(run).items():
+        path = run.path(name)
+        if not path.is_file():
+            yield f"{path} is missing."
+        elif not _matches(path, digest, run.results):
+            yield f"{path} is truncated or altered."
+
+
+def is_intact(run: FinishedRun, name: str) -> bool:
+    """Says whether the run wrote this existing file, and it is still as the run left it."""
+    files = written_files(run)
+    return name in files and _matches(run.path(name), files[name], run.results)
+
+
+def _matches(path: Path, digest: str | None, results: Record) -> bool:
+    return _looks_whole(path, results) if digest is None else file_sha256(path) == digest
+
+
+def _of_the_first_release(run: FinishedRun) -> dict[str, str | None]:
+    """Works out most hashes from what the first release recorded, which listed only the files' names."""
+    results = run.results
+    names = [name for name in results.get("files", []) if name not in ("checkpoints", "tensorboard")]
+    files: dict[str, str | None] = dict.fromkeys(names)
+    files["tokenizer.model"] = results["data"].get("tokenizer_sha256")
+    for table, rows in results["tables"].items():
+        files[f"{table}.csv"] = hashlib.sha256(csv_bytes(list(rows[0]), rows) if rows else b"").hexdigest()
+    for name in results["checkpoints"]:
+        files |= _checkpoint_files(run, name)
+        if "tensorboard" in results.get("files", []):
+            curves = [path.name for path in run.path(f"tensorboard/{name}").glob("events.out.tfevents.*")]
+            files |= {f"tensorboard/{name}/{file}": None for file in curves or ["events.out.tfevents.*"]}
+    return files
+
+
+def _checkpoint_files(run: FinishedRun, name: str) -> dict[str, str]:
+    folder, manifest_name = f"checkpoints/{name}", f"checkpoints/{name}/manifest.json"
+    try:
+        manifest = json.loads(run.path(manifest_name).read_bytes())
+        if manifest["sha256"] != run.results["checkpoints"][name]:
+            return {manifest_name: _ALTERED}
+        files = {f"{folder}/{file}": digest for file, digest in manifest["files"].items()}
+        agrees = _about_agrees(manifest["about"], name, run.results)
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, AttributeError):
+        return {manifest_name: _ALTERED}
+    return files | {manifest_name: file_sha256(run.path(manifest_name)) if agrees else _ALTERED}
+
+
+def _about_agrees(about: dict[str, Any], name: str, results: Record) -> bool:
+    """Says whether a manifest describes the model that the run saved under this name."""
+    if results["experiment"] == "posterior":
+        return about == {"kind": "posterior"}
+    if results["experiment"] == "calibration":
+        rows = [row for row in results["tables"]["readers"] if (row["reader"], row["split"]) == (name, "dev")]
+        candidates = [row for row in rows if row["tree"] != "random"]
+        # The saved one had the lowest dev NLL, up to the rounding of a mean.
+        best = [row for row in candidates if row["nll"] <= min(row["nll"] for row in candidates) + 1e-5]
+        labels = ("reader", "tree", "bins", "contexts", "sees")
+        return about in [{"kind": "reader"} | {label: row[label] for label in labels} for row in best]
+    named = CODEC_NAME.format(**about)
+    return (about["kind"], named, len(about)) == ("codec", name, 6)
+
+
+def _looks_whole(path: Path, results: Record) -> bool:
+    """Says whether a file without a hash is as long as it should be."""
+    contents, settings = path.read_bytes(), results["flags"]
+    if path.name == "tree.tsv":
+        return contents.count(b"\n") == settings["context_vocab"]
+    if path.name == "flags.txt":
+        return contents.count(b"\n") == sum(value is not None for value in settings.values())
+    return contents.endswith(_PNG_END) if path.suffix == ".png" else bool(contents)

@@ -16,7 +16,6 @@ from . import checkpoints
 from .replacing import kept_name
 
 FORMAT = 1
-NAME = ".trained"  # The store's folder in a workdir, a sweep or a `resume_dir`.
 
 Entry = tuple[dict[str, np.ndarray], dict[str, Any]]  # A model's arrays, and a small record as JSON.
 

@@ -5,9 +5,10 @@ files then move into place.
 """
 
 import json
+import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,58 +17,113 @@ import filelock
 
 from .. import stopping
 from ..errors import InputError, IntegrityError, require_format
-from . import replacing
+from . import checkpoints, replacing, snapshots
 from . import results as stored
-from .digests import folder_sha256
+from .digests import file_sha256, folder_sha256
 from .results import Record
-from .runs import COMPLETE, PARTIAL, has_saved_training, is_moving_in, read_run
+from .runs import (
+    COMPLETE,
+    PARTIAL,
+    TRAINED,
+    FinishedRun,
+    has_saved_training,
+    is_moving_in,
+    read_run,
+    written_files,
+)
+from .trained import TrainedModels
+
+# From an earlier run's record and a new one's to what keeps them from sharing a workdir, in words, or None.
+Conflict = Callable[[Record, Record], str | None]
 
 _SEALED_OPENINGS = "sealed_openings.log"
+_EARLIER = "earlier"
+_log = logging.getLogger(__name__)
+
+
+def differences(other: Record, run: Record, defaults: Mapping[str, Any] | None = None) -> dict[str, str]:
+    """Words each flag and each hash in which an earlier run differs from this one, by its name.
+
+    `defaults` stand in for the flags that are newer than the earlier run.
+    """
+    if other["experiment"] != run["experiment"]:
+        return {"experiment": f"it was `{other['experiment']}`"}
+    found = {}
+    if (mode := other["flags"].get("deterministic")) != run["flags"].get("deterministic"):
+        found["deterministic"] = f"it ran {'with' if mode else 'without'} `deterministic`"
+    for name, value in run["flags"].items():
+        if (before := other["flags"].get(name, (defaults or {}).get(name, value))) != value:
+            shown = ",".join(map(str, before)) if isinstance(before, list) else before
+            found[name] = f"its `{name}` was {'not given' if shown in (None, '') else shown}"
+    for name, value in run["data"].items():
+        if name.endswith("_sha256") and other["data"].get(name, value) != value:
+            what = name.removesuffix("_sha256").replace("_", " ", 1 if name.startswith("plugin_") else -1)
+            found[name] = f"its {what} had other contents"
+    return found
+
+
+def any_difference(other: Record, run: Record) -> str | None:
+    return next(iter(differences(other, run).values()), None)
 
 
 class Workdir:
-    """`defaults` stand in for the settings that are newer than the run which the folder holds."""
+    """A locked workdir. Without `overwrite`, it refuses a run that is in `conflict` with what it holds."""
 
-    def __init__(self, root: Path, overwrite: bool, defaults: Mapping[str, Any]) -> None:
-        self.root, self._overwrite = root, overwrite
-        self._defaults = {**defaults, **stored.EARLIER_SETTINGS}
+    def __init__(self, root: Path, overwrite: bool, conflict: Conflict = any_difference) -> None:
+        self.root, self.overwrite, self.conflict = root, overwrite, conflict
         self.out = root / PARTIAL / "out"
         self.resume = root / PARTIAL / "resume"  # Outlives a kill.
-        self._identity = root / PARTIAL / "run.json"
-        self._draft = root / PARTIAL / "run.draft"
+        self.trained = TrainedModels(root / TRAINED)  # Outlives the run.
+        self._record = root / PARTIAL / "run.json"
+        self._replaces = root / PARTIAL / "replaces"  # Marks a run that overwrites other training.
 
     def admit(self, run: Record) -> None:
-        """Refuses a run that is not the one whose results, or whose saved progress, are here."""
-        if self._overwrite:
-            return
-        earlier = {}
-        if (self.root / stored.NAME).exists():
-            try:
-                earlier["the results of"] = stored.read_results(self.root)
-            except (InputError, IntegrityError) as error:
-                raise InputError(f"{error} Or choose another `workdir`, or pass `overwrite`.") from None
-        if has_saved_training(self.root):
-            earlier["the unfinished training of"] = self._unfinished()
-        for what, other in earlier.items():
-            if difference := self._difference(other, run):
-                raise InputError(
-                    f"{self.root} holds {what} another run ({difference}). "
-                    "Choose another `workdir`, or replace it with `overwrite`."
-                )
+        if not self.overwrite and (problem := self._problem(run)):
+            raise InputError(f"{problem} Choose another `workdir`, or replace it with `overwrite`.")
 
     def begin(self, run: Record) -> None:
-        """Call it once the inputs' hashes are known. Saved progress is kept only for the same run."""
+        """Admits the run again, now that its inputs' hashes are known, and records that it is under way."""
         self.admit(run)
-        if self._difference(self._unfinished(), run):
-            self._discard_unfinished()
+        goes_on = self._replaces.exists() and not self.conflict(self.unfinished(), run)
+        replaces = goes_on or (self.overwrite and self._problem(run))
         shutil.rmtree(self.out, ignore_errors=True)
-        self._identity.parent.mkdir(exist_ok=True)
-        self._draft.write_text(json.dumps(stored.plain(run)), encoding="utf-8")
-        self._draft.replace(self._identity)
+        with replacing.drafts_of(self._record) as (draft,):
+            draft.write_text(json.dumps(stored.plain(run)), encoding="utf-8")
+        self._replaces.touch() if replaces else self._replaces.unlink(missing_ok=True)
         self.out.mkdir()
 
+    def unfinished(self) -> Record:
+        """Returns the record of the last run that began here and has not cleaned up."""
+        try:
+            run = json.loads(self._record.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return stored.new_results("unknown", {})
+        if not self.overwrite:
+            require_format(run.get("format"), stored.FORMAT, self._record)
+        return run
+
+    def finished_runs(self) -> Iterator[FinishedRun]:
+        """Yields the run whose results are here, and those that `keep_earlier` has kept."""
+        for folder in (self.root, *sorted(self.root.glob(f"{_EARLIER}.kept-*"))):
+            with suppress(InputError, IntegrityError):
+                yield read_run(folder)
+
+    def keep_earlier(self, run: FinishedRun) -> None:
+        """Keeps the results that are about to be replaced, as a workdir of hard links within this one."""
+        shutil.rmtree(draft := self.root / PARTIAL / _EARLIER, ignore_errors=True)
+        for name in (*written_files(run), stored.NAME):
+            if (path := run.path(name)).is_file() and path.resolve().is_relative_to(self.root):
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    os.link(path, draft / name)
+                except OSError:  # The file system has no links.
+                    shutil.copy2(path, draft / name)
+        _log.info(
+            "The earlier results are kept in %s", draft.rename(replacing.kept_name(self.root / _EARLIER))
+        )
+
     def log_sealed_opening(self, line: str) -> None:
-        """No later run erases this log."""
+        """Adds a line to a log that no later run erases."""
         with (self.root / _SEALED_OPENINGS).open("a", encoding="utf-8", errors="backslashreplace") as log:
             log.write(f"{line}\n")
 
@@ -78,59 +134,59 @@ class Workdir:
         results["files"] = sorted(path.name for path in self.out.iterdir())
         results["file_sha256"] = folder_sha256(self.out)
         stored.write_results(self.out, results)
-        for name in (*results["file_sha256"], stored.NAME):
-            with (self.out / name).open("rb") as stream:
-                os.fsync(stream.fileno())
+        checkpoints.flush(self.out)
         with stopping.postponed():
             self.out.rename(self.root / COMPLETE)
+            if self._replaces.exists():
+                self.trained.drop_unused()
             self.finish_publishing()
 
+    def add_files(self, results: Record, files: Mapping[str, bytes]) -> None:
+        """Adds files to the run that was published with this record."""
+        paths = [self.root / name for name in files]
+        with replacing.drafts_of(*paths, self.root / stored.NAME) as (*drafts, record):
+            for path, draft in zip(paths, drafts, strict=True):
+                draft.write_bytes(files[path.name])
+                results["file_sha256"][path.name] = file_sha256(draft)
+            results["files"] = sorted([*results["files"], *files])
+            stored.write_results(self.root, results, record.name)
+            checkpoints.flush(*drafts, record)
+            for path in filter(os.path.lexists, paths):
+                replacing.set_aside(path)
+
     def finish_publishing(self) -> None:
+        """Moves a committed run into place. The saved steps of models that it left out stay."""
         if is_moving_in(self.root):
             replacing.move_in(self.root)
         if (self.root / COMPLETE).exists():
-            self._discard_unfinished()
+            if self._replaces.exists() or not any(map(snapshots.steps, self.resume.glob("*/"))):
+                shutil.rmtree(self.resume, ignore_errors=True)
+                for file in (self._replaces, self._record):
+                    file.unlink(missing_ok=True)
+                with suppress(OSError):
+                    self._record.parent.rmdir()
             shutil.rmtree(self.root / COMPLETE)
 
-    def _discard_unfinished(self) -> None:
-        for folder in (self.out, self.resume):
-            shutil.rmtree(folder, ignore_errors=True)
-        for file in (self._draft, self._identity):
-            file.unlink(missing_ok=True)
-        with suppress(OSError):
-            self._identity.parent.rmdir()
-
-    def _unfinished(self) -> Record:
-        try:
-            run = json.loads(self._identity.read_bytes())
-        except (FileNotFoundError, ValueError):
-            return stored.new_results("unknown", {})
-        if not self._overwrite:
-            require_format(run.get("format"), stored.FORMAT, self._identity)
-        return run
-
-    def _difference(self, other: Record, run: Record) -> str | None:
-        """The first thing in which `other` is not the same run, in words."""
-        if other["experiment"] != run["experiment"]:
-            return f"it was `{other['experiment']}`"
-        if (mode := other["flags"].get("deterministic")) != run["flags"].get("deterministic"):
-            return f"it ran {'with' if mode else 'without'} `deterministic`"
-        for name, value in run["flags"].items():
-            before = other["flags"].get(name, self._defaults.get(name, value))
-            opens_sealed = (name, before) == ("open_sealed", False)  # That only adds to a run.
-            if before != value and not opens_sealed:
-                shown = ",".join(map(str, before)) if isinstance(before, list) else before
-                return f"its `{name}` was {'not given' if shown in (None, '') else shown}"
-        for name, value in run["data"].items():
-            if name.endswith("_sha256") and other["data"].get(name, value) != value:
-                return f"its {name.removesuffix('_sha256').replace('_', ' ')} had other contents"
+    def _problem(self, run: Record) -> str | None:
+        """Says which results or saved training in the folder are in conflict with the run."""
+        earlier = {}
+        if (self.root / stored.NAME).exists():
+            try:
+                earlier["the results of"] = stored.read_results(self.root)
+            except (InputError, IntegrityError) as error:
+                return str(error)
+        if has_saved_training(self.root):
+            earlier["the unfinished training of"] = self.unfinished()
+        for what, other in earlier.items():
+            if conflict := self.conflict(other, run):
+                return f"{self.root} holds {what} another run ({conflict})."
         return None
 
 
 def recorded_flags(root: Path) -> Record:
     """Returns the flags of the run whose saved training or results are in the folder, or else nothing."""
     if has_saved_training(root):
-        return Workdir(root, False, {})._unfinished()["flags"]
+        return Workdir(root, False).unfinished()["flags"]
     try:
         return read_run(root).results["flags"]
     except (InputError, IntegrityError):  # A damaged record is reported when a run asks for the folder.
@@ -146,7 +202,7 @@ def workdir_path(path: str) -> Path:
 
 @contextmanager
 def open_workdir(
-    path: str, overwrite: bool, defaults: Mapping[str, Any] | None = None, wait: bool = False
+    path: str, overwrite: bool, conflict: Conflict = any_difference, wait: bool = False
 ) -> Iterator[Workdir]:
     """Locks a workdir for writing. If it is in use, this refuses it, unless told to `wait`."""
     root = workdir_path(path)
@@ -162,7 +218,7 @@ def open_workdir(
                 raise InputError(
                     f"No run wrote {folder}, and a run needs that name. Move it, or choose another `workdir`."
                 )
-        workdir = Workdir(root, overwrite, defaults or {})
+        workdir = Workdir(root, overwrite, conflict)
         workdir.finish_publishing()
         try:
             yield workdir

@@ -1,9 +1,7 @@
 """One trainer for any Flax model: several seeds at once, on all devices, and resumable at any step."""
 
-from .batches import Batches, shuffled_rows
 from .loop import Fitted, Job, fit, store_in
-from .recipe import Recipe
-from .trainer import Loss, State, Trainer
+from .trainer import Batches, Loss, Recipe, State, Trainer, shuffled_rows
 
 __all__ = [
     "Batches",

@@ -21,11 +21,9 @@ from ..progress import stage, track
 from ..storage import checkpoints, snapshots
 from ..storage.architecture import architecture
 from ..storage.digests import json_sha256
-from ..storage.trained import NAME as STORE_NAME
+from ..storage.runs import TRAINED
 from ..storage.trained import Entry, TrainedModels
-from .batches import Batches
-from .recipe import Rates
-from .trainer import State, Trainer
+from .trainer import Batches, Rates, State, Trainer
 
 _PREFIX = "progress"
 _log = logging.getLogger(__name__)
@@ -73,6 +71,10 @@ class Job:
         if self.keep_best and self.evaluate is None:
             raise InputError("A job with `keep_best` needs `evaluate`.")
 
+    @property
+    def seed_rates(self) -> Sequence[Rates]:
+        return self.rates or [self.trainer.recipe.hyperparams()] * len(self.seeds)
+
     def key(self, seed: int, rates: Mapping[str, Any] | None = None) -> tuple[str, str]:
         """Returns the name and the identity of one seed's model, which the other seeds do not change."""
         trainer = self.trainer
@@ -111,7 +113,7 @@ class Job:
 
 def store_in(resume_dir: str | Path | None) -> TrainedModels:
     """Returns the store of the finished models that a `resume_dir` keeps."""
-    return TrainedModels(Path(resume_dir, STORE_NAME).expanduser().resolve() if resume_dir else None)
+    return TrainedModels(Path(resume_dir, TRAINED).expanduser().resolve() if resume_dir else None)
 
 
 def fit(
@@ -134,7 +136,7 @@ def fit(
     hosts = hosts or Hosts()
     root = None if resume_dir is None or hosts.process_id else Path(resume_dir).expanduser().resolve()
     store = TrainedModels() if hosts.process_id else store or store_in(root)
-    rates = job.rates or [job.trainer.recipe.hyperparams()] * len(job.seeds)
+    rates = job.seed_rates
     keys = [job.key(*member) for member in zip(job.seeds, rates, strict=True)]
     fitted: dict[tuple[str, str], Fitted] = {}
     for place, key in enumerate(keys):
@@ -197,8 +199,12 @@ def _members(job: Job, progress: Progress, hosts: Hosts) -> Iterator[tuple[tuple
                 f"No epoch of {job.name} seed {seed} has a finite loss on dev, so none is the best."
             )
         variables = _of_seed(progress.best if job.keep_best else state.variables, index)
-        key = job.key(seed, _of_seed(state.optimizer.hyperparams, index))
-        yield key, Fitted(seed, variables, progress.losses[index], progress.dev[index], size, seconds)
+        fitted = Fitted(seed, variables, progress.losses[index], progress.dev[index], size, seconds)
+        held = _of_seed(state.optimizer.hyperparams, index)  # They are rounded to the weights' dtype.
+        matching = [
+            rates for rates in job.seed_rates if all(x.dtype.type(rates[k]) == x for k, x in held.items())
+        ]
+        yield from ((job.key(seed, rates), fitted) for rates in matching or [held])
 
 
 def _progress_folder(job: Job, root: Path, place: int, key: tuple[str, str]) -> Path:

@@ -1,10 +1,11 @@
-"""The steps of training, for a group of seeds at once and spread over the devices of one host or several."""
+"""The optimiser's recipe, batches, and the steps of training for a group of seeds on one host or several."""
 
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, islice
+from itertools import count, groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -20,14 +21,79 @@ from ..devices.choices import training_layout
 from ..devices.hosts import Hosts
 from ..devices.sharding import put
 from ..errors import InputError, IntegrityError
-from .batches import Batches
-from .recipe import Rates, Recipe
 
 _STEPS_PER_CALL = 8  # The most steps in one call of the compiled program. Training can stop between calls.
 _STEP_KEYS = 2**31  # Folded into a seed's key first, so that no step shares a key with an epoch's order.
 
 _BY_SEED, _EVERYWHERE = PartitionSpec("seeds"), PartitionSpec()
 _BY_SEED_AND_ROW = PartitionSpec("seeds", None, "parts")
+
+
+Rates = dict[str, float]  # `learning_rate` and `weight_decay`.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """AdamW with a clipped gradient norm. The defaults are the codec's published recipe."""
+
+    learning_rate: float = 0.002
+    epochs: int = 200
+    cosine: bool = False  # Warm up over the first 5% of the steps, then decay to zero.
+    weight_decay: float = 1e-5
+    beta2: float = 0.999
+    clip: float = 5.0
+    batch: int = 64
+
+    def steps_per_epoch(self, targets: int) -> int:
+        return -(-targets // self.batch)
+
+    def optimizer_for_steps(self, steps: int) -> optax.GradientTransformation:
+        """Builds the optimiser. Its state holds both rates, so other values need no new program."""
+
+        def clipped_adamw(learning_rate: Any, weight_decay: Any) -> optax.GradientTransformation:
+            rate = _warm_up_and_decay(learning_rate, steps) if self.cosine else learning_rate
+            adamw = optax.adamw(rate, b2=self.beta2, weight_decay=weight_decay)
+            return optax.chain(optax.clip_by_global_norm(self.clip), adamw)
+
+        return optax.inject_hyperparams(clipped_adamw)(**self.hyperparams())
+
+    def hyperparams(self) -> Rates:
+        return {"learning_rate": float(self.learning_rate), "weight_decay": float(self.weight_decay)}
+
+
+def _warm_up_and_decay(peak: Any, steps: int) -> optax.Schedule:
+    """Rebuilds Optax's `warmup_cosine_decay_schedule`, which takes no traced peak."""
+    warm_up = steps // 20
+    rise = optax.linear_schedule(peak / 100, peak, warm_up)
+    fall = optax.cosine_decay_schedule(peak, steps - warm_up)
+    return optax.join_schedules([rise, fall], [warm_up])
+
+
+# (seed, step) -> that seed's batches from that step on, without end. A batch is a pytree of arrays that each
+# have the recipe's `batch` rows. It must depend on the seed and its own step alone, or resuming changes it.
+Batches = Callable[[int, int], Iterator[Any]]
+
+
+def shuffled_rows(rows: int, batch: int) -> Batches:
+    """Returns batches of row numbers. Each epoch visits all `rows` once, in a new order.
+
+    A short last batch is filled up with the number `rows`, to which the loss should give no weight.
+    """
+    steps = -(-rows // batch)
+
+    def from_step(seed: int, step: int) -> Iterator[np.ndarray]:
+        first_epoch, done = divmod(step, steps)
+        for epoch in count(first_epoch):
+            order = np.pad(_order(seed, epoch, rows), (0, steps * batch - rows), constant_values=rows)
+            yield from order.reshape(steps, batch)[done:]
+            done = 0
+
+    return from_step
+
+
+@partial(jax.jit, static_argnames="rows")
+def _order(seed: Int[Array, ""], epoch: Int[Array, ""], rows: int) -> Int[Array, " {rows}"]:
+    return jax.random.permutation(jax.random.fold_in(jax.random.key(seed), epoch), rows)
 
 
 class Loss(NamedTuple):
@@ -77,7 +143,7 @@ class Trainer:
         self._programs: dict[tuple[Mesh, int], Callable[..., Any]] = {}
 
     def with_rates(self, learning_rate: float, weight_decay: float) -> "Trainer":
-        """A trainer with other rates, which shares the compiled programs of this one."""
+        """Returns a trainer with other rates, which shares the compiled programs of this one."""
         other = copy.copy(self)
         other.recipe = dataclasses.replace(
             self.recipe, learning_rate=learning_rate, weight_decay=weight_decay
@@ -85,14 +151,14 @@ class Trainer:
         return other
 
     def init(self, seeds: Sequence[int], *example: Any, rates: Sequence[Rates] = ()) -> State:
-        """Fresh weights from `model.init(key, *example)`. They do not depend on the other seeds.
+        """Returns fresh weights from `model.init(key, *example)`. They do not depend on the other seeds.
 
-        `rates` gives each seed its own, in place of the recipe's.
+        `rates` gives the rates of each seed, in place of the recipe's.
         """
         state = _stack([self._init_one(np.int32(seed), example) for seed in seeds])
         by_seed = rates or [self.recipe.hyperparams()] * len(seeds)
         hyperparams = {
-            name: np.array([own[name] for own in by_seed], held.dtype)
+            name: np.array([seed_rates[name] for seed_rates in by_seed], held.dtype)
             for name, held in state.optimizer.hyperparams.items()
         }
         return state._replace(optimizer=state.optimizer._replace(hyperparams=hyperparams))
@@ -129,7 +195,7 @@ class Trainer:
             yield state, losses
 
     def _layout(self, seeds: int, hosts: Hosts | None) -> tuple[Mesh, int]:
-        """The mesh, and the parts of a batch. Over several hosts, every device holds all the seeds."""
+        """Returns the mesh and the number of parts of a batch. Several hosts split only the batch."""
         if hosts is None or hosts.processes == 1:
             return training_layout(seeds, self.recipe.batch)
         return Mesh(np.array([jax.devices()]), ("seeds", "parts")), jax.device_count()
@@ -141,14 +207,14 @@ class Trainer:
                 "Give the trainer `regroup`."
             )
         by_seed = (jax.tree.map(itemgetter(seed), batch) for seed in range(seeds))
-        return _stack([self._regroup(own, rows) for own in by_seed])
+        return _stack([self._regroup(seed_batch, rows) for seed_batch in by_seed])
 
     def _fresh_state(self, seed: Array, example: tuple[Any, ...]) -> State:
         variables = self.model.init(jax.random.key(seed), *example)
         return State(variables, self._optimizer.init(_trained(variables)), seed, jnp.zeros_like(seed))
 
     def _blocks(self, stream: Iterator[Any], step: int) -> Iterator[list[Any]]:
-        """The batches of each call: they have equal shapes and lie within one epoch."""
+        """Yields the batches of each call: they have equal shapes and lie within one epoch."""
         while step < self.steps:
             wanted = min(_STEPS_PER_CALL, self.steps_per_epoch - step % self.steps_per_epoch)
             drawn = list(islice(stream, wanted))
@@ -183,13 +249,15 @@ class Trainer:
             )
         return self._programs[mesh, parts]
 
-    def _steps_of_seeds(self, own_parts: int, states: State, batches: Any, steps: Array, shared: Any) -> Any:
-        """What one device does in a call: its seeds' first `steps` batches, on its own rows of them."""
+    def _steps_of_seeds(
+        self, local_parts: int, states: State, batches: Any, steps: Array, shared: Any
+    ) -> Any:
+        """Takes the first `steps` steps of one device's seeds, on that device's rows of the batches."""
 
         def of_one_seed(state: State, batches: Any) -> tuple[State, Array]:
             def take_step(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
                 batch = jax.tree.map(lambda x: x[index], batches)
-                state, loss_and_norm = self._step(own_parts, carry[0], batch, shared)
+                state, loss_and_norm = self._step(local_parts, carry[0], batch, shared)
                 return state, carry[1].at[index].set(loss_and_norm.astype(jnp.float32))
 
             return jax.lax.fori_loop(
@@ -201,7 +269,7 @@ class Trainer:
         # Batched products of one are slower than plain ones.
         return jax.tree.map(lambda x: x[None], of_one_seed(*jax.tree.map(lambda x: x[0], (states, batches))))
 
-    def _step(self, own_parts: int, state: State, batch: Any, shared: Any) -> tuple[State, Array]:
+    def _step(self, local_parts: int, state: State, batch: Any, shared: Any) -> tuple[State, Array]:
         params = _trained(state.variables)
 
         def total_loss(params: Any, part: Any, number: Array) -> tuple[Array, Loss]:
@@ -209,16 +277,18 @@ class Trainer:
             loss = self.loss(self.model, {**state.variables, **params}, part, shared, key)
             return loss.total, loss
 
-        parts = jax.tree.map(lambda x: x.reshape(own_parts, -1, *x.shape[1:]), batch)
-        numbers = jax.lax.axis_index("parts") * own_parts + jnp.arange(own_parts)
-        by_part = jax.lax.map(lambda one: jax.grad(total_loss, has_aux=True)(params, *one), (parts, numbers))
+        parts = jax.tree.map(lambda x: x.reshape(local_parts, -1, *x.shape[1:]), batch)
+        numbers = jax.lax.axis_index("parts") * local_parts + jnp.arange(local_parts)
+        by_part = jax.lax.map(
+            lambda part: jax.grad(total_loss, has_aux=True)(params, *part), (parts, numbers)
+        )
         gradient, loss = jax.lax.psum(jax.tree.map(lambda x: x.sum(0), by_part), "parts")
 
         weight = jnp.maximum(loss.weight, 1e-30)
         gradient = jax.tree.map(lambda x: x / weight.astype(x.dtype), gradient)
         updates, moments = self._optimizer.update(gradient, state.optimizer, params)
         variables = {**state.variables, **optax.apply_updates(params, updates)}
-        all_parts = own_parts * jax.lax.axis_size("parts")
+        all_parts = local_parts * jax.lax.axis_size("parts")
         for name, sums in (loss.collections or {}).items():
             variables[name] = jax.tree.map(
                 lambda x, old: (x / all_parts).astype(old.dtype), sums, variables[name]
@@ -228,13 +298,13 @@ class Trainer:
 
 
 def part_key(seed: ArrayLike, step: ArrayLike, part: ArrayLike) -> PRNGKeyArray:
-    """The key that the loss gets for this part of this step's batch."""
+    """Returns the key that the loss gets for this part of this step's batch."""
     of_steps = jax.random.fold_in(jax.random.key(seed), np.uint32(_STEP_KEYS))
     return jax.random.fold_in(jax.random.fold_in(of_steps, step), part)
 
 
 def _trained(variables: Mapping[str, Any]) -> dict[str, Any]:
-    """The collection that the optimiser moves."""
+    """Returns the collection that the optimiser moves."""
     return {"params": variables["params"]}
 
 
