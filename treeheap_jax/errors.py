@@ -1,4 +1,4 @@
-"""The two failures that a caller is expected to handle."""
+"""Defines the two failures that a caller is expected to handle."""
 
 
 class InputError(ValueError):

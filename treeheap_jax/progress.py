@@ -1,4 +1,4 @@
-"""How long work reports its progress and its time. The library itself shows nothing."""
+"""Lets long work report its progress and its time. The library itself shows nothing."""
 
 import logging
 import time

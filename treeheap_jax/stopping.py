@@ -30,7 +30,7 @@ def requested() -> bool:
 
 @contextmanager
 def postponed() -> Iterator[None]:
-    """A stop that is requested within this block takes effect at its end."""
+    """Holds back a stop that is requested within this block until its end."""
     global _postponing
     with _lock:
         _raise_if_requested()
@@ -51,7 +51,7 @@ def _raise_if_requested() -> None:
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """A folder that is removed at the end of the block, or by `remove_temporary_folders`."""
+    """Makes a folder that is removed at the end of the block, or by `remove_temporary_folders`."""
     folder = Path(tempfile.mkdtemp(prefix="treeheap-"))
     _temporary_folders.add(folder)
     try:
@@ -62,6 +62,6 @@ def temporary_folder() -> Iterator[Path]:
 
 
 def remove_temporary_folders() -> None:
-    """For a process that is about to end without leaving its blocks."""
+    """Cleans up for a process that is about to end without leaving its blocks."""
     for folder in list(_temporary_folders):
         shutil.rmtree(folder, ignore_errors=True)

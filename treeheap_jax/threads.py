@@ -1,4 +1,4 @@
-"""Host work on spare cores. NumPy and SciPy let other threads run while they compute."""
+"""Runs host work on spare cores. NumPy and SciPy let other threads run while they compute."""
 
 import contextvars
 import os
@@ -14,7 +14,7 @@ from . import progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 4  # Each holds temporary arrays of its own.
+_MOST_THREADS = 4  # Each holds temporary arrays.
 _END = object()
 
 
@@ -25,7 +25,7 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> li
 
 @contextmanager
 def made_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
-    """The same items, and the same error. Another thread makes them while the earlier ones are used.
+    """Gives the same items and the same error, which another thread makes while earlier ones are used.
 
     When the block is left, that thread stops at its next step of `progress.track`.
     """

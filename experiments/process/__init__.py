@@ -1,1 +1,1 @@
-"""What concerns the whole process: signals, logging, the compile cache and users' modules."""
+"""Sets up what concerns the whole process: signals, logging, the compile cache and users' modules."""

@@ -1,4 +1,4 @@
-"""`--deterministic`, which every command takes, and which a run records among its flags."""
+"""Declares `--deterministic`, which every command takes, and which a run records among its flags."""
 
 from dataclasses import dataclass
 
@@ -15,12 +15,12 @@ class Mode(Settings):
 
 
 def recorded(values: flags.Values) -> dict[str, bool]:
-    """Nothing for the default mode, so that earlier runs are the same runs."""
+    """Returns the flag to record. The default mode records none, so that earlier runs are the same runs."""
     return {"deterministic": True} if values.deterministic else {}
 
 
 def enter(values: flags.Values) -> None:
-    """Call it before JAX computes anything."""
+    """Enters the mode that the flag names. Call it before JAX computes anything."""
     if values.deterministic:
         from treeheap_jax.devices.choices import make_deterministic  # Late, since it imports JAX.
 

@@ -1,4 +1,4 @@
-"""Sets up a command's own process: devices, the compile cache, logging and progress bars."""
+"""Sets up a command's process: logging, progress bars and the cache of compiled programs."""
 
 import glob
 import logging
@@ -19,9 +19,11 @@ from tqdm import tqdm
 
 from treeheap_jax import progress
 
+_UNREADABLE = "Error reading persistent compilation cache entry for '(.*?)': "
+
 
 def configure_terminal(reword: Callable[[str], str]) -> None:
-    """`reword` makes a logged message fit for the terminal."""
+    """Sends logs and progress bars to standard error. `reword` makes a message fit for the terminal."""
 
     class Formatter(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
@@ -43,7 +45,7 @@ def configure_terminal(reword: Callable[[str], str]) -> None:
 
 
 def _unless_a_late_write(unraisable: Any) -> None:
-    """When one write of a checkpoint has failed, the others report to an event loop that Orbax has closed."""
+    """Hides the writes that report to a closed event loop after one write of a checkpoint has failed."""
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
 
@@ -52,11 +54,8 @@ def _bar(items: Iterable[Any], label: str) -> Iterable[Any]:
     return tqdm(items, label, leave=False, delay=0.5, disable=None)
 
 
-_UNREADABLE = "Error reading persistent compilation cache entry for '(.*?)': "
-
-
 def use_compile_cache(cache_dir: str) -> None:
-    """A folder that the user set in the environment wins."""
+    """Keeps compiled programs below `cache_dir`. A folder that the user set in the environment wins."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         # Compiled code suits one machine, and a home folder may serve many.
         folder = Path(cache_dir).expanduser() / "compiled" / platform.node()
@@ -81,7 +80,7 @@ def repair_compile_cache() -> None:
 
 
 def _remove_entries(program: str) -> None:
-    """The warning names only the function, so its entries for other shapes go too."""
+    """Removes a function's entries for all shapes, since the warning names only the function."""
     for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{glob.escape(program)}-*-cache"):
         with suppress(OSError):
             entry.unlink()

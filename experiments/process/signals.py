@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM end a command with one line, at any moment.
+"""Makes Ctrl-C and SIGTERM end a command with one line, at any moment.
 
 An exception from a signal handler can be swallowed, as in a garbage-collection callback, and it
 waits while the main thread is in compiled code. So a thread watches for the signals, and ends the process
@@ -37,14 +37,14 @@ def watch() -> None:
 
 
 def stop_watching() -> None:
-    """The command has come to its own end, so a signal would only cut its last line short."""
+    """Ignores signals once the command has ended, when one would only cut its last line short."""
     _ending.acquire()
     for number in _WORDS:
         signal.signal(number, signal.SIG_IGN)
 
 
 def outcome(saved: bool) -> tuple[int, str]:
-    """The exit status and the message of a command that was stopped."""
+    """Returns the exit status and the message of a command that was stopped."""
     number = signal.Signals(_received[0] if _received else signal.SIGINT)
     state = "The work so far is saved" if saved else "Earlier results are intact"
     return 128 + number, f"{_WORDS[number]}. {state}. Run the same command to go on."

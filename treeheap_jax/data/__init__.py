@@ -1,1 +1,1 @@
-"""From token ids to what models count and score: splits, vocabularies, pair counts and events."""
+"""Turns token ids into what models count and score: splits, vocabularies, pair counts and events."""

@@ -1,4 +1,4 @@
-"""A tokenised corpus, its splits, and the ranking of its tokens."""
+"""Holds a tokenised corpus and its splits, ranks its tokens, and finds its repeated lines."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -25,25 +25,25 @@ _CHUNK_LINES, _CHUNK_TOKENS = 16_384, 1 << 21
 
 
 class Chunk(NamedTuple):
-    """Whole lines laid end to end."""
+    """Holds whole lines, laid end to end."""
 
     tokens: Int[np.ndarray, " tokens"]
     lines: Int[np.ndarray, " tokens"]  # The number of the line that each token stands in.
     unknown: Bool[np.ndarray, " tokens"]  # Whether it stands for text that the tokenizer lacks.
 
     def known_ranks(self, vocabulary: "Vocabulary") -> Int[np.ndarray, " tokens"]:
-        """The tokens' ranks. An unknown word's is past the last, so that it is neither counted nor scored."""
+        """Returns the tokens' ranks. An unknown token's is past the last, so it is not counted or scored."""
         return np.where(self.unknown, len(vocabulary.ids), vocabulary.ranks[self.tokens])
 
 
 def columns(lines: Int[np.ndarray, " tokens"]) -> Int[np.ndarray, " tokens"]:
-    """Each token's place in its line, from the lines' numbers in rising order."""
+    """Returns each token's place in its line, given the lines' numbers in rising order."""
     return np.arange(len(lines)) - np.searchsorted(lines, lines)
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """All lines' token ids end to end, each line's length, and the number of possible ids."""
+    """Holds all lines' token ids end to end, each line's length, and the number of possible ids."""
 
     tokens: Integer[np.ndarray, " tokens"]
     lengths: Integer[np.ndarray, " lines"]
@@ -53,7 +53,7 @@ class Corpus:
     unknown: Int[np.ndarray, " unknown"] = field(default_factory=lambda: np.zeros(0, np.int64))
     file_starts: tuple[int, ...] = (0,)  # The first line of the corpus, and of its own dev and sealed files.
     repeats: Integer[np.ndarray, " lines"] | None = None  # `NEW`, `REPEATED` or `IN_SEALED`.
-    scores_repeats: bool = True  # Otherwise repeated lines belong to no held-out split, but for a user's own.
+    scores_repeats: bool = True  # Otherwise repeated lines belong to no held-out split, but for users' files.
     trains_on_sealed: bool = False  # The sealed tenth is then training text, which dev lines can repeat.
 
     @property
@@ -62,7 +62,7 @@ class Corpus:
 
     @property
     def sealed(self) -> tuple[int, ...]:
-        """The split that holds the sealed lines to score."""
+        """Returns the split that holds the sealed lines to score."""
         return OWN_SEALED if self.has_own_splits else SEALED[:1]
 
     def with_repeats(self) -> "Corpus":
@@ -70,7 +70,7 @@ class Corpus:
         return replace(self, scores_repeats=True)
 
     def is_repeated(self, lines: Integer[np.ndarray, " some"]) -> Bool[np.ndarray, " some"]:
-        """Whether each held-out line also occurs in training or, if it is sealed, in dev."""
+        """Returns whether each held-out line also occurs in training or, if it is sealed, in dev."""
         if self.repeats is None:
             return np.zeros(len(lines), bool)
         return self.repeats[lines] != NEW if self.trains_on_sealed else self.repeats[lines] == REPEATED
@@ -82,12 +82,12 @@ class Corpus:
         parts = lines % 10 if self.parts is None else self.parts[lines]
         if self.scores_repeats:
             return parts
-        first_own_line = self.file_starts[1] if self.has_own_splits else len(self.lengths)
-        left_out = self.is_repeated(lines) & (lines < first_own_line)
+        first_added_line = self.file_starts[1] if self.has_own_splits else len(self.lengths)
+        left_out = self.is_repeated(lines) & (lines < first_added_line)
         return np.where(left_out, np.where(np.isin(parts, SEALED), _SEALED_LEFT_OUT, _DEV_LEFT_OUT), parts)
 
     def line_in_source(self, lines: Integer[np.ndarray, " some"]) -> Int[np.ndarray, " some"]:
-        """Line numbers that start again from 0 in the dev files and in the sealed files."""
+        """Returns line numbers that start again from 0 in the dev files and in the sealed files."""
         starts = np.array(self.file_starts)
         return (lines - starts[np.searchsorted(starts, lines, "right") - 1]).astype(np.int32)
 
@@ -99,14 +99,14 @@ class Corpus:
         return cls(tokens, np.array([len(line) for line in lines], np.int32), pieces)
 
     def narrowed(self, without: int | None, max_tokens: int | None = None) -> "Corpus":
-        """A view whose `chunks` hold the same lines without one token id, and then cut.
+        """Returns a view whose `chunks` hold the same lines without one token id, and then cut.
 
         Nothing is copied, so its `tokens` and `lengths` are still those of the whole lines.
         """
         return _Narrowed(**vars(self), without=without, max_tokens=max_tokens)
 
     def chunks(self, split: Sequence[int], share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
-        """The lines of a split in corpus order, a bounded number of lines and tokens at a time.
+        """Yields the lines of a split in corpus order, a bounded number of lines and tokens at a time.
 
         `share` = (i, n) keeps the i-th of n disjoint parts, for work spread over hosts.
         """
@@ -138,7 +138,7 @@ class _Narrowed(Corpus):
 
 
 class Vocabulary(NamedTuple):
-    """Tokens ranked by frequency. A target or a context is named by its rank."""
+    """Ranks the tokens by frequency. A target or a context is named by its rank."""
 
     ids: Int[np.ndarray, " pieces"]  # The token id at each rank.
     frequencies: Int[np.ndarray, " pieces"]  # By rank.
@@ -147,12 +147,12 @@ class Vocabulary(NamedTuple):
 
     @property
     def ranks(self) -> Int[np.ndarray, " pieces"]:
-        """The rank of each token id."""
+        """Returns the rank of each token id."""
         return np.argsort(self.ids).astype(np.int32)
 
 
 def count_tokens(corpus: Corpus) -> Int[np.ndarray, " pieces"]:
-    """How often each id stands outside the dev and sealed lines."""
+    """Counts how often each id occurs outside the dev and sealed lines."""
     frequencies = np.zeros(corpus.pieces, np.int64)
     for chunk in corpus.chunks(UNSEALED):
         frequencies += np.bincount(chunk.tokens, minlength=corpus.pieces)

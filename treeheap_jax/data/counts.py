@@ -1,7 +1,6 @@
-"""Exact co-occurrence counts: bounded int32 tables on the device, int64 totals on the host."""
+"""Counts co-occurrences exactly, with bounded int32 tables on the device and int64 totals on the host."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 
@@ -12,6 +11,7 @@ from jaxtyping import Array, Int
 from scipy import sparse
 
 from ..errors import InputError
+from ..threads import in_parallel
 from .corpus import Chunk, Vocabulary
 
 WINDOW = 4
@@ -24,7 +24,7 @@ _DEVICE_LIMIT = 2**31 - 1
 def count_pairs(
     chunks: Iterable[Chunk], vocabulary: Vocabulary, window: int = WINDOW
 ) -> Int[np.ndarray, "targets contexts"]:
-    """n(t, c): how often context c stands within `window` places of target t, in one line."""
+    """Returns n(t, c): how often context c occurs within `window` places of target t, in one line."""
     narrow, wide = sorted((vocabulary.targets, vocabulary.contexts))
     total = None
     blocks = (
@@ -50,7 +50,7 @@ def _empty_table(wide: int, narrow: int) -> Int[Array, "{wide} {narrow}"]:
 
 
 def _add_mirrored(total: Int[np.ndarray, "wide narrow"], table: Int[np.ndarray, "wide narrow"]) -> None:
-    """Each pair was counted once, under (later rank, earlier rank). Its mirror image is the other half."""
+    """Adds a table and its mirror image, since each pair was counted once, by (later, earlier) rank."""
     wide, narrow = table.shape
 
     def add_rows(start: int) -> None:
@@ -62,14 +62,13 @@ def _add_mirrored(total: Int[np.ndarray, "wide narrow"], table: Int[np.ndarray, 
         square = slice(np.searchsorted(rows, narrow))
         total.reshape(-1)[columns[square] * narrow + rows[square]] += values[square]
 
-    with ThreadPoolExecutor(4) as pool:  # No two calls write one cell.
-        list(pool.map(add_rows, range(0, wide, _MIRROR_ROWS)))
+    in_parallel(add_rows, range(0, wide, _MIRROR_ROWS))  # No two calls write one cell.
 
 
 def _blocks(
     ranks: Int[np.ndarray, " tokens"], lines: Int[np.ndarray, " tokens"], outside: int, window: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pieces of one fixed length that overlap by the window, padded with a rank past the table's end."""
+    """Yields blocks of one length that overlap by the window, padded with a rank past the table's end."""
     padding = -len(ranks) % _BLOCK_TOKENS + window
     padded_ranks = np.pad(ranks, (0, padding), constant_values=outside)
     padded_lines = np.pad(lines, (0, padding))
@@ -96,7 +95,7 @@ def _add_block(
 def list_pairs(
     chunk: Chunk, vocabulary: Vocabulary, window: int = WINDOW
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """The pairs that `count_pairs` counts, one offset at a time: their targets, contexts and lines."""
+    """Yields the targets, contexts and lines of the pairs that `count_pairs` counts, by offset."""
     ranks = chunk.known_ranks(vocabulary)
     for distance in range(1, window + 1):
         for offset in (distance, -distance):
@@ -110,7 +109,7 @@ def _pairs_at(
     targets: int,
     contexts: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The target, context and line of each pair whose context stands `offset` places after its target."""
+    """Returns the target, context and line of each pair whose context is `offset` places later."""
     early, late = slice(None, -abs(offset)), slice(abs(offset), None)
     target, context = (ranks[early], ranks[late]) if offset > 0 else (ranks[late], ranks[early])
     valid = (lines[early] == lines[late]) & (target < targets) & (context < contexts)
@@ -120,7 +119,7 @@ def _pairs_at(
 def count_offsets(
     chunks: Iterable[Chunk], ranks: Int[np.ndarray, " pieces"], shape: tuple[int, int], offsets: Sequence[int]
 ) -> list[sparse.csr_array]:
-    """For each offset, the sparse [contexts, targets] counts of a context that far from a target."""
+    """Returns, for each offset, the sparse [contexts, targets] counts of a context that far away."""
     tables = [sparse.csr_array(shape, dtype=np.int64) for _ in offsets]
     for chunk in chunks:
         rank = ranks[chunk.tokens]
@@ -133,7 +132,7 @@ def count_offsets(
 def pool_counts(
     counts: Int[np.ndarray, "targets contexts"], bins: Int[np.ndarray, " contexts"], size: int
 ) -> Int[np.ndarray, "targets {size}"]:
-    """n_K(t, b): adds up each bin's contexts exactly."""
+    """Returns n_K(t, b), the exact sum of the counts of each bin's contexts."""
     if ((bins < 0) | (bins >= size)).any():
         raise InputError(f"Bins must lie in 0..{size - 1}.")
     membership = sparse.csr_array(

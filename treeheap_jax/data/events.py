@@ -1,4 +1,4 @@
-"""Masked-token events: a hidden target and its nearest contexts."""
+"""Picks masked-token events from a corpus. An event is a hidden target and its nearest contexts."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -18,7 +18,7 @@ HIDDEN = -2  # In a window, or among a line's ids: a token that is there but not
 
 
 def offsets(window: int) -> tuple[int, ...]:
-    """Where a context may stand, nearest first: −1, +1, −2, …"""
+    """Returns the places where a context may stand, nearest first: −1, +1, −2, …"""
     return tuple(side * distance for distance in range(1, window + 1) for side in (-1, 1))
 
 
@@ -31,18 +31,18 @@ class Events(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """How many places of the window lie on each side of its centre."""
+        """Returns how many places of the window lie on each side of its centre."""
         return self.window.shape[1] // 2
 
     def take(self, rows: np.ndarray) -> "Events":
         return Events(*(field[rows] for field in self))
 
     def nearest(self, m: int) -> "Events":
-        """The same events with only their first m contexts. The window stays whole."""
+        """Keeps only each event's first m contexts. The window stays whole."""
         return self._replace(contexts=self.contexts[:, :m], slots=self.slots[:, :m])
 
     def within(self, window: int) -> "Events":
-        """The same events without what stands further away than `window`."""
+        """Drops all that stands further from the target than `window`."""
         near = self.slots < 2 * window
         return self._replace(
             contexts=np.where(near, self.contexts, OUTSIDE),
@@ -51,7 +51,7 @@ class Events(NamedTuple):
         )
 
     def neighbours(self) -> Int[np.ndarray, "events offsets"]:
-        """The ranks of all tokens of the window, in the order of `offsets`."""
+        """Returns the ranks of all tokens of the window, in the order of `offsets`."""
         return self.window[:, self.reach + np.array(offsets(self.reach))]
 
 
@@ -62,7 +62,7 @@ def events_at(
     window: int = WINDOW,
     contexts: int = CONTEXTS_PER_EVENT,
 ) -> Events:
-    """The events at given positions. Where fewer than `contexts` exist, the rest are OUTSIDE."""
+    """Returns the events at given positions. Where fewer than `contexts` exist, the rest are OUTSIDE."""
     ranks = vocabulary.ranks[chunk.tokens]
     return events_among(ranks, chunk.lines, positions, vocabulary.contexts, window, contexts)
 
@@ -75,7 +75,7 @@ def events_among(
     window: int,
     contexts: int,
 ) -> Events:
-    """`events_at` for tokens that are ranked already. Any of them may be HIDDEN."""
+    """Does what `events_at` does, for tokens that are ranked already. Any of them may be HIDDEN."""
     places = positions[:, None] + np.arange(-window, window + 1)
     inside = places.clip(0, len(ranks) - 1)
     same_line = (places == inside) & (lines[inside] == lines[positions, None])
@@ -88,7 +88,7 @@ def events_among(
 
 
 def has_contexts(events: Events, context_vocab: int, needed: int) -> Bool[np.ndarray, " events"]:
-    """Whether each window holds that many contexts."""
+    """Returns whether each window holds `needed` contexts."""
     near = events.neighbours()
     return ((near >= 0) & (near < context_vocab)).sum(1) >= needed
 
@@ -117,7 +117,7 @@ def collect_events(
 def locate_events(
     corpus: Corpus, vocabulary: Vocabulary, limit: int, split: Sequence[int], window: int, contexts: int
 ) -> tuple[Int[np.ndarray, " events"], Int[np.ndarray, " events"]]:
-    """The line of each of `collect_events`, and its place in that line."""
+    """Returns the line of each of `collect_events`, and its place in that line."""
     chosen, _ = _with_contexts(corpus, vocabulary, limit, split, window, contexts)
     places = [
         (chunk.lines[positions], columns(chunk.lines)[positions])
@@ -166,7 +166,7 @@ def _sample(
     window: int,
     contexts: int,
 ) -> tuple[list[np.ndarray], int]:
-    """The chosen positions of each chunk, and the number that were eligible."""
+    """Returns the chosen positions of each chunk, and the number that were eligible."""
 
     def eligible(chunk: Chunk) -> np.ndarray:
         positions = np.flatnonzero(chunk.known_ranks(vocabulary) < vocabulary.targets)

@@ -1,4 +1,4 @@
-"""The versions, the device and the commit that a run records."""
+"""Finds the versions, the device and the commit that a run records."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""From files to token ids."""
+"""Reads users' files and turns their text into token ids."""
 
 from .cache import Tokenized, load_corpus
 from .source import Source, Splits, read_texts

@@ -18,7 +18,7 @@ from ..data.corpus import OWN_SEALED, Corpus, count_repeats, find_repeats
 from ..errors import InputError
 from ..progress import track
 from ..storage.digests import arrays_sha256, file_sha256, json_sha256
-from .formats import format_of
+from .files import format_of
 from .source import Source, Splits
 from .tokenizer import (
     WORDS,

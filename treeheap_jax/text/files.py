@@ -1,33 +1,55 @@
-"""From the paths that a user names to the files to read: folders, links and globs."""
+"""Finds the files that a user's paths stand for, and reads the records of each in its format."""
 
 import glob
 import logging
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from ..errors import InputError
 from ..storage.runs import names_of_a_run
-from .formats import SUFFIXES, format_of
-from .lines import require_file
+from . import lines, tables
+from .lines import COMPRESSIONS, is_pipe, require_file
+from .nested import is_json, json_lines_records, json_records, parquet_records
+from .records import BadRow, Column, Record
 
 _log = logging.getLogger(__name__)
 
+SUFFIXES = {
+    ".txt": "txt",
+    ".text": "txt",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".csv": "csv",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
+FORMATS = tuple(dict.fromkeys(SUFFIXES.values()))
+_NAME_THE_ENCODING = "Name its encoding with `encoding`."
+_JSON_START = re.compile(r'(\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*"([^"\\\n]|\\.)*"\s*(,\s*"|\]\s*$)')
+_DECLARATION = re.compile(r"<\?xml\b|<!doctype\b", re.IGNORECASE)
+_TAG = re.compile(r"</?(?P<name>[A-Za-z][\w:.-]*)(?P<attribute>\s+[\w:.-]+=)?")
+
 
 def find_files(paths: Iterable[Path], named_format: str | None = None, warn: bool = False) -> list[Path]:
-    """The files in reading order. A folder or a glob gives its own sorted by path."""
+    """Returns the files in reading order. Those of a folder or a glob are sorted by path."""
     files: list[Path] = []
     for path in paths:
         if glob.has_magic(str(path)) and not os.path.lexists(path):
             found = (_files_of(match, named_format, warn) for match in _matches(path))
-            files += dict.fromkeys(file for own in found for file in own)
+            files += dict.fromkeys(chain.from_iterable(found))
         else:
             files += _files_of(path, named_format, warn)
     return files
 
 
 def _matches(pattern: Path) -> list[Path]:
-    base = next(folder for folder in pattern.parents if folder.is_dir())  # Its own name is no pattern.
+    base = next(folder for folder in pattern.parents if folder.is_dir())  # Its name is no pattern.
     found = [base / name for name in glob.glob(str(pattern.relative_to(base)), root_dir=base, recursive=True)]
     folders = {folder for path in found for folder in path.parents if folder.is_relative_to(base)}
     of_runs = {folder / name for folder in folders for name in names_of_a_run(folder)}
@@ -62,7 +84,7 @@ def files_below(folder: Path) -> list[Path]:
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Every file that is neither hidden nor written by a run. A folder is entered once, by whichever link."""
+    """Yields each file that is neither hidden nor written by a run. No folder is entered twice."""
     if folder.resolve() in visited:
         return
     visited.add(folder.resolve())
@@ -70,3 +92,99 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     for path in sorted(folder.iterdir(), key=lambda path: (path.is_symlink(), path)):
         if not path.name.startswith(".") and path.name not in of_a_run:
             yield from _walk(path, visited) if path.is_dir() else [path]
+
+
+def format_of(path: Path) -> str | None:
+    """Returns the format that the suffix names or, for a link without a known one, its target's."""
+    return SUFFIXES.get(_format_suffix(path)) or SUFFIXES.get(_format_suffix(path.resolve()))
+
+
+def _format_suffix(path: Path) -> str:
+    """Returns the lower-case suffix that stands before any compression suffix."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+
+
+def read_records(
+    path: Path, column: Column, encoding: str, named_format: str | None = None, break_long: bool = False
+) -> Iterator[Record | BadRow]:
+    """Returns the chosen column of each record. `break_long` lets plain text pass a line's limit."""
+    kind = named_format or format_of(path) or "txt"
+    if kind == "parquet":
+        if is_pipe(path):
+            raise InputError(f"{path} is a pipe, and Parquet is read from its end. Name the file itself.")
+        return parquet_records(path, column)
+    pieces = lines.read_pieces(path, encoding, _NAME_THE_ENCODING)
+    if kind == "json":
+        return json_records(path, pieces, column)
+    head, numbered = _with_head(lines.whole_lines(path, pieces, break_long and kind == "txt"))
+    if kind == "jsonl":
+        return json_lines_records(path, numbered, column)
+    if kind == "txt" and not named_format:
+        _require_plain_text(path, head)
+        has_tabs = tables.usual_width(tables.tab_rows(map(str.strip, head)))[0] > 1
+        if column.is_given and not has_tabs and is_pipe(path):
+            raise InputError(
+                f"{path} has no suffix to tell how its columns are separated. Name its `format`."
+            )
+        kind = "tsv" if column.is_given or has_tabs else kind
+    if kind == "txt":
+        return map(Record._make, numbered)
+    if kind == "tsv" and not named_format:
+        numbered = tables.without_csv_quoting(path, iter(partial(_head, numbered), []))
+    texts = (line for _, line in numbered)
+    if kind == "tsv":
+        return tables.table_records(path, tables.tab_rows(texts), column)
+    delimiter = tables.csv_delimiter(path, head, column)
+    rows = tables.csv_rows(path, texts, delimiter, surely_quoted=delimiter != "\t" or bool(named_format))
+    return tables.table_records(path, rows, column)
+
+
+def read_plain_text(path: Path, encoding: str, named_format: str | None = None) -> Iterator[Record]:
+    """Returns each whole line as a record, tabs and all. Only `format=txt` lets markup or JSON pass."""
+    head, numbered = _with_head(lines.read_lines(path, encoding, _NAME_THE_ENCODING))
+    if named_format != "txt":
+        _require_plain_text(path, head)
+    return map(Record._make, numbered)
+
+
+def _with_head(numbered: Iterator[tuple[int, str]]) -> tuple[list[str], Iterator[tuple[int, str]]]:
+    """Returns the texts of the first lines, and all the lines from the start."""
+    first = _head(numbered)
+    return [line for _, line in first], chain(first, numbered)
+
+
+def _head(numbered: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
+    head, size = [], 0
+    for number, line in numbered:
+        head.append((number, line))
+        size += len(line)
+        if len(head) == tables.HEAD_LINES or size > lines.MAX_LINE_CHARACTERS:
+            break
+    return head
+
+
+def _require_plain_text(path: Path, head: Sequence[str]) -> None:
+    """Refuses JSON and markup, by a file's first lines."""
+    filled = [line.strip() for line in head if line.strip()]
+    if not filled:
+        return
+    text = "\n".join(filled)
+    if _JSON_START.match(text):
+        by_line = filled[0].startswith("{") and is_json(filled[0])
+        name, kind = ("JSON Lines", "jsonl") if by_line else ("JSON", "json")
+        raise InputError(
+            f"{path} holds {name}. Read it with `format={kind}`, or as plain text with `format=txt`."
+        )
+    markup = [line for line in filled if _is_markup(line, text)]
+    if filled[0] in markup or 2 * len(markup) > len(filled):
+        raise InputError(
+            f"{path} holds SGML, XML or HTML markup, such as {markup[0][:40]!r}, and its tags would be "
+            "read as words. Save the text without them, a sentence a line, or keep them with `format=txt`."
+        )
+
+
+def _is_markup(line: str, text: str) -> bool:
+    """Tells a line of markup from one with tokens such as `<unk>`, `<s>` and `</s>`."""
+    if (tag := _TAG.match(line)) and line.endswith(">"):
+        return bool(tag["attribute"]) or (tag["name"] != "s" and f"</{tag['name']}>" in text)
+    return bool(_DECLARATION.match(line))

@@ -1,4 +1,4 @@
-"""Turns a sentence with gaps, or a prompt, as users type it into the ids that training would have seen."""
+"""Converts between tokens and the text that users type and read: gaps, prompts and tokens' names."""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def count_gaps(text: str) -> int:
 
 
 def with_gap(tokenizer: AnyTokenizer, ids: list[int], hidden: int) -> str:
-    """A line's text with `____` in place of the token at index `hidden`."""
+    """Returns a line's text with `____` in place of the token at index `hidden`."""
     pieces = [tokenizer.pieces[i] for i in ids]
     if not isinstance(tokenizer, Tokenizer):
         return " ".join([*pieces[:hidden], "____", *pieces[hidden + 1 :]])
@@ -41,7 +41,7 @@ class Prompt(NamedTuple):
 
 
 class GapEncoder:
-    """`ranks` order the tokenizer's ids by their frequency in training."""
+    """Gives typed text the ids that training would have seen. `ranks` order the ids by frequency."""
 
     def __init__(self, tokenizer: AnyTokenizer, ranks: Int[np.ndarray, " pieces"]) -> None:
         self._tokenizer = tokenizer
@@ -86,7 +86,7 @@ class GapEncoder:
         return tidy
 
     def _clings(self, text: str) -> bool:
-        """Whether it starts with a punctuation mark that training mostly has without a space before it."""
+        """Returns whether it starts with a mark that training mostly has without a space before it."""
         if self._space_ends_words or not _CLOSING_MARK.match(text):
             return False
         never = len(self._rank_of)
@@ -94,7 +94,7 @@ class GapEncoder:
 
 
 def token_names(pieces: Sequence[str], tokenizer: AnyTokenizer) -> list[str]:
-    """A distinct name for each piece: `▁the` is `the`, and the part `ing` of a word is `##ing`.
+    """Returns a distinct name for each piece: `▁the` is `the`, and the part `ing` of a word is `##ing`.
 
     Where two want one name, as `▁.` and `.` do, the earlier gets it and the other is marked.
     """

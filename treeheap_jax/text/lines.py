@@ -1,4 +1,4 @@
-"""A file's physical lines: decoded, and ended by LF alone."""
+"""Reads a file as numbered lines: decompressed, decoded, and ended by LF alone."""
 
 import codecs
 import errno
@@ -7,7 +7,7 @@ import io
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +17,8 @@ from filetype.types import ARCHIVE, DOCUMENT
 from ..errors import InputError
 
 MAX_LINE_CHARACTERS = 10_000_000
+COMPRESSIONS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
+STANDARD_INPUT = Path("<stdin>")
 
 Lines = Iterable[tuple[int, str]]  # Each with its number.
 
@@ -26,12 +28,32 @@ _MOST_CRS_PER_LINE = 20  # On average. With more, CR is what ends the lines.
 codecs.register_error(__name__, lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
 
 
+def is_pipe(path: Path) -> bool:
+    """Returns whether the bytes can be read only once, as those of standard input can."""
+    return path == STANDARD_INPUT or path.is_fifo() or path.is_char_device()
+
+
+def require_file(path: Path) -> None:
+    if path.is_symlink() and not path.exists():
+        raise InputError(f"{path} is a link to {path.readlink()}, which does not exist. Fetch it again.")
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file. Save the data as one file and name that.")
+
+
+def read_lines(path: Path, encoding: str, fix: str) -> Iterator[tuple[int, str]]:
+    """Returns the numbered lines of a regular file."""
+    require_file(path)
+    return whole_lines(path, read_pieces(path, encoding, fix))
+
+
 def read_pieces(path: Path, encoding: str, fix: str) -> Iterator[tuple[int, str]]:
     """Yields each line's number and its text with the ending. A line past the limit comes in pieces.
 
     `fix` is the advice to give when the bytes do not decode.
     """
-    with open_bytes(path) as raw:
+    with _open_bytes(path) as raw:
         stream, number = io.TextIOWrapper(raw, encoding, errors=__name__, newline="\n"), 1
         try:
             piece = stream.readline(MAX_LINE_CHARACTERS + 1).removeprefix("\ufeff")
@@ -46,12 +68,6 @@ def read_pieces(path: Path, encoding: str, fix: str) -> Iterator[tuple[int, str]
             yield number, piece
             number += piece.endswith("\n")
             piece = stream.readline(MAX_LINE_CHARACTERS + 1)
-
-
-def read_lines(path: Path, encoding: str, fix: str) -> Iterator[tuple[int, str]]:
-    """Returns the numbered lines of a regular file."""
-    require_file(path)
-    return whole_lines(path, read_pieces(path, encoding, fix))
 
 
 def whole_lines(path: Path, pieces: Lines, break_long: bool = False) -> Iterator[tuple[int, str]]:
@@ -82,58 +98,16 @@ def _refuse_cr_endings(path: Path, lines: int, inner_crs: int) -> None:
         raise InputError(f"{path} ends its lines in CR alone. Save it with LF or CRLF line ends.")
 
 
-COMPRESSIONS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
-STANDARD_INPUT = Path("<stdin>")
-_HEAD_BYTES = 8_192
-
-
-class _Peeked(io.RawIOBase):
-    """A stream whose first bytes can be looked at before it is read, even if it cannot seek."""
-
-    def __init__(self, stream: Any) -> None:
-        self.head = stream.read(_HEAD_BYTES)
-        self._unread, self._rest = io.BytesIO(self.head), stream
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._unread.read(len(buffer)) or self._rest.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-
-def format_suffix(path: Path) -> str:
-    """The lower-case suffix that stands before any compression suffix."""
-    return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
-
-
-def is_pipe(path: Path) -> bool:
-    """Returns whether the bytes can be read only once, as those of standard input can."""
-    return path == STANDARD_INPUT or path.is_fifo() or path.is_char_device()
-
-
-def require_file(path: Path) -> None:
-    if path.is_symlink() and not path.exists():
-        raise InputError(f"{path} is a link to {path.readlink()}, which does not exist. Fetch it again.")
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    if not path.is_file():
-        raise InputError(f"{path} is not a regular file. Save the data as one file and name that.")
-
-
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """The decompressed bytes. Damage in any of an archive's streams is an error."""
+def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """Opens the decompressed bytes. Damage in any of an archive's streams is an error."""
+    file = sys.stdin.fileno() if path == STANDARD_INPUT else path
     try:
-        with (
-            nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as raw,
-            _decompressed(path, _Peeked(raw)) as stream,
-        ):
-            peeked = _Peeked(stream)
-            _refuse_containers(path, peeked.head)
-            yield io.BufferedReader(peeked)
-    except _signs_of_damage() as error:
+        with open(file, "rb", closefd=file is path) as raw, _decompressed(path, raw) as unpacked:
+            stream = io.BufferedReader(unpacked)
+            _refuse_containers(path, stream.peek())
+            yield stream
+    except (EOFError, OSError, zlib.error) as error:
         if getattr(error, "errno", None) not in (None, errno.EINVAL):  # That is a seek past a cut.
             raise
         raise InputError(
@@ -141,33 +115,38 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         ) from None
 
 
-def _signs_of_damage() -> tuple[type[Exception], ...]:
-    xz = sys.modules.get("xz")  # Only an xz file imports it.
-    return EOFError, OSError, zlib.error, *([xz.XZError] if xz else [])
-
-
-def _decompressed(path: Path, raw: _Peeked) -> Any:
-    """Python's own bz2 and lzma would stop without a word at a damaged or padded second stream."""
-    compression = COMPRESSIONS.get(path.suffix.lower()) or filetype.guess_extension(raw.head)
-    if compression == "gz":
-        return gzip.open(io.BufferedReader(raw))
-    if compression == "xz":
-        if is_pipe(path):
+def _decompressed(path: Path, raw: io.BufferedReader) -> Any:
+    """Wraps a file in its decompressor. Python's bz2 and lzma would ignore a damaged second stream."""
+    match COMPRESSIONS.get(path.suffix.lower()) or filetype.guess_extension(raw.peek()):
+        case "gz":
+            return gzip.open(raw)
+        case "xz" if is_pipe(path):
             raise InputError(f"{path} is a pipe of xz data. Name the file, or pipe it through xzcat.")
-        import xz
+        case "xz":
+            return _xz_file(raw)
+        case "bz2" | "zst" as compression:
+            import pyarrow  # It is slow to import.
 
-        return xz.open(path)
-    if compression in ("bz2", "zst"):
-        import pyarrow
-
-        return pyarrow.CompressedInputStream(
-            io.BufferedReader(raw), "zstd" if compression == "zst" else "bz2"
-        )
+            return pyarrow.CompressedInputStream(raw, "zstd" if compression == "zst" else "bz2")
     return raw
 
 
+@contextmanager
+def _xz_file(raw: IO[bytes]) -> Iterator[Any]:
+    import xz  # It needs `lzma`, without which some Pythons are built.
+
+    class Buffered(xz.XZFile, io.BufferedIOBase):  # type: ignore[misc]
+        """Adds the `readinto` that a `BufferedReader` needs."""
+
+    try:
+        with Buffered(raw) as file:
+            yield file
+    except xz.XZError as error:
+        raise OSError(error) from None
+
+
 def _refuse_containers(path: Path, head: bytes) -> None:
-    """Under an encoding such as latin-1, their bytes would pass for text."""
+    """Refuses zip, tar and the like, whose bytes would pass for text under an encoding such as latin-1."""
     if head.startswith(b"PAR1\x15"):
         raise InputError(f"{path} is a Parquet file. Read it with `format=parquet`.")
     kind = filetype.match(head, (*DOCUMENT, *ARCHIVE))

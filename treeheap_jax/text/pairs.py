@@ -1,4 +1,4 @@
-"""A parallel corpus: two columns, two keys, or two aligned files. Each source is followed by its target."""
+"""Reads a parallel corpus from two columns, two keys or two aligned files."""
 
 import glob
 import heapq
@@ -14,15 +14,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from .files import files_below, find_files
-from .formats import format_of, read_plain_text, read_records
+from .files import files_below, find_files, format_of, read_plain_text, read_records
 from .lines import COMPRESSIONS, require_file
 from .records import BadRow, Column, Record
 from .source import Line, Source, clean, first_occurrences, reject
+from .tables import HEAD_LINES
 from .tokenizer import normalise
 
 _STRAY_TABS = 0.05  # Tabs in up to this share of a file's lines, or in a single line, are only white space.
-_HEAD_LINES = 200
 _log = logging.getLogger(__name__)
 
 
@@ -48,13 +47,16 @@ class _Layout(NamedTuple):
 
 
 def canonical(text: str) -> str:
-    """One line, with plain single spaces and composed accents. All else stays, for a translator to write."""
+    """Returns a text as one line, with single spaces and composed accents. No other character changes."""
     return normalise(clean(text))
 
 
 @dataclass(frozen=True)
 class PairSource(Source):
-    """`max_lines`, `dedupe` and `skip_bad_rows` count whole pairs. A pair with a blank side is left out."""
+    """A corpus of pairs, whose lines are each source followed by its target.
+
+    `max_lines`, `dedupe` and `skip_bad_rows` count whole pairs. A pair with a blank side is left out.
+    """
 
     SIDES = 2
 
@@ -184,11 +186,11 @@ class PairSource(Source):
     def _has_one_column(self, file: Path) -> bool:
         if not self._is_text(file):
             return False
-        head = self._layout(islice(self._read(file), _HEAD_LINES))
+        head = self._layout(islice(self._read(file), HEAD_LINES))
         return bool(head.last_filled) and not head.has_columns
 
     def _stem(self, file: Path) -> Path | None:
-        """`train` for `train.en` or `train.de.gz`."""
+        """Returns `train` for `train.en` or `train.de.gz`."""
         name = file.stem if file.suffix.lower() in COMPRESSIONS else file.name
         stems = (name.removesuffix(f".{side}") for side in self.pair)
         return next((file.with_name(stem) for stem in stems if stem not in (name, "")), None)
@@ -236,7 +238,7 @@ class PairSource(Source):
                     yield Pair(Line(path, *source), Line(path, *target))  # type: ignore[arg-type]
 
     def _rows(self, path: Path) -> Iterator[tuple[list[Record | BadRow], ...]]:
-        """What each of the two columns gives, line by line."""
+        """Yields the records of the two columns, line by line."""
 
         def of_side(side: int) -> Iterator[tuple[int, int, Record | BadRow]]:
             for record in read_records(path, Column.parse(self.pair[side]), self.encoding, self.format):
@@ -245,13 +247,13 @@ class PairSource(Source):
         try:
             for _, group in groupby(heapq.merge(of_side(0), of_side(1), key=itemgetter(0)), itemgetter(0)):
                 row = list(group)
-                yield tuple([record for _, own, record in row if own == side] for side in (0, 1))
+                yield tuple([record for _, its_side, record in row if its_side == side] for side in (0, 1))
         except InputError as error:
             raise InputError(_about_pair(str(error))) from None
 
 
 def _with_suffix(stem: Path, side: str) -> Path:
-    """The plain file, unless there is only a compressed one."""
+    """Returns a side's plain file, unless there is only a compressed one."""
     files = [Path(f"{stem}.{side}{compression}") for compression in ("", *COMPRESSIONS)]
     return next((file for file in files if file.exists()), files[0])
 

@@ -1,4 +1,4 @@
-"""What the readers of all formats share: a record, a bad row, and the user's choice of a column."""
+"""Defines what the readers of all formats share: a record, a bad row, and the chosen column."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Record(NamedTuple):
 
 
 class Absent(Record):
-    """The place of a list's item that lacks the key. It has no text, and keeps the sides of pairs in step."""
+    """Stands for a list's item that lacks the key, and so keeps the two sides of pairs in step."""
 
 
 class BadRow(NamedTuple):
@@ -28,7 +28,7 @@ class BadRow(NamedTuple):
 
 @dataclass
 class Column:
-    """The `column` setting. Plain digits are a number, and may also be meant as a name."""
+    """Holds the `column` setting. Plain digits are a number, and may also be meant as a name."""
 
     name: str | None = None
     number: int | None = None  # From 1.
@@ -50,7 +50,7 @@ class Column:
         return self.name is not None or self.number is not None
 
     def key_among(self, path: Path, keys: Sequence[str]) -> str | None:
-        """For a number: the key that it stands for in a file whose first record has these keys."""
+        """Returns the key that a number stands for, in a file whose first record has these keys."""
         assert self.number is not None
         if self.name in keys and keys.index(self.name) != self.number - 1:
             raise self.ambiguity(path, keys)
@@ -66,7 +66,7 @@ class Column:
 
 
 def matches(names: Sequence[str], wanted: str) -> list[int]:
-    """Where `wanted` stands among `names`: exactly or, failing that, in any letter case."""
+    """Returns the places of `wanted` among `names`: exactly or, failing that, in any letter case."""
     exact = [i for i, name in enumerate(names) if name.strip() == wanted]
     return exact or [i for i, name in enumerate(names) if name.strip().casefold() == wanted.casefold()]
 

@@ -1,6 +1,7 @@
-"""One column of a TSV or CSV file."""
+"""Reads one column of a TSV or CSV file."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -14,6 +15,7 @@ from .records import BadRow, Column, Record, matches, no_such_column, several_co
 HEAD_LINES = 200  # How far to look for a table's header, delimiter and width.
 
 _MOST_TITLE_ROWS = 5  # Of those that are as wide as the table.
+_QUOTED_FIELD = re.compile(r'(?<![^\t\n])"((?:[^"]++|"")*+)"(?= *(?:\t|\r*$))', re.MULTILINE)
 
 
 class Row(NamedTuple):
@@ -22,7 +24,7 @@ class Row(NamedTuple):
 
     @property
     def filled_width(self) -> int:
-        """Without the empty fields at its end, with which a spreadsheet pads a title."""
+        """Counts the fields, without the empty ones at the end with which a spreadsheet pads a title."""
         return max((i for i, field in enumerate(self.fields, 1) if field.strip()), default=0)
 
 
@@ -34,13 +36,12 @@ def csv_rows(
     path: Path, lines: Iterable[str], delimiter: str, surely_quoted: bool = True
 ) -> Iterator[Row | BadRow]:
     """Yields the rows by CSV's rules. Unless `surely_quoted`, quotes that look like text are refused."""
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
     plain = (line.replace("\r", " ").rstrip(" \n") + "\n" for line in lines)
     reader = csv.reader(plain, delimiter=delimiter, strict=True, skipinitialspace=True)
     while True:
         start = reader.line_num + 1
         try:
-            fields = next(reader)
+            fields = _next_row(reader)
         except StopIteration:
             return
         except csv.Error as error:
@@ -52,12 +53,21 @@ def csv_rows(
                 ) from None
             yield BadRow(start, f"its quotes are malformed ({error})")
         else:
-            if not surely_quoted and any(map(swallows_rows, fields)):
+            if not surely_quoted and any(map(_swallows_rows, fields)):
                 raise _quotes_are_text(path, start)
             yield Row(start, fields)
 
 
-def swallows_rows(quoted: str) -> bool:
+def _next_row(reader: Iterator[list[str]]) -> list[str]:
+    """Reads a row under our limit on a field's size. `csv` has one for the process, so it is put back."""
+    usual = csv.field_size_limit(MAX_LINE_CHARACTERS)
+    try:
+        return next(reader)
+    finally:
+        csv.field_size_limit(usual)
+
+
+def _swallows_rows(quoted: str) -> bool:
     """Returns whether what stands between two quotes looks like several rows of a table with tabs."""
     return "\n" in quoted and "\t" in quoted
 
@@ -74,7 +84,7 @@ def _filled(rows: Iterable[Row | BadRow]) -> list[Row | BadRow]:
 
 
 def usual_width(rows: Iterable[Row | BadRow]) -> tuple[int, float]:
-    """The commonest number of fields in the rows that are not empty, and the share of them that have it."""
+    """Returns the commonest number of fields in the filled rows, and the share that have it."""
     return _commonest(0 if isinstance(row, BadRow) else len(row.fields) for row in _filled(rows))
 
 
@@ -87,7 +97,7 @@ def _commonest(numbers: Iterable[int]) -> tuple[int, float]:
 
 
 def csv_delimiter(path: Path, head: Sequence[str], column: Column) -> str:
-    """Of comma, semicolon and tab, the one that makes the first lines a regular table."""
+    """Returns the comma, semicolon or tab that makes the first lines a regular table."""
     fits = {}
     for delimiter in ",;\t":
         rows: list[Row | BadRow] = []
@@ -113,7 +123,7 @@ def _fit(rows: Sequence[Row | BadRow], column: Column) -> tuple[bool, bool, floa
 
 
 def _find_header(head: Sequence[Row | BadRow], column: Column) -> Row | None:
-    """The row that holds the column's name. Only a title may stand above it, and no data."""
+    """Returns the row that holds the column's name. Only a title may stand above it."""
     rows = [row for row in _filled(head) if isinstance(row, Row)]
     width, _ = _commonest(row.filled_width for row in rows)
     if column.name is None:
@@ -129,7 +139,7 @@ def _find_header(head: Sequence[Row | BadRow], column: Column) -> Row | None:
 
 
 def _follows_a_title_block(rows: Sequence[Row], at: int) -> bool:
-    """Whether the first blank line, near the top, stands above this row, and none below it."""
+    """Returns whether this row is near the top and follows the only blank line there."""
     if at > _MOST_TITLE_ROWS:
         return False
     spaced = [below.line - above.line > 1 for above, below in zip(rows, rows[1 : at + 2], strict=False)]
@@ -137,7 +147,7 @@ def _follows_a_title_block(rows: Sequence[Row], at: int) -> bool:
 
 
 def _heads_text(header: Row, head: Sequence[Row | BadRow], index: int) -> bool:
-    """Whether words stand below a number, which shows that the number is a name and not data."""
+    """Returns whether words stand below a number, which shows that the number is a name."""
     below = [row for row in head if isinstance(row, Row) and row.line > header.line]
     cells = [cell for row in below for cell in row.fields[index : index + 1]]
     return 2 * sum(any(map(str.isalpha, cell)) for cell in cells) > len(cells)
@@ -182,3 +192,37 @@ def table_records(path: Path, rows: Iterator[Row | BadRow], column: Column) -> I
             yield BadRow(row.line, f"it has {len(row.fields)} field(s) where the table has {width}")
         else:
             yield Record(row.line, row.fields[index])
+
+
+def without_csv_quoting(path: Path, blocks: Iterable[list[tuple[int, str]]]) -> Iterator[tuple[int, str]]:
+    """Passes on the numbered lines of a TSV file, and refuses one whose fields are quoted as in CSV.
+
+    A quote that no writer of CSV would leave, as in the middle of a field, shows that all quotes are text.
+    So do quotes round several whole rows. Until then, a field that such a writer had to quote is refused.
+    """
+    quotes_are_text = has_bare_comma = False
+    for block in blocks:
+        if not quotes_are_text:
+            first, lines = block[0][0], [line for _, line in block]
+            text = "".join(lines)
+            quoted, bare = list(_QUOTED_FIELD.finditer(text)), _QUOTED_FIELD.sub("", text)
+            spans_rows = any(_swallows_rows(field[1]) for field in quoted)
+            quotes_are_text = '"' in bare or (spans_rows and usual_width(tab_rows(lines))[1] == 1)
+            has_bare_comma = has_bare_comma or "," in bare
+            reasons = '"\t\n' if has_bare_comma else '"\t\n,'  # Excel quotes every field with a comma.
+            in_every_row = first == 1 and _quotes_every_row(lines)
+            for field in quoted:
+                has_reason = not field[1] or any(reason in field[1] for reason in reasons)
+                if in_every_row or (has_reason and not quotes_are_text):
+                    line = first + text.count("\n", 0, field.start())
+                    raise InputError(
+                        f"{path}, line {line}: the field {field[0][:40]!r} is quoted as in CSV. Read "
+                        "the file with `format=csv`, or with `format=tsv` if the quotes are text."
+                    )
+        yield from block
+
+
+def _quotes_every_row(lines: Sequence[str]) -> bool:
+    """Returns whether each row below the first has a field in quotes, as R writes its strings."""
+    rows = [[field.strip() for field in line.split("\t")] for line in lines if line.strip()][1:]
+    return len(rows) > 1 and all(any(field[:1] == field[-1:] == '"' for field in row) for row in rows)

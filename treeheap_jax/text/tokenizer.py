@@ -1,4 +1,4 @@
-"""The tokenizer for text that is already split into words by white space."""
+"""Turns text into token ids and back, with a SentencePiece model or a list of words."""
 
 import copy
 import json
@@ -34,7 +34,7 @@ UNKNOWN_MARK = re.compile("<unk>", re.IGNORECASE)
 
 
 class Lost(NamedTuple):
-    """What a SentencePiece model left out of each line."""
+    """Counts what a SentencePiece model left out of each line."""
 
     tokens: Int[np.ndarray, " lines"]  # Unknown ids. One may stand for many characters.
     characters: Int[np.ndarray, " lines"]  # Of the unknown ids, also if those were kept.
@@ -42,13 +42,15 @@ class Lost(NamedTuple):
 
 
 class Encoded(NamedTuple):
+    """Holds a batch of lines as any tokenizer returns it."""
+
     ids: Int[np.ndarray, " tokens"]  # The lines, end to end.
     lengths: Int[np.ndarray, " lines"]
     unknown: Bool[np.ndarray, " tokens"]  # It stands for a word or for characters that the tokenizer lacks.
     lost: Lost
 
     def cut(self, max_tokens: int | None) -> "Encoded":
-        """Each line's first `max_tokens` tokens, or all."""
+        """Keeps each line's first `max_tokens` tokens, or all."""
         if max_tokens is None:
             return self
         starts = np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
@@ -62,7 +64,7 @@ def normalise(text: str) -> str:
 
 
 class Tokenizer:
-    """A SentencePiece model, and which of its ids count as tokens.
+    """Applies a SentencePiece model, and knows which of its ids count as tokens.
 
     In a model that `train_tokenizer` made, unknown characters keep their place as the unknown id.
     Any other model leaves them out, as the publications do.
@@ -92,13 +94,13 @@ class Tokenizer:
         self.joins_spaces = any(SPACE in piece and piece.strip(SPACE) for piece in self.pieces)
 
     def keeping_unknown(self) -> "Tokenizer":
-        """A copy in whose lines unknown characters keep their place, as the unknown id."""
+        """Returns a copy in whose lines unknown characters keep their place, as the unknown id."""
         other = copy.copy(self)
         other._kept = self.ordinary | (np.arange(len(self.pieces)) == self.unknown_id)
         return other
 
     def encode(self, text: str) -> list[int]:
-        """The ids of a text, without control ids and the id that is left out."""
+        """Returns the ids of a text, without control ids and the id that is left out."""
         return [i for i in self.processor.encode(self._plain(text)[0]) if self._kept[i]]
 
     def encode_lines(self, texts: Sequence[str]) -> Encoded:
@@ -106,7 +108,7 @@ class Tokenizer:
         encoded = self.processor.encode(list(plain))
         ids = np.fromiter(chain.from_iterable(encoded), np.int32)
         kept, line = self._kept[ids], np.repeat(np.arange(len(texts)), [len(row) for row in encoded])
-        lengths, dropped = (np.bincount(line[own], minlength=len(texts)) for own in (kept, ~kept))
+        lengths, dropped = (np.bincount(line[mask], minlength=len(texts)) for mask in (kept, ~kept))
         characters = np.zeros_like(dropped)
         for at in np.unique(line[~self.ordinary[ids]]):
             characters[at] = sum(self.unknown_lengths(texts[at]))
@@ -120,7 +122,7 @@ class Tokenizer:
         return [len(piece.replace(SPACE, "")) for i, piece in pieces if not self.ordinary[i]]
 
     def encode_around_gaps(self, parts: Sequence[str]) -> list[int]:
-        """The ids of a line that has a gap between each two parts, with `HIDDEN` for each gap.
+        """Returns the ids of a line that has a gap between each two parts, with `HIDDEN` for each gap.
 
         The line is encoded whole, with a stand-in for each gap, so its other tokens are those of training.
         """
@@ -131,13 +133,15 @@ class Tokenizer:
         if self.joins_spaces:  # The space beside a gap is then a part of the hidden token.
             beside = ["", *found] if self.space_ends_words else [*found[1:], ""]
             found = [
-                own for own, other in zip(found, beside, strict=False) if (own, other) != (SPACE, _STAND_IN)
+                piece
+                for piece, other in zip(found, beside, strict=False)
+                if (piece, other) != (SPACE, _STAND_IN)
             ]
         ids = [HIDDEN if piece == _STAND_IN else self.processor.piece_to_id(piece) for piece in found]
         return [i for i in ids if i == HIDDEN or self._kept[i]]
 
     def encode_word(self, word: str) -> list[int]:
-        """A word's ids as it stands between two others, without a space that is a piece of its own."""
+        """Returns a word's ids as it stands between two others, without any piece that is only a space."""
         ids = self.encode_around_gaps(["", f" {word} ", ""])
         return [i for i in ids if i != HIDDEN and self.pieces[i] != SPACE]
 
@@ -151,25 +155,21 @@ class Tokenizer:
 
 
 def without_marks(text: str) -> tuple[str, int]:
-    """The text without any literal `<unk>`, and how many it had."""
+    """Returns the text without any literal `<unk>`, and how many it had."""
     if "<" not in text or len(parts := UNKNOWN_MARK.split(text)) == 1:
         return text, 0
     return " ".join(filter(None, map(str.strip, parts))), len(parts) - 1
 
 
-def is_word_list(model: bytes) -> bool:
-    return model.startswith(_START)
-
-
 def list_words(texts: Iterable[str]) -> bytes:
-    """The model of a `WordTokenizer`: every word of the texts, most frequent first."""
+    """Returns the model of a `WordTokenizer`: every word of the texts, most frequent first."""
     times = Counter(chain.from_iterable(map(str.split, texts)))
     words = sorted(times, key=lambda word: (-times[word], word))
     return json.dumps({"tokenizer": WORDS, "format": _FORMAT, "words": words}, ensure_ascii=False).encode()
 
 
 class WordTokenizer:
-    """A word that it lacks keeps its place as `<unk>`. A literal `<unk>` is a word like any other."""
+    """Splits at white space. A word that it lacks becomes `<unk>`, which is a word like any other."""
 
     def __init__(self, model: bytes, name: object = "The tokenizer") -> None:
         self.model = model
@@ -204,7 +204,7 @@ class WordTokenizer:
         return " ".join(self.pieces[i] for i in ids)
 
     def _id(self, word: str, missing: int) -> int:
-        """A word that is not listed as it is written may be listed with its accents composed."""
+        """Looks a word up as it is written, and then with its accents composed."""
         found = self._ids.get(word)
         return self._ids.get(unicodedata.normalize("NFC", word), missing) if found is None else found
 
@@ -213,8 +213,8 @@ AnyTokenizer = Tokenizer | WordTokenizer
 
 
 def load_tokenizer(model: bytes, name: object = "The tokenizer") -> AnyTokenizer:
-    """From the contents of a run's tokenizer.model, or of any SentencePiece model."""
-    return WordTokenizer(model, name) if is_word_list(model) else Tokenizer(model, name)
+    """Opens the contents of a run's tokenizer.model, or of any SentencePiece model."""
+    return WordTokenizer(model, name) if model.startswith(_START) else Tokenizer(model, name)
 
 
 def read_tokenizer(path: Path) -> AnyTokenizer:
@@ -225,7 +225,7 @@ def read_tokenizer(path: Path) -> AnyTokenizer:
 
 
 class AllTokens(NamedTuple):
-    """A batch of lines, end to end. Each character or literal `<unk>` that is left out is a token here."""
+    """Holds a batch of lines end to end, with a token for each character or `<unk>` that is left out."""
 
     ids: Int[np.ndarray, " tokens"]
     lines: Int[np.ndarray, " tokens"]

@@ -99,6 +99,13 @@ def test_random_bytes_are_read_or_refused_by_name(read, rng, name):
     assert outcomes["refused"]
 
 
+def test_a_csv_field_may_pass_the_csv_modules_limit_which_stays_as_it_was(read):
+    long = "x" * ((limit := csv.field_size_limit()) + 1)
+    assert (
+        read("a.csv", as_csv([long, "y"]), column="text") == [long, "y"] and csv.field_size_limit() == limit
+    )
+
+
 def test_a_quoted_csv_field_may_span_lines(read):
     assert read("a.csv", as_csv(["one\ntwo", "three"]), column="text") == ["one two", "three"]
 

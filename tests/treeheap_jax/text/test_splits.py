@@ -20,8 +20,10 @@ def load(tmp_path):
         (tmp_path / name).write_text("\n".join(lines), encoding="utf-8")
         return Source(tmp_path / name)
 
-    def load(lines, dev=None, sealed=None, block_lines=1, **options):
-        splits = Splits(dev and source("dev.txt", dev), sealed and source("test.txt", sealed), block_lines)
+    def load(lines, dev=None, sealed=None, block_lines=1, keeps_tenth=False, **options):
+        splits = Splits(
+            dev and source("dev.txt", dev), sealed and source("test.txt", sealed), block_lines, keeps_tenth
+        )
         return load_corpus(source("a.txt", lines), tmp_path / "cache", "words", splits=splits, **options)
 
     return load
@@ -57,6 +59,12 @@ def test_with_only_a_sealed_file_the_corpus_still_gives_dev(load):
     text = load([f"w{i}" for i in range(20)], sealed=["w5"])
     assert text.corpus.lines_of(HELDOUT).tolist() == [0, 10] and len(words(text, UNSEALED)) == 18
     assert words(text, text.corpus.sealed) == ["w5"]
+
+
+def test_the_sealed_tenth_may_stay_out_of_training_beside_a_sealed_file(load):
+    text = load([f"w{i}" for i in range(20)], sealed=["w7"], keeps_tenth=True)
+    assert words(text, UNSEALED) == [f"w{i}" for i in range(20) if i % 5]
+    assert words(text, text.corpus.sealed) == ["w7"]
 
 
 def test_a_file_in_two_splits_is_refused(tmp_path):
