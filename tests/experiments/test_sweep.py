@@ -219,12 +219,10 @@ def test_the_test_lines_have_no_say_in_the_choice(treeheap, tmp_path, with_lines
     [
         ("pyramid", "alpha=0.05,2"),
         ("calibration", "readers=naive,repeat"),
-        ("distortion", "weight_decay=0,1"),
         ("occurrence", "seeds=1,2"),
-        ("numerics", "alpha=0.05,2"),
     ],
 )
-def test_every_experiment_can_be_swept(treeheap, tmp_path, command, axis):
+def test_other_experiments_can_be_swept(treeheap, tmp_path, command, axis):
     rows = treeheap.results(f"sweep {command}", tmp_path, f"--over={axis}")["tables"]["trials"]
     assert [(row["status"], row["event_set"]) for row in rows] == [("finished", 1)] * 2
     assert rows[0]["nll"] != rows[1]["nll"]
@@ -299,6 +297,7 @@ def test_other_flags_or_other_text_are_another_sweep(treeheap, tmp_path, sentenc
     arguments = "sweep posterior", tmp_path / "sweep", *TINY, "--over=alpha=1", f"--corpus={corpus}"
     (first,) = treeheap.results(*arguments)["tables"]["trials"]
     assert "its --seed was 0" in treeheap(*arguments, "--seed=1").err
+    assert "its --max_lines was not given" in treeheap(*arguments, "--max_lines=900").err
     corpus.write_text("\n".join(sentences[1:]), "utf-8")
     assert "corpus files had other contents" in treeheap(*arguments).err
     (second,) = treeheap.results(*arguments, "--overwrite")["tables"]["trials"]

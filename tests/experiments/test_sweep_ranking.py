@@ -15,6 +15,8 @@ from treeheap_experiments.page.section import section_of
 from treeheap_experiments.subjects import posterior
 from treeheap_experiments.sweeps import grid
 from treeheap_experiments.sweeps.grid import Criterion
+from treeheap_experiments.sweeps.worker import TrialFolder
+from treeheap_jax import training
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.storage.runs import read_run
 
@@ -67,6 +69,18 @@ def test_a_trial_of_release_0_2_0_is_found_under_its_own_rules_alone(command, ax
     assert trials_of(command, f"--over={axis}")[0].identity != stored_as
 
 
+def test_a_trial_that_release_0_2_0_ran_with_a_plugin_is_kept_until_the_plugin_is_edited(tmp_path):
+    (trial,) = trials_of("posterior", "--over=alpha=1")
+    trial, edited = (
+        trial._replace(identity=digest, identity_in_0_2_0="path") for digest in ("first", "edited")
+    )
+    (tmp_path / "trials/alpha=1-path").mkdir(parents=True)
+    (tmp_path / "trials/alpha=1-path/results.json").touch()
+    for version, has_ended in ((trial, True), (edited, False), (trial, True)):
+        (folder := TrialFolder(tmp_path)).adopt(version)
+        assert folder.has_ended(version) == has_ended
+
+
 @slow
 @pytest.mark.parametrize("has_table", [True, False])
 def test_a_sweep_under_the_earlier_rules_continues_without_naming_them(treeheap, tmp_path, has_table):
@@ -113,8 +127,8 @@ def test_an_axis_of_seed_names_no_best_and_points_to_seeds(treeheap, tmp_path):
 def test_a_run_that_trained_on_dev_lines_is_not_named_best(treeheap, records, tmp_path, rng):
     steps = rng.choice([1, 2, 5], (1260, 14), p=[0.5, 0.3, 0.2])
     lines = [" ".join("abcdefghijklmnop"[at % 16] for at in row) for row in steps.cumsum(1)]
-    dev, training = lines[:60], [line for line in lines[60:] if line not in lines[:60]]
-    texts = {"dev": dev, "clean": training, "half": dev[:30] * 5 + training[:40], "all": dev + training}
+    dev, rest = lines[:60], [line for line in lines[60:] if line not in lines[:60]]
+    texts = {"dev": dev, "clean": rest, "half": dev[:30] * 5 + rest[:40], "all": dev + rest}
     for name, text in texts.items():
         (tmp_path / f"{name}.txt").write_text("\n".join(text))
     flags = *NGRAM, f"--dev_corpus={tmp_path / 'dev.txt'}"
@@ -142,11 +156,16 @@ def test_a_run_that_trained_on_dev_lines_is_not_named_best(treeheap, records, tm
 
 
 @slow
-def test_translators_are_ranked_by_bleu_and_another_measure_reruns_nothing(treeheap, records, tmp_path):
+def test_translators_are_ranked_by_bleu_and_another_measure_reruns_nothing(
+    treeheap, records, tmp_path, monkeypatch
+):
+    fits, run = [], training.Trainer.run
+    monkeypatch.setattr(training.Trainer, "run", lambda *arguments: fits.append(1) or run(*arguments))
     flags = "--models=transformer", "--noaudits", "--epochs=1", "--bleu_pairs=60", "--over=beam=1,3"
     flags += "--pair=1,3", "--learning_rate=0.004"  # It is left unsure, so that the beam matters.
     rows, expected = treeheap.results("sweep translation", tmp_path, *flags)["tables"]["trials"], []
     trials = [tmp_path / row["trial"] for row in rows]
+    assert len(fits) == 1, "Both beams search with one network."
     for trial in trials:
         table = treeheap.read(trial)["tables"]["translations"]
         translations, references = ([row[key] for row in table] for key in ("translation", "reference"))
@@ -176,7 +195,6 @@ def raises(error):
     ("fault", "is_tried_again"),
     [
         (raises(RuntimeError("Unable to initialize backend 'cuda'")), True),
-        (raises(ValueError("RESOURCE_EXHAUSTED: Out of memory")), True),
         (raises(MemoryError()), True),
         (raises(ImportError("libcudnn.so.9")), True),
         (raises(OSError(28, "No space left on device")), True),

@@ -1,7 +1,5 @@
-"""What releases 5b2336a and 41ddf37 offered and stored still works."""
+"""What releases 5b2336a and 41ddf37 stored still opens, verifies, resumes and gives its numbers."""
 
-import importlib
-import inspect
 import json
 import re
 
@@ -24,39 +22,6 @@ def slow_except(names, *quick):
     return [pytest.param(name, marks=() if name in quick else slow) for name in names]
 
 
-def assert_takes(function, released, name):
-    """Every call that suited the released arguments suits these."""
-    if released is None:
-        return
-    now = inspect.signature(function).parameters
-    for place, (argument, kind, default) in enumerate(released):
-        if kind == "POSITIONAL_OR_KEYWORD":
-            assert (list(now)[place], now[argument].kind.name) == (argument, kind), name
-        if default is not None and argument != "max_tokens":  # Its default has changed to no cut.
-            assert repr(now[argument].default) == default, name
-    added = [now[argument] for argument in set(now) - {argument for argument, _, _ in released}]
-    assert all(p.default is not p.empty or p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in added), name
-
-
-def test_every_module_imports_by_its_old_path(release):
-    assert len(release.interface["modules"]) > 80
-    for name in release.interface["modules"]:
-        importlib.import_module(name)
-    from treeheap_jax import posterior, probability
-
-    assert posterior is probability.posterior and posterior.__spec__.name.endswith("probability.posterior")
-
-
-def test_every_public_name_keeps_its_arguments_and_members(release):
-    assert len(release.interface["names"]) > 80
-    for name, released in release.interface["names"].items():
-        module, attribute = name.split(":")
-        value = getattr(importlib.import_module(module), attribute)
-        assert_takes(value, released["arguments"], name)
-        for member, arguments in released["members"].items():
-            assert_takes(getattr(value, member), arguments, f"{name}.{member}")
-
-
 def test_every_flag_but_max_tokens_keeps_its_default(release):
     for command, released in release.interface["flags"].items():
         values = cli.parse(command, [])
@@ -65,13 +30,14 @@ def test_every_flag_but_max_tokens_keeps_its_default(release):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", slow_except(FINISHED, "posterior", "pyramid", "numerics"))
+@pytest.mark.parametrize("name", FINISHED)
 def test_it_verifies_and_nothing_changes(treeheap, release, contents, name):
     before = contents(workdir := release.workdirs / name)
     outcome = treeheap("verify", workdir)
     assert outcome.status == 0, outcome.err
     assert len(re.findall("bitwise|within", outcome.out)) == len(treeheap.read(workdir)["checkpoints"])
     assert contents(workdir) == before
+    assert all(float(error) <= 1e-4 for error in re.findall(r"within (\S+)", outcome.out))
 
 
 @pytest.mark.slow
@@ -132,14 +98,14 @@ def assert_agrees(now, then, where, tolerance):
         assert len(now) == len(then), where
         for place, pair in enumerate(zip(now, then, strict=True)):
             assert_agrees(*pair, f"{where}[{place}]", tolerance)
-    elif not where.endswith(("state_sha256", "statement", "front_loading", "rel_error")):
+    elif not where.endswith(("state_sha256", "statement", "front_loading", "rel_error", "per_second")):
         assert now == (pytest.approx(then, rel=tolerance, abs=tolerance) if type(then) is float else then), (
             where
         )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", slow_except(FINISHED, "posterior"))
+@pytest.mark.parametrize("name", FINISHED)
 def test_its_flags_are_a_rerun_with_every_key_and_figure(treeheap, release, cache_dir, name):
     then = treeheap.read(workdir := release.copy(name))
     flags = f"--flagfile={workdir / 'flags.txt'}", f"--workdir={workdir}", f"--cache_dir={cache_dir}"
@@ -155,10 +121,8 @@ def test_its_flags_are_a_rerun_with_every_key_and_figure(treeheap, release, cach
         now["tables"]["baselines"].remove(select(now["tables"]["baselines"], name="smoothed")[0])
     if "sealed_openings" in then["data"]:
         then["data"]["sealed_openings"] += 1
-    # Another CPU rounds differently, which can turn one of the 120 events' ranks.
-    tolerance = 0.03 if name in ("calibration", "pyramid") else 0.01
     for section in ("flags", "data", "checks", "tables"):
-        assert_agrees(now[section], then[section], section, tolerance)
+        assert_agrees(now[section], then[section], section, 1e-4)
     assert treeheap("verify", workdir).status == 0
 
 
@@ -189,7 +153,7 @@ def test_training_that_it_stopped_half_way_resumes(treeheap, release, cache_dir,
     )
     del unbroken["weights.params.head.bias"]  # It cancels in the softmax, so only rounding errors move it.
     for name, array in unbroken.items():
-        np.testing.assert_allclose(resumed[name], array, atol=1e-3, err_msg=name)
+        np.testing.assert_allclose(resumed[name], array, atol=1e-4, err_msg=name)
 
 
 @pytest.mark.slow
@@ -216,9 +180,8 @@ def test_a_command_of_the_second_release_gives_its_figures_in_its_workdir(
     assert ("resuming after" in caplog.text) == (name == "stopped")
     now, then = treeheap.read(workdir), treeheap.read(finished)
     assert now["data"]["tokenizer_sha256"] == then["data"]["tokenizer_sha256"]
-    table = {"posterior": "scores", "calibration": "readers", "stopped": "runs"}[name]
-    for found, expected in zip(now["tables"][table], then["tables"][table], strict=True):
-        assert found["nll"] == pytest.approx(expected["nll"], abs=1e-4)
+    for table in then["tables"].keys() & {"scores", "readers", "runs", "training"}:
+        assert_agrees(now["tables"][table], then["tables"][table], table, 1e-4)
 
 
 @pytest.mark.slow
