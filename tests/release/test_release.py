@@ -6,10 +6,11 @@ import re
 import numpy as np
 import pytest
 
-from treeheap_experiments import cli
+from treeheap_experiments import catalog, cli
 from treeheap_experiments.output.rows import select
 from treeheap_jax import codec, readers
 from treeheap_jax.errors import InputError
+from treeheap_jax.experiments.identity import first_defaults
 from treeheap_jax.models import load_model
 from treeheap_jax.models.kinds import PROBE_OUTPUT
 from treeheap_jax.text.tokenizer import Tokenizer
@@ -27,6 +28,15 @@ def test_every_flag_but_max_tokens_keeps_its_default(release):
         values = cli.parse(command, [])
         now = {name: None if name == "cache_dir" else values[name].default for name in released}
         assert now == released | dict.fromkeys(released.keys() & {"max_tokens"}), command
+
+
+@pytest.mark.parametrize("name", ["posterior", "calibration", "unbroken"])
+def test_identities_leave_out_the_defaults_that_were_first_stored(treeheap, second_release, name):
+    """A default that changes must enter `EARLIER_DEFAULTS`, or other settings would get stored models."""
+    command, *given = second_release.interface["runs"][name]
+    defaults = first_defaults(catalog.experiment(command).config)
+    for flag, value in treeheap.read(second_release.workdirs / name)["flags"].items():
+        assert defaults[flag] == value or re.search(rf"--(no)?{flag}\b", " ".join(given))
 
 
 @pytest.mark.slow

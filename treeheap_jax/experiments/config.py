@@ -177,7 +177,7 @@ class Config(Settings):
             self._source(paths, max_lines=None) if paths else None
             for paths in (self.dev_corpus, self.sealed_corpus)
         )
-        return Splits(dev, sealed, self.block_lines)
+        return Splits(dev, sealed, self.block_lines, bool(self.keep_sealed_tenth))
 
     @property
     def text_identity(self) -> tuple[Any, ...]:

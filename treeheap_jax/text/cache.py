@@ -109,7 +109,7 @@ def _key(corpus: Source, splits: Splits, settings: list[Any]) -> str:
     used = {package for source in splits.sources(corpus).values() for package in source.packages()}
     versions = [metadata.version(package) for package in ("sentencepiece", *sorted(used))]
     return hashlib.sha256(
-        json.dumps([_FORMAT, sources, splits.block_lines, settings, versions]).encode()
+        json.dumps([_FORMAT, sources, splits.block_lines, splits.keeps_tenth, settings, versions]).encode()
     ).hexdigest()
 
 
