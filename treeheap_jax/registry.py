@@ -6,23 +6,25 @@ import traceback
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
+from . import sources
 from .errors import InputError
 
 Definition = TypeVar("Definition")
 
 
 class Registry(Mapping[str, Definition]):
-    """The arms or the readers, in the order in which they were added."""
+    """Holds the definitions of one kind, such as networks or readers, in the order of their adding."""
 
     def __init__(self, what: str) -> None:
         self._what = what
         self._entries: dict[str, tuple[Definition, str]] = {}
 
     def add(self, name: str, definition: Definition) -> None:
-        """Only the module that added a name may add it again, as a notebook does when a cell is rerun."""
+        """Adds a definition. Only the module that added a name may replace it, as a rerun notebook does."""
         if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):  # It becomes a flag's value and a folder's name.
             raise InputError(f"The {self._what} name {name!r} must be a letter, then letters, digits or _.")
         module = _running_module()
+        sources.remember_source(module)
         if name in self and self.module_of(name) != module:
             raise InputError(
                 f"{self.module_of(name)} has registered the {self._what} {name!r}. Choose another name."
@@ -38,7 +40,7 @@ class Registry(Mapping[str, Definition]):
         return self[name]
 
     def require_stored(self, name: str, module: str | None) -> Definition:
-        """The definition that a checkpoint names. Its `module` is named to the user and never imported."""
+        """Returns the definition that a checkpoint names. Its `module` is named, but never imported."""
         if name in self:
             return self[name]
         if module is None or module.startswith(f"{__package__}."):
@@ -59,7 +61,7 @@ class Registry(Mapping[str, Definition]):
 
 
 def _running_module() -> str:
-    """The module whose top-level code is running: the one that is being imported, a script or a notebook."""
+    """Names the module whose top-level code is running: one being imported, a script or a notebook."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_name == "<module>":
             return frame.f_globals.get("__name__", "__main__")

@@ -8,9 +8,9 @@ import numpy as np
 from treeheap_jax.devices.choices import make_deterministic
 from treeheap_jax.devices.startup import start_devices
 from treeheap_jax.errors import InputError, IntegrityError
-from treeheap_jax.models.kinds import PROBE_OUTPUT
 from treeheap_jax.models.stored import load_from_run
 from treeheap_jax.settings import Settings, setting
+from treeheap_jax.storage.checkpoints import PROBE_OUTPUT
 from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import (
     FinishedRun,

@@ -10,7 +10,7 @@ import pytest
 
 from treeheap_jax.devices.hosts import Hosts, LostContact
 from treeheap_jax.experiments import SentenceConfig
-from treeheap_jax.experiments.networks.engine import training_together
+from treeheap_jax.experiments.networks.training import training_together
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="Two processes would share one card.")
 

@@ -12,7 +12,7 @@ from treeheap_jax import codec, readers
 from treeheap_jax.errors import InputError
 from treeheap_jax.experiments.identity import first_defaults
 from treeheap_jax.models import load_model
-from treeheap_jax.models.kinds import PROBE_OUTPUT
+from treeheap_jax.storage.checkpoints import PROBE_OUTPUT
 from treeheap_jax.text.tokenizer import Tokenizer
 
 slow = pytest.mark.slow

@@ -7,10 +7,9 @@ from .codec.occurrence import OccurrenceConfig, OccurrenceResults, run_occurrenc
 from .codec.run import CodecResults, run_codec
 from .comparisons import Difference, compare
 from .config import Execution
-from .networks.config import SentenceConfig
+from .networks.config import SentenceConfig, TranslationConfig
 from .networks.sentence import SentenceResults, run_sentence
 from .networks.translation import TranslationResults, run_translation
-from .networks.translation_config import TranslationConfig
 from .numerics.run import NumericsConfig, NumericsResults, run_numerics
 from .posterior import PosteriorConfig, PosteriorResults, run_posterior
 from .pyramid import PyramidConfig, PyramidResults, run_pyramid

@@ -17,7 +17,6 @@ from ..evaluation.event_scores import Model
 from ..evaluation.measures import Scores
 from ..evaluation.paired import Comparison, improvements_of_pairs
 from ..models import StoredModel
-from ..models.kinds import PROBE_ROWS, probe_of_events
 from ..progress import stage
 from ..readers import Reader, TrainingData
 from ..readers.base import READERS
@@ -30,6 +29,7 @@ from ..readers.ngrams import Plan
 from ..readers.positional import BAND_CUTS, BETA
 from ..readers.remedies import Remedy
 from ..settings import setting
+from ..storage.checkpoints import PROBE_INPUT, PROBE_ROWS, nest
 from ..text import Tokenized
 from ..threads import made_ahead
 from .config import PSEUDO_COUNT, Execution, open_sealed_setting
@@ -250,7 +250,7 @@ def _best(dev: Mapping[Setup, Scores], reader: str) -> Setup | None:
 
 def _stored(data: Prepared, setup: Setup, reader: Reader) -> StoredModel:
     examples = data.events.take(np.arange(PROBE_ROWS) % len(data.events.gold)).nearest(setup.contexts)
-    return data.basis.stored("reader", reader, setup._asdict(), probe_of_events(examples))
+    return data.basis.stored("reader", reader, setup._asdict(), nest(PROBE_INPUT, examples._asdict()))
 
 
 def _row(config: CalibrationConfig, setup: Setup) -> Model:

@@ -12,7 +12,7 @@ from ..settings import declared
 from ..storage.results import Record, read_results
 from ..text.source import Line, fingerprint
 from .config import Config
-from .networks.translation_config import TranslationConfig
+from .networks.config import TranslationConfig
 from .text_warnings import NOTABLE_SHARE
 
 _FILES = {"tokenizer": "tokenizer.model", "tree": "tree.tsv"}

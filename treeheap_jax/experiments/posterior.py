@@ -19,11 +19,11 @@ from ..evaluation import measures
 from ..evaluation.bootstrap import sharded_bootstrap
 from ..evaluation.event_scores import EventScores, Model
 from ..evaluation.measures import Scores
-from ..models.kinds import PROBE_INPUT, PROBE_ROWS
 from ..probability import posterior
 from ..probability.model import TreePosterior
 from ..probability.scoring import score_under_tables
 from ..progress import stage, track
+from ..storage.checkpoints import PROBE_INPUT, PROBE_ROWS
 from ..text import Tokenized
 from .config import Execution, open_sealed_setting
 from .example import Example, ExampleToken, best_gap, candidates_by_depth, places_around, token_names

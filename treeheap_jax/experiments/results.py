@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from ..data.corpus import Corpus, Vocabulary
 from ..evaluation.event_scores import EventScores, SplitScores
 from ..models import StoredModel
-from ..models.kinds import Arrays
+from ..models.stored import Arrays
 from ..sentence.lines import END_MARK
 from ..storage.digests import json_sha256
 from ..text.tokenizer import AnyTokenizer

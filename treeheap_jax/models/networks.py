@@ -9,10 +9,9 @@ from jaxtyping import Bool, Float, Int
 from ..data.events import HIDDEN
 from ..errors import InputError
 from ..sentence.audits import coarse_to_fine
-from ..sentence.counted import TreeChain
+from ..sentence.counted import SentenceModel, TreeChain
 from ..sentence.lines import END_MARK, Lines, require_short_enough
 from ..sentence.sampling import continue_lines
-from ..sentence.stored import SentenceModel, network_of
 from ..sentence.trained import SYMBOLS_AT_ONCE, TrainedNetwork
 from ..text.pairs import canonical
 from ..text.source import batches, clean
@@ -47,7 +46,7 @@ class SentenceFiller(Filler):
 
     def by_resolution(self, text: str) -> dict[str, Float[np.ndarray, "gaps targets"]]:
         """Returns the gaps' log posteriors as a tree reads ever finer levels. Other models have none."""
-        tokens, network = self.with_gaps([text]), network_of(self.model)
+        tokens, network = self.with_gaps([text]), self.model.network
         lines = self._lines(tokens, tokens.ranks == HIDDEN)
         stages = {
             f"spans of {2**level} and more" if level else "every level": log_q

@@ -1,5 +1,7 @@
 """Saves and loads a model together with its tokenizer's identity, its vocabulary and its settings."""
 
+import pkgutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,17 +11,30 @@ from jaxtyping import Float, Int
 
 from ..errors import InputError, IntegrityError
 from ..storage import checkpoints
+from ..storage.checkpoints import PROBE_INPUT, PROBE_OUTPUT
 from ..storage.results import plain
 from ..storage.runs import FinishedRun, read_run
 from ..text.tokenizer import load_tokenizer
-from .kinds import KINDS, PROBE_INPUT, PROBE_OUTPUT, Arrays, kind_of
 
-_NOT_LABELS = ("kind", "module", "architecture", "tokenizer_sha256", "vocabulary", "settings")
+Arrays = dict[str, np.ndarray]
+
+# The class of each kind of model, or of one model within a kind. It has `from_checkpoint`, `to_arrays`,
+# `describe`, `probe` and `is_counted`. It is imported when needed, since Flax is slow to import.
+_CLASSES: dict[Any, str] = {
+    "posterior": "probability.model:TreePosterior",
+    "reader": "readers:Reader",
+    "codec": "codec:TrainedCodec",
+    "sentence": "sentence.trained:TrainedNetwork",
+    ("sentence", "kneser_ney"): "sentence.counted:NextNgrams",
+    ("sentence", "tree_chain"): "sentence.counted:TreeChain",
+    "translator": "translation.trained:TrainedTranslator",
+}
+_NOT_LABELS = ("kind", "module", "cell_module", "architecture", "tokenizer_sha256", "vocabulary", "settings")
 
 
 @dataclass(frozen=True, eq=False)
 class StoredModel:
-    """A model and what it means. Its targets and contexts are the first tokens of `tokens`."""
+    """A model with its vocabulary and settings. Its targets and contexts are the first of `tokens`."""
 
     kind: str
     # By kind, a `TreePosterior`, a `Reader`, a `TrainedCodec`, a `SentenceModel` or a `TrainedTranslator`.
@@ -36,10 +51,11 @@ class StoredModel:
 
     @property
     def architecture(self) -> dict[str, Any]:
-        return KINDS[self.kind].describe(self.model, self.labels)["architecture"]
+        return self.model.describe(self.labels)["architecture"]
 
     def probe_output(self) -> np.ndarray:
-        return KINDS[self.kind].probe(self.model, self.probe)
+        """Returns the output for a few stored inputs, by which `verify` checks the model."""
+        return self.model.probe(self.probe)
 
 
 class Saved(NamedTuple):
@@ -49,19 +65,19 @@ class Saved(NamedTuple):
 
 def save_model(path: str | Path, stored: StoredModel) -> Saved:
     """Writes a new checkpoint, and loads it again to check it."""
-    kind, output = KINDS[stored.kind], stored.probe_output()
-    arrays = kind.arrays(stored.model) | stored.probe | {"token_ids": stored.token_ids, PROBE_OUTPUT: output}
+    model, output = stored.model, stored.probe_output()
+    arrays = model.to_arrays() | stored.probe | {"token_ids": stored.token_ids, PROBE_OUTPUT: output}
     if stored.roots is not None:
         arrays["roots"] = stored.roots
     about = {
         "kind": stored.kind,
         **stored.labels,
-        **kind.describe(stored.model, stored.labels),
+        **model.describe(stored.labels),
         "tokenizer_sha256": stored.tokenizer_sha256,
         "settings": stored.settings,
         "vocabulary": {"targets": stored.targets, "contexts": stored.contexts, "tokens": stored.tokens},
     }
-    save = checkpoints.save_tables if kind.is_counted(stored.model) else checkpoints.save
+    save = checkpoints.save_tables if model.is_counted else checkpoints.save
     reloaded = save(path, arrays, plain(about))
     return Saved(
         reloaded.sha256, _from_checkpoint(reloaded, path).probe_output().tobytes() == output.tobytes()
@@ -69,13 +85,13 @@ def save_model(path: str | Path, stored: StoredModel) -> Saved:
 
 
 def load_model(path: str | Path) -> StoredModel:
-    """A checkpoint of any kind. One of the first release must still lie in its workdir, which completes it.
+    """Loads a checkpoint of any kind. One of release 0.1.0 must lie in its workdir, which completes it.
 
-    No code is imported: the module that registers a user's arm or reader must be loaded already.
+    No code is imported: the module that registers a user's model must be loaded already.
     """
     path = Path(path).expanduser().resolve()
     checkpoint = checkpoints.load(path)
-    kind_of(checkpoint.about, path)
+    _class_of(checkpoint.about, path)
     if "vocabulary" not in checkpoint.about:
         try:
             run = read_run(path.parent.parent)
@@ -91,8 +107,17 @@ def load_model(path: str | Path) -> StoredModel:
 
 
 def load_from_run(run: FinishedRun, name: str) -> StoredModel:
-    """One of a run's models, if it is the one that the run recorded."""
+    """Loads one of a run's models, and checks that it is the one that the run recorded."""
     return _from_checkpoint(_completed(run.checkpoint(name), run), run.path(f"checkpoints/{name}"))
+
+
+def _class_of(about: Mapping[str, Any], path: object) -> Any:
+    kind = about.get("kind")
+    if not isinstance(kind, str):
+        raise IntegrityError(f"Checkpoint {path} does not say what kind of model it holds.")
+    if kind not in _CLASSES:
+        raise InputError(f"This version knows no checkpoint of the kind {kind!r}. Upgrade treeheap_jax.")
+    return pkgutil.resolve_name(f"treeheap_jax.{_CLASSES.get((kind, about.get('model')), _CLASSES[kind])}")
 
 
 def _completed(checkpoint: checkpoints.Checkpoint, run: FinishedRun) -> checkpoints.Checkpoint:
@@ -115,11 +140,11 @@ def _completed(checkpoint: checkpoints.Checkpoint, run: FinishedRun) -> checkpoi
 
 def _from_checkpoint(checkpoint: checkpoints.Checkpoint, path: object) -> StoredModel:
     arrays, about, _ = checkpoint
-    kind = kind_of(about, path)
+    model_class = _class_of(about, path)
     try:
         return StoredModel(
             kind=about["kind"],
-            model=kind.load(arrays, about),
+            model=model_class.from_checkpoint(arrays, about),
             labels={key: value for key, value in about.items() if key not in _NOT_LABELS},
             tokenizer_sha256=about["tokenizer_sha256"],
             tokens=tuple(about["vocabulary"]["tokens"]),

@@ -12,13 +12,13 @@ from ..errors import InputError
 from ..probability.posterior import ALPHA, all_scales
 from ..readers.remedies import remedy
 from ..settings import Setting, Settings, setting
+from ..storage.checkpoints import PROBE_INPUT
 from ..text.gaps import count_gaps
 from ..text.pairs import canonical
 from ..text.source import clean
 from ..text.tokenizer import AnyTokenizer, count_unknown
 from ..trees import Tree
 from .filler import Filler, GapFiller
-from .kinds import PROBE_INPUT
 from .stored import StoredModel
 from .vectors import Vectors
 
@@ -209,14 +209,13 @@ class TextModel:
 
     @cached_property
     def sentence_vectors(self) -> "SentenceVectors":
-        from ..sentence.stored import network_of
         from .networks import SentenceVectors
 
         if "task" not in self.stored.labels:
             raise self._lacks(
                 "has no vectors of tokens in their sentences", "sentence", "`treeheap sentence`"
             )
-        if self.stored.kind != "sentence" or not (network := network_of(self.stored.model)):
+        if self.stored.kind != "sentence" or not (network := self.stored.model.network):
             raise InputError(
                 f"{self.name!r} counts n-grams, and has no vectors. Choose tree or transformer, or train "
                 "one with `treeheap sentence`."

@@ -1,6 +1,18 @@
 """The sentence model and its rivals. `Fold` and `Read` are Flax layers for your own models too."""
 
+from .base import SentenceNetwork
+from .catalogue import register_network
+from .fold import Fold, TreeState, register_cell
 from .transformer import TransformerNetwork
-from .tree import Fold, Read, TreeNetwork, TreeState
+from .tree import Read, TreeNetwork
 
-__all__ = ["Fold", "Read", "TransformerNetwork", "TreeNetwork", "TreeState"]
+__all__ = [
+    "Fold",
+    "Read",
+    "SentenceNetwork",
+    "TransformerNetwork",
+    "TreeNetwork",
+    "TreeState",
+    "register_cell",
+    "register_network",
+]

@@ -1,4 +1,4 @@
-"""What a trained network loses when it is given less, or something else. Nothing is trained again."""
+"""Audits are ablations: how a trained network's NLL changes when its input or its levels are altered."""
 
 from collections.abc import Iterator
 
@@ -6,36 +6,33 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .fold import TreeState
 from .frontier import level_sizes
 from .lines import Lines
 from .trained import TrainedNetwork
-from .tree import COARSE_LEVELS, TreeNetwork, TreeState
+from .tree import COARSE_LEVELS, TreeNetwork
 
 _EVERY_LEVEL = 64
 
 
-def mean_nll(network: TrainedNetwork, lines: Lines) -> float:
-    return float(np.mean(network.scores(lines).nll, dtype=np.float64))
-
-
 def audit(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[str, float]]:
-    """Each audit's name and its NLL on the positions that are scored, `intact` first."""
+    """Yields each audit's name and its NLL on the scored positions, `intact` first."""
 
-    def nll(states: np.ndarray) -> float:
-        return float(np.mean(network.score_states(states, lines.gold).nll, dtype=np.float64))
+    def with_levels(folded: Lines, finest: int, coarsest: int) -> float:
+        return network.mean_nll(lines, network.states(lines, _altered, [folded], (finest, coarsest)))
 
     others = _other_text(lines)
-    yield "intact", mean_nll(network, lines)
-    yield "reversed_order", mean_nll(network, _reversed(lines))
-    yield "shuffled_states", nll(network.states(others))
+    yield "intact", network.mean_nll(lines)
+    yield "reversed_order", network.mean_nll(_reversed(lines))
+    yield "shuffled_states", network.mean_nll(lines, network.states(others))
     if not _has_levels(network):
         return
-    yield "shuffled_upper_states", nll(network.states(lines, _altered, [others], (0, _EVERY_LEVEL)))
+    yield "shuffled_upper_states", with_levels(others, 0, _EVERY_LEVEL)
     top = _top_level(lines)
     for level in range(top + 1):
-        yield f"levels_up_to_{level}", nll(network.states(lines, _altered, [lines], (0, level)))
+        yield f"levels_up_to_{level}", with_levels(lines, 0, level)
     for level in range(top, 0, -1):
-        yield f"levels_down_to_{level}", nll(network.states(lines, _altered, [lines], (level, _EVERY_LEVEL)))
+        yield f"levels_down_to_{level}", with_levels(lines, level, _EVERY_LEVEL)
 
 
 def coarse_to_fine(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[int, np.ndarray]]:
@@ -48,11 +45,13 @@ def coarse_to_fine(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[int,
 
 
 def _has_levels(network: TrainedNetwork) -> bool:
-    return isinstance(network.module, TreeNetwork) and network.module.upper_levels != "none"
+    """Says whether the network is a tree with upper levels, whose states are the built-in tree's."""
+    module = network.module
+    return type(module).states is TreeNetwork.states and getattr(module, "upper_levels", None) != "none"
 
 
 def _top_level(lines: Lines) -> int:
-    """The one below the root, if training has had positions that read from it upward."""
+    """Returns the level below the root, or else the highest at which coarse reading starts."""
     return min(len(level_sizes(int(lines.lengths.max()) + 1)) - 2, COARSE_LEVELS)
 
 
@@ -64,7 +63,7 @@ def _altered(
     finest: Int[Array, ""],
     coarsest: Int[Array, ""],
 ) -> Float[Array, "lines length dim"]:
-    """The states when the levels above the leaves come from `folded`, and only some levels are read."""
+    """Returns the states when the levels above the leaves come from `folded`, and only some levels are read."""
     leaves = TreeState(jnp.where(present[..., None], tree.leaves(tokens), 0), present.astype(jnp.float32))
     return tree.last_norm(tree.read([leaves, *tree.pyramid(folded, present)[1:]], finest, coarsest))
 
@@ -77,7 +76,7 @@ def _reversed(lines: Lines) -> Lines:
 
 
 def _other_text(lines: Lines) -> Lines:
-    """Lines of the same lengths, with the tokens that stand half of the text away."""
+    """Returns lines of the same lengths, with the tokens that stand half of the text away."""
     symbols, is_token = lines.symbols.copy(), lines.is_token
     symbols[is_token] = np.roll(symbols[is_token], is_token.sum() // 2)
     return lines._replace(symbols=symbols)

@@ -1,4 +1,4 @@
-"""What every sentence network offers."""
+"""The base class of all sentence networks: the embedding, the output layer and a plain decoder."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..devices.lookups import take
+from ..errors import InputError
 from .layers import Norm, SourceNodes, dropout, einsum
 
 TASKS = ("gap", "next")
@@ -24,7 +25,7 @@ class SentenceNetwork(nn.Module):
     symbols: int
     task: str = "gap"
     dim: int = 128
-    hidden: int = 320  # Of the GLUs.
+    hidden: int = 320  # The width that is adjusted to give a rival the tree's number of parameters.
     layers: int = 4
     heads: int = 4
     dropout: float = 0.1
@@ -44,10 +45,11 @@ class SentenceNetwork(nn.Module):
 
     @staticmethod
     def example() -> tuple[np.ndarray, ...]:
-        """The arguments of `init`."""
+        """Returns arguments for `init`."""
         return np.zeros((1, 4), np.int32), np.ones((1, 4), bool)
 
     def leaves(self, tokens: Int[Array, "*positions"]) -> Float[Array, "*positions dim"]:
+        """Returns the tokens' embeddings, with dropout in training."""
         return dropout(self, take(self.embedding, tokens) * self.dim**0.5, self.dropout)
 
     def logits(self, states: Float[Array, "*positions dim"]) -> Float[Array, "*positions symbols"]:
@@ -57,19 +59,25 @@ class SentenceNetwork(nn.Module):
     def states(
         self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
     ) -> Float[Array, "lines length dim"]:
-        raise NotImplementedError
+        """Returns each position's state, which must not depend on the token at that position."""
+        raise InputError(f"{type(self).__name__} must define the method states(self, tokens, present).")
 
     def empty_memory(self, lines: int, length: int) -> Any:
-        """What `step` carries, before the first of at most `length` symbols."""
-        raise NotImplementedError
+        """Returns what `step` carries, as it is before the first of at most `length` symbols."""
+        return jnp.zeros((), jnp.int32), jnp.zeros((lines, length + 1), jnp.int32)
 
     def step(
         self, memory: Any, tokens: Int[Array, " lines"], source: Sequence[SourceNodes] = ()
     ) -> tuple[Any, Float[Array, "lines dim"]]:
-        """For `next`: takes in one symbol of each line, and gives the state of the position after it."""
-        raise NotImplementedError
+        """Takes in one symbol of each line, and returns the new memory and the next position's state.
+
+        This one keeps the symbols and reads them all again. A network may replace it with a faster one.
+        """
+        taken, symbols = memory[0] + 1, memory[1].at[:, memory[0]].set(tokens)
+        present = jnp.broadcast_to(jnp.arange(symbols.shape[1]) <= taken, symbols.shape)
+        return (taken, symbols), self.states(symbols, present)[:, taken]
 
 
 def _zipf(key: Array, symbols: int) -> Array:
-    """The log frequencies that Zipf's law expects, with the end mark among the commonest."""
+    """Returns the log frequencies that Zipf's law expects, with the end mark among the commonest."""
     return -jnp.log1p(jnp.arange(symbols, dtype=jnp.float32).at[-1].set(2))

@@ -24,7 +24,7 @@ class Batch(NamedTuple):
 
 
 def regroup(batch: Any, rows: int) -> Any:
-    """The same lines in another number of rows. Empty lines fill up the last ones."""
+    """Returns the same lines in another number of rows. Empty lines fill up the last ones."""
 
     def regrouped(field: np.ndarray) -> np.ndarray:
         lines = field.reshape(-1, field.shape[-1])
@@ -40,7 +40,7 @@ class Shape(NamedTuple):
 
 
 def padded_length(symbols: int) -> int:
-    """16, 24, 32, 48, 64, 96, 128, 256, …"""
+    """Rounds a line's length up to one of 16, 24, 32, 48, 64, 96, 128, 256, …"""
     power = max(1 << (symbols - 1).bit_length(), _SHORTEST)
     between = power * 3 // 4
     return between if _SHORTEST < power <= _FINE_UP_TO and symbols <= between else power
@@ -55,7 +55,7 @@ class CorpusLines:
         self._starts = np.cumsum(self.lengths) - self.lengths
 
     def take(self, numbers: Int[np.ndarray, " lines"]) -> Lines:
-        """All positions are scored but those of unknown tokens."""
+        """Returns these lines, with every position scored but those of unknown tokens."""
         positions = spans(self._starts[numbers], self.lengths[numbers])
         ranks = self._ranks[np.asarray(self._corpus.tokens[positions])]
         lines = Lines.of(ranks, self.lengths[numbers], len(self._ranks))
@@ -64,7 +64,7 @@ class CorpusLines:
 
 
 class ByLength:
-    """Each epoch visits every row once. Its steps have the same shapes for all seeds, as `vmap` needs.
+    """Deals rows into batches by length, each row once an epoch, in the same shapes for all seeds.
 
     A batch has at least `ROWS` lines. With `trim`, the longest get less padding if that makes them fit.
     """
@@ -83,7 +83,7 @@ class ByLength:
         self.steps_per_epoch = sum(shape.steps for shape in self.shapes)
 
     def steps(self, seed: int, step: int) -> Iterator[tuple[np.ndarray, Shape]]:
-        """The rows and the shape of each step from this one on."""
+        """Yields the rows and the shape of each step from this one on."""
         first_epoch, done = divmod(step, self.steps_per_epoch)
         for epoch in count(first_epoch):
             yield from self._epoch(seed, epoch)[done:]
@@ -95,8 +95,8 @@ class ByLength:
         ends = np.cumsum([shape.lines * shape.steps for shape in self.shapes])
         batches = [
             (rows, shape)
-            for own, shape in zip(np.split(longest_first, ends[:-1]), self.shapes, strict=True)
-            for rows in np.array_split(rng.permutation(own), shape.steps)
+            for group, shape in zip(np.split(longest_first, ends[:-1]), self.shapes, strict=True)
+            for rows in np.array_split(rng.permutation(group), shape.steps)
         ]
         return [batches[i] for i in np.random.default_rng(epoch).permutation(len(batches))]
 
@@ -121,7 +121,7 @@ class LineBatches(ByLength):
 def _shapes(
     lengths: Int[np.ndarray, " lines"], tokens_per_batch: int, padded: Callable[[int], int]
 ) -> list[Shape]:
-    """Shorter lines fill up a shape's last batch. A few join it outright, since each shape is compiled."""
+    """Chooses the batches' shapes. Each is compiled, so a few shorter lines join the next longer shape."""
     distinct, times = np.unique(lengths, return_counts=True)
     rungs = np.repeat([padded(int(length)) for length in distinct], times)[::-1]
     shapes: list[Shape] = []

@@ -1,67 +1,123 @@
-"""The networks by name. Each rival gets the width of GLU that gives it the tree's number of parameters."""
+"""The networks by name, and how each is given the tree's number of parameters."""
 
+import dataclasses
+import inspect
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Integer
 
-from .base import SentenceNetwork
+from ..errors import InputError
+from ..registry import Registry
+from .base import TASKS, SentenceNetwork
 from .frontier import nodes_read
+from .lstm import LstmNetwork
 from .transformer import TransformerNetwork
 from .tree import TreeNetwork
 
-NETWORKS: dict[str, type[SentenceNetwork]] = {
-    "tree": TreeNetwork,
-    "transformer": TransformerNetwork,
-    "nearest_leaves": TreeNetwork,
-    "mean_fold": TreeNetwork,
-}
-CONTROLS = ("nearest_leaves", "mean_fold")
+COUNTED_MODELS = ("tree_chain", "chain", "kneser_ney")
 
 _ROUND_WIDTH = 8
 
 
+class Template(NamedTuple):
+    """What every network of a run is modelled on."""
+
+    tree: TreeNetwork
+    lengths: Integer[np.ndarray, " lines"]  # Of the training lines, or of a translator's targets.
+    source_lengths: Integer[np.ndarray, " lines"] | None = None
+    transformer_layers: int | None = None  # By default the tree's.
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkDefinition:
+    network: type[SentenceNetwork]
+    tasks: tuple[str, ...] = TASKS
+    control: bool = False  # It is the tree with one thing changed, and never stands for a run.
+    fields: Callable[[Template], dict[str, Any]] | None = None  # Those in which it differs from the tree.
+
+    def build(self, template: Template) -> SentenceNetwork:
+        """Returns the network with the tree's settings and about the tree's number of parameters.
+
+        A field that the network's class declares itself keeps its default.
+        """
+        tree = template.tree
+        classes = [cls for cls in self.network.__mro__ if not isinstance(tree, cls)]
+        declared = {name for cls in classes for name in inspect.get_annotations(cls)} - {"symbols", "task"}
+        names = (tree.__dataclass_fields__.keys() & self.network.__dataclass_fields__.keys()) - declared
+        fields = {name: getattr(tree, name) for name in names} | (
+            self.fields(template) if self.fields else {}
+        )
+        network = self.network(**fields)
+        return network if network == tree else matched(network, tree)
+
+
+NETWORKS: Registry[NetworkDefinition] = Registry("network")
+
+
+def register_network(
+    name: str,
+    network: type[SentenceNetwork],
+    *,
+    tasks: tuple[str, ...] = TASKS,
+    control: bool = False,
+    fields: Callable[[Template], dict[str, Any]] | None = None,
+) -> None:
+    """Makes a subclass of `SentenceNetwork` a choice of the setting `models`, for the given `tasks`."""
+    if not (isinstance(network, type) and issubclass(network, SentenceNetwork)):
+        raise InputError(f"The network {name!r} must be a subclass of sentence.SentenceNetwork.")
+    if name in COUNTED_MODELS:
+        raise InputError(f"{name!r} is the name of a counted model. Choose another name.")
+    NETWORKS.add(name, NetworkDefinition(network, tasks, control, fields))
+
+
 @cache
+def weight_shapes(network: SentenceNetwork) -> Any:
+    """Returns the shapes of the network's variables, without computing them."""
+    return jax.eval_shape(network.init, jax.random.key(0), *network.example())
+
+
 def count_parameters(network: SentenceNetwork) -> int:
-    shapes = jax.eval_shape(network.init, jax.random.key(0), *network.example())
-    return sum(leaf.size for leaf in jax.tree.leaves(shapes))
+    return sum(leaf.size for leaf in jax.tree.leaves(weight_shapes(network)))
 
 
 def matched(rival: Any, tree: SentenceNetwork) -> Any:
-    narrowest = count_parameters(rival.clone(hidden=1))
-    per_unit = count_parameters(rival.clone(hidden=2)) - narrowest
-    hidden = 1 + (count_parameters(tree) - narrowest) / per_unit
-    step = _ROUND_WIDTH if hidden > 16 * _ROUND_WIDTH else 1
-    return rival.clone(hidden=max(step * round(hidden / step), 1))
+    """Gives a rival the tree's number of parameters through its `hidden` or, if that is unused, its `dim`."""
+    wanted = count_parameters(tree)
+    if hidden := _width_for(wanted, lambda width: rival.clone(hidden=width), rival.hidden):
+        step = _ROUND_WIDTH if hidden > 16 * _ROUND_WIDTH else 1
+        return rival.clone(hidden=step * round(hidden / step))
+    step = 2 * rival.heads  # A `dim` is a multiple of this.
+    steps = _width_for(wanted, lambda steps: rival.clone(dim=step * steps), rival.dim // step)
+    return rival.clone(dim=step * round(steps)) if steps else rival
 
 
-def transformer_like(tree: TreeNetwork, layers: int) -> TransformerNetwork:
-    shared = {name: getattr(tree, name) for name in ("symbols", "task", "dim", "heads", "dropout")}
-    return matched(TransformerNetwork(**shared, layers=layers), tree)
+def _width_for(parameters: int, with_width: Callable[[int], Any], start: int) -> float | None:
+    """Finds the width that gives so many parameters by the secant method, or None if it has no effect."""
+    counts = {width: count_parameters(with_width(width)) for width in (start, 2 * start)}
+    while True:
+        *_, (a, at_a), (b, at_b) = counts.items()
+        if at_a == at_b:
+            return None if len(counts) == 2 else float(b)
+        width = max(b + (parameters - at_b) * (b - a) / (at_b - at_a), 1.0)
+        if round(width) in counts:
+            return width
+        counts[round(width)] = count_parameters(with_width(round(width)))
 
 
-def mean_fold_like(tree: TreeNetwork) -> TreeNetwork:
-    return matched(tree.clone(upper_levels="mean"), tree)
+def only_leaves(template: Template) -> dict[str, Any]:
+    """Defines the control without upper levels, which reads as many leaves as the tree reads nodes."""
+    tree = template.tree
+    reach = _matching_reach(tree.reach, template.lengths + 2, both_sides=tree.task == "gap")
+    if template.source_lengths is not None:
+        reach = max(reach, _matching_reach(tree.reach, template.source_lengths + 1, both_sides=True))
+    return {"upper_levels": "none", "reach": reach}
 
 
-def nearest_leaves_like(
-    tree: TreeNetwork,
-    lengths: Int[np.ndarray, " lines"],
-    source_lengths: Int[np.ndarray, " lines"] | None = None,
-) -> TreeNetwork:
-    """Builds the control without upper levels, which reads as many leaves as the tree reads nodes.
-
-    A translator's control does so in its encoder too, on sources of `source_lengths`.
-    """
-    reach = _matching_reach(tree.reach, lengths + 2, tree.task == "gap")
-    if source_lengths is not None:
-        reach = max(reach, _matching_reach(tree.reach, source_lengths + 1, both_sides=True))
-    return matched(tree.clone(upper_levels="none", reach=reach), tree)
-
-
-def _matching_reach(tree_reach: int, widths: Int[np.ndarray, " lines"], both_sides: bool) -> int:
+def _matching_reach(tree_reach: int, widths: Integer[np.ndarray, " lines"], both_sides: bool) -> int:
     """Returns the least reach at which the leaves read in these lines are as many as the tree's nodes."""
     distinct, times = np.unique(widths, return_counts=True)
 
@@ -70,3 +126,16 @@ def _matching_reach(tree_reach: int, widths: Int[np.ndarray, " lines"], both_sid
 
     wanted, longest = total(tree_reach), int(distinct[-1])
     return next((reach for reach in range(tree_reach, longest) if total(reach, 1) >= wanted), longest)
+
+
+register_network("tree", TreeNetwork)
+register_network(
+    "transformer",
+    TransformerNetwork,
+    fields=lambda like: {"layers": like.transformer_layers or like.tree.layers},
+)
+register_network("lstm", LstmNetwork)
+register_network("nearest_leaves", TreeNetwork, control=True, fields=only_leaves)
+register_network("mean_fold", TreeNetwork, control=True, fields=lambda _: {"upper_levels": "mean"})
+
+CONTROLS = tuple(name for name, definition in NETWORKS.items() if definition.control)  # The built-in ones.

@@ -1,7 +1,7 @@
-"""`kneser_ney` for the next token: the textbook model with modified discounts, and nothing fitted."""
+"""The sentence models that count n-grams: `kneser_ney` for the next token, and `tree_chain` for gaps."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,9 @@ from ..readers.base import MOST_ROWS, Reader
 from ..readers.chain import Chain
 from ..readers.kneser_ney import following, trie_of, unigrams, with_line_ends
 from ..readers.ngrams import Ngrams
-from ..storage.checkpoints import nest
+from ..storage.checkpoints import PROBE_INPUT, nest, under
 from .lines import Lines, join_scores, padded_rows
-from .trained import SYMBOLS_AT_ONCE, TrainedNetwork, logits_of
+from .trained import SYMBOLS_AT_ONCE, Arrays, TrainedNetwork, logits_of
 
 ORDER = 5
 
@@ -26,7 +26,7 @@ _SYMBOLS_AT_ONCE = 1 << 16
 
 
 class _FromTheLeft(Reader):
-    """Its targets are all tokens and the end mark, and its prior is the lowest order."""
+    """Interpolates the orders for all tokens and the end mark. Its prior is the lowest order."""
 
     elementwise = True
 
@@ -37,14 +37,18 @@ class _FromTheLeft(Reader):
 
     @staticmethod
     def logits(params: Any, p: Float[Array, " targets"], inputs: Any) -> Float[Array, " targets"]:
-        for own, backoff in zip(*inputs, strict=True):
-            p = own + jnp.where(backoff > 0, backoff, 1) * p
+        for discounted, backoff in zip(*inputs, strict=True):
+            p = discounted + jnp.where(backoff > 0, backoff, 1) * p
         return jnp.log(p)
 
 
 class NextNgrams:
+    """The textbook Kneser-Ney model of the next token, with modified discounts and nothing fitted."""
+
     task = "next"
     parameters = 0
+    network = None
+    is_counted = True
 
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         self.arrays, self.targets = arrays, len(arrays["log_prior"])
@@ -53,6 +57,19 @@ class NextNgrams:
     @classmethod
     def from_counts(cls, words: Ngrams) -> "NextNgrams":
         return cls(nest("words", words.trie.arrays()) | {"log_prior": np.log(unigrams(words.trie))})
+
+    @classmethod
+    def from_checkpoint(cls, arrays: Arrays, about: Mapping[str, Any]) -> "NextNgrams":
+        return cls(under("ngrams", arrays))
+
+    def to_arrays(self) -> Arrays:
+        return nest("ngrams", self.arrays)
+
+    def describe(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        return {"architecture": {}}
+
+    def probe(self, arrays: Arrays) -> np.ndarray:
+        return self.log_posteriors(Lines.from_arrays(under(PROBE_INPUT, arrays)))
 
     def scores(self, lines: Lines) -> Scores:
         return join_scores(
@@ -66,7 +83,7 @@ class NextNgrams:
         ]
 
     def decoder(self, lines: int, length: int) -> Callable[[np.ndarray], np.ndarray]:
-        """As a network's. The first symbol that it takes is the mark before the line."""
+        """Returns a decoder like a network's. The first symbol that it takes is the mark before the line."""
         taken: list[np.ndarray] = []
 
         def take(symbols: np.ndarray) -> np.ndarray:
@@ -85,7 +102,7 @@ _START = {"tree": 0.5, "chain": 0.5, "prior": 0.0}
 
 
 class _Product(Reader):
-    """Its inputs need whole lines, so `TreeChain` prepares them."""
+    """Adds up the weighted logits. Its inputs need whole lines, so `TreeChain` prepares them."""
 
     @staticmethod
     def logits(powers: Any, tables: Any, inputs: Any) -> Float[Array, " targets"]:
@@ -99,12 +116,31 @@ class _Product(Reader):
 
 @dataclass(frozen=True, eq=False)
 class TreeChain:
+    """Multiplies the tree's posterior, `chain`'s and the prior, each to a power that is fitted on dev."""
+
     network: TrainedNetwork
     chain: Reader
     sees_unknown: bool  # `chain` was counted with unknown words in place, and without unknown characters.
     powers: dict[str, Any] = dataclasses.field(default_factory=_START.copy)
 
     task = "gap"
+    is_counted = True
+
+    @classmethod
+    def from_checkpoint(cls, arrays: Arrays, about: Mapping[str, Any]) -> "TreeChain":
+        network = TrainedNetwork.from_checkpoint(arrays, {**about, "model": "tree"})
+        chain = Reader.from_checkpoint(under("chain", arrays), {"reader": "chain"})
+        return cls(network, chain, bool(arrays["sees_unknown"]), under("powers", arrays))
+
+    def to_arrays(self) -> Arrays:
+        parts = self.network.to_arrays() | nest("chain", self.chain.to_arrays())
+        return parts | nest("powers", self.powers) | {"sees_unknown": np.array(self.sees_unknown)}
+
+    def describe(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        return self.network.describe({**labels, "model": "tree"})
+
+    def probe(self, arrays: Arrays) -> np.ndarray:
+        return self.log_posteriors(Lines.from_arrays(under(PROBE_INPUT, arrays)))
 
     @property
     def targets(self) -> int:
@@ -144,3 +180,7 @@ class TreeChain:
             (self.network.output, self.chain.params, tables),
             (self.network.states(lines)[rows], inputs),
         )
+
+
+# Each has a `task`, `targets`, `parameters` and maybe a `network`, and scores `Lines`.
+SentenceModel = TrainedNetwork | NextNgrams | TreeChain

@@ -1,7 +1,7 @@
 """Which nodes each position reads. It depends on the length alone, so it is worked out before compiling.
 
 A pyramid's nodes are numbered level by level, from the leaves. Neighbouring positions read nearly the same
-nodes, so a block of them gathers the union once, and each masks what is not its own.
+nodes, so a block of them gathers the union once, and each masks the nodes that it does not read.
 """
 
 from functools import cache
@@ -22,18 +22,18 @@ class Frontier(NamedTuple):
 
 
 def level_sizes(length: int) -> list[int]:
-    """The number of nodes at each level, from the leaves to the root."""
+    """Returns the number of nodes at each level, from the leaves to the root."""
     return [-(-length // 2**level) for level in range((length - 1).bit_length() + 1)]
 
 
 def centres(sizes: tuple[int, ...]) -> Float[np.ndarray, " nodes"]:
-    """The middle of each node's span, in leaves."""
+    """Returns the middle of each node's span, in leaves."""
     return np.concatenate([(np.arange(size) + 0.5) * 2**level - 0.5 for level, size in enumerate(sizes)])
 
 
 @cache
 def frontier(sizes: tuple[int, ...], reach: int, both_sides: bool) -> Frontier:
-    """For levels of these sizes: at each, the `reach` nearest nodes on a side that lack the position."""
+    """Lists, at each level, the `reach` nearest nodes on a side that do not hold a position."""
     length = sizes[0]
     block = length if length <= _ONE_BLOCK else _BLOCK
     starts, within = np.arange(0, length, block), np.arange(block)
@@ -54,9 +54,9 @@ def frontier(sizes: tuple[int, ...], reach: int, both_sides: bool) -> Frontier:
 
 
 def nodes_read(length: int, reach: int, both_sides: bool, levels: int | None = None) -> int:
-    """The sum over a line's positions of their frontiers' sizes, within the first `levels` levels."""
+    """Returns the sum over a line's positions of their frontiers' sizes, within the first `levels` levels."""
     total = 0
     for level, size in enumerate(level_sizes(length)[:levels]):
-        own = np.arange(length) >> level
-        total += np.minimum(own, reach).sum() + both_sides * np.minimum(size - 1 - own, reach).sum()
+        node = np.arange(length) >> level
+        total += np.minimum(node, reach).sum() + both_sides * np.minimum(size - 1 - node, reach).sum()
     return int(total)

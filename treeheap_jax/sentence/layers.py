@@ -1,6 +1,5 @@
 """The layers that the tree and the Transformer share, so that they differ in nothing else."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..arithmetic import dot
+from . import cpu_tuning
 
 NORM_EPSILON = 1e-6
 ROTARY_BASE = 1_000
@@ -21,19 +20,13 @@ _UNREAD = -1e30
 _BIAS_GAIN = 8  # Adam moves each weight about equally far, and a score's bias has far to go.
 
 
-def _product_of_matrices(x: Array, kernel: Array, dimensions: Any, precision: Any) -> Array:
-    """With more axes than two, a CPU would transpose both factors of the kernel's gradient."""
-    product = jnp.matmul(x.reshape(-1, len(kernel)), kernel, precision=precision)
-    return product.reshape(*x.shape[:-1], kernel.shape[1])
-
-
 _kernel = partial(nn.initializers.variance_scaling, mode="fan_in", distribution="normal")
 Linear = partial(
     nn.Dense,
     use_bias=False,
     precision="highest",
     kernel_init=_kernel(1 / 3),
-    dot_general=_product_of_matrices,
+    dot_general=cpu_tuning.dense_product,
 )
 Norm = partial(nn.RMSNorm, epsilon=NORM_EPSILON)
 # The last layer of a residual branch starts small.
@@ -42,7 +35,7 @@ einsum = partial(jnp.einsum, precision="highest")
 
 
 class GLU(nn.Module):
-    """out(silu(gate·x + shift) ⊙ value·x)."""
+    """A gated linear unit, which computes out(silu(gate·x + shift) ⊙ value·x)."""
 
     dim: int
     hidden: int
@@ -58,25 +51,21 @@ class GLU(nn.Module):
 
 
 def dropout(module: nn.Module, x: Float[Array, "*shape"], rate: float) -> Float[Array, "*shape"]:
-    """Acts only if `apply` was given a `dropout` key. The rate is rounded to 256ths.
-
-    A random word decides four numbers, since drawing one for each would take a CPU longer than a layer.
-    """
+    """Applies dropout if `apply` was given a `dropout` key. The rate is rounded to 256ths."""
     threshold = round(256 * rate)
     if not threshold or not module.has_rng("dropout"):
         return x
-    words = jax.random.bits(module.make_rng("dropout"), (-(-x.size // 4),), jnp.uint32)
-    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(-1)[: x.size].reshape(x.shape)
+    draws = cpu_tuning.random_bytes(module.make_rng("dropout"), x.shape)
     return jnp.where(draws >= threshold, x * (256 / (256 - threshold)), 0)
 
 
 def shifted(x: Float[Array, "lines length dim"], offset: int) -> Float[Array, "lines length dim"]:
-    """At each position, what stands `offset` places from it, or zeros beyond the ends."""
+    """Gives each position the vector that stands `offset` places from it, or zeros beyond the ends."""
     return jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), (-offset, offset, 0), (0, 0, 0)])
 
 
 def rotate(x: Float[Array, "lines nodes heads features"], positions: Any) -> Array:
-    """Rotary positions: feature f and feature f + half turn by the angle position · base^(−f / half)."""
+    """Applies rotary positions: features f and f + half turn by the angle position · base^(−f / half)."""
     half = x.shape[-1] // 2
     frequencies = jnp.asarray(ROTARY_BASE ** (-np.arange(half) / half), x.dtype)
     angles = jnp.outer(jnp.asarray(positions, x.dtype), frequencies)[None, :, None, None]
@@ -86,11 +75,12 @@ def rotate(x: Float[Array, "lines nodes heads features"], positions: Any) -> Arr
 
 
 def bucket(distances: Any) -> Any:
+    """Returns the index of each distance's bucket. Distances in one bucket share a bias."""
     return sum(distances >= start for start in BUCKET_STARTS[1:])
 
 
 def score_biases(module: nn.Module, heads: int, remoteness: np.ndarray) -> Float[Array, "heads *places"]:
-    """A learned bias for each head and place. The first head starts by favouring near places most."""
+    """Adds a learned bias for each head and place to the module. At first it favours near places."""
     prior = np.multiply.outer(np.linspace(-1, 0, heads), remoteness)
     learned = module.param("biases", nn.initializers.zeros, prior.shape, jnp.float32)
     return _BIAS_GAIN * learned + jnp.asarray(prior, learned.dtype)
@@ -103,35 +93,15 @@ def attend(
     visible: Bool[Array | np.ndarray, "*#groups #queries nodes"],
     bias: Float[Array, "heads #queries nodes"],
 ) -> Float[Array, "*groups queries heads features"]:
-    """Attention with one more node, of score 0 and value 0. A query that sees nothing else gives zeros."""
+    """Attends to the visible nodes and to one of score and value 0, so that seeing nothing gives zeros."""
     scores = einsum("...qhf,...nhf->...hqn", queries * queries.shape[-1] ** -0.5, keys)
-    scores += _repeated(bias, scores.shape[:-3])
-    weights = _softmax_beside_zero(jnp.where(visible[..., None, :, :], scores, _UNREAD))
+    scores += cpu_tuning.broadcast(bias, scores.shape[:-3])
+    weights = cpu_tuning.softmax_beside_zero(jnp.where(visible[..., None, :, :], scores, _UNREAD))
     return einsum("...hqn,...nhf->...qhf", weights, values)
 
 
-def _repeated(bias: Array, groups: tuple[int, ...]) -> Array:
-    """A product with ones. A broadcast's gradient is a sum, which a CPU's threads share out badly."""
-    return dot(jnp.ones((math.prod(groups), 1), bias.dtype), bias.reshape(1, -1)).reshape(
-        *groups, *bias.shape
-    )
-
-
-@jax.custom_jvp
-def _softmax_beside_zero(scores: Array) -> Array:
-    top = scores.max(-1, keepdims=True, initial=0)
-    weights = jnp.exp(scores - top)
-    return weights * (1 / (weights.sum(-1, keepdims=True) + jnp.exp(-top)))
-
-
-@_softmax_beside_zero.defjvp
-def _from_the_weights_alone(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    weights = _softmax_beside_zero(*primals)
-    return weights, weights * (tangents[0] - (weights * tangents[0]).sum(-1, keepdims=True))
-
-
 class SourceNodes(NamedTuple):
-    """What one layer of a decoder reads. A Transformer's nodes are all leaves."""
+    """The encoded source, as one layer of a translator's decoder reads it."""
 
     keys: Float[Array, "sources nodes heads features"]
     values: Float[Array, "sources nodes heads features"]
@@ -140,11 +110,11 @@ class SourceNodes(NamedTuple):
 
 
 class ReadSource(nn.Module):
-    """Attention over a source's nodes. Several lines in a row may share a source, as those of a beam do."""
+    """Attends to a source's nodes. Consecutive lines may share a source, as the hypotheses of a beam do."""
 
     heads: int
     dropout: float
-    levels: int = 1  # Those with a bias of their own. Higher levels share the last one's.
+    levels: int = 1  # How many levels have a separate bias. Higher levels share the last.
 
     @nn.compact
     def __call__(

@@ -1,6 +1,6 @@
-"""Lines as the sentence models take them, with a mark on each position that is scored."""
+"""Lines as the sentence models take them, with a mark on each position that is to be predicted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +14,8 @@ from ..evaluation.measures import Scores
 MAX_LINE_TOKENS = 8_192
 END_MARK = "</s>"  # Its name, where tokens are listed.
 
+_STORED_NAMES = "symbols", "asked", "lengths"
+
 
 class Lines(NamedTuple):
     """Each line is its tokens' ranks and then the end mark, which is one past the last rank."""
@@ -26,7 +28,7 @@ class Lines(NamedTuple):
     def of(
         cls, ranks: Integer[np.ndarray, " tokens"], lengths: Integer[np.ndarray, " lines"], end_mark: int
     ) -> "Lines":
-        """From lines without marks. Every position is scored."""
+        """Adds an end mark to each of these lines. Every position is scored."""
         symbols = np.insert(ranks.astype(np.int32), np.cumsum(lengths), end_mark)
         return cls(symbols, np.ones(len(symbols), bool), lengths.astype(np.int64) + 1)
 
@@ -36,7 +38,7 @@ class Lines(NamedTuple):
 
     @property
     def line(self) -> Int[np.ndarray, " symbols"]:
-        """The line that each symbol stands in."""
+        """Returns the number of each symbol's line."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
     @property
@@ -47,20 +49,38 @@ class Lines(NamedTuple):
     def gold(self) -> Int[np.ndarray, " scored"]:
         return self.symbols[self.scored]
 
+    @property
+    def scored_rows(self) -> Int[np.ndarray, " scored"]:
+        """Returns the number of each scored position's line."""
+        return self.line[self.scored]
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Lines":
+        return cls(*(arrays[name] for name in _STORED_NAMES))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return dict(zip(_STORED_NAMES, self, strict=True))
+
     def take(self, rows: Int[np.ndarray, " rows"]) -> "Lines":
         positions = spans(self.starts[rows], self.lengths[rows])
         return Lines(self.symbols[positions], self.scored[positions], self.lengths[rows])
 
+    def with_scored(self, positions: Integer[np.ndarray, " positions"]) -> "Lines":
+        """Returns the same lines, with only these positions scored."""
+        scored = np.zeros_like(self.scored)
+        scored[positions] = True
+        return self._replace(scored=scored)
+
     def in_parts(self, symbols: int) -> Iterator["Lines"]:
-        """The lines that are scored, in order, about this many symbols at a time."""
-        rows = np.unique(self.line[self.scored])
+        """Yields the lines that have a scored position, in order, about this many symbols at a time."""
+        rows = np.unique(self.scored_rows)
         part = np.cumsum(self.lengths[rows]) // symbols
         return (self.take(rows[part == number]) for number in np.unique(part))
 
     def padded(
         self, lines: int, length: int
     ) -> tuple[Int[np.ndarray, "lines length"], Bool[np.ndarray, "lines length"]]:
-        """What a network takes: each line between two marks, and where that stands. Spare rows are empty."""
+        """Returns a network's `tokens` and `present`: each line between two end marks, and then padding."""
         tokens, lengths = np.zeros((lines, length), np.int32), np.zeros(lines, int)
         lengths[: len(self.lengths)] = self.lengths + 1
         present = np.arange(length) < lengths[:, None]
@@ -68,14 +88,14 @@ class Lines(NamedTuple):
         return tokens, present
 
     def events(self, context_vocab: int, window: int, left_out: int | None = None) -> Events:
-        """What a reader takes, for each position that is scored. It does not see the rank `left_out`."""
+        """Returns a reader's event for each scored position. The events do not show the rank `left_out`."""
         seen = (self.is_token & (self.symbols != left_out)) | self.scored
         positions = np.flatnonzero(self.scored[seen])
         return events_among(self.symbols[seen], self.line[seen], positions, context_vocab, window, 2 * window)
 
 
 def spans(starts: Integer[np.ndarray, " spans"], lengths: Integer[np.ndarray, " spans"]) -> np.ndarray:
-    """The positions of these spans, one after another."""
+    """Returns the positions of these spans, one after another."""
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
@@ -88,7 +108,7 @@ def require_short_enough(lengths: Any) -> None:
 
 
 def padded_rows(rows: int, chunk: int) -> Int[np.ndarray, " padded"]:
-    """Row numbers for at least one whole chunk, so that any number of rows runs the same compiled program."""
+    """Returns row numbers that fill at least one chunk, so that few rows need no other compiled program."""
     return np.arange(max(rows, chunk)).clip(max=rows - 1)
 
 

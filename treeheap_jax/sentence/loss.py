@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from scipy import optimize
 
 from ..devices.lookups import take
@@ -21,7 +21,7 @@ _FLATTENING = 0.75
 
 
 class Candidates(NamedTuple):
-    """How a step draws the symbols that stand for all in its softmax.
+    """Draws the symbols that stand in for the whole vocabulary in a step's softmax.
 
     The symbols' chances lie end to end on a line, and a comb with teeth 1 apart falls on it at random.
     """
@@ -31,7 +31,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def for_counts(cls, counts: Int[np.ndarray, " symbols"], candidates: int) -> "Candidates":
-        """The commonest symbols are certain. If there are no more than `candidates`, the softmax is exact."""
+        """Favours frequent symbols, the commonest with certainty. With enough `candidates` all are drawn."""
         weights, wanted = (counts + 1.0) ** _FLATTENING, min(candidates, len(counts))
         scale = optimize.brentq(lambda scale: np.minimum(scale * weights, 1).sum() - wanted + 0.25, 0, 1)
         shares = np.minimum(scale * weights, 1) if wanted < len(counts) else np.ones(wanted)
@@ -39,7 +39,7 @@ class Candidates(NamedTuple):
         return cls(chances, np.arange(0, max(chances.sum(), wanted * _CERTAIN), _CERTAIN, dtype=np.int32))
 
     def draw(self, key: PRNGKeyArray) -> tuple[Int[Array, " candidates"], Float[Array, " candidates"]]:
-        """Distinct symbols, each with the log of one over its chance."""
+        """Draws distinct symbols, each with the log of one over its chance."""
         ends, points = jnp.cumsum(self.chances), self.teeth + jax.random.randint(key, (), 0, _CERTAIN)
         drawn = jnp.minimum(jnp.searchsorted(ends, points, "right"), len(ends) - 1)
         return drawn, jnp.where(
@@ -48,8 +48,17 @@ class Candidates(NamedTuple):
 
 
 class Shared(NamedTuple):
+    """What every call of a network's loss gets beside its batch."""
+
     candidates: Candidates
-    unknown: Int[Array | np.ndarray, ""]
+    unknown: Int[Array | np.ndarray, ""]  # The rank of the unknown token.
+    smoothing: Float[Array | np.ndarray, ""] | None = None  # The share of a label spread over all symbols.
+
+
+def hide_some(key: PRNGKeyArray, tokens: Array, network: SentenceNetwork, shared: Shared) -> Array:
+    """Replaces a random `HIDDEN_SHARE` of the tokens with the unknown one. End marks stay."""
+    hidden = jax.random.bernoulli(key, HIDDEN_SHARE, tokens.shape) & (tokens != network.symbols - 1)
+    return jnp.where(hidden, shared.unknown, tokens)
 
 
 def sampled_nll(
@@ -59,27 +68,43 @@ def sampled_nll(
     gold: Int[Array, " positions"],
     candidates: Candidates,
 ) -> Float[Array, " positions"]:
-    """The NLL under an unbiased estimate of the softmax's sum. The gold term is always in it."""
+    """Returns the NLL under an unbiased estimate of the softmax's sum. The gold term is always in it."""
     embedding, bias = params["embedding"], params["bias"]
     drawn, log_weights = candidates.draw(key)
-    own = (states * take(embedding, gold)).sum(-1) + take(bias, gold)
+    of_gold = (states * take(embedding, gold)).sum(-1) + take(bias, gold)
     others = einsum("pd,cd->pc", states, take(embedding, drawn)) + (take(bias, drawn) + log_weights)[None]
     others = jnp.where(drawn[None] == gold[:, None], -jnp.inf, others)
-    top = jax.lax.stop_gradient(jnp.maximum(own, others.max(-1)))
-    return jnp.log(jnp.exp(own - top) + jnp.exp(others - top[:, None]).sum(-1)) + top - own
+    top = jax.lax.stop_gradient(jnp.maximum(of_gold, others.max(-1)))
+    return jnp.log(jnp.exp(of_gold - top) + jnp.exp(others - top[:, None]).sum(-1)) + top - of_gold
+
+
+def token_loss(
+    key: PRNGKeyArray,
+    params: Any,
+    states: Float[Array, "lines length dim"],
+    tokens: Int[Array, "lines length"],
+    counted: Bool[Array, "lines length"],
+    shared: Shared,
+) -> Loss:
+    """Adds up the cross entropies of the counted positions."""
+    flat, gold = states.reshape(-1, states.shape[-1]), tokens.ravel()
+    loss = sampled_nll(key, params, flat, gold, shared.candidates)
+    if shared.smoothing is not None:  # It takes the gold logit towards the mean one, which needs no softmax.
+        embedding, bias = params["embedding"], params["bias"]
+        direction = take(embedding, gold) - embedding.mean(0)[None]
+        loss += shared.smoothing * ((flat * direction).sum(-1) + take(bias, gold) - bias.mean())
+    return Loss(jnp.where(counted.ravel(), loss, 0).sum(), counted.sum().astype(loss.dtype))
 
 
 def line_loss(
     network: SentenceNetwork, variables: Any, batch: Any, shared: Shared, key: PRNGKeyArray
 ) -> Loss:
+    """Returns the loss of a batch of lines: of their tokens, and for `next` of their last end marks too."""
     tokens, present = (field.reshape(-1, field.shape[-1]) for field in batch)
     hiding, dropping, drawing = jax.random.split(key, 3)
-    is_token = present & (tokens != network.symbols - 1)
-    hidden = is_token & jax.random.bernoulli(hiding, HIDDEN_SHARE, tokens.shape)
-    inputs = jnp.where(hidden, shared.unknown, tokens)
+    inputs = hide_some(hiding, tokens, network, shared)
     states: Any = network.apply(variables, inputs, present, method="states", rngs={"dropout": dropping})
-    counted = (is_token if network.task == "gap" else present.at[:, 0].set(False)).ravel()
-    nll = sampled_nll(
-        drawing, variables["params"], states.reshape(-1, network.dim), tokens.ravel(), shared.candidates
+    counted = (
+        present & (tokens != network.symbols - 1) if network.task == "gap" else present.at[:, 0].set(False)
     )
-    return Loss(jnp.where(counted, nll, 0).sum(), counted.sum().astype(nll.dtype))
+    return token_loss(drawing, variables["params"], states, tokens, counted, shared)

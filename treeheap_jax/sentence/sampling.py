@@ -15,7 +15,7 @@ _SHORTEST = 64
 def draw(
     logits: Float[np.ndarray, " symbols"], uniform: float, temperature: float | int, top_p: float | int
 ) -> int:
-    """One symbol, from the fewest likeliest whose probabilities reach `top_p`."""
+    """Draws a symbol from the fewest likeliest whose probabilities reach `top_p`."""
     if temperature == 0:
         return int(logits.argmax())
     p = special.softmax((logits.astype(np.float64) - logits.max()) / temperature)

@@ -44,6 +44,8 @@ class TransformerMemory(NamedTuple):
 
 
 class Layer(nn.Module):
+    """Attends to the past, then to the source if there is one, and applies a GLU."""
+
     dim: int
     hidden: int
     heads: int
@@ -87,7 +89,7 @@ class Layer(nn.Module):
         source: SourceNodes | None = None,
     ) -> tuple[Array, KeysAndValues]:
         queries, new = self._project(x, position[None])
-        past = jax.tree.map(lambda old, own: old.at[:, position].set(own[:, 0]), past, new)
+        past = jax.tree.map(lambda held, added: held.at[:, position].set(added[:, 0]), past, new)
         distances = position - jnp.arange(past.keys.shape[1])[None]
         read = attend(
             queries, past.keys, past.values, distances[None] >= 0, self.by_bucket[:, bucket(distances)]
@@ -112,7 +114,7 @@ class Layer(nn.Module):
 def _attend_to_the_past(
     queries: Array, keys: Array, values: Array, present: Array, by_bucket: Array
 ) -> Array:
-    """The queries stand at the last of the keys' positions."""
+    """Applies causal attention for queries that stand at the last of the keys' positions."""
     positions = jnp.arange(keys.shape[1])
     distances = positions[-queries.shape[1] :, None] - positions[None]
     far = max(keys.shape[1] - queries.shape[1] - BUCKET_STARTS[-1], 0)  # Keys in every query's last bucket.
@@ -123,7 +125,7 @@ def _attend_to_the_past(
 
 
 class Tower(nn.Module):
-    """The state at a position has seen the leaves up to it. It starts from the nearest, as the tree does."""
+    """Gives each position a state that has seen the leaves up to it, starting from the nearest two."""
 
     dim: int
     hidden: int
@@ -142,13 +144,13 @@ class Tower(nn.Module):
         source: Sequence[SourceNodes] = (),
     ) -> Float[Array, "lines length dim"]:
         x = self.start(jnp.concatenate([shifted(leaves, offset) for offset in range(1 - NEAREST, 1)], -1))
-        for layer, own in zip_longest(self.layer, source):
-            x = layer(x, present, own)
+        for layer, source_nodes in zip_longest(self.layer, source):
+            x = layer(x, present, source_nodes)
         return x
 
 
 class TransformerNetwork(SentenceNetwork):
-    """`layers` are those of one tower."""
+    """A Transformer with `layers` layers in each of its towers."""
 
     def setup(self) -> None:
         super().setup()
@@ -184,7 +186,7 @@ class TransformerNetwork(SentenceNetwork):
     ) -> tuple[TransformerMemory, Float[Array, "lines dim"]]:
         nearest = jnp.concatenate([memory.nearest[:, 1:], self.leaves(tokens)[:, None]], 1)
         x, layers = self.left.start(nearest.reshape(len(tokens), 1, -1)), []
-        for layer, past, own in zip_longest(self.left.layer, memory.layers, source):
-            x, past = layer.step(x, past, memory.taken, own)
+        for layer, past, source_nodes in zip_longest(self.left.layer, memory.layers, source):
+            x, past = layer.step(x, past, memory.taken, source_nodes)
             layers.append(past)
         return TransformerMemory(memory.taken + 1, nearest, layers), self.last_norm(x[:, 0])

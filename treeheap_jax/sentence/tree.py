@@ -11,10 +11,10 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int
 
-from ..arithmetic import safe_sqrt
 from ..devices.lookups import take
 from .base import SentenceNetwork
-from .frontier import centres, frontier, level_sizes
+from .fold import LEVELS, Fold, GatedCell, MeanCell, TreeState
+from .frontier import centres, frontier
 from .layers import (
     GLU,
     NEAREST,
@@ -31,61 +31,11 @@ from .layers import (
     shifted,
 )
 
-LEVELS = 8  # Those with parameters of their own. Higher levels share the last one's.
 COARSE_LEVELS = 5  # The highest level at which a position in training may stop reading.
 
 
-class TreeState(NamedTuple):
-    """The nodes of one level. A token has the mass 1, and padding the mass 0."""
-
-    h: Float[Array, "*nodes dim"]
-    mass: Float[Array, "*nodes"]
-
-
-class Fold(nn.Module):
-    """From the leaves to the pyramid: a list of levels, the leaves first and the root last."""
-
-    dim: int
-    hidden: int = 128
-    mean: bool = False  # A control: a parent is the plain mean of its leaves.
-
-    def setup(self) -> None:
-        if not self.mean:
-            self.detail, self.glu, self.norm = Linear(self.dim), GLU(self.dim, self.hidden), Norm()
-            self.shifts = self.param("shifts", nn.initializers.zeros, (LEVELS, self.hidden), jnp.float32)
-
-    def __call__(
-        self, leaves: Float[Array, "lines length dim"], present: Bool[Array, "lines length"]
-    ) -> list[TreeState]:
-        pyramid = [TreeState(jnp.where(present[..., None], leaves, 0), present.astype(leaves.dtype))]
-        for level in range(1, len(level_sizes(leaves.shape[1]))):
-            pyramid.append(self.merge(*_in_pairs(pyramid[-1]), level))
-        return pyramid
-
-    def merge(self, left: TreeState, right: TreeState, level: int | Int[Array, ""]) -> TreeState:
-        """The parent. A child without a sibling is passed up as it is, so padding changes no node."""
-        mass = left.mass + right.mass
-        a_left, a_right = (
-            side.mass[..., None] / jnp.where(mass > 0, mass, 1)[..., None] for side in (left, right)
-        )
-        common = a_left * left.h + a_right * right.h
-        if self.mean:
-            return TreeState(common, mass)
-        detail = safe_sqrt(a_left * a_right) * (left.h - right.h)
-        mixed = self.glu(jnp.concatenate([common, detail], -1), self.shifts[jnp.minimum(level, LEVELS - 1)])
-        h = self.norm(common + self.detail(detail) + mixed)
-        return TreeState(jnp.where(a_left * a_right > 0, h, common), mass)
-
-
-def _in_pairs(nodes: TreeState) -> tuple[TreeState, TreeState]:
-    odd = (0, 0), (0, nodes.mass.shape[1] % 2)
-    h = rearrange(jnp.pad(nodes.h, (*odd, (0, 0))), "lines (pairs two) dim -> lines pairs two dim", two=2)
-    mass = rearrange(jnp.pad(nodes.mass, odd), "lines (pairs two) -> lines pairs two", two=2)
-    return TreeState(h[:, :, 0], mass[:, :, 0]), TreeState(h[:, :, 1], mass[:, :, 1])
-
-
 class Gathered(NamedTuple):
-    """The frontiers of blocks of positions."""
+    """The nodes that blocks of neighbouring positions read, and which of them each position sees."""
 
     keys: Float[Array, "lines blocks width heads features"]
     values: Float[Array, "lines blocks width heads features"]
@@ -95,6 +45,8 @@ class Gathered(NamedTuple):
 
 
 class ReadLayer(nn.Module):
+    """Attends to each position's frontier, then to the source if there is one, and applies a GLU."""
+
     dim: int
     hidden: int
     heads: int
@@ -128,7 +80,7 @@ class ReadLayer(nn.Module):
 
 
 class Read(nn.Module):
-    """From a pyramid to a state for each position. It reads no node that holds the position's own leaf."""
+    """Turns a pyramid into a state for each position, from nodes that do not hold that position's leaf."""
 
     dim: int
     hidden: int = 320
@@ -153,7 +105,7 @@ class Read(nn.Module):
         start: Float[Array, "lines length dim"] | None = None,
         source: Sequence[SourceNodes] = (),
     ) -> Float[Array, "lines length dim"]:
-        """It reads the levels from `finest` to `coarsest`. Each is one number, or one for each position.
+        """Reads the levels from `finest` to `coarsest`. Each is one number, or one for each position.
 
         `start` replaces the first states, which the nearest leaves give. `source` has an item for each layer.
         """
@@ -188,20 +140,21 @@ class Read(nn.Module):
     def keys_and_values(
         self, h: Float[Array, "lines nodes dim"], centres: Array | np.ndarray
     ) -> tuple[Array, Array]:
-        """One projection serves all layers."""
+        """Projects the nodes to keys and values, which all layers share."""
         by_head = *h.shape[:2], self.heads, -1
         return rotate(self.key(h).reshape(by_head), centres), self.value(h).reshape(by_head)
 
     def refine(
         self, x: Array, positions: Array | np.ndarray, nodes: Gathered, source: Sequence[SourceNodes] = ()
     ) -> Array:
-        for layer, own in zip_longest(self.layer, source):
-            x = layer(x, positions, nodes, own)
+        """Passes the states through every layer."""
+        for layer, source_nodes in zip_longest(self.layer, source):
+            x = layer(x, positions, nodes, source_nodes)
         return x
 
 
 class TreeMemory(NamedTuple):
-    """What the decoder carries: the last few finished nodes of each level, the latest last."""
+    """The decoder's state: the last few finished nodes of each level, the latest last."""
 
     taken: Int[Array, ""]  # Symbols so far.
     nearest: Float[Array, "lines nearest dim"]
@@ -211,16 +164,23 @@ class TreeMemory(NamedTuple):
 
 
 class TreeNetwork(SentenceNetwork):
+    """FOLDs a line's embeddings into a pyramid, and READs each position's state from it."""
+
     reach: int = 8
     fold_hidden: int = 128
     upper_levels: str = "cell"  # For the controls: `mean`, or `none`.
     coarse_share: float = 0.02  # Of the positions in training, which read only from a random level upward.
+    cell: type[nn.Module] = GatedCell
 
     def setup(self) -> None:
         super().setup()
-        self.fold = Fold(self.dim, self.fold_hidden, mean=self.upper_levels != "cell")
+        self.fold = self.new_fold()
         sizes = self.dim, self.hidden, self.layers, self.heads, self.reach
         self.read = Read(*sizes, both_sides=self.task == "gap", dropout=self.dropout)
+
+    @nn.nowrap
+    def new_fold(self) -> Fold:
+        return Fold(self.dim, self.fold_hidden, self.cell if self.upper_levels == "cell" else MeanCell)
 
     def pyramid(
         self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
@@ -233,10 +193,8 @@ class TreeNetwork(SentenceNetwork):
         present: Bool[Array, "lines length"],
         finest: int | Int[Array | np.ndarray, "..."] = 0,
     ) -> Float[Array, "lines length dim"]:
-        """With `finest`, a position reads no lower level. That gives a coarser posterior."""
-        if (
-            self.has_rng("dropout") and self.coarse_share
-        ):  # Without upper levels, such a position reads nothing.
+        """Returns each position's state. It reads no level below `finest`, which coarsens its posterior."""
+        if self.has_rng("dropout") and self.coarse_share:
             shares = np.append(
                 1 - self.coarse_share, np.full(COARSE_LEVELS, self.coarse_share / COARSE_LEVELS)
             )
@@ -259,13 +217,14 @@ class TreeNetwork(SentenceNetwork):
             """Stores this level's new node. Its parent is used only if that is finished too."""
             memory, h = carry
             key, value = self.read.keys_and_values(h[:, None], (taken - (2**level + 1) / 2)[None])
-            mass = jnp.ones(lines, h.dtype)
-            parent = self.fold.merge(TreeState(memory.last[:, level], mass), TreeState(h, mass), level + 1)
+            mass = jnp.full((lines, 1), 2**level, h.dtype)
+            left, right = (TreeState(child[:, None], mass) for child in (memory.last[:, level], h))
+            parent = self.fold.merge(left, right, level + 1)
             return memory._replace(
                 last=memory.last.at[:, level].set(h),
                 keys=memory.keys.at[:, level].set(_pushed(memory.keys[:, level], key[:, 0])),
                 values=memory.values.at[:, level].set(_pushed(memory.values[:, level], value[:, 0])),
-            ), parent.h
+            ), parent.h[:, 0]
 
         # As in a binary counter, the leaf finishes one more node for each trailing zero of the count.
         finished = jnp.minimum(jax.lax.population_count(taken ^ (taken - 1)), levels)

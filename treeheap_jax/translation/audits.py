@@ -1,4 +1,4 @@
-"""What a trained translator loses with another source, or with less of its own. Nothing is trained again."""
+"""A translator's audits: how its NLL changes with another source, or with one level of the right one."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,18 +18,14 @@ class WordEdges(NamedTuple):
 
 
 def reversed_words(lines: Lines, edges: WordEdges) -> Lines:
-    """Each line's words from last to first. The pieces of a word keep their order."""
+    """Reverses the order of each line's words. The pieces of a word keep their order."""
     starts = edges.starts[lines.symbols] | np.roll(edges.ends[lines.symbols], 1)
     order = np.lexsort((-np.cumsum(starts), ~lines.is_token, lines.line))
     return lines._replace(symbols=lines.symbols[order], scored=lines.scored[order])
 
 
-def mean_nll(translator: TrainedTranslator, pairs: Pairs, level: np.ndarray | None = None) -> float:
-    return float(np.mean(translator.scores(pairs, level).nll, dtype=np.float64))
-
-
 def audit(translator: TrainedTranslator, pairs: Pairs, edges: WordEdges) -> Iterator[tuple[str, float]]:
-    """Each audit's name and its NLL on the targets, `intact` first."""
+    """Yields each audit's name and its NLL on the targets, `intact` first."""
     rows, module = np.arange(len(pairs.widths)), translator.module
     sources = {
         "intact": pairs.source,
@@ -38,10 +34,10 @@ def audit(translator: TrainedTranslator, pairs: Pairs, edges: WordEdges) -> Iter
         "reversed_order": reversed_words(pairs.source, edges),
     }
     for name, source in sources.items():
-        yield name, mean_nll(translator, pairs._replace(source=source))
+        yield name, translator.mean_nll(pairs._replace(source=source))
     if not isinstance(module, TreeTranslator) or module.upper_levels == "none":
         return
     root = np.ceil(np.log2(pairs.source.lengths)).astype(int)  # Its level.
     depths = {f"depth_{depth}_only": np.maximum(root - depth, 0) for depth in range(1, root.max())}
     for name, level in ({"root_only": root} | depths | {"leaves_only": np.zeros_like(root)}).items():
-        yield name, mean_nll(translator, pairs, level)
+        yield name, translator.mean_nll(pairs, translator.states(pairs, level))

@@ -39,10 +39,10 @@ def beam_search(
     beam: int,
     length_penalty: Float[Array, ""] | float,
 ) -> Best:
-    """A hypothesis has at most its source's limit of tokens, which is below `length`.
+    """Returns each source's best translation of at most its limit of tokens, which is below `length`.
 
-    It finishes if its end mark is among the `beam` likeliest extensions of a step, and then scores its log
-    probability over (tokens + 1)^`length_penalty`. A source is done when `beam` hypotheses have finished.
+    A hypothesis finishes if its end mark is among the `beam` likeliest extensions of a step. Its score is its
+    log probability over (tokens + 1)^`length_penalty`. A source is done when `beam` hypotheses have finished.
     """
     sources = len(limits)
     source = jnp.arange(sources)[:, None]

@@ -1,4 +1,4 @@
-"""What every translator offers."""
+"""The translators' networks: the tree pair, and a Transformer with an encoder and a decoder."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ..registry import Registry
 from ..sentence.base import SentenceNetwork
+from ..sentence.catalogue import NetworkDefinition, only_leaves
+from ..sentence.fold import TreeState
 from ..sentence.frontier import centres
 from ..sentence.layers import (
     BUCKET_STARTS,
@@ -21,7 +24,7 @@ from ..sentence.layers import (
     shifted,
 )
 from ..sentence.transformer import Layer, TransformerNetwork
-from ..sentence.tree import Fold, Read, TreeNetwork, TreeState
+from ..sentence.tree import Read, TreeNetwork
 
 Tokens = Int[Array, "lines length"]
 Present = Bool[Array, "lines length"]
@@ -54,7 +57,7 @@ class PairNetwork(SentenceNetwork):
         return SentenceNetwork.example() * 2
 
     def first_states(self, tokens: Tokens, present: Present) -> Float[Array, "lines length dim"]:
-        """An encoder has no blind spot. A position starts from its own leaf and the two beside it."""
+        """Starts each position of the encoder from its leaf and the two beside it."""
         leaves = jnp.where(present[..., None], self.leaves(tokens), 0)
         window = [shifted(leaves, offset) for offset in (-1, 1)]
         return leaves + self.source_start(jnp.concatenate(window, -1))
@@ -66,7 +69,7 @@ class PairNetwork(SentenceNetwork):
         visible: Bool[Array, "lines nodes"],
         levels: Int[np.ndarray, " nodes"],
     ) -> list[SourceNodes]:
-        """Each layer of the decoder has keys and values of its own."""
+        """Projects the encoder's nodes to separate keys and values for each layer of the decoder."""
         by_head = *h.shape[:2], self.heads, -1
         return [
             SourceNodes(
@@ -76,13 +79,13 @@ class PairNetwork(SentenceNetwork):
         ]
 
     def encode(self, tokens: Tokens, present: Present) -> list[SourceNodes]:
-        """What each layer of the decoder reads."""
+        """Returns the source's nodes for each layer of the decoder."""
         raise NotImplementedError
 
     def decode(
         self, source: Sequence[SourceNodes], tokens: Tokens, present: Present
     ) -> Float[Array, "lines length dim"]:
-        """Each position's state, which has seen the source and the tokens to its left."""
+        """Returns each position's state, which has seen the source and the tokens to its left."""
         raise NotImplementedError
 
 
@@ -93,20 +96,19 @@ class TreeTranslator(PairNetwork, TreeNetwork):
 
     def setup(self) -> None:
         super().setup()
-        mean = self.upper_levels != "cell"
-        self.first_fold, self.second_fold = (Fold(self.dim, self.fold_hidden, mean) for _ in range(2))
+        self.first_fold, self.second_fold = self.new_fold(), self.new_fold()
         self.encoder = Read(self.dim, self.hidden, self.layers, self.heads, self.reach, dropout=self.dropout)
         self.first_norm = Norm()
 
     def encode(
         self, tokens: Tokens, present: Present, level: Int[Array, " lines"] | None = None
     ) -> list[SourceNodes]:
-        """With `level`, the decoder sees only that level of each line."""
+        """Returns the source's pyramid, or with `level` only that level of each line."""
         x = self.first_states(tokens, present)
         x = self.encoder(self._readable(self.first_fold(self.first_norm(x), present)), start=x)
         pyramid = self._readable(self.second_fold(self.source_norm(x), present))
 
-        sizes = tuple(own.mass.shape[1] for own in pyramid)
+        sizes = tuple(nodes.mass.shape[1] for nodes in pyramid)
         h, mass = (jnp.concatenate(field, 1) for field in zip(*pyramid, strict=True))
         levels = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
         # An only child goes up unchanged. It is read once, or padding would add copies of the root.
@@ -121,13 +123,13 @@ class TreeTranslator(PairNetwork, TreeNetwork):
         return self.last_norm(self.read(self._readable(self.pyramid(tokens, present)), source=source))
 
     def _readable(self, pyramid: list[TreeState]) -> list[TreeState]:
-        """No position reads a node without mass."""
+        """Drops random upper levels in training, by setting their masses to zero."""
         leaves, *upper = pyramid[: 1 if self.upper_levels == "none" else None]
         if upper and self.has_rng("dropout"):
             shape = len(upper), len(leaves.mass), 1
             kept = jax.random.bernoulli(self.make_rng("dropout"), 1 - self.level_dropout, shape)
             upper = [
-                TreeState(h, jnp.where(own, mass, 0)) for (h, mass), own in zip(upper, kept, strict=True)
+                TreeState(h, jnp.where(keep, mass, 0)) for (h, mass), keep in zip(upper, kept, strict=True)
             ]
         return [leaves, *upper]
 
@@ -135,15 +137,15 @@ class TreeTranslator(PairNetwork, TreeNetwork):
 def _stands_at(
     level: Int[Array, " lines"], sizes: tuple[int, ...], lengths: Int[Array, " lines"]
 ) -> Bool[Array, "lines nodes"]:
-    """Whether a node is of that level, or is passed up to it as an only child."""
-    own = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[None]
-    start = np.concatenate([np.arange(size, dtype=np.int32) for size in sizes])[None] << own
-    level, is_last = level[:, None], start + 2**own >= lengths[:, None]
-    return (own == level) | ((own < level) & is_last & (start % 2**level == 0))
+    """Says whether a node is of that level, or is passed up to it as an only child."""
+    of_node = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[None]
+    start = np.concatenate([np.arange(size, dtype=np.int32) for size in sizes])[None] << of_node
+    level, is_last = level[:, None], start + 2**of_node >= lengths[:, None]
+    return (of_node == level) | ((of_node < level) & is_last & (start % 2**level == 0))
 
 
 class EncoderLayer(Layer):
-    """Each position attends to the whole line."""
+    """Lets each position attend to the whole line."""
 
     def __call__(  # type: ignore[override]
         self, x: Float[Array, "lines length dim"], present: Present
@@ -175,3 +177,9 @@ class TransformerTranslator(PairNetwork, TransformerNetwork):
         # The tower's state at a position has seen that position, so it predicts the next.
         leaves = jnp.where(present[..., None], self.leaves(tokens), 0)
         return self.last_norm(shifted(self.left(leaves, present, source), -1))
+
+
+TRANSLATORS: Registry[NetworkDefinition] = Registry("translator")
+TRANSLATORS.add("tree", NetworkDefinition(TreeTranslator))
+TRANSLATORS.add("transformer", NetworkDefinition(TransformerTranslator))
+TRANSLATORS.add("nearest_leaves", NetworkDefinition(TreeTranslator, control=True, fields=only_leaves))

@@ -1,18 +1,17 @@
-"""Pairs of lines as the translators take them, and training batches of them."""
+"""Pairs of lines as the translators take them, their training batches, and the loss of a batch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Int, PRNGKeyArray
 
-from ..devices.lookups import take
 from ..errors import InputError
 from ..sentence.batches import ROWS, ByLength, CorpusLines, padded_length
 from ..sentence.lines import Lines
-from ..sentence.loss import HIDDEN_SHARE, Candidates, sampled_nll
+from ..sentence.loss import Shared, hide_some, token_loss
+from ..storage.checkpoints import nest, under
 from ..training import Loss
 from .networks import PairNetwork
 
@@ -29,19 +28,39 @@ class Pairs(NamedTuple):
 
     @classmethod
     def of(cls, corpus: CorpusLines, numbers: Int[np.ndarray, " pairs"]) -> "Pairs":
-        """From a corpus in which each source is followed by its target."""
+        """Takes these pairs from a corpus in which each source is followed by its target."""
         return cls(corpus.take(2 * numbers), corpus.take(2 * numbers + 1))
 
     @property
     def widths(self) -> Int[np.ndarray, " pairs"]:
-        """The places that the longer side takes, with its marks."""
+        """Returns the places that the longer side takes, with its marks."""
         return np.maximum(self.source.lengths, self.target.lengths + 1)
+
+    @property
+    def gold(self) -> Int[np.ndarray, " scored"]:
+        return self.target.gold
+
+    @property
+    def scored_rows(self) -> Int[np.ndarray, " scored"]:
+        return self.target.scored_rows
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Pairs":
+        return cls(*(Lines.from_arrays(under(side, arrays)) for side in cls._fields))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return nest("source", self.source.to_arrays()) | nest("target", self.target.to_arrays())
+
+    def in_parts(self, symbols: int) -> Iterator["Pairs"]:
+        """Yields the pairs in order, with about this many target symbols at a time."""
+        part = np.cumsum(self.target.lengths) // symbols
+        return (self.take(np.flatnonzero(part == number)) for number in np.unique(part))
 
     def take(self, rows: Int[np.ndarray, " rows"]) -> "Pairs":
         return Pairs(self.source.take(rows), self.target.take(rows))
 
     def padded(self, lines: int, length: int) -> tuple[np.ndarray, ...]:
-        """The arguments of a `PairNetwork`."""
+        """Returns the arguments of a `PairNetwork`."""
         return *padded_sources(self.source, lines, length), *self.target.padded(lines, length)
 
 
@@ -59,7 +78,7 @@ def require_short_enough(lengths: Any) -> None:
 
 
 class PairBatches(ByLength):
-    """Both sides of a batch have one length, which keeps the compiled shapes few."""
+    """Batches of pairs. Both sides are padded to one length, which keeps the compiled shapes few."""
 
     def __init__(
         self,
@@ -79,33 +98,15 @@ class PairBatches(ByLength):
 
 
 def _padded_width(width: int) -> int:
-    """12, 16, 20, …, 32, and then as for single lines."""
+    """Rounds a width up to one of 12, 16, 20, …, 32, and beyond that as for single lines."""
     return max(width + -width % _FINE_STEP, _SHORTEST) if width <= _FINE_UP_TO else padded_length(width)
 
 
-class Shared(NamedTuple):
-    candidates: Candidates
-    unknown: Any  # The rank of the unknown token.
-    smoothing: Float[Array | np.ndarray, ""]
-
-
 def pair_loss(network: PairNetwork, variables: Any, batch: Any, shared: Shared, key: PRNGKeyArray) -> Loss:
+    """Returns the loss of a batch of pairs: of their targets' tokens and last end marks."""
     source, source_present, target, present = (field.reshape(-1, field.shape[-1]) for field in batch)
     hiding_source, hiding_target, dropping, drawing = jax.random.split(key, 4)
-
-    def with_hidden(key: PRNGKeyArray, tokens: Array) -> Array:
-        hidden = jax.random.bernoulli(key, HIDDEN_SHARE, tokens.shape) & (tokens != network.symbols - 1)
-        return jnp.where(hidden, shared.unknown, tokens)
-
     bound = network.bind(variables, rngs={"dropout": dropping})
-    nodes = bound.encode(with_hidden(hiding_source, source), source_present)
-    states = bound.decode(nodes, with_hidden(hiding_target, target), present)[:, 1:].reshape(-1, network.dim)
-    params, gold, counted = variables["params"], target[:, 1:].ravel(), present[:, 1:].ravel()
-    nll = sampled_nll(drawing, params, states, gold, shared.candidates)
-
-    # The smoothed labels take the gold logit towards the mean logit, which needs no softmax.
-    embedding, bias = params["embedding"], params["bias"]
-    direction = take(embedding, gold) - embedding.mean(0)[None]
-    above_the_mean = (states * direction).sum(-1) + take(bias, gold) - bias.mean()
-    loss = nll + shared.smoothing * above_the_mean
-    return Loss(jnp.where(counted, loss, 0).sum(), counted.sum().astype(loss.dtype))
+    nodes = bound.encode(hide_some(hiding_source, source, network, shared), source_present)
+    states = bound.decode(nodes, hide_some(hiding_target, target, network, shared), present)
+    return token_loss(drawing, variables["params"], states[:, 1:], target[:, 1:], present[:, 1:], shared)

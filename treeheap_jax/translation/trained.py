@@ -1,6 +1,6 @@
 """A translator with its weights: it scores pairs, and translates sources."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -11,66 +11,44 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..devices.sharding import map_rows
-from ..evaluation.measures import Scores
-from ..sentence.lines import Lines, join_scores, padded_rows
-from ..sentence.trained import SYMBOLS_AT_ONCE, SYMBOLS_PER_CALL, TrainedNetwork
+from ..sentence.lines import Lines, padded_rows
+from ..sentence.trained import SYMBOLS_PER_CALL, Arrays, TrainedModule, by_length
+from ..storage.checkpoints import PROBE_INPUT, flatten, under
 from .beam import Best, beam_search
-from .networks import PairNetwork
+from .networks import TRANSLATORS, PairNetwork
 from .pairs import Pairs, padded_sources
 
-_SHORTEST = 16
 _SEARCHED_PER_CALL = 1_280  # Source symbols, times the beam.
 _GROWTH, _SLACK = 2, 16  # A translation has at most this many times its source's symbols, and this many more.
 
 
 @dataclass(frozen=True, eq=False)
-class TrainedTranslator:
-    """A line's compiled shape depends on that line alone, so its results do not depend on its batch."""
+class TrainedTranslator(TrainedModule):
+    """Scores and translates each line in a shape that depends on that line alone, and not on its batch."""
 
     module: PairNetwork
-    variables: Any = field(repr=False)
-    writable: Bool[np.ndarray, " symbols"] = field(repr=False)  # What stands in training's targets.
+    writable: Bool[np.ndarray, " symbols"] = field(repr=False)  # Those that occur in training's targets.
 
-    @property
-    def parameters(self) -> int:
-        return self._decoder.parameters
+    registry = TRANSLATORS
 
-    @property
-    def _decoder(self) -> TrainedNetwork:
-        return TrainedNetwork(self.module, self.variables, self.module.symbols, unknown=0)
+    @classmethod
+    def from_checkpoint(cls, arrays: Arrays, about: Mapping[str, Any]) -> "TrainedTranslator":
+        module, variables = cls._restored(arrays, about)
+        assert isinstance(module, PairNetwork)
+        return cls(module, variables, module.symbols, arrays["writable"])
 
-    def scores(self, pairs: Pairs, level: Int[np.ndarray, " pairs"] | None = None) -> Scores:
-        """For each target position that is scored. A tree may read one `level` of each source alone."""
-        part = np.cumsum(pairs.target.lengths) // SYMBOLS_AT_ONCE
-        scores = []
-        for rows in (np.flatnonzero(part == number) for number in np.unique(part)):
-            own = pairs.take(rows)
-            states = self._states(own, None if level is None else level[rows])
-            scores.append(self._decoder.score_states(states, own.target.gold))
-        return join_scores(scores)
+    def to_arrays(self) -> Arrays:
+        return flatten(self.variables, "weights") | {"writable": self.writable}
 
-    def log_posteriors(self, pairs: Pairs) -> Float[np.ndarray, "scored symbols"]:
-        return self._decoder.log_posteriors_of_states(self._states(pairs, None))
+    def probe(self, arrays: Arrays) -> np.ndarray:
+        return self.log_posteriors(Pairs.from_arrays(under(PROBE_INPUT, arrays)))
 
-    def translate(self, sources: Lines, beam: int, length_penalty: float | int) -> list[list[int]]:
-        """The ranks of each source's translation."""
-        shared = jax.device_put((self.variables, self.writable, np.float32(length_penalty)))
-        found: list[list[int]] = [[] for _ in sources.lengths]
-        for length, rows in _by_length(sources.lengths):
-            chunk = max(_SEARCHED_PER_CALL // (length * beam), 1)
-            rows = rows[
-                np.argsort(sources.lengths[rows], kind="stable")
-            ]  # A call lasts as long as its longest.
-            for own in np.split(rows, range(chunk, len(rows), chunk)):
-                padded = padded_sources(sources.take(own[padded_rows(len(own), chunk)]), chunk, length)
-                best = jax.device_get(_search(self.module, beam, *shared, *padded))
-                for row, symbols, used in zip(own, best.symbols, best.lengths, strict=False):
-                    found[row] = symbols[:used].tolist()
-        return found
-
-    def _states(self, pairs: Pairs, level: np.ndarray | None) -> Float[np.ndarray, "scored dim"]:
+    def states(
+        self, pairs: Pairs, level: Int[np.ndarray, " pairs"] | None = None
+    ) -> Float[np.ndarray, "scored dim"]:
+        """Returns the state of each scored target position. A tree may read one `level` of each source."""
         states = np.zeros((len(pairs.target.symbols), self.module.dim), np.float32)
-        for length, rows in _by_length(pairs.widths):
+        for length, rows in by_length(pairs.widths):
             chunk = max(SYMBOLS_PER_CALL // length, 1)
             filled = rows[padded_rows(len(rows), chunk)]
             inputs = pairs.take(filled).padded(len(filled), length)
@@ -80,16 +58,25 @@ class TrainedTranslator:
             states[np.isin(pairs.target.line, rows)] = found[: len(rows), 1:][present]
         return states[pairs.target.scored]
 
-
-def _by_length(widths: Int[np.ndarray, " lines"]) -> Iterator[tuple[int, np.ndarray]]:
-    """Each power of two, and the lines that are padded to it."""
-    lengths = np.maximum(1 << np.ceil(np.log2(widths)).astype(int), _SHORTEST)
-    return ((length, np.flatnonzero(lengths == length)) for length in np.unique(lengths).tolist())
+    def translate(self, sources: Lines, beam: int, length_penalty: float | int) -> list[list[int]]:
+        """Returns the ranks of each source's translation."""
+        shared = jax.device_put((self.variables, self.writable, np.float32(length_penalty)))
+        found: list[list[int]] = [[] for _ in sources.lengths]
+        for length, rows in by_length(sources.lengths):
+            chunk = max(_SEARCHED_PER_CALL // (length * beam), 1)
+            # A call lasts as long as its longest line, so lines of like length go together.
+            rows = rows[np.argsort(sources.lengths[rows], kind="stable")]
+            for group in np.split(rows, range(chunk, len(rows), chunk)):
+                padded = padded_sources(sources.take(group[padded_rows(len(group), chunk)]), chunk, length)
+                best = jax.device_get(_search(self.module, beam, *shared, *padded))
+                for row, symbols, used in zip(group, best.symbols, best.lengths, strict=False):
+                    found[row] = symbols[:used].tolist()
+        return found
 
 
 @cache
 def _on_pair(module: PairNetwork) -> Any:
-    """The function for `map_rows`. It is cached, because a new function would be compiled anew."""
+    """Returns the function from one pair to its states. A new function would be compiled anew."""
 
     def states(variables: Any, pair: Any) -> Array:
         (source, source_present, target, present), levels = jax.tree.map(lambda x: x[None], pair)

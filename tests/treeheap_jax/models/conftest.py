@@ -78,11 +78,13 @@ def _text_model(name, task, tokenizer_name):
 
     def translator():
         module = TransformerTranslator(**shared, hidden=8)
-        return TrainedTranslator(module, _random_weights(module), np.ones(size + 1, bool))
+        return TrainedTranslator(module, _random_weights(module), size + 1, np.ones(size + 1, bool))
 
     model = {
         "tree": lambda: network(tree),
-        "transformer": lambda: network(sizes.transformer_like(tree, 1)),
+        "transformer": lambda: network(
+            sizes.NETWORKS["transformer"].build(sizes.Template(tree, np.zeros(0, int), None, 1))
+        ),
         "kneser_ney": lambda: NextNgrams.from_counts(ngrams),
         "chain": reader,
         "tree_chain": lambda: TreeChain(network(tree), reader(), tokenizer.left_out is None),

@@ -25,9 +25,9 @@ from ...data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED, Corpus, rank_t
 from ...data.counts import list_pairs
 from ...errors import InputError
 from ...evaluation.event_scores import EventScores, Model, SplitScores
-from ...models.kinds import PROBE_INPUT, PROBE_ROWS
 from ...progress import stage
 from ...sharing import shared
+from ...storage.checkpoints import PROBE_INPUT, PROBE_ROWS
 from ...storage.digests import arrays_sha256, json_sha256
 from ...text import Tokenized
 from ...trees import Tree

@@ -1,76 +1,71 @@
-"""The settings of the experiment that trains the sentence models."""
+"""The settings of `sentence` and `translation`, and those that the two share."""
 
 import dataclasses
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ...data.events import CONTEXTS_PER_EVENT
 from ...errors import InputError
-from ...probability.posterior import ALPHA
-from ...sentence import catalogue as sizes
+from ...evaluation.bleu import TOKENIZERS
+from ...models.text_model import Search
+from ...registry import Registry
 from ...sentence.base import TASKS, SentenceNetwork
 from ...sentence.batches import ROWS
+from ...sentence.catalogue import COUNTED_MODELS, NETWORKS, NetworkDefinition, Template
+from ...sentence.fold import CELLS, DEFAULT_CELL
 from ...sentence.lines import MAX_LINE_TOKENS
 from ...sentence.loss import CANDIDATES
 from ...sentence.tree import TreeNetwork
 from ...settings import setting, with_default
 from ...storage.architecture import architecture
 from ...storage.digests import json_sha256
+from ...text import Splits
+from ...text.pairs import PairSource
 from ...training import Recipe
+from ...translation.networks import TRANSLATORS, TreeTranslator
+from ...translation.pairs import MAX_SIDE_TOKENS
 from ..codec.config import CodecConfig
 from ..config import SEED, Config, open_sealed_setting
 from ..tree_config import TreeConfig
 
-# Each is compared with those after it.
-MODELS = ("tree_chain", "tree", "transformer", *sizes.CONTROLS, "chain", "kneser_ney")
-
+_DEFAULT_MODELS = ("tree_chain", "tree", "transformer", "chain", "kneser_ney")
 _ONLY_FOR_GAPS = ("tree_chain", "chain")
-RECIPE = Recipe(cosine=True, beta2=0.98, clip=1.0, batch=ROWS)
 _TRANSFORMER_LAYERS = {"gap": 2, "next": 3}
+_WHAT_IT_NEEDS = (
+    "Name a table and two of its columns or keys, as in `corpus=pairs.tsv` `pair=1,2`. Or name two aligned "
+    "files: `corpus=train` `pair=en,de` reads train.en and train.de."
+)
 
 
-def require_whole_heads(dim: int, heads: int) -> None:
-    if dim % (2 * heads):
-        raise InputError(f"`dim={dim}` must be a multiple of twice `heads={heads}`. Change one.")
+def _not_a_setting(name: str) -> Any:
+    return dataclasses.field(default=getattr(Config, name), init=False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SentenceConfig(Config):
-    KEEPS_UNKNOWN = True
+class NetworkConfig(Config):
+    """The settings of any experiment on networks. A subclass names its models and builds its tree."""
 
-    task: str = setting(
-        str, "gap", "gap predicts a token from both sides, and next from its left.", choices=TASKS
+    KEEPS_UNKNOWN = True
+    REGISTRY: ClassVar[Registry[NetworkDefinition]] = NETWORKS
+    ONLY_FOR_NETWORKS: ClassVar[tuple[str, ...]] = (
+        *("dim", "layers", "heads", "reach", "cell", "dropout", "transformer_layers", "coarse_share"),
+        *("epochs", "learning_rate", "weight_decay", "batch_size", "candidates", "audit_tokens"),
     )
-    models: Sequence[str] | None = setting(
-        str, None, "By default all that suit the task, but for the two controls.", many=True, choices=MODELS
-    )
-    seeds: Sequence[int] = setting(int, (0,), "Model seeds.", many=True, **SEED)
-    seed_group: int | None = with_default(CodecConfig, "seed_group", None)
-    max_tokens: int | None = setting(
-        int,
-        None,
-        "Cut each line after this many tokens. By default nothing is cut.",
-        low=2,
-        high=MAX_LINE_TOKENS,
-    )
+
+    seed: int = with_default(Config, "seed", Config.seed, trains=False)
+    seeds: Sequence[int] = setting(int, (0,), "Model seeds.", many=True, trains=False, **SEED)
+    seed_group: int | None = with_default(CodecConfig, "seed_group", None, trains=False)
     dim: int = setting(int, 128, "The width of a state.", low=2, high=2048)
     layers: int = setting(int, 4, "READ's layers.", low=1, high=32)
     heads: int = setting(int, 4, "Attention heads.", low=1, high=64)
     reach: int = setting(int, 8, "The nodes that READ takes on each side, at each level.", low=1, high=64)
-    transformer_layers: int | None = setting(
-        int, None, "The layers of one tower. By default 2 for gap, and 3 for next.", low=1, high=32
-    )
+    cell: str = setting(str, DEFAULT_CELL, "The cell with which FOLD makes a parent.", choices=CELLS)
     dropout: float | int = setting(float, 0.1, "The dropout rate.", low=0, high=0.9)
-    coarse_share: float | int = setting(
-        float,
-        TreeNetwork.coarse_share,
-        "The share of training positions that read only upper levels, in the tree and its controls.",
-        low=0,
-        high=0.9,
-    )
     epochs: int = setting(int, 4, "Passes over the training lines.", low=1, high=100_000)
     learning_rate: float | int = setting(float, 0.008, "AdamW's peak rate.", low=1e-12, high=1_000_000)
     weight_decay: float | int = setting(float, 0.1, "AdamW's decay.", low=0, high=1_000)
@@ -78,9 +73,98 @@ class SentenceConfig(Config):
     candidates: int = setting(
         int, CANDIDATES, "The tokens that training's softmax samples.", low=2, high=1 << 16
     )
-    audits: bool = setting(bool, True, "Audit the networks.")
+    audits: bool = setting(bool, True, "Audit the networks.", trains=False)
     audit_tokens: int = setting(
         int, 20_000, "About how many scored dev tokens the audits and the learning curves take.", low=1
+    )
+    resamples: int = with_default(TreeConfig, "resamples", TreeConfig.resamples, trains=False)
+    open_sealed: bool = open_sealed_setting()
+    alpha: float | int = _not_a_setting("alpha")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_sealed_lines(from_the_corpus=True)
+        if self.dim % (2 * self.heads):
+            raise InputError(
+                f"`dim={self.dim}` must be a multiple of twice `heads={self.heads}`. Change one."
+            )
+
+    @property
+    def model_names(self) -> list[str]:
+        """Returns the run's models in the order of its tables. Each is compared with those after it."""
+        raise NotImplementedError
+
+    @property
+    def network_names(self) -> list[str]:
+        return [name for name in self.model_names if name in self.REGISTRY]
+
+    @property
+    def controls(self) -> list[str]:
+        """Returns the names of all registered controls, whether or not the run has them."""
+        return [name for name, definition in self.REGISTRY.items() if definition.control]
+
+    @property
+    def recipe(self) -> Recipe:
+        rates = {"learning_rate": self.learning_rate, "weight_decay": self.weight_decay}
+        return Recipe(**rates, epochs=self.epochs, cosine=True, beta2=0.98, clip=1.0, batch=ROWS)
+
+    def template(
+        self, symbols: int, lengths: np.ndarray, source_lengths: np.ndarray | None = None
+    ) -> Template:
+        raise NotImplementedError
+
+    def network_of(
+        self, name: str, symbols: int, lengths: np.ndarray, source_lengths: np.ndarray | None = None
+    ) -> SentenceNetwork:
+        """Builds the named network, sized to match the tree on training lines of these lengths."""
+        return self.REGISTRY[name].build(self.template(symbols, lengths, source_lengths))
+
+    def referred_to(self) -> dict[str, Any]:
+        recipe, template = dataclasses.asdict(self.recipe), self.template(0, np.zeros(0, int))
+        tree, layers = architecture(template.tree), template.transformer_layers
+        return {
+            "recipe": recipe,
+            "recipe_sha256": json_sha256(recipe),
+            "architecture_sha256": json_sha256([tree, layers] if layers else tree),
+        }
+
+    def _networks_in_order(self) -> list[str]:
+        return sorted(self.REGISTRY, key=lambda name: self.REGISTRY[name].control)
+
+    def _tree_fields(self, *more: str) -> dict[str, Any]:
+        names = "dim", "layers", "heads", "reach", "dropout", *more
+        return {name: getattr(self, name) for name in names} | {"cell": CELLS[self.cell]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentenceConfig(NetworkConfig):
+    task: str = setting(
+        str, "gap", "gap predicts a token from both sides, and next from its left.", choices=TASKS
+    )
+    models: Sequence[str] | None = setting(
+        str,
+        None,
+        "By default the tree, the Transformer and the counted models that suit the task.",
+        many=True,
+        choices=ChainMap(dict.fromkeys(COUNTED_MODELS), NETWORKS),  # type: ignore[arg-type]
+        trains=False,
+    )
+    max_tokens: int | None = setting(
+        int,
+        None,
+        "Cut each line after this many tokens. By default nothing is cut.",
+        low=2,
+        high=MAX_LINE_TOKENS,
+    )
+    transformer_layers: int | None = setting(
+        int, None, "The layers of one tower. By default 2 for gap, and 3 for next.", low=1, high=32
+    )
+    coarse_share: float | int = setting(
+        float,
+        TreeNetwork.coarse_share,
+        "The share of training positions that read only upper levels, in the tree and its controls.",
+        low=0,
+        high=0.9,
     )
     events: int = setting(
         int, TreeConfig.events, "For gap: the most held-out events to score.", low=1, high=5_000_000
@@ -88,61 +172,136 @@ class SentenceConfig(Config):
     event_tokens: int | None = setting(
         int, None, "For gap: draw events from only so many first tokens of a line.", low=2
     )
-    resamples: int = with_default(TreeConfig, "resamples", TreeConfig.resamples)
-    open_sealed: bool = open_sealed_setting()
-    alpha: float | int = dataclasses.field(default=ALPHA, init=False)  # No model here has one.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_sealed_lines(from_the_corpus=True)
-        require_whole_heads(self.dim, self.heads)
         for name in self.models or ():
-            if self.task == "next" and name in _ONLY_FOR_GAPS:
-                raise InputError(f"{name} fills gaps alone. Leave it out of `models`, or set `task=gap`.")
+            if self.task not in (tasks := self._tasks_of(name)):
+                raise InputError(f"{name} needs `task={tasks[0]}`. Set that, or leave it out of `models`.")
 
     @property
     def model_names(self) -> list[str]:
-        """`tree_chain` brings its two parts along."""
-        if self.models is None:
-            left_out = (*sizes.CONTROLS, *(_ONLY_FOR_GAPS if self.task == "next" else ()))
-            return [name for name in MODELS if name not in left_out]
-        parts = ("tree", "chain") if "tree_chain" in self.models else ()
-        return [name for name in MODELS if name in (*self.models, *parts)]
-
-    @property
-    def network_names(self) -> list[str]:
-        return [name for name in self.model_names if name in sizes.NETWORKS]
+        chosen = {*(self.models or (name for name in _DEFAULT_MODELS if self.task in self._tasks_of(name)))}
+        if "tree_chain" in chosen:  # It brings its two parts along.
+            chosen |= {"tree", "chain"}
+        return [
+            name
+            for name in ("tree_chain", *self._networks_in_order(), "chain", "kneser_ney")
+            if name in chosen
+        ]
 
     @property
     def event_rule(self) -> dict[str, int]:
-        """As `calibration`'s."""
+        """Returns the rule by which `calibration` chooses its events, so that both score the same gaps."""
         return {"event_window": self.window, "event_contexts": min(CONTEXTS_PER_EVENT, 2 * self.window)}
 
+    def template(
+        self, symbols: int, lengths: np.ndarray, source_lengths: np.ndarray | None = None
+    ) -> Template:
+        fields = self._tree_fields("task", "coarse_share")
+        tree = TreeNetwork(symbols, hidden=5 * self.dim // 2, fold_hidden=self.dim, **fields)
+        return Template(tree, lengths, None, self.transformer_layers or _TRANSFORMER_LAYERS[self.task])
+
+    @staticmethod
+    def _tasks_of(name: str) -> tuple[str, ...]:
+        if name in NETWORKS:
+            return NETWORKS[name].tasks
+        return ("gap",) if name in _ONLY_FOR_GAPS else TASKS
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslationConfig(NetworkConfig):
+    REGISTRY = TRANSLATORS
+
+    corpus: Sequence[str | Path] | str | Path = setting(
+        str,
+        (),
+        "Tables of pairs, or the stems of aligned files. Folders and globs too.",
+        many=True,
+        path=True,
+    )
+    pair: Sequence[str] | None = setting(
+        str, None, "Source and target: two columns, two keys, or two suffixes, as in en,de.", many=True
+    )
+    models: Sequence[str] = setting(
+        str, ("tree", "transformer"), "The models to train.", many=True, choices=TRANSLATORS, trains=False
+    )
+    pieces: int = with_default(Config, "pieces", 8_000)
+    max_tokens: int | None = setting(
+        int,
+        None,
+        "Cut each side after this many tokens. By default nothing is cut.",
+        low=2,
+        high=MAX_SIDE_TOKENS,
+    )
+    hidden: int | None = setting(
+        int, None, "The width of the tree's GLUs. By default twice dim.", low=1, high=16_384
+    )
+    layers: int = setting(int, 3, "The layers of the encoder, and of the decoder.", low=1, high=32)
+    dropout: float | int = with_default(NetworkConfig, "dropout", 0.2)
+    level_dropout: float | int = setting(
+        float,
+        TreeTranslator.level_dropout,
+        "The chance that a line in training lacks an upper level.",
+        low=0,
+        high=0.9,
+    )
+    label_smoothing: float | int = setting(
+        float, 0.1, "The share of a label that is spread over all tokens.", low=0, high=0.9
+    )
+    epochs: int = with_default(NetworkConfig, "epochs", 24)
+    learning_rate: float | int = with_default(NetworkConfig, "learning_rate", 0.005)
+    weight_decay: float | int = with_default(NetworkConfig, "weight_decay", 0.2)
+    batch_size: int = setting(
+        int, 1536, "Tokens on each side of a batch, padding included.", low=1, high=1 << 18
+    )
+    beam: int = with_default(Search, "beam", 5, trains=False)
+    length_penalty: float | int = with_default(Search, "length_penalty", 1.0, trains=False)
+    bleu_tokenizer: str | None = setting(
+        str,
+        None,
+        "sacreBLEU's tokenizer. By default it suits the targets' script. Give none for tokenised text.",
+        choices=TOKENIZERS,
+        trains=False,
+    )
+    bleu_pairs: int = setting(
+        int, 5_000, "The most pairs of a split to translate, evenly spaced.", low=1, trains=False
+    )
+
+    column: None = _not_a_setting("column")
+    # These two would part a line from its translation.
+    split_sentences: bool = _not_a_setting("split_sentences")
+    wrap: None = _not_a_setting("wrap")
+    target_vocab: int = _not_a_setting("target_vocab")
+    context_vocab: int = _not_a_setting("context_vocab")
+    window: int = _not_a_setting("window")
+
+    def __post_init__(self) -> None:
+        if not self.corpus:
+            raise InputError(f"There is no default parallel text. {_WHAT_IT_NEEDS}")
+        super().__post_init__()
+        if len(self.pair or ()) != 2 or not all(self.pair or ()):
+            raise InputError(f"`pair` takes two different names, the source's first. {_WHAT_IT_NEEDS}")
+
     @property
-    def recipe(self) -> Recipe:
-        return dataclasses.replace(
-            RECIPE, learning_rate=self.learning_rate, epochs=self.epochs, weight_decay=self.weight_decay
+    def splits(self) -> Splits:
+        splits = super().splits
+        dev, sealed = (
+            dataclasses.replace(source, held_out=True) if isinstance(source, PairSource) else None
+            for source in (splits.dev, splits.sealed)
         )
+        return dataclasses.replace(splits, dev=dev, sealed=sealed)
 
-    def network_of(self, name: str, symbols: int, lengths: np.ndarray) -> SentenceNetwork:
-        """For training lines of these lengths."""
-        tree = self._tree(symbols)
-        if name == "transformer":
-            return sizes.transformer_like(tree, self.transformer_layers or _TRANSFORMER_LAYERS[self.task])
-        if name == "nearest_leaves":
-            return sizes.nearest_leaves_like(tree, lengths)
-        return sizes.mean_fold_like(tree) if name == "mean_fold" else tree
+    @property
+    def model_names(self) -> list[str]:
+        return [name for name in self._networks_in_order() if name in self.models]
 
-    def referred_to(self) -> dict[str, Any]:
-        recipe = dataclasses.asdict(self.recipe)
-        designs = architecture(self._tree(0)), self.transformer_layers or _TRANSFORMER_LAYERS[self.task]
-        return {
-            "recipe": recipe,
-            "recipe_sha256": json_sha256(recipe),
-            "architecture_sha256": json_sha256(designs),
-        }
+    def template(
+        self, symbols: int, lengths: np.ndarray, source_lengths: np.ndarray | None = None
+    ) -> Template:
+        widths: dict[str, Any] = {"hidden": self.hidden or 2 * self.dim, "fold_hidden": self.dim // 2}
+        tree = TreeTranslator(symbols, **widths | self._tree_fields("level_dropout"))
+        return Template(tree, lengths, source_lengths)
 
-    def _tree(self, symbols: int) -> TreeNetwork:
-        names = "task", "dim", "layers", "heads", "reach", "dropout", "coarse_share"
-        shared = {name: getattr(self, name) for name in names}
-        return TreeNetwork(symbols, hidden=5 * self.dim // 2, fold_hidden=self.dim, **shared)
+    def _source(self, paths: Any, **changes: Any) -> PairSource:
+        return PairSource(**dataclasses.asdict(super()._source(paths, **changes)), pair=self.pair or ())

@@ -1,63 +1,41 @@
-"""The models that a run of `sentence` or `translation` compares, and the audits of its networks."""
+"""Runs any task's networks in two steps: `fit` trains the models, and `evaluate` scores and compares them."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Generic, TypeVar
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Integer
 
-from ... import allocator, training
-from ...devices.hosts import Hosts
-from ...errors import InputError
-from ...sentence.batches import ROWS
-from ...sentence.catalogue import CONTROLS
-from ...sentence.trained import SYMBOLS_PER_CALL
-from ...storage.runs import has_saved_steps
-from ...text import Tokenized
-from ..config import Config, Execution
-from ..prepare import data_identity_in_0_2_0
-from ..results import Curve
-from .config import SentenceConfig
-from .translation_config import TranslationConfig
+from ...evaluation import paired
+from ...evaluation.event_scores import EventScores, Model
+from ...evaluation.paired import Comparison
+from ...progress import stage
+from ..config import Execution
+from ..results import Results, RunContext
+from .task import HeldOut, RunModel, Scored, Task
+from .training import require_batches_fit, train_network, training_together
 
-REVISED = "-revised"  # Ends the data identity of a job whose batches or loss were others in release 0.2.0.
+COMPARISON_COLUMNS = (
+    "model",
+    "against",
+    "split",
+    "measure",
+    "mean",
+    "low",
+    "high",
+    "seeds_low",
+    "seeds_high",
+)
 
 _SIZE_TOLERANCE = 0.05
-_PATHS = "corpus", "dev_corpus", "sealed_corpus", "tokenizer"  # Hosts may keep the same files anywhere.
-_MARKS = 2  # A line stands between two end marks.
-_log = logging.getLogger(__name__)
-
-M = TypeVar("M", covariant=True)
-
-
-@dataclass(frozen=True, eq=False)
-class Entrant(Generic[M]):
-    """One model of a run."""
-
-    name: str
-    seed: int | None  # The n-gram models have none.
-    model: M
-    tokens_per_second: float  # Of training, or of counting and fitting.
-    curve: Curve | None = None
-    group: int = 1  # How many seeds were trained at once.
-
-    @property
-    def full_name(self) -> str:
-        return self.name if self.seed is None else f"{self.name}-seed{self.seed}"
-
-    @property
-    def best_epoch(self) -> int | None:
-        return int(np.nanargmin(self.curve.dev_nll)) + 1 if self.curve else None
 
 
 @dataclass(frozen=True)
 class Audit:
-    """A network's NLL on the sample of dev, and how far that is above its `intact` one."""
+    """A network's NLL on the sample of dev under one audit, and how far that is above its `intact` NLL."""
 
     model: str
     seed: int | None
@@ -66,103 +44,142 @@ class Audit:
     damage: float
 
 
-@contextmanager
-def training_together(config: Config, text: Tokenized, hosts: Hosts) -> Iterator[dict[str, int]]:
-    """The hosts share the training within this block, and only process 0 goes on after it.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NetworkResults(Results):
+    comparisons: list[Comparison]
+    audits: list[Audit]
+    runs: list[Any] = field(default_factory=list)  # A record for each model and split.
 
-    It gives the facts that the run records about them.
-    """
-    settings = [name for name in config.record() if name not in _PATHS]
-    hosts.meet(data_identity_in_0_2_0(text, config, settings))
-    several = hosts.processes > 1
-    yield {"processes": hosts.processes, "training_devices": jax.device_count()} if several else {}
-    hosts.part()
+    def extended(self, kind: type, notes: Sequence[str], **fields: Any) -> Any:
+        """Returns these results as a task's subclass, with its further fields and notes."""
+        shared = {held.name: getattr(self, held.name) for held in dataclasses.fields(self)}
+        return kind(**shared | fields | {"notes": [*notes, *self.notes]})
 
 
-def require_batches_fit(
-    config: SentenceConfig | TranslationConfig,
-    execution: Execution,
-    trained: Integer[np.ndarray, " training_lines"],
-    scored: Integer[np.ndarray, " scored_lines"],
-) -> None:
-    """Refuses lines of these lengths if one would take a batch past `batch_size`.
+class Evaluation(NamedTuple):
+    """The models' results on one split."""
 
-    Training that has been saved goes on, since each remedy would start it again.
-    """
-    if execution.resume_dir and has_saved_steps(Path(execution.resume_dir).expanduser()):
-        return
-    size = config.batch_size
-    most_trained = size // ROWS - _MARKS
-    most_scored = max(1 << (size.bit_length() - 1), SYMBOLS_PER_CALL) - _MARKS
-    needed = ROWS * (int(trained.max()) + _MARKS)
-    if scored.max() > most_scored:
-        needed = max(needed, 1 << (int(scored.max()) + _MARKS - 1).bit_length())
-    if needed <= size:
-        return
-    kind, lengths, most = (
-        ("training", trained, most_trained)
-        if trained.max() > most_trained
-        else ("held-out", scored, most_scored)
+    held_out: Any
+    scored: list[Any]  # A `Scored` for each model.
+    comparisons: list[Comparison]
+
+
+def run(task: Task[Any], execution: Execution) -> tuple[NetworkResults, list[Evaluation]]:
+    """Trains and evaluates the task's models. Returns the results that all tasks have, and each split's."""
+    config = task.config
+    with stage(task.EXAMPLES):
+        splits = [task.held_out(split) for split in ("dev", "sealed")[: 1 + config.open_sealed]]
+    if config.network_names:
+        require_batches_fit(task, execution, [held_out.split for held_out in splits])
+    models, host_facts = fit(task, splits[0], execution)
+    sample = splits[0].sample(config.audit_tokens).inputs
+    with stage("audits"):
+        audits = list(_audits(task, models, sample)) if config.audits else []
+    evaluations = [evaluate(task, models, held_out) for held_out in splits]  # Nothing is chosen from here on.
+
+    seed_group = max(model.group for model in models)
+    run_context = task.run_context(seed_group=seed_group, audit_tokens=len(sample.gold), **host_facts)
+    finite = all(np.isfinite(scored.nll).all() for split in evaluations for scored in split.scored)
+    results = NetworkResults(
+        basis=run_context,
+        event_scores=event_scores(task, run_context, evaluations),
+        checks={"scores_finite": finite},
+        notes=list(_notes(task, models)),
+        models={model.full_name: task.stored(run_context, model, sample) for model in models},
+        curves={model.full_name: model.curve for model in models if model.curve},
+        comparisons=[row for split in evaluations for row in split.comparisons],
+        audits=audits,
     )
-    remedies = [f"Cut the lines with `max_tokens={most}`"] if most >= 2 else []
-    if most_trained >= 2 and isinstance(config, SentenceConfig):
-        # Any part may fall to training, and it has at most one more token than characters.
-        remedies.append(f"break them with `wrap={most_trained - 1}`")
-    remedies.append(f"{'or set' if remedies else 'Set'} `batch_size={needed}`, which takes more memory")
-    raise InputError(
-        f"{(lengths > most).sum():,} {kind} line(s) are too long for `batch_size={size}`, which allows "
-        f"{max(most, 0):,} tokens a line. The longest has {lengths.max():,}. {', '.join(remedies)}."
-    )
+    return results, evaluations
 
 
-def unless_begun(job: training.Job, released: training.Job, execution: Execution) -> training.Job:
-    """Returns `job`, unless training is saved for `released`, which is how release 0.2.0 defined it."""
-    if execution.resume_dir is None:
-        return job
-    root = Path(execution.resume_dir).expanduser()
-    folder, released_folder = (one.folder(root, job.seeds[0]) for one in (job, released))
-    if folder == released_folder or not released_folder.exists():
-        return job
-    _log.warning("Release 0.2.0 began to train %s, so it goes on by that release's rules.", job.name)
-    return released
+def fit(task: Task[Any], dev: HeldOut, execution: Execution) -> tuple[list[RunModel], dict[str, int]]:
+    """Trains the models that `execution` does not hold yet. Returns all, and facts about the hosts."""
+    config, sample = task.config, dev.sample(task.config.audit_tokens)
+    with training_together(config, task.text, execution.hosts) as host_facts:
+        task.check(dev, execution)
+        networks = [
+            model for name in config.network_names for model in train_network(task, name, sample, execution)
+        ]
+    models = task.with_counted_models(networks, dev, execution)
+    return sorted(models, key=lambda model: config.model_names.index(model.name)), host_facts
 
 
-def trained_entrants(
-    job: training.Job,
-    execution: Execution,
-    seed_group: int | None,
-    with_weights: Callable[[Any], M],
-    tokens_per_epoch: int,
-) -> Iterator[Entrant[M]]:
-    """One for each seed of the job."""
-    with allocator.keeping_freed_memory():
-        by_seed = training.fit(
-            job, execution.resume_dir, execution.checkpoint_seconds, seed_group, execution.hosts
+def evaluate(task: Task[Any], models: Sequence[RunModel], held_out: HeldOut) -> Evaluation:
+    """Scores the models on one split, and compares each with those after it."""
+    with stage(f"scores on {held_out.split}"):
+        scored = [task.score(model, held_out) for model in models]
+    by_name: dict[str, list[Scored]] = {}
+    for seed in scored:
+        by_name.setdefault(seed.model.name, []).append(seed)
+    with stage("bootstrap"):
+        comparisons = [
+            Comparison.of(
+                bounds,
+                _over_seeds(ours, theirs, measure),
+                model=name,
+                against=rival,
+                split=held_out.split,
+                measure=measure,
+            )
+            for (name, ours), (rival, theirs) in combinations(by_name.items(), 2)
+            for measure, bounds in task.leads(ours, theirs, held_out).items()
+        ]
+    return Evaluation(held_out, scored, comparisons)
+
+
+def _over_seeds(ours: Sequence[Scored], theirs: Sequence[Scored], measure: str) -> tuple[float, float]:
+    """Returns the ends of the lead's 95% interval over the seeds. They are NaN if there is none."""
+    if measure not in ours[0].merits:
+        return math.nan, math.nan
+    sides = ({seed.model.seed: seed.merits[measure] for seed in side} for side in (ours, theirs))
+    return paired.over_seeds(*sides)[1:]
+
+
+def event_scores(task: Task[Any], run_context: RunContext, evaluations: Sequence[Evaluation]) -> EventScores:
+    """Packs every token's scores. A control stands for the run only if it has no other model."""
+    controls, models = task.config.controls, [scored.model for scored in evaluations[0].scored]
+    only_controls = all(model.name in controls for model in models)
+    rows = [
+        Model(
+            model.name,
+            {"model": model.name},
+            model.name,
+            only_controls or model.name not in controls,
+            model.seed,
         )
-    for fitted in by_seed:
-        assert fitted.seconds is not None
-        speed = tokens_per_epoch / float(np.median(fitted.seconds))
-        curve = Curve(fitted.losses, fitted.dev)
-        yield Entrant(job.name, fitted.seed, with_weights(fitted.variables), speed, curve, fitted.group)
+        for model in models
+    ]
+    splits = {
+        held_out.split: run_context.token_scores(
+            *(task.examples, held_out.split, held_out.inputs.gold, held_out.example_of_tokens),
+            nll=[model.tokens.nll for model in scored],
+            rank=[model.tokens.rank for model in scored],
+            **task.event_definition(),
+        )
+        for held_out, scored, _ in evaluations
+    }
+    return EventScores(rows, splits)
 
 
-def audits_of(
-    networks: Iterable[Entrant[Any]],
-    audit: Callable[[Any], Iterable[tuple[str, float]]],
-    mean_nll: Callable[[Any], float],
-) -> Iterator[Audit]:
-    """`audit` gives a model's `intact` NLL first. A control, trained apart, audits the tree of its seed."""
-    intact: dict[tuple[str, int | None], float] = {}
-    for one in networks:
-        if one.name not in CONTROLS:
-            for name, nll in audit(one.model):
-                yield Audit(one.name, one.seed, name, nll, nll - intact.setdefault((one.name, one.seed), nll))
-        elif ("tree", one.seed) in intact:
-            nll = mean_nll(one.model)
-            yield Audit("tree", one.seed, one.name, nll, nll - intact["tree", one.seed])
+def _audits(task: Task[Any], models: Sequence[RunModel], sample: Any) -> Iterator[Audit]:
+    """Audits each network. A control counts as one more audit of the tree with its seed."""
+    config, intact = task.config, dict[tuple[str, int | None], float]()
+    for model in (model for model in models if model.name in config.network_names):
+        name, seed = model.name, model.seed
+        if name not in config.controls:
+            for audit, nll in task.audit(model.model, sample):
+                yield Audit(name, seed, audit, nll, nll - intact.setdefault((name, seed), nll))
+        elif ("tree", seed) in intact:
+            nll = model.model.mean_nll(sample)
+            yield Audit("tree", seed, name, nll, nll - intact["tree", seed])
 
 
-def size_notes(parameters: Mapping[str, int]) -> Iterator[str]:
-    for name, own in parameters.items():
-        if abs(own / parameters.get("tree", own) - 1) > _SIZE_TOLERANCE:
-            yield f"{name} has {own:,} parameters, and tree {parameters['tree']:,}. Compare with care."
+def _notes(task: Task[Any], models: Sequence[RunModel]) -> Iterator[str]:
+    config = task.config
+    sizes = {model.name: model.model.parameters for model in models if model.name in config.network_names}
+    for name, size in sizes.items():
+        if abs(size / sizes.get("tree", size) - 1) > _SIZE_TOLERANCE:
+            yield f"{name} has {size:,} parameters, and tree {sizes['tree']:,}. Compare with care."
+    if config.audits and "tree" in sizes and not sizes.keys() & config.controls:
+        yield f"To see what the upper levels earn in training, add {','.join(config.controls)} to `models`."

@@ -1,45 +1,25 @@
-"""The sentence model and its rivals, on the same lines and the same held-out tokens."""
+"""`sentence`: the tree and its rivals learn from the same lines, and predict the same held-out tokens."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...evaluation import measures
-from ...evaluation.event_scores import EventScores, Model
 from ...evaluation.measures import Scores
-from ...models import StoredModel
-from ...models.kinds import PROBE_ROWS, probe_of_events, probe_of_lines
 from ...progress import stage
 from ...readers import Reader
-from ...readers.chain import DEPTHS
-from ...readers.ngrams import Plan
-from ...sentence import audits
-from ...sentence import catalogue as sizes
-from ...sentence.counted import ORDER
-from ...sentence.lines import Lines
-from ...sentence.trained import TrainedNetwork
 from ...text import Tokenized
 from ..config import Execution
 from ..example import Example
 from ..prepare import read_text
-from ..reader_memory import require_memory
-from ..results import Results, RunContext
+from . import engine
 from .config import SentenceConfig
-from .counted import (
-    SentenceEntrant,
-    events_of,
-    parameters_of,
-    require_dev_events,
-    scores_of,
-    train_networks,
-    with_counted_models,
-)
-from .engine import Audit, audits_of, size_notes, training_together
+from .counted import LineTaskWithCounts
 from .examples import Sample, samples_of, tree_example
-from .sentence_comparisons import Comparison, compare_models
-from .sentence_data import HeldOut, SentenceData, sample_rows
+from .line_task import HeldOutLines, LineTask
+from .task import Scored
 
 
 @dataclass(frozen=True)
@@ -55,7 +35,7 @@ class SentenceRun:
     perplexity: float
     top1: float
     ece: float
-    new_tokens: int  # In the lines that do not stand in training.
+    new_tokens: int  # In the lines that do not occur in training.
     new_nll: float
     sample_nll: float  # On the sample of dev that the learning curves and audits use. NaN for sealed.
     best_epoch: int | None
@@ -64,10 +44,7 @@ class SentenceRun:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SentenceResults(Results):
-    runs: list[SentenceRun]
-    comparisons: list[Comparison]
-    audits: list[Audit]
+class SentenceResults(engine.NetworkResults):
     scores: dict[str, dict[str, Scores]] = field(repr=False)  # Each token's, by split and checkpoint.
     samples: list[Sample] = field(repr=False)  # Of each model's first seed.
     example: Example = field(repr=False)  # It is empty unless the run has a `tree` that fills gaps.
@@ -78,86 +55,39 @@ def run_sentence(
 ) -> SentenceResults:
     """Trains and compares the models. Each network is kept as it was after its best epoch on dev."""
     execution = execution or Execution()
-    text = text or read_text(config, execution)
-    _require_memory(config, text, execution)
-    with stage("lines"):
-        data = SentenceData.prepare(config, text)
-        splits = {split: data.held_out(split) for split in ("dev", "sealed")[: 1 + config.open_sealed]}
-        require_dev_events(data, splits["dev"].lines)
-        sample = splits["dev"].lines.take(sample_rows(splits["dev"].lines, config.audit_tokens))
-    with training_together(config, text, execution.hosts) as of_hosts:
-        networks = train_networks(data, execution, sample)
-    entrants = with_counted_models(data, networks, splits["dev"].lines)
-    with stage("audits"):
-        audited = list(_audits(entrants, sample)) if config.audits else []
-
-    scores: dict[str, dict[str, Scores]] = {}
-    comparisons: list[Comparison] = []
-    for split, held_out in splits.items():  # Nothing is chosen after this point.
-        with stage(f"scores on {split}"):
-            scores[split] = {one.full_name: scores_of(one.model, data, held_out.lines) for one in entrants}
-        by_model = {
-            name: {one.seed: scores[split][one.full_name] for one in entrants if one.name == name}
-            for name in config.model_names
-        }
-        with stage("bootstrap"):
-            comparisons += compare_models(config, split, held_out, by_model)
-
-    basis = data.basis(
-        seed_group=max(one.group for one in entrants), audit_tokens=int(sample.scored.sum()), **of_hosts
-    )
-    models = {one.full_name: _stored(data, basis, one, sample) for one in entrants}
+    task = LineTaskWithCounts.prepare(config, text or read_text(config, execution))
+    results, evaluations = engine.run(task, execution)
+    dev, scored, _ = evaluations[0]
     with stage("samples"):
-        first = [one for one in entrants if one.seed in (None, config.seeds[0])]
-        samples = samples_of(data, splits["dev"], [models[one.full_name] for one in first])
-        example = _example(data, basis, splits["dev"], first, scores["dev"])
-    finite = all(np.isfinite(own.nll).all() for by_name in scores.values() for own in by_name.values())
-    return SentenceResults(
-        basis=basis,
-        event_scores=_event_scores(data, basis, entrants, splits, scores),
-        checks={"scores_finite": finite},
-        notes=list(_notes(data, entrants, splits)),
-        models=models,
-        curves={one.full_name: one.curve for one in entrants if one.curve},
-        runs=[
-            _run(config, one, split, splits[split], scores[split][one.full_name])
-            for split in splits
-            for one in entrants
-        ],
-        comparisons=comparisons,
-        audits=audited,
-        scores=scores,
+        first = {seed.model.name: seed for seed in scored if seed.model.seed in (None, config.seeds[0])}
+        samples = samples_of(task, dev, [results.models[seed.model.full_name] for seed in first.values()])
+        has_example = "tree" in first and config.task == "gap"
+        example = tree_example(task, results.basis, dev, first["tree"]) if has_example else Example()
+    return results.extended(
+        SentenceResults,
+        list(_notes(task, [split.held_out for split in evaluations])),
+        runs=[_row(config, split.held_out, scored) for split in evaluations for scored in split.scored],
+        scores={
+            split.held_out.split: {scored.model.full_name: scored.tokens for scored in split.scored}
+            for split in evaluations
+        },
         samples=samples,
         example=example,
     )
 
 
-def _example(
-    data: SentenceData,
-    basis: RunContext,
-    dev: HeldOut,
-    entrants: Sequence[SentenceEntrant],
-    scores: Mapping[str, Scores],
-) -> Example:
-    tree = next((one for one in entrants if one.name == "tree"), None)
-    if tree is None or data.config.task != "gap":
-        return Example()
-    assert isinstance(tree.model, TrainedNetwork)
-    return tree_example(data, basis, dev, tree.model, scores[tree.full_name])
-
-
-def _run(
-    config: SentenceConfig, one: SentenceEntrant, split: str, held_out: HeldOut, scores: Scores
-) -> SentenceRun:
-    nll, summary = np.asarray(scores.nll, np.float64), measures.summarize(scores)
-    lines = held_out.lines
-    in_sample = np.isin(lines.line[lines.scored], sample_rows(lines, config.audit_tokens))
+def _row(config: SentenceConfig, held_out: HeldOutLines, scored: Scored) -> SentenceRun:
+    model, nll, summary = scored.model, scored.nll, measures.summarize(scored.tokens)
+    in_sample = np.isin(held_out.example_of_tokens, held_out.sample(config.audit_tokens).numbers)
+    is_reader = isinstance(model.model, Reader)
     return SentenceRun(
-        model=one.name,
+        model=model.name,
         task=config.task,
-        seed=one.seed,
-        split=split,
-        parameters=parameters_of(one.model),
+        seed=model.seed,
+        split=held_out.split,
+        parameters=sum(map(np.size, model.model.free_params.values()))
+        if is_reader
+        else model.model.parameters,
         tokens=len(nll),
         unknown=held_out.unknown,
         nll=float(nll.mean()),
@@ -165,83 +95,23 @@ def _run(
         top1=float(summary.top1),
         ece=float(summary.ece),
         new_tokens=int(held_out.is_new.sum()),
-        new_nll=float(nll[held_out.is_new].mean()) if held_out.is_new.any() else math.nan,
-        sample_nll=float(nll[in_sample].mean()) if split == "dev" else math.nan,
-        best_epoch=one.best_epoch,
-        tokens_per_second=one.tokens_per_second,
-        checkpoint=one.full_name,
+        new_nll=-scored.merits.get("new_nll", math.nan),
+        sample_nll=float(nll[in_sample].mean()) if held_out.split == "dev" else math.nan,
+        best_epoch=model.best_epoch,
+        tokens_per_second=model.tokens_per_second,
+        checkpoint=model.full_name,
     )
 
 
-def _require_memory(config: SentenceConfig, text: Tokenized, execution: Execution) -> None:
-    counted = [name for name in config.model_names if name in ("kneser_ney", "chain")]
-    if counted and not execution.process_id:
-        plan = Plan([ORDER], [2**depth for depth in DEPTHS if "chain" in counted])
-        networks = f"`models={','.join(config.network_names) or 'tree'}`"
-        require_memory(text.corpus, execution, plan, 0, {networks: None})
-
-
-def _audits(entrants: Sequence[SentenceEntrant], sample: Lines) -> Iterator[Audit]:
-    return audits_of(
-        (one for one in entrants if one.name in sizes.NETWORKS),
-        lambda model: audits.audit(model, sample),
-        lambda model: audits.mean_nll(model, sample),
-    )
-
-
-def _stored(data: SentenceData, basis: RunContext, one: SentenceEntrant, sample: Lines) -> StoredModel:
-    labels = {"model": one.name, "task": data.config.task, "seed": one.seed}
-    few = sample._replace(scored=sample.scored & (np.cumsum(sample.scored) <= PROBE_ROWS))
-    few = few.take(np.unique(few.line[few.scored]))
-    if isinstance(one.model, Reader):
-        return basis.stored(
-            "reader", one.model, labels | {"reader": one.name}, probe_of_events(events_of(data, few))
-        )
-    return basis.stored("sentence", one.model, labels, probe_of_lines(few))
-
-
-def _event_scores(
-    data: SentenceData,
-    basis: RunContext,
-    entrants: Sequence[SentenceEntrant],
-    splits: Mapping[str, HeldOut],
-    scores: Mapping[str, Mapping[str, Scores]],
-) -> EventScores:
-    config = data.config
-    is_gap, only_controls = config.task == "gap", set(config.model_names) <= set(sizes.CONTROLS)
-    models = [
-        Model(
-            one.name, {"model": one.name}, one.name, only_controls or one.name not in sizes.CONTROLS, one.seed
-        )
-        for one in entrants
-    ]
-    cut = min(filter(None, (config.event_tokens, config.max_tokens)), default=None)
-    kept = {}
-    for split, held_out in splits.items():
-        nll, _, _, rank = zip(*scores[split].values(), strict=True)
-        kept[split] = basis.token_scores(
-            *(data.text.corpus, split, held_out.lines.gold, held_out.line, nll, rank),
-            rule=config.event_rule | {"max_tokens": cut} if is_gap else {},
-            task="hidden tokens" if is_gap else "next tokens",
-        )
-    return EventScores(models, kept)
-
-
-def _notes(
-    data: SentenceData, entrants: Sequence[SentenceEntrant], splits: Mapping[str, HeldOut]
-) -> Iterator[str]:
-    config, corpus = data.config, data.text.corpus
-    if config.task == "gap" and data.vocabulary.targets < config.target_vocab:
-        yield f"Training has only {data.vocabulary.targets:,} distinct tokens, so all are targets."
+def _notes(task: LineTask, splits: Sequence[HeldOutLines]) -> Iterator[str]:
+    config, corpus = task.config, task.text.corpus
+    if config.task == "gap" and task.vocabulary.targets < config.target_vocab:
+        yield f"Training has only {task.vocabulary.targets:,} distinct tokens, so all are targets."
     if config.task == "gap" and (long := int((corpus.lengths > (config.event_tokens or math.inf)).sum())):
         yield (
             f"{long:,} line(s) have more than {config.event_tokens} tokens. Every model reads them whole. "
             f"Events stand among their first {config.event_tokens}: see `event_tokens`."
         )
-    for split, held_out in splits.items():
+    for held_out in splits:
         if not held_out.is_new.any():
-            yield f"new_nll is blank on {split}: all its scored lines also occur in training."
-    parameters = {one.name: parameters_of(one.model) for one in entrants if one.name in sizes.NETWORKS}
-    yield from size_notes(parameters)
-    if config.audits and "tree" in parameters and not set(sizes.CONTROLS) & set(parameters):
-        yield f"To see what the upper levels earn in training, add {','.join(sizes.CONTROLS)} to `models`."
+            yield f"new_nll is blank on {held_out.split}: all its scored lines also occur in training."

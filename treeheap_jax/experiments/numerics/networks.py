@@ -10,8 +10,8 @@ import numpy as np
 from ...evaluation.numerics import directional_derivative
 from ...reference import sentence as reference
 from ...reference.posterior import log_softmax
-from ...sentence import catalogue as sizes
 from ...sentence.base import TASKS, SentenceNetwork
+from ...sentence.catalogue import NETWORKS, Template
 from ...sentence.lines import Lines
 from ...sentence.tree import TreeNetwork
 from ...translation.networks import PairNetwork, TreeTranslator
@@ -31,7 +31,8 @@ def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
     tokens, present = Lines.of(ranks, np.array([len(ranks)]), _SYMBOLS - 1).padded(1, _PADDED)
     for task in TASKS:
         tree = TreeNetwork(_SYMBOLS, task, _DIM, hidden=3 * _DIM, layers=2, reach=5, fold_hidden=2 * _DIM)
-        for name, network in (("tree", tree), ("transformer", sizes.transformer_like(tree, layers=1))):
+        template = Template(tree, np.zeros(0, int), transformer_layers=1)
+        for name, network in (("tree", tree), ("transformer", NETWORKS["transformer"].build(template))):
             yield from _cases(f"{name}, {task}", network, tokens, present, seed)
     pair = TreeTranslator(_SYMBOLS, dim=_DIM, hidden=3 * _DIM, layers=2, reach=5, fold_hidden=2 * _DIM)
     source = np.concatenate([ranks[-_SOURCE_TOKENS:], [_SYMBOLS - 1]])

@@ -1,0 +1,141 @@
+"""Trains one network of a task from each seed, unless it has been trained already."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ... import training
+from ...devices.hosts import Hosts
+from ...errors import InputError
+from ...sentence.batches import ROWS, regroup
+from ...sentence.trained import SYMBOLS_PER_CALL
+from ...storage.digests import json_sha256
+from ...storage.runs import has_saved_steps
+from ...text import Tokenized
+from ..config import Config, Execution
+from ..prepare import data_identity_in_0_2_0
+from ..results import Curve
+from .task import HeldOut, RunModel, Task
+
+_PATHS = "corpus", "dev_corpus", "sealed_corpus", "tokenizer"  # Hosts may keep the same files anywhere.
+_MARKS = 2  # A line stands between two end marks.
+_log = logging.getLogger(__name__)
+
+
+def train_network(task: Task[Any], name: str, dev_sample: HeldOut, execution: Execution) -> list[RunModel]:
+    """Returns the network of each seed, as it was after its best epoch on the sample of dev."""
+    job = _job(task, name, task.network(name), task.batches(), dev_sample)
+    job = _begun_by_0_2_0(task, job, dev_sample, execution) or job
+    return [
+        RunModel(
+            name,
+            fitted.seed,
+            task.with_weights(job.trainer.model, fitted.variables),
+            task.training_tokens / float(np.median(np.asarray(fitted.seconds))),
+            Curve(fitted.losses, fitted.dev),
+            fitted.group,
+        )
+        for fitted in execution.fit(job, task.config.seed_group)
+    ]
+
+
+def _job(
+    task: Task[Any], name: str, network: Any, batches: Any, dev_sample: HeldOut, loss: Any = None
+) -> training.Job:
+    usual_loss, shared = task.loss()
+    return training.Job(
+        name,
+        training.Trainer(network, loss or usual_loss, task.config.recipe, batches.steps_per_epoch, regroup),
+        task.config.seeds,
+        network.example(),
+        batches,
+        shared,
+        evaluate=lambda variables: task.with_weights(network, variables).mean_nll(dev_sample.inputs),
+        identity=task.identity(name),
+        keep_best=True,
+    )
+
+
+def _begun_by_0_2_0(
+    task: Task[Any], job: training.Job, dev_sample: HeldOut, execution: Execution
+) -> training.Job | None:
+    """Returns the job as release 0.2.0 defined it, if that release saved steps of it.
+
+    It padded the longest lines further, and its `nearest_leaves` ignored `coarse_share` and the sources.
+    """
+    if execution.resume_dir is None:
+        return None
+    config, loss = task.config, task.loss()[0]
+    names: Sequence[str] = "target_vocab", "context_vocab", "window", "events", "event_tokens"
+    network, released_loss = job.trainer.model, loss
+    if task.EXAMPLES == "pairs":
+        names = ("label_smoothing",)
+        if job.name == "nearest_leaves":
+            network = config.network_of(
+                job.name, task.symbols, task.text.corpus.lengths[2 * task.training + 1]
+            )
+    elif job.name == "nearest_leaves":
+
+        def released_loss(network: Any, *arguments: Any) -> training.Loss:
+            return loss(network.clone(coarse_share=0.0), *arguments)
+
+    settings = "max_tokens", "block_lines", "batch_size", "candidates", *names, "audit_tokens"
+    released = dataclasses.replace(
+        _job(task, job.name, network, task.batches(trim=False), dev_sample, released_loss),
+        data_identity=data_identity_in_0_2_0(task.text, config, settings),
+    )
+    if not released.folder(Path(execution.resume_dir).expanduser(), job.seeds[0]).exists():
+        return None
+    _log.info("Release 0.2.0 began to train %s, so it goes on by that release's rules.", job.name)
+    return released
+
+
+@contextmanager
+def training_together(config: Config, text: Tokenized, hosts: Hosts) -> Iterator[dict[str, int]]:
+    """Lets the hosts share the training within this block, after which only process 0 goes on.
+
+    It yields the facts that the run records about them.
+    """
+    settings = {name: value for name, value in config.record().items() if name not in _PATHS}
+    hosts.meet(json_sha256([text.facts["tokens_sha256"], settings]))
+    several = hosts.processes > 1
+    yield {"processes": hosts.processes, "training_devices": jax.device_count()} if several else {}
+    hosts.part()
+
+
+def require_batches_fit(task: Task[Any], execution: Execution, splits: Sequence[str]) -> None:
+    """Refuses a line of training or of these splits that would take a batch past `batch_size`.
+
+    Training that has been saved goes on, since each remedy would start it again.
+    """
+    if execution.resume_dir and has_saved_steps(Path(execution.resume_dir).expanduser()):
+        return
+    trained, scored = task.widths[task.training], task.widths[np.concatenate([*map(task.numbers_of, splits)])]
+    size = task.config.batch_size
+    most_trained = size // ROWS - _MARKS
+    most_scored = max(1 << (size.bit_length() - 1), SYMBOLS_PER_CALL) - _MARKS
+    needed = ROWS * (int(trained.max()) + _MARKS)
+    if scored.max() > most_scored:
+        needed = max(needed, 1 << (int(scored.max()) + _MARKS - 1).bit_length())
+    if needed <= size:
+        return
+    kind, lengths, most = (
+        ("training", trained, most_trained)
+        if trained.max() > most_trained
+        else ("held-out", scored, most_scored)
+    )
+    remedies = [f"Cut the lines with `max_tokens={most}`"] if most >= 2 else []
+    if most_trained >= 2 and task.EXAMPLES == "lines":
+        # Any part may fall to training, and it has at most one more token than characters.
+        remedies.append(f"break them with `wrap={most_trained - 1}`")
+    remedies.append(f"{'or set' if remedies else 'Set'} `batch_size={needed}`, which takes more memory")
+    raise InputError(
+        f"{(lengths > most).sum():,} {kind} line(s) are too long for `batch_size={size}`, which allows "
+        f"{max(most, 0):,} tokens a line. The longest has {lengths.max():,}. {', '.join(remedies)}."
+    )

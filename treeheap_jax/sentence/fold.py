@@ -1,0 +1,116 @@
+"""FOLD: a cell makes each parent from its two children, from a line's leaves up to its root."""
+
+import inspect
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from einops import rearrange
+from jaxtyping import Array, Bool, Float, Int
+
+from ..errors import InputError
+from ..registry import Registry
+from .frontier import level_sizes
+from .layers import GLU, Linear, Norm
+
+LEVELS = 8  # How many levels have separate parameters. Higher levels share those of the last.
+DEFAULT_CELL = "gated"
+
+CELLS: Registry[type[nn.Module]] = Registry("cell")
+
+
+class TreeState(NamedTuple):
+    """The nodes of one level. A node's mass is the number of tokens below it, so padding has the mass 0."""
+
+    h: Float[Array, "*nodes dim"]
+    mass: Float[Array, "*nodes"]
+
+
+def register_cell(name: str, cell: type[nn.Module]) -> None:
+    """Makes a Flax module a choice of the setting `cell`.
+
+    It is built as `cell(dim=dim)`. Its call takes the left and the right children as `TreeState`s, whose
+    masses are positive, and returns their parents' vectors. It also gets FOLD's `hidden` if it has a
+    field of that name, and the parents' `level` if its call has such an argument.
+    """
+    if not (isinstance(cell, type) and issubclass(cell, nn.Module) and "dim" in cell.__dataclass_fields__):
+        raise InputError(f"The cell {name!r} must be a subclass of flax.linen.Module with a field dim.")
+    CELLS.add(name, cell)
+
+
+def _shares(left: TreeState, right: TreeState) -> tuple[Array, Array]:
+    total = (left.mass + right.mass)[..., None]
+    return left.mass[..., None] / total, right.mass[..., None] / total
+
+
+class GatedCell(nn.Module):
+    """The default cell. It mixes the children's mean with their difference, which tells AB from BA."""
+
+    dim: int
+    hidden: int
+
+    def setup(self) -> None:
+        self.detail, self.glu, self.norm = Linear(self.dim), GLU(self.dim, self.hidden), Norm()
+        self.shifts = self.param("shifts", nn.initializers.zeros, (LEVELS, self.hidden), jnp.float32)
+
+    def __call__(self, left: TreeState, right: TreeState, level: int | Int[Array, ""]) -> Array:
+        a, b = _shares(left, right)
+        common, detail = a * left.h + b * right.h, jnp.sqrt(a * b) * (left.h - right.h)
+        mixed = self.glu(jnp.concatenate([common, detail], -1), self.shifts[jnp.minimum(level, LEVELS - 1)])
+        return self.norm(common + self.detail(detail) + mixed)
+
+
+class MeanCell(nn.Module):
+    """Makes each parent the plain mean of the leaves below it. It has no parameters."""
+
+    dim: int
+
+    def __call__(self, left: TreeState, right: TreeState) -> Array:
+        a, b = _shares(left, right)
+        return a * left.h + b * right.h
+
+
+register_cell(DEFAULT_CELL, GatedCell)
+register_cell("mean", MeanCell)
+
+
+class Fold(nn.Module):
+    """Builds the pyramid over a line's leaves: a list of levels, the leaves first and the root last."""
+
+    dim: int
+    hidden: int = 128
+    cell: type[nn.Module] = GatedCell
+
+    def setup(self) -> None:
+        sizes = {
+            name: getattr(self, name) for name in ("dim", "hidden") if name in self.cell.__dataclass_fields__
+        }
+        self.combine = self.cell(**sizes)
+        nn.share_scope(self, self.combine)  # The cell's parameters are stored as FOLD's.
+
+    def __call__(
+        self, leaves: Float[Array, "lines length dim"], present: Bool[Array, "lines length"]
+    ) -> list[TreeState]:
+        pyramid = [TreeState(jnp.where(present[..., None], leaves, 0), present.astype(leaves.dtype))]
+        for level in range(1, len(level_sizes(leaves.shape[1]))):
+            pyramid.append(self.merge(*_siblings(pyramid[-1]), level))
+        return pyramid
+
+    def merge(self, left: TreeState, right: TreeState, level: int | Int[Array, ""]) -> TreeState:
+        """Returns the parents. A child without a sibling goes up unchanged, so padding changes no node."""
+        both = (left.mass > 0) & (right.mass > 0)
+        children = (TreeState(child.h, jnp.where(both, child.mass, 1)) for child in (left, right))
+        takes_level = "level" in inspect.signature(self.cell.__call__).parameters
+        h = self.combine(*children, level=level) if takes_level else self.combine(*children)
+        if h.shape != left.h.shape:
+            raise InputError(f"The cell {self.cell.__name__} must return {left.h.shape}, and not {h.shape}.")
+        only_child = jnp.where(left.mass[..., None] > 0, left.h, right.h)
+        return TreeState(jnp.where(both[..., None], h, only_child), left.mass + right.mass)
+
+
+def _siblings(nodes: TreeState) -> tuple[TreeState, TreeState]:
+    """Splits a level into its left and its right children. An odd level gets one node of padding."""
+    odd = (0, 0), (0, nodes.mass.shape[1] % 2)
+    h = rearrange(jnp.pad(nodes.h, (*odd, (0, 0))), "lines (pairs two) dim -> lines pairs two dim", two=2)
+    mass = rearrange(jnp.pad(nodes.mass, odd), "lines (pairs two) -> lines pairs two", two=2)
+    return TreeState(h[:, :, 0], mass[:, :, 0]), TreeState(h[:, :, 1], mass[:, :, 1])
