@@ -1,1 +1,1 @@
-"""How good a result is: measures, intervals, and comparisons with a rival or a reference."""
+"""Turns scores into measures and intervals, and compares them with a rival or a reference."""

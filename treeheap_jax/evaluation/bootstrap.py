@@ -1,4 +1,4 @@
-"""The paired percentile bootstrap of means, by event or by group of events."""
+"""Gives paired percentile intervals of means, by resampling events or groups of events."""
 
 import math
 from collections.abc import Callable
@@ -24,12 +24,12 @@ class Interval(NamedTuple):
     high: Float[Array, "*statistics"]
 
     def at(self, statistic: int) -> dict[str, float]:
-        """One statistic's mean and bounds, by name."""
+        """Returns one statistic's mean and bounds, by name."""
         return {name: float(np.asarray(field)[statistic]) for name, field in self._asdict().items()}
 
 
 class Units(NamedTuple):
-    """What is resampled. Sums are taken from `origin`, so constant data has exactly no spread."""
+    """A bootstrap resamples these. Sums are taken from `origin`, so constant data has no spread at all."""
 
     origin: Float[Array, " statistics"]
     sums: Float[Array, "units statistics"]
@@ -42,7 +42,7 @@ def make_units(
     groups: Shaped[Array | np.ndarray, " events"] | None = None,
     size: int | None = None,
 ) -> Units:
-    """What a bootstrap resamples: single events or, given a label for each event, whole groups.
+    """Returns what a bootstrap resamples: single events or, given a label for each event, whole groups.
 
     Any labels will do, and the units follow their sorted order. `size` is the number of distinct labels.
     Only traced labels need it, as under `jit`, and there a size that is too small gives NaN.
@@ -88,7 +88,7 @@ def _whole_groups(
 
 @jax.jit
 def resampled_mean(units: Units, indices: Int[Array, " drawn"]) -> Float[Array, " statistics"]:
-    """The mean over all events of the drawn units, or NaN if one of them does not exist."""
+    """Returns the mean over all events of the drawn units, or NaN if one of them does not exist."""
     size = len(units.sizes)
     return _weighted_mean(units, _tally(indices, size)) + nan_if_any_outside(indices, size)
 
@@ -124,7 +124,7 @@ def _interval(units: Units, means: Array, level: float, combine: Combine | None 
 
 @partial(jax.jit, static_argnames=("resamples", "level"))
 def bootstrap(key: PRNGKeyArray, units: Units, resamples: int = 1000, level: float = 0.95) -> Interval:
-    """Percentile intervals of all statistics, in one sweep that is vmapped over chunks of resample keys."""
+    """Returns the percentile intervals of all statistics. The resamples are vmapped in chunks."""
     _check(resamples, level)
     keys = jax.random.split(key, resamples)
     return _interval(units, jax.lax.map(partial(_resample, units), keys, batch_size=_chunk(units)), level)
@@ -139,7 +139,7 @@ def sharded_bootstrap(
     level: float = 0.95,
     combine: Combine | None = None,
 ) -> Interval:
-    """`bootstrap` with its resamples spread over the devices.
+    """Does what `bootstrap` does, with its resamples spread over the devices.
 
     `combine` maps one resample's means to the statistics wanted, if these are not the means themselves.
     """

@@ -1,4 +1,4 @@
-"""How good a posterior is: per event, and over a set of events."""
+"""Measures how good a posterior is, for each event and over a set of events."""
 
 from functools import partial
 from typing import NamedTuple
@@ -11,13 +11,11 @@ from ..arithmetic import nan_if_outside
 
 ECE_BINS = 15
 
-_ROWS = (
-    16  # To rank them, candidates are laid out in rows, which XLA's CPU code adds with vector instructions.
-)
+_ROWS = 16  # Candidates are ranked in this many rows, which XLA vectorises on a CPU.
 
 
 class Scores(NamedTuple):
-    """One value per event in each field. An event that could not be scored has NaN as its `nll`."""
+    """Each field has a value per event. An event that could not be scored has NaN as its `nll`."""
 
     nll: Float[Array, "*events"]
     entropy: Float[Array, "*events"]
@@ -25,7 +23,7 @@ class Scores(NamedTuple):
     rank: Int[Array, "*events"]  # Of the gold target, from 1. Past the last target where `nll` is NaN.
 
     def in_top(self, k: int) -> Float[Array, "*events"]:
-        """1 where the gold target is among the first k and 0 where it is not, or NaN."""
+        """Returns 1 where the gold target is among the first k and 0 where it is not, or NaN."""
         return jnp.where(jnp.isnan(self.nll), self.nll, self.rank <= k)
 
 
@@ -55,22 +53,23 @@ def score(logits: Float[Array, " targets"], gold: Int[Array, "*golds"]) -> Score
     rows = jnp.pad(logits, (0, -len(logits) % _ROWS), constant_values=-jnp.inf).reshape(_ROWS, -1)
     ranks = jax.vmap(partial(_rank, _as_ordered_integers(rows)))(gold.reshape(-1)).reshape(gold.shape)
     ranks = jnp.where(jnp.isnan(nll), len(logits) + 1, ranks)
-    return Scores(nll, jnp.full_like(nll, entropy), jnp.full_like(nll, 1 / total), ranks)
+    confidence = jnp.exp(logits.max() - top) / total  # The numerator is 1, but it has a derivative.
+    return Scores(nll, jnp.full_like(nll, entropy), jnp.full_like(nll, confidence), ranks)
 
 
 def _as_ordered_integers(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
-    """Integers in the order of these floats, with 0 for both zeros."""
+    """Returns integers in the order of these floats, with 0 for both zeros."""
     bits = jax.lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
     return jnp.where(bits < 0, -(bits & jnp.iinfo(bits.dtype).max), bits)
 
 
 def _rank(rows: Int[Array, "rows columns"], gold: Int[Array, ""]) -> Int[Array, ""]:
-    """One comparison for each candidate: in an earlier row a tie counts, so there the bar is lower by 1."""
-    own_row, own_column = jnp.divmod(gold.astype(jnp.int32), rows.shape[1])
-    own, columns = rows[own_row, own_column], jnp.arange(rows.shape[1], dtype=jnp.int32)
-    ahead = ((rows[own_row] == own) & (columns < own_column)).astype(jnp.int32)
+    """Counts the candidates ahead of the gold one. In an earlier row a tie counts, so the bar is 1 lower."""
+    gold_row, gold_column = jnp.divmod(gold.astype(jnp.int32), rows.shape[1])
+    bar, columns = rows[gold_row, gold_column], jnp.arange(rows.shape[1], dtype=jnp.int32)
+    ahead = ((rows[gold_row] == bar) & (columns < gold_column)).astype(jnp.int32)
     for number, row in enumerate(rows):  # Unrolled, this is one fused loop.
-        ahead += row > own - (number < own_row)
+        ahead += row > bar - (number < gold_row)
     return 1 + ahead.sum(dtype=jnp.int32)
 
 
@@ -81,7 +80,7 @@ def confidence_bin(confidence: Float[Array, "*events"], bins: int = ECE_BINS) ->
 
 @partial(jax.jit, static_argnames="bins")
 def reliability(scores: Scores, bins: int = ECE_BINS) -> Float[Array, "3 {bins}"]:
-    """Per equal-width confidence bin (low, high]: the events, their summed confidence, and their hits."""
+    """Sums the events, their confidence and their hits in each equal-width bin (low, high] of confidence."""
     confidence = scores.confidence
     member = jax.nn.one_hot(confidence_bin(confidence, bins), bins, dtype=confidence.dtype, axis=0)
     values = jnp.stack([jnp.ones_like(confidence), confidence, scores.in_top(1)])
@@ -90,7 +89,7 @@ def reliability(scores: Scores, bins: int = ECE_BINS) -> Float[Array, "3 {bins}"
 
 @jax.jit
 def summarize(scores: Scores) -> Summary:
-    """Means over events, and the expected calibration error of the top candidate."""
+    """Returns the means over the events, and the expected calibration error of the top candidate."""
     events, confidence, hits = reliability(scores)
     return Summary(
         nll=scores.nll.mean(),

@@ -13,7 +13,7 @@ DTYPES = ("float32", "float64")
 
 
 class Deviation(NamedTuple):
-    """Of several outputs, `max_abs_error` and `tolerance` describe the worst one for its tolerance."""
+    """How far a function is from its reference, in the output that comes nearest to failing."""
 
     function: str
     dtype: str
@@ -37,7 +37,7 @@ def compare(
 
     Both functions may return pytrees. Each output has the tolerance roundings · ε(dtype) · scale + floor,
     where its scale is its largest reference value, or `least_scale` if that is more. `roundings` is how many
-    rounding errors the operation may pile up, and `floor` is the reference's own error. Give `least_scale`
+    rounding errors the operation may pile up, and `floor` is the reference's error. Give `least_scale`
     where an output is a small difference of large terms, whose errors it inherits. A NaN fails, and so does
     an infinity that only one of the functions has.
 
@@ -96,7 +96,7 @@ def _share_of_tolerance(output: Deviation) -> float:
 def directional_derivative(
     function: Callable[[Any], float], point: Any, direction: Any, step: float = 1e-4
 ) -> float:
-    """The five-point finite difference of a function of a pytree. Its error is near step⁴ + ε/step."""
+    """Returns the five-point finite difference of a function of a pytree. It errs by step⁴ + ε/step."""
 
     def at(distance: int) -> float:
         return function(jax.tree.map(lambda x, d: x + distance * step * d, point, direction))

@@ -18,56 +18,6 @@ MEASURES = ("nll", "entropy", "top1", "ece")
 _STATISTICS = 3 + 2 * ECE_BINS
 _MOST_VALUES = 1 << 24
 
-
-def improvements(
-    key: PRNGKeyArray,
-    scores: Scores,
-    against: Scores,
-    lines: Int[np.ndarray, " events"],
-    resamples: int = 1000,
-) -> dict[str, dict[str, float]]:
-    """By measure, how much better `scores` is, with a 95% interval from resampling whole lines.
-
-    Better means a higher top-1, and a lower value of the others. ECE is computed anew in each resample.
-    """
-    return next(improvements_of_pairs(key, [(scores, against)], lines, resamples))
-
-
-def improvements_of_pairs(
-    key: PRNGKeyArray,
-    pairs: Sequence[tuple[Scores, Scores]],
-    lines: Int[np.ndarray, " events"],
-    resamples: int,
-) -> Iterator[dict[str, dict[str, float]]]:
-    """`improvements` of each pair. Their resamples are the same, so several pairs draw them once."""
-    at_once = max(1, min(len(pairs), _MOST_VALUES // (max(len(lines), resamples) * _STATISTICS)))
-    for start in range(0, len(pairs), at_once):
-        some = pairs[start : start + at_once]
-        values = np.zeros((len(lines), at_once, _STATISTICS), np.result_type(some[0][0].nll, np.float32))
-        for number, pair in enumerate(some):
-            values[:, number] = _values(*pair)
-        interval = sharded_bootstrap(key, values.reshape(len(lines), -1), lines, resamples, combine=_measures)
-        for number in range(len(some)):
-            yield {measure: interval.at(number * len(MEASURES) + i) for i, measure in enumerate(MEASURES)}
-
-
-def _values(scores: Scores, against: Scores) -> Float[np.ndarray, "events statistics"]:
-    hits = [np.asarray(side.in_top(1)) for side in (scores, against)]
-    gaps = [
-        np.eye(ECE_BINS, dtype=np.float32)[confidence_bin(side.confidence)] * (side.confidence - hit)[:, None]
-        for side, hit in zip((scores, against), hits, strict=True)
-    ]
-    return np.column_stack(
-        [against.nll - scores.nll, against.entropy - scores.entropy, hits[0] - hits[1], *gaps]
-    )
-
-
-def _measures(means: Array) -> Array:
-    by_pair = means.reshape(-1, _STATISTICS)
-    own, other = jnp.abs(by_pair[:, 3:]).reshape(-1, 2, ECE_BINS).sum(2).T
-    return jnp.column_stack([by_pair[:, :3], other - own]).ravel()
-
-
 Bounds = tuple[float, float, float]  # The mean, and the interval's ends.
 
 
@@ -103,7 +53,7 @@ def by_line(
     lines: Int[np.ndarray, " events"],
     resamples: int,
 ) -> Bounds:
-    """The weighted mean, with a percentile interval from resampling whole lines. One line gives NaN ends."""
+    """Returns the weighted mean, with an interval from resampling whole lines. One line gives NaN ends."""
     mean, line = float(np.average(differences, weights=weights)), np.unique(lines, return_inverse=True)[1]
     if not line.any():
         return mean, math.nan, math.nan
@@ -113,18 +63,18 @@ def by_line(
     return mean, mean + float(around.low[0]), mean + float(around.high[0])
 
 
-def over_seeds(own: Mapping[int | None, float], other: Mapping[int | None, float]) -> Bounds:
-    """The mean of `own` minus that of `other`, from a value for each seed.
+def over_seeds(first: Mapping[int | None, float], second: Mapping[int | None, float]) -> Bounds:
+    """Returns the mean of `first` minus that of `second`, from a value for each seed.
 
     Equal seeds are paired. Other seeds get Welch's interval. A side with one seed is taken to vary as
     much as the other, and one that has no seed, like a reader, as fixed.
     """
-    if own.keys() == other.keys():
-        return student_interval(np.array([own[seed] - other[seed] for seed in own]))
-    ours, theirs = (np.array(list(side.values())) for side in (own, other))
+    if first.keys() == second.keys():
+        return student_interval(np.array([first[seed] - second[seed] for seed in first]))
+    ours, theirs = (np.array(list(side.values())) for side in (first, second))
     if min(len(ours), len(theirs)) == 1:
         mean, _, high = student_interval(ours - theirs)
-        widening = 1 if None in {*own, *other} else math.sqrt(1 + max(len(ours), len(theirs)))
+        widening = 1 if None in {*first, *second} else math.sqrt(1 + max(len(ours), len(theirs)))
         return mean, mean - widening * (high - mean), mean + widening * (high - mean)
     mean = float(ours.mean() - theirs.mean())
     variances = np.array([side.var(ddof=1) / len(side) for side in (ours, theirs)])
@@ -136,9 +86,58 @@ def over_seeds(own: Mapping[int | None, float], other: Mapping[int | None, float
 
 
 def student_interval(differences: Float[np.ndarray, " seeds"]) -> Bounds:
-    """Student's t, since a bootstrap of a few seeds would be too narrow. One seed gives NaN ends."""
+    """Returns Student's interval, as a bootstrap of a few seeds is too narrow. One seed gives NaN ends."""
     mean, seeds = float(differences.mean()), len(differences)
     if seeds == 1:
         return mean, math.nan, math.nan
     half = float(stats.t.ppf(0.975, seeds - 1) * differences.std(ddof=1) / math.sqrt(seeds))
     return mean, mean - half, mean + half
+
+
+def improvements(
+    key: PRNGKeyArray,
+    scores: Scores,
+    against: Scores,
+    lines: Int[np.ndarray, " events"],
+    resamples: int = 1000,
+) -> dict[str, dict[str, float]]:
+    """Returns by measure how much better `scores` is, with a 95% interval from resampling whole lines.
+
+    Better means a higher top-1, and a lower value of the others. ECE is computed anew in each resample.
+    """
+    return next(improvements_of_pairs(key, [(scores, against)], lines, resamples))
+
+
+def improvements_of_pairs(
+    key: PRNGKeyArray,
+    pairs: Sequence[tuple[Scores, Scores]],
+    lines: Int[np.ndarray, " events"],
+    resamples: int,
+) -> Iterator[dict[str, dict[str, float]]]:
+    """Yields the `improvements` of each pair. Several pairs share one draw of the resamples."""
+    at_once = max(1, min(len(pairs), _MOST_VALUES // (max(len(lines), resamples) * _STATISTICS)))
+    for start in range(0, len(pairs), at_once):
+        some = pairs[start : start + at_once]
+        values = np.zeros((len(lines), at_once, _STATISTICS), np.result_type(some[0][0].nll, np.float32))
+        for number, pair in enumerate(some):
+            values[:, number] = _values(*pair)
+        interval = sharded_bootstrap(key, values.reshape(len(lines), -1), lines, resamples, combine=_measures)
+        for number in range(len(some)):
+            yield {measure: interval.at(number * len(MEASURES) + i) for i, measure in enumerate(MEASURES)}
+
+
+def _values(scores: Scores, against: Scores) -> Float[np.ndarray, "events statistics"]:
+    hits = [np.asarray(side.in_top(1)) for side in (scores, against)]
+    gaps = [
+        np.eye(ECE_BINS, dtype=np.float32)[confidence_bin(side.confidence)] * (side.confidence - hit)[:, None]
+        for side, hit in zip((scores, against), hits, strict=True)
+    ]
+    return np.column_stack(
+        [against.nll - scores.nll, against.entropy - scores.entropy, hits[0] - hits[1], *gaps]
+    )
+
+
+def _measures(means: Array) -> Array:
+    by_pair = means.reshape(-1, _STATISTICS)
+    ece, rival_ece = jnp.abs(by_pair[:, 3:]).reshape(-1, 2, ECE_BINS).sum(2).T
+    return jnp.column_stack([by_pair[:, :3], rival_ece - ece]).ravel()

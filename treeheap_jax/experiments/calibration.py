@@ -29,10 +29,13 @@ from ..readers.ngrams import Plan
 from ..readers.positional import BAND_CUTS, BETA
 from ..readers.remedies import Remedy
 from ..settings import setting
+from ..sources import definition_sha256
 from ..storage.checkpoints import PROBE_INPUT, PROBE_ROWS, nest
+from ..storage.trained import Entry
 from ..text import Tokenized
 from ..threads import made_ahead
 from .config import PSEUDO_COUNT, Execution, open_sealed_setting
+from .identity import model_identity
 from .posterior import event_scores
 from .prepare import Prepared, held_out_events, prepare, read_text
 from .reader_memory import require_memory
@@ -49,7 +52,7 @@ class CalibrationConfig(TreeConfig):
     """The settings of `calibration`."""
 
     readers: Sequence[str] = setting(
-        str, lambda: tuple(READERS), "The readers to fit.", many=True, choices=READERS
+        str, lambda: tuple(READERS), "The readers to fit.", many=True, choices=READERS, trains=False
     )
     orders: Sequence[int] = setting(
         int,
@@ -79,6 +82,7 @@ class CalibrationConfig(TreeConfig):
         "What takes the place of chain's tree in its controls.",
         many=True,
         choices=(*CONTROL_TREES, "none"),
+        trains=False,
     )
     open_sealed: bool = open_sealed_setting()
 
@@ -117,7 +121,7 @@ def run_calibration(
     text = text or read_text(config, execution)
     _require_memory(config, text, execution)
     data = prepare(config, execution, text, splits=[])
-    fitted, dev = fit(config, data)
+    fitted, dev = fit(config, execution, data)
     chosen = {name: best for name in config.readers if (best := _best(dev, name))}
 
     events, scores = held_out_events(config, data), {"dev": dev}  # Nothing is chosen after this point.
@@ -146,11 +150,13 @@ def run_calibration(
     )
 
 
-def fit(config: CalibrationConfig, data: Prepared) -> tuple[dict[Setup, Reader], dict[Setup, Scores]]:
+def fit(
+    config: CalibrationConfig, execution: Execution, data: Prepared
+) -> tuple[dict[Setup, Reader], dict[Setup, Scores]]:
     """Counts each variant on the training lines, and fits its weights on the dev events.
 
     It returns the dev scores too, because fitting has already gathered their inputs, which is slow.
-    Variants that see the same evidence stand together.
+    Weights that an earlier run has stored are not fitted again. Variants that see the same stand together.
     """
     training, fitted, dev = _training_data(config, data), {}, {}
     weights = {reader.name: reader.weights(training) for reader in config.definitions if reader.weights}
@@ -158,7 +164,7 @@ def fit(config: CalibrationConfig, data: Prepared) -> tuple[dict[Setup, Reader],
     with made_ahead(_variants(config, training)) as variants:  # Later ones are counted meanwhile.
         for setup, reader in _sharing_evidence(variants):
             with stage(f"{setup.reader}, {setup.tree}, {setup.contexts} context(s)"):
-                fitted[setup], dev[setup] = _fit_variant(reader, data.events)
+                fitted[setup], dev[setup] = _fit_variant(config, execution, data, setup, reader)
     views = [setup.sees for setup in fitted]
     order = sorted(fitted, key=lambda setup: views.index(setup.sees))
     return {setup: fitted[setup] for setup in order}, {setup: dev[setup] for setup in order}
@@ -235,11 +241,21 @@ def _sharing_evidence(variants: Iterable[tuple[Setup, Reader]]) -> Iterator[tupl
             yield setup, reader
 
 
-def _fit_variant(reader: Reader, events: Events) -> tuple[Reader, Scores]:
+def _fit_variant(
+    config: CalibrationConfig, execution: Execution, data: Prepared, setup: Setup, reader: Reader
+) -> tuple[Reader, Scores]:
+    """Returns the reader with its fitted weights, and its dev scores. Only the weights go into the store."""
     give_back_freed_memory()
-    placed = place(reader.inputs(events))
-    reader = dataclasses.replace(readers.fit(reader, events, placed))  # A copy holds nothing derived.
-    return reader, reader.score(events, placed)
+    placed = place(reader.inputs(data.events))
+
+    def fit_weights() -> Entry:
+        return readers.fit(reader, data.events, placed).free_params, {}
+
+    source = definition_sha256(READERS, setup.reader)
+    identity = model_identity(config, data.basis.facts, str(tuple(setup)), sources=[source])
+    weights, _ = execution.trained.fetch(_row(config, setup).name, identity, fit_weights)
+    fitted = reader.with_params(**weights)  # This copy lets go of the tables that the remedies share.
+    return fitted, fitted.score(data.events, placed)
 
 
 def _best(dev: Mapping[Setup, Scores], reader: str) -> Setup | None:

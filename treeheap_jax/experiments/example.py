@@ -1,4 +1,4 @@
-"""One gap of a dev line, followed from the root of a tree to its leaves. It is chosen to show a success."""
+"""Picks a gap of a dev line that went well, and follows it from the root of a tree to its leaves."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -48,12 +48,12 @@ class Example(NamedTuple):
 
 
 def token_names(basis: RunContext) -> list[str]:
-    """By rank."""
+    """Returns the text of each token, by rank."""
     return [basis.tokenizer.pieces[i] for i in basis.vocabulary.ids]
 
 
 def preferred(*wishes: Bool[np.ndarray, " items"]) -> Int[np.ndarray, " some"]:
-    """The items that meet every wish. A wish that would leave none is passed over."""
+    """Returns the items that meet every wish. A wish that would leave none is passed over."""
     kept = np.ones(len(wishes[0]), bool)
     for wish in wishes:
         if (kept & wish).any():
@@ -69,9 +69,9 @@ def best_gap(
     scores: Scores,
     *more_wishes: Bool[np.ndarray, " gaps"],
 ) -> tuple[int, int]:
-    """Returns the gap to show, and the number that it was chosen from: those of a word in a short line.
+    """Returns the gap to show, and how many gaps it was chosen from: those of a word in a short line.
 
-    Of the ones that the model gets right, its probability is the most times its frequency.
+    Among the gaps that the model gets right, it has the highest ratio of probability to frequency.
     """
     is_letters = np.array([name.strip(SPACE).isalpha() for name in names])
     starts_word = np.array([name.startswith(SPACE) or bool(UNSPACED.match(name)) for name in names])
@@ -88,15 +88,18 @@ def candidates_by_depth(
     line: int,
     chosen_from: int,
 ) -> list[ExampleCandidate]:
-    """Ties go to the more frequent token."""
+    """Lists the likeliest tokens and the hidden one at each depth. Ties go to the more frequent token."""
     return [
-        ExampleCandidate(line, chosen_from, depth, rank, names[own], float(np.exp(log_q[own])), own == gold)
+        ExampleCandidate(
+            line, chosen_from, depth, rank, names[token], float(np.exp(log_q[token])), token == gold
+        )
         for depth, log_q in log_posteriors.items()
-        for rank, own in enumerate(np.argsort(-log_q, kind="stable").tolist(), 1)
-        if rank <= _CANDIDATES or own == gold
+        for rank, token in enumerate(np.argsort(-log_q, kind="stable").tolist(), 1)
+        if rank <= _CANDIDATES or token == gold
     ]
 
 
 def places_around(gap: int, length: int) -> range:
+    """Returns the places of a line that are shown: all, or in a long line those around the gap."""
     first = max(min(gap - _SHOWN_TOKENS // 2, length - _SHOWN_TOKENS), 0)
     return range(first, min(first + _SHOWN_TOKENS, length))

@@ -23,6 +23,7 @@ from ..probability import posterior
 from ..probability.model import TreePosterior
 from ..probability.scoring import score_under_tables
 from ..progress import stage, track
+from ..settings import with_default
 from ..storage.checkpoints import PROBE_INPUT, PROBE_ROWS
 from ..text import Tokenized
 from .config import Execution, open_sealed_setting
@@ -38,10 +39,21 @@ _ALIKE = 4  # How many other tokens of a leaf the example shows.
 
 
 @dataclass(frozen=True, kw_only=True)
-class PosteriorConfig(TreeConfig):
-    """The settings of `posterior`."""
+class CountsConfig(TreeConfig):
+    """The settings of the experiments that only count, and so fit nothing on their events."""
 
     TRAINS_ON_SEALED = True
+
+    events: int = with_default(TreeConfig, "events", TreeConfig.events, trains=False)
+    contexts: Sequence[int] = with_default(TreeConfig, "contexts", TreeConfig.contexts, trains=False)
+    event_window: int | None = with_default(TreeConfig, "event_window", None, trains=False)
+    event_contexts: int | None = with_default(TreeConfig, "event_contexts", None, trains=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PosteriorConfig(CountsConfig):
+    """The settings of `posterior`."""
+
     VMAPPED = ("alpha",)
 
     open_sealed: bool = open_sealed_setting()

@@ -21,17 +21,14 @@ from ..progress import stage, track
 from ..settings import setting
 from ..text import Tokenized
 from .config import Execution, open_sealed_setting
-from .posterior import Posteriors, fit, headline, overfitting_notes, posterior_row
+from .posterior import CountsConfig, Posteriors, fit, headline, overfitting_notes, posterior_row
 from .prepare import LabelledTree, Prepared, held_out_events, leaves_of_contexts, prepare
 from .results import Results
-from .tree_config import TreeConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class PyramidConfig(TreeConfig):
+class PyramidConfig(CountsConfig):
     """The settings of `pyramid`."""
-
-    TRAINS_ON_SEALED = True
 
     kept_splits: Sequence[int] = setting(
         int,
@@ -40,6 +37,7 @@ class PyramidConfig(TreeConfig):
         many=True,
         low=1,
         high=2**18,
+        trains=False,
     )
     open_sealed: bool = open_sealed_setting()
 

@@ -14,7 +14,10 @@ from .config import Execution
 def require_memory(
     corpus: Corpus, execution: Execution, plan: Plan, beside: int, smaller: Mapping[str, Plan | None]
 ) -> None:
-    """`beside` is what else the run holds, in bytes. `smaller` gives the plan under other settings."""
+    """Raises an `InputError` unless the plan fits into memory, with `beside` more bytes.
+
+    `smaller` gives the plan under other settings. The error advises those that fit.
+    """
     limit = host_memory() if execution.memory_gb is None else execution.memory_gb * 1e9
     tokens, order = training_tokens(corpus), max(plan.orders)
     if beside + plan.bytes_needed(tokens, np.full(order, float(tokens))) <= limit:

@@ -1,4 +1,4 @@
-"""What every experiment returns."""
+"""Defines what every experiment returns."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -45,15 +45,13 @@ class RunContext:
     config: Config
     tokenizer: AnyTokenizer = field(repr=False)
     vocabulary: Vocabulary = field(repr=False)
-    tree: Tree = field(
-        repr=False
-    )  # It has seen neither dev nor sealed lines. For `sentence` it is a bare root.
+    tree: Tree = field(repr=False)  # It has seen no dev or sealed line. For `sentence` it is a bare root.
     facts: dict[str, Any]  # The corpus's sizes and hashes, and what was lost on the way.
 
     def stored(
         self, kind: str, model: Any, labels: dict[str, Any], probe: Arrays, ranks: int | None = None
     ) -> StoredModel:
-        """A model of this run, with the first `ranks` tokens of the vocabulary, or with all."""
+        """Wraps a model for storing, with the first `ranks` tokens of the vocabulary or with all of them."""
         ids = self.vocabulary.ids[:ranks]
         return StoredModel(
             kind=kind,
@@ -112,7 +110,7 @@ class RunContext:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Results:
-    """Each experiment adds its own figures, as lists of records that `pandas.DataFrame` takes."""
+    """Each experiment adds its figures to these, as lists of records that `pandas.DataFrame` takes."""
 
     basis: RunContext
     event_scores: EventScores = field(repr=False)  # What `compare` needs.
@@ -123,7 +121,7 @@ class Results:
 
     @property
     def new_lines(self) -> list[NewLines]:
-        """The figures for new lines, in each split in which repeated lines were scored too."""
+        """Returns the figures for new lines, in each split in which repeated lines were scored too."""
         rows = []
         for split, scores in self.event_scores.splits.items():
             if scores.repeated is None or not scores.repeated.any():

@@ -1,4 +1,4 @@
-"""What a run says about its text: its size, what was lost, and what is not truly held out."""
+"""Logs the size of a run's text, what was lost of it, and what is not truly held out."""
 
 import logging
 from collections.abc import Iterator
@@ -32,6 +32,7 @@ def report_text(text: Tokenized, config: Config) -> None:
 
 
 def _lost(text: Tokenized, config: Config) -> Iterator[tuple[float, str]]:
+    """Yields each share of the text that was cut or is unknown, with the words that warn of it."""
     facts, corpus = text.facts, text.corpus
     whole = facts["tokens"] + facts["cut_tokens"] + facts["unknown_tokens"]
     advice = f"Raise `max_tokens`, or {how_to_break_lines(config.source)}."

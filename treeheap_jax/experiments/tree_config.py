@@ -36,7 +36,7 @@ class TreeConfig(Config):
         low=1,
         high=2 * MAX_WINDOW,
     )
-    resamples: int = setting(int, 1000, "Bootstrap resamples.", low=1, high=1_000_000)
+    resamples: int = setting(int, 1000, "Bootstrap resamples.", low=1, high=1_000_000, trains=False)
     depth: int = setting(int, 4, "The tree's depth. It has 2^depth leaves.", low=1, high=18)
     tree: str | Path = setting(
         str,
@@ -48,7 +48,7 @@ class TreeConfig(Config):
     tree_alpha: float | int = setting(
         float, ALPHA, "The α with which the spectral tree is built.", **PSEUDO_COUNT
     )
-    controls: int = setting(int, 3, "How many control trees of each kind.", low=1, high=100)
+    controls: int = setting(int, 3, "How many control trees of each kind.", low=1, high=100, trains=False)
     smoothing: str = setting(str, "leaf", "How α is spread over the scales.", choices=SMOOTHINGS)
 
     def __post_init__(self) -> None:

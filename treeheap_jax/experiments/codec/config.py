@@ -32,15 +32,21 @@ class CodecConfig(Config):
 
     target_vocab: int = with_default(Config, "target_vocab", 512)
     context_vocab: int = with_default(Config, "context_vocab", 1024)
-    arms: Sequence[str] = setting(str, PUBLISHED_ARMS, "The codecs to train.", many=True, choices=ARMS)
-    dims: Sequence[int] = setting(int, (4, 8, 16), "Sizes of the root.", many=True, low=1, high=256)
-    seeds: Sequence[int] = setting(int, (MODEL_SEED,), "Model seeds.", many=True, **SEED)
-    topology: Sequence[str] = setting(
-        str, ("frequency",), "Orders of the contexts.", many=True, choices=TOPOLOGIES
+    arms: Sequence[str] = setting(
+        str, PUBLISHED_ARMS, "The codecs to train.", many=True, choices=ARMS, trains=False
     )
-    recipe: Sequence[str] = setting(str, ("published",), "Training settings.", many=True, choices=RECIPES)
+    dims: Sequence[int] = setting(
+        int, (4, 8, 16), "Sizes of the root.", many=True, low=1, high=256, trains=False
+    )
+    seeds: Sequence[int] = setting(int, (MODEL_SEED,), "Model seeds.", many=True, **SEED, trains=False)
+    topology: Sequence[str] = setting(
+        str, ("frequency",), "Orders of the contexts.", many=True, choices=TOPOLOGIES, trains=False
+    )
+    recipe: Sequence[str] = setting(
+        str, ("published",), "Training settings.", many=True, choices=RECIPES, trains=False
+    )
     seed_group: int | None = setting(
-        int, None, "Seeds under one vmap. By default 1, or up to 8 on a GPU.", low=1, high=256
+        int, None, "Seeds under one vmap. By default 1, or up to 8 on a GPU.", low=1, high=256, trains=False
     )
     epochs: int | None = setting(
         int, None, "Epochs, in place of the recipe's own number.", low=1, high=1_000_000
@@ -74,6 +80,7 @@ class CodecConfig(Config):
         many=True,
         low=0,
         high=1_000_000,
+        trains=False,
     )
     fit_share: float = setting(
         float, FIT_SHARE, "The share of the training pairs that is fit, and not dev.", low=0.01, high=0.99

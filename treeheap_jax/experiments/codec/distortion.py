@@ -52,7 +52,7 @@ def run_distortion(
     execution = execution or Execution()
     data = prepare_codec(config, execution, text)
     with stage("baselines"):
-        of_low_rank = {dim: low_rank(config, data, dim).logits for dim in config.dims}
+        of_low_rank = {dim: low_rank(config, execution, data, dim).logits for dim in config.dims}
     whole, free = fit(config, execution, data), fit(config, execution, data, free=True)
     parts = [evaluate(data, *pair, of_low_rank[pair[0].labels.dim]) for pair in zip(whole, free, strict=True)]
     shared = results_of(data, whole, pair_scores(config, data, whole))

@@ -36,7 +36,7 @@ class OccurrenceConfig(CodecConfig):
 
     arms: Sequence[str] = with_default(CodecConfig, "arms", ("evidence_fold",))
     dims: Sequence[int] = with_default(CodecConfig, "dims", (16,))
-    events: int = with_default(TreeConfig, "events", 5_000)
+    events: int = with_default(TreeConfig, "events", 5_000, trains=False)
     resamples: int = with_default(TreeConfig, "resamples", TreeConfig.resamples)
     mix_weights: Sequence[float | int] = setting(
         float,
@@ -45,6 +45,7 @@ class OccurrenceConfig(CodecConfig):
         many=True,
         low=0,
         high=1,
+        trains=False,
     )
     open_sealed: bool = open_sealed_setting()
 

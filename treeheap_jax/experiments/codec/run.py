@@ -115,7 +115,7 @@ def run_codec(
     execution = execution or Execution()
     data = prepare_codec(config, execution, text)
     with stage("baselines"):
-        baselines, bounds = _baselines(config, data)
+        baselines, bounds = _baselines(config, execution, data)
     models, has_test = fit(config, execution, data), data.test_split is not None
     with stage("measures"):
         evaluated = [evaluate(config, data, model, bounds) for model in models]
@@ -178,7 +178,9 @@ def _unseen(config: CodecConfig, data: Data, model: Trained) -> Unseen:
     )
 
 
-def _baselines(config: CodecConfig, data: Data) -> tuple[list[Baseline], dict[str, _Nll]]:
+def _baselines(
+    config: CodecConfig, execution: Execution, data: Data
+) -> tuple[list[Baseline], dict[str, _Nll]]:
     """Fits and scores the baselines. Returns their rows, and by name the NLLs of those without a root."""
     dev, test = (
         measures.baselines(data.p, data.background, counts) for counts in (data.counts.dev, data.counts.test)
@@ -191,7 +193,7 @@ def _baselines(config: CodecConfig, data: Data) -> tuple[list[Baseline], dict[st
         for name, nll in bounds.items()
     ]
     for dim in config.dims:
-        fitted = low_rank(config, data, dim)
+        fitted = low_rank(config, execution, data, dim)
         nll = _nll(fitted.logits, data)
         rows.append(
             Baseline("low_rank", dim, fitted.parameters, fitted.penalty, *nll, **_shares(nll, bounds))

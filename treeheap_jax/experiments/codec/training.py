@@ -18,6 +18,7 @@ from ... import codec as codecs
 from ... import training
 from ...codec import TrainedCodec
 from ...codec import training as migration
+from ...codec.arms import ARMS
 from ...codec.base import CodecData, leaf_order
 from ...codec.baselines import LowRank, choose_low_rank, free_roots
 from ...codec.training import Tables, codec_trainer
@@ -27,11 +28,14 @@ from ...errors import InputError
 from ...evaluation.event_scores import EventScores, Model, SplitScores
 from ...progress import stage
 from ...sharing import shared
+from ...sources import definition_sha256
 from ...storage.checkpoints import PROBE_INPUT, PROBE_ROWS
 from ...storage.digests import arrays_sha256, json_sha256
+from ...storage.trained import Entry
 from ...text import Tokenized
 from ...trees import Tree
 from ..config import Execution
+from ..identity import model_identity
 from ..prepare import count_splits, read_text
 from ..results import Curve, RunContext
 from .config import CodecConfig
@@ -43,7 +47,12 @@ ORDER_SAW_DEV = (
     "With `joint_thinning`, the learned order has seen most of the dev pairs, which flatters the dev scores."
 )
 
-_KEPT = 8  # Orders and low-rank fits that a sweep keeps for later trials.
+# These settings shape a model only through its recipe, its architecture, its order or its counts.
+_HASHED_APART = (
+    *("epochs", "learning_rate", "batch_size", "weight_decay", "beta2", "clip", "schedule"),
+    *("passes", "coarse_weight", "seed", "joint_thinning"),
+)
+_KEPT = 8  # How many orders a sweep keeps for later trials.
 _GROUPS = 2_000  # Pairs that have no lines are resampled in this many random groups.
 _log = logging.getLogger(__name__)
 
@@ -143,7 +152,8 @@ def prepare_codec(config: CodecConfig, execution: Execution, text: Tokenized | N
     if not all(part.any() for part in counts):
         raise InputError("Too little text: the fit, dev or test counts are empty. Add text.")
     with stage("topology"):
-        fit, identity = unsealed.fit[:targets], (_counts_identity(config), config.seed)
+        fit = unsealed.fit[:targets]
+        identity = config.counts_identity, config.split_seed, config.fit_share, config.seed
         orders = {
             name: shared("order", (identity, name), partial(leaf_order, name, fit, config.seed), _KEPT)
             for name in config.topology
@@ -163,15 +173,24 @@ def prepare_codec(config: CodecConfig, execution: Execution, text: Tokenized | N
     )
 
 
-def _counts_identity(config: CodecConfig) -> tuple[Any, ...]:
-    return config.counts_identity, config.split_seed, config.fit_share, config.thins_jointly
+def low_rank(config: CodecConfig, execution: Execution, data: Data, dim: int) -> LowRank:
+    """Fits the `low_rank` baseline with the penalty that is best on dev, unless it is stored."""
+
+    def choose() -> Entry:
+        best = choose_low_rank(data.counts.fit, data.counts.dev, dim, config.penalties, config.alpha)
+        return {"logits": np.asarray(best.logits)}, {"penalty": best.penalty, "parameters": best.parameters}
+
+    identity = _identity(config, data, f"low_rank {dim} {config.penalties}")
+    arrays, record = execution.trained.fetch(f"low_rank d={dim}", identity, choose)
+    return LowRank(jax.device_put(arrays["logits"]), **record)
 
 
-def low_rank(config: CodecConfig, data: Data, dim: int) -> LowRank:
-    """Fits the `low_rank` baseline, with the penalty that is best on dev."""
-    settings = dim, config.penalties, config.alpha
-    choose = partial(choose_low_rank, data.counts.fit, data.counts.dev, *settings)
-    return shared("low_rank", (_counts_identity(config), settings), choose, _KEPT)
+def _identity(config: CodecConfig, data: Data, name: str, sources: Sequence[str] = ()) -> str:
+    """Returns a model's identity. It hashes the counts, as the list of topologies changes their thinning."""
+    counts = arrays_sha256({"fit": data.counts.fit, "dev": data.counts.dev})
+    return model_identity(
+        config, data.basis.facts, f"{name} {counts}", without=_HASHED_APART, sources=sources
+    )
 
 
 def fit(config: CodecConfig, execution: Execution, data: Data, free: bool = False) -> list[Trained]:
@@ -216,13 +235,15 @@ def _train(
         batches=training.shuffled_rows(len(counts), recipe.batch),
         shared=Tables(inputs, frame, counts),
         evaluate=dev_nll,
-        data_identity=arrays_sha256({"fit": counts, "alpha": np.array(config.alpha)}),
+        data_identity=arrays_sha256({"fit": counts, "alpha": np.array(config.alpha)}),  # As in 0.2.0.
+        identity=_identity(
+            config, data, arrays_sha256({"order": order}), [definition_sha256(ARMS, design.arm)]
+        ),
         rates=rates if len(trials) > 1 else (),
     )
     if execution.resume_dir is not None:
         leaked = design.topology == "learned" and config.TRAINS_ON_SEALED and not data.corpus.has_own_splits
         _take_over_released_progress(job, Path(execution.resume_dir).expanduser().resolve(), leaked)
-    group = config.seeds_in_a_group()
     return [
         Trained(
             Labels(design.arm, design.dim, fitted.seed, design.topology, design.recipe),
@@ -230,7 +251,7 @@ def _train(
             Curve(fitted.losses, fitted.dev),
             fitted.group,
         )
-        for fitted in training.fit(job, execution.resume_dir, execution.checkpoint_seconds, group)
+        for fitted in execution.fit(job, config.seeds_in_a_group(), alone=True)
     ]
 
 

@@ -1,4 +1,4 @@
-"""What `numerics` compares: each fast function, its reference, real inputs, and the roundings allowed.
+"""Lists what `numerics` compares: each JAX function, its reference, real inputs, and the roundings allowed.
 
 A few elementwise operations get 8 roundings. A sum of n terms gets √n more.
 """
@@ -27,7 +27,7 @@ DIFFERENCE_ERROR = 1e-9
 
 
 class Case(NamedTuple):
-    """The arguments of one `compare`."""
+    """A case holds the arguments of one call of `compare`."""
 
     name: str
     fast: Callable[..., Any]
@@ -172,7 +172,7 @@ def pyramid_cases(data: Prepared, alpha: float) -> Iterator[Case]:
 
 
 def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
-    """The weights are the initial ones plus noise, since a head of zeros would hide every other layer."""
+    """Yields an arm's cases. Noise is added to the initial weights, as a head of zeros hides the rest."""
     levels = min(data.counts.shape[1].bit_length() - 1, 10)
     fit = data.counts[:_ROWS, : 2**levels].astype(np.float32)
     module, frame, rng = arm(_CODEC_DIM, 2**levels), codecs.make_frame(fit), np.random.default_rng(seed)
@@ -183,8 +183,10 @@ def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
     start = jax.jit(module.init)(jax.random.key(seed), p, frame)["params"]
     weights = jax.tree.map(lambda x: np.asarray(x) + rng.normal(0, 0.05, x.shape), start)
     units, structure = jax.tree.flatten(jax.tree.map(lambda x: rng.normal(0, x.size**-0.5, x.shape), weights))
-    # One direction for each weight array: its own unit vector, and zero for all the others.
-    directions = [jax.tree.unflatten(structure, [unit * (unit is own) for unit in units]) for own in units]
+    # One direction for each weight array: a unit vector for it, and zero for all the others.
+    directions = [
+        jax.tree.unflatten(structure, [unit * (unit is moved) for unit in units]) for moved in units
+    ]
 
     @jax.jit
     def fast(weights: Any, p: jax.Array, frame: codecs.base.Frame, counts: jax.Array) -> tuple[Any, Any]:

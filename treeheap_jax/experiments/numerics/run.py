@@ -21,19 +21,16 @@ from ...progress import stage, track
 from ...settings import setting
 from ...text import Tokenized
 from ..config import Execution
-from ..posterior import event_scores, headline, posterior_row
+from ..posterior import CountsConfig, event_scores, headline, posterior_row
 from ..prepare import Prepared, leaves_of_contexts, prepare
 from ..results import Results
-from ..tree_config import TreeConfig
 from . import cases as numerics_cases
 from .networks import sentence_cases
 
 
 @dataclass(frozen=True, kw_only=True)
-class NumericsConfig(TreeConfig):
+class NumericsConfig(CountsConfig):
     """The settings of `numerics`."""
-
-    TRAINS_ON_SEALED = True
 
     arms: Sequence[str] = setting(
         str,
@@ -41,6 +38,7 @@ class NumericsConfig(TreeConfig):
         "The codecs to compare.",
         many=True,
         choices=ARMS,
+        trains=False,
     )
 
     def __post_init__(self) -> None:
