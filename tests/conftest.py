@@ -28,9 +28,9 @@ if sys.version_info < (3, 15):  # jaxtyping 0.3's import hook fails on later ver
 from treeheap_experiments import cli
 from treeheap_experiments.process import runtime
 from treeheap_jax import experiments, models, progress  # noqa: F401 (They make every registry.)
+from treeheap_jax.allocator import drop_programs_if_many
 from treeheap_jax.data.corpus import Corpus, rank_tokens
 from treeheap_jax.devices import configure_devices
-from treeheap_jax.devices.programs import drop_programs_if_many
 from treeheap_jax.registry import Registry
 from treeheap_jax.text import Source, load_corpus, read_texts
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import treeheap_jax
+from treeheap_jax import allocator as host_memory
 from treeheap_jax import readers
 from treeheap_jax.data.corpus import UNSEALED
-from treeheap_jax.devices import host_memory
 from treeheap_jax.models import load_model, save_model
 from treeheap_jax.readers import ngrams as memory
 

@@ -12,7 +12,7 @@ import pytest
 
 from treeheap_experiments.output.rows import mean_of, select
 from treeheap_experiments.subjects import posterior
-from treeheap_jax.devices import programs
+from treeheap_jax import allocator as programs
 from treeheap_jax.experiments import prepare
 from treeheap_jax.storage import checkpoints
 

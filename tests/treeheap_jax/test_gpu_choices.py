@@ -31,7 +31,7 @@ def as_on_a_gpu(monkeypatch):
 @pytest.fixture
 def deterministic(monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
-    monkeypatch.setattr(choices, "backends_are_initialized", lambda: False)
+    monkeypatch.setattr("jax._src.xla_bridge.backends_are_initialized", lambda: False)
     choices.make_deterministic()
 
 

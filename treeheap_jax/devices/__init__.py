@@ -1,4 +1,4 @@
-"""Where programs run: the choices that depend on the device, and work over several devices or hosts."""
+"""Decides how programs run on each kind of device, and spreads work over several devices or hosts."""
 
 from .choices import configure_devices
 

@@ -1,4 +1,4 @@
-"""Every choice that depends on the kind of device. None changes a result by more than rounding."""
+"""Makes every choice that depends on the kind of device. None changes a result by more than rounding."""
 
 import os
 import platform
@@ -6,9 +6,9 @@ from importlib.util import find_spec
 
 import jax
 import numpy as np
-from jax._src.xla_bridge import backends_are_initialized
 from jax.sharding import Mesh
 
+from .. import allocator
 from ..errors import InputError
 
 _MOST_CPU_DEVICES = 8
@@ -23,6 +23,7 @@ def configure_devices(deterministic: bool = False) -> None:
 
     With `deterministic`, a GPU gives the same bytes on every run, as a CPU always does.
     """
+    allocator.allow_tuning()
     if deterministic:
         make_deterministic()
     xla_flags = os.environ.get("XLA_FLAGS", "")
@@ -38,9 +39,11 @@ def configure_devices(deterministic: bool = False) -> None:
 
 
 def make_deterministic() -> None:
-    """XLA reads its flags once, so on a GPU this must come before JAX computes anything."""
+    """Adds XLA's flags for equal bytes. On a GPU this must come before JAX computes anything."""
     if _is_deterministic():
         return
+    from jax._src.xla_bridge import backends_are_initialized  # It is private, so no other mode needs it.
+
     flags = " ".join(_DETERMINISTIC)
     if not backends_are_initialized():
         _add_xla_flags(flags)
@@ -64,30 +67,30 @@ def _on_cpu() -> bool:
 
 
 def chunk_rows(row_size: int) -> int:
-    """How many rows of `row_size` numbers to take at once: within a CPU's cache, or enough to fill a GPU."""
+    """Returns how many rows of `row_size` numbers fit a CPU's cache, or fill a GPU."""
     budget = 1 << 18 if _on_cpu() else 1 << 24
     return max(1, budget // row_size)
 
 
 def wide_chunk_rows(row_size: int) -> int:
-    """As `chunk_rows`, for `map_rows` with one loop: on a CPU a call must be worth its dispatch."""
+    """Returns a larger `chunk_rows` for `map_rows` with one loop, so that a call is worth its dispatch."""
     return chunk_rows(row_size) * (4 if _on_cpu() else 1)
 
 
 def chunks_per_call() -> int:
-    """For `map_rows`. A GPU's chunk is worth a call of its own, and more of them would mostly be padding."""
+    """Returns the loops of `map_rows`. On a GPU one chunk is worth a call, and more would be padding."""
     return 16 if _on_cpu() else 1
 
 
 def pads_to_few_shapes() -> bool:
-    """A GPU takes longer to compile a program for another shape than to compute some padding."""
+    """Is true on a GPU, which takes longer to compile another shape than to compute some padding."""
     return not _on_cpu()
 
 
 def options_for_one_core_each() -> dict[str, str] | None:
-    """Compiler options for a program that runs on all devices at once.
+    """Returns the compiler's options for a program that runs on all devices at once.
 
-    Each core is then busy with its own device, and lending it to another's loop only costs a wait.
+    Each core is then busy with one device, and lending it to another's loop only costs a wait.
     """
     if _on_cpu() and jax.local_device_count() > 1:
         return {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
@@ -95,42 +98,42 @@ def options_for_one_core_each() -> dict[str, str] | None:
 
 
 def draws_one_resample_at_a_time() -> bool:
-    """A single draw of the bootstrap stays in a CPU's cache. A GPU draws a whole chunk."""
+    """Is true on a CPU, whose cache holds one draw of the bootstrap. A GPU draws a whole chunk."""
     return _on_cpu()
 
 
 def takes_one_event_at_a_time() -> bool:
-    """One event's rows over all targets stay in a CPU's cache. A GPU takes a whole chunk of events."""
+    """Is true on a CPU, whose cache holds one event's rows. A GPU takes a whole chunk of events."""
     return _on_cpu()
 
 
 def collectives_notice_a_death() -> bool:
-    """Between CPUs, Gloo raises an error when another host's process dies. NCCL needs the coordinator."""
+    """Is true on CPUs, where Gloo raises an error when a process dies. NCCL needs the coordinator."""
     return _on_cpu()
 
 
 def tree_schedule() -> str:
-    """A walk by `node` stays in a CPU's cache, and one by `tile` fills a GPU and compiles quickly."""
+    """Returns `node`, a walk that stays in a CPU's cache, or `tile`, which fills a GPU."""
     return "node" if _on_cpu() else "tile"
 
 
 def keeps_levels_apart() -> bool:
-    """For a GPU, XLA fuses the gradient's sums over all levels of a tree, and then fails to compile that."""
+    """Is true on a GPU, where XLA would fuse the gradient's sums over all levels and fail to compile."""
     return not _on_cpu()
 
 
 def seeds_at_once() -> int:
-    """How many seeds train under one `vmap`, unless the user says otherwise."""
+    """Returns how many seeds train under one `vmap`, unless the user says otherwise."""
     return 1 if _on_cpu() else 8
 
 
 def avoids_float_scatters() -> bool:
-    """A CPU adds a scatter's updates in order, and a GPU does not."""
+    """Is true on a GPU in deterministic mode, since only a CPU adds a scatter's updates in order."""
     return _is_deterministic() and not _on_cpu()
 
 
 def training_layout(seeds: int, batch: int) -> tuple[Mesh, int]:
-    """A mesh with the axes `seeds` and `parts`, and the number of parts into which a batch is cut.
+    """Returns a mesh with the axes `seeds` and `parts`, and the number of parts of a batch.
 
     Devices go to seeds first, and then to parts. A CPU takes at most half a batch at once, to stay in cache.
     """

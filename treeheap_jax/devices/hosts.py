@@ -1,12 +1,18 @@
-"""A run over several hosts. They meet, count or train together, and part. Process 0 does the rest alone."""
+"""Shares a run between hosts, which meet, count or train together, and part. Process 0 does the rest alone.
+
+This needs private parts of JAX and Orbax. They are imported where they are used, so a run on one host works
+whatever becomes of them.
+"""
 
 import hashlib
+import ipaddress
 import json
 import os
 import re
+import socket
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +23,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Shaped, UInt8
 
 from ..errors import InputError, IntegrityError
-from . import network
 from .choices import collectives_notice_a_death
 from .startup import start_devices
 
@@ -25,6 +30,9 @@ _JOIN_SECONDS = 300
 _HEARTBEAT_SECONDS = 30
 _BLOCK_CELLS = 1 << 22
 _OF_CONTACT = re.compile("gloo|nccl|barrier|coordination", re.IGNORECASE)
+
+_REACHED_AT = "treeheap/address_of_process_0"
+_A_WEEK_IN_MS = 7 * 24 * 3_600_000
 
 
 class LostContact(IntegrityError):
@@ -37,7 +45,7 @@ class _ShareDone(Exception):
 
 @dataclass(frozen=True)
 class Hosts:
-    """This process's place among those that share a run. By default it is alone."""
+    """Holds this process's place among those that share a run. By default it is alone."""
 
     coordinator: str | None = None
     processes: int = 1
@@ -55,13 +63,15 @@ class Hosts:
     @contextmanager
     def joined(self) -> Iterator[None]:
         """Connects the processes. All but process 0 leave the block as soon as the shared work is done."""
+        saves = self.coordinator and self.process_id == 0
         with suppress(_ShareDone), self.in_contact():
             if self.coordinator:
                 self._connect(self.coordinator)
-            yield
+            with _saving_without_the_coordinator() if saves else nullcontext():
+                yield
 
     def _connect(self, coordinator: str) -> None:
-        address, bind_address = network.coordinator_addresses(coordinator, self.process_id)
+        address, bind_address = _coordinator_addresses(coordinator, self.process_id)
         jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
         jax.distributed.initialize(
             address,
@@ -73,7 +83,7 @@ class Hosts:
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
             shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
         )
-        network.listen_for_cpu_collectives(network.own_address(coordinator, self.process_id, _JOIN_SECONDS))
+        _listen_for_cpu_collectives(_reachable_address(coordinator, self.process_id))
         start_devices()  # The hosts list their devices now, since none waits long for another to do so.
 
     @contextmanager
@@ -97,7 +107,7 @@ class Hosts:
             raise InputError("With several `processes`, run it within `with execution.hosts.joined():`.")
         described = json.dumps([inputs, jax.__version__, jax.local_devices()[0].platform])
         mark = np.frombuffer(hashlib.sha256(described.encode()).digest(), np.uint8)
-        network.wait_for_all("meet")
+        _coordinator_client().wait_at_barrier("meet", _A_WEEK_IN_MS)  # Gloo would wait only 30 seconds.
         with _stdout_to_stderr():  # The first use of each set of devices opens its connections.
             agreed = (_gather(mark, _one_device_of_each_host()) == mark).all()
             _gather(mark, jax.devices())
@@ -127,7 +137,7 @@ class Hosts:
         return gathered.view(values.dtype).reshape(self.processes, *values.shape)
 
     def from_first(self, arrays: Any) -> Any:
-        """Process 0's values of a pytree, whose shapes are equal on all hosts."""
+        """Returns process 0's values of a pytree, whose shapes are equal on all hosts."""
         return jax.tree.map(lambda array: self.gather(np.asarray(array))[0].copy(), arrays)
 
     def add_up(self, tables: Sequence[np.ndarray], inputs: Any) -> None:
@@ -152,7 +162,7 @@ def _one_device_of_each_host() -> list[Any]:
 def _gather(
     values: UInt8[np.ndarray, " bytes"], devices: Sequence[Any]
 ) -> UInt8[np.ndarray, "devices bytes"]:
-    """JAX's `process_allgather` would need as many devices on every host."""
+    """Returns every device's bytes. JAX's `process_allgather` would need as many devices on every host."""
     mesh = Mesh(np.array(devices), ("devices",))
     by_device = NamedSharding(mesh, PartitionSpec("devices"))
     rows = jax.make_array_from_callback((mesh.size, len(values)), by_device, lambda _: values[None])
@@ -165,7 +175,7 @@ def _unchanged(rows: jax.Array) -> jax.Array:
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Gloo logs its connections to standard output, which is for tables."""
+    """Moves Gloo's log of its connections off standard output, which is for tables."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
@@ -174,3 +184,69 @@ def _stdout_to_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def _coordinator_addresses(coordinator: str, process_id: int) -> tuple[str, str]:
+    """Returns the address that this process connects to, and the one that process 0 listens on.
+
+    A name stands for every interface. An IP address and `localhost` stand for themselves.
+    """
+    host, _, port = coordinator.rpartition(":")
+    if not _is_name(host):
+        return coordinator, coordinator
+    return coordinator if process_id else f"localhost:{port}", f"[::]:{port}"
+
+
+def _is_name(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host != "localhost"
+    return False
+
+
+def _reachable_address(coordinator: str, process_id: int) -> str:
+    """Returns the IP address at which the others reach this process. Process 1 tells process 0."""
+    store = _coordinator_client()
+    if process_id == 0:
+        return store.blocking_key_value_get(_REACHED_AT, 1_000 * _JOIN_SECONDS)
+    host, _, port = coordinator.rpartition(":")
+    with socket.create_connection((host.strip("[]"), int(port)), _JOIN_SECONDS) as connection:
+        if process_id == 1:
+            store.key_value_set(_REACHED_AT, connection.getpeername()[0])
+        return connection.getsockname()[0]
+
+
+def _listen_for_cpu_collectives(address: str) -> None:
+    """Makes Gloo listen on this address. It would take the host's name, which Debian maps to loopback."""
+    from jax._src import xla_bridge
+    from jax._src.lib import _jax
+
+    def cpu_backend() -> object:
+        client = _coordinator_client()
+        return xla_bridge.make_cpu_client(client and _jax.make_gloo_tcp_collectives(client, hostname=address))
+
+    jax.extend.backend.register_backend_factory("cpu", cpu_backend, priority=0, fail_quietly=False)
+
+
+def _coordinator_client() -> Any:
+    """Returns JAX's connection to the coordinator, or None once that has been shut down."""
+    from jax._src import distributed
+
+    return distributed.global_state.client
+
+
+@contextmanager
+def _saving_without_the_coordinator() -> Iterator[None]:
+    """Keeps the signals between Orbax's threads within this process, for which Orbax has no option.
+
+    Among several hosts it would send them through JAX's coordinator, which `meet` may have shut down.
+    """
+    from orbax.checkpoint._src.futures import signaling_client
+
+    usual, local = signaling_client.get_signaling_client, signaling_client.ThreadSafeKeyValueSignalingClient()
+    signaling_client.get_signaling_client = lambda: local
+    try:
+        yield
+    finally:
+        signaling_client.get_signaling_client = usual

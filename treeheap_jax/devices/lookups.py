@@ -1,4 +1,4 @@
-"""A lookup whose gradient is summed in a fixed order in deterministic mode.
+"""Looks rows up in a table, with a gradient that is summed in a fixed order in deterministic mode.
 
 JAX's own gradient of a lookup is a scatter, whose float additions a GPU makes in any order.
 """
@@ -17,7 +17,7 @@ from .choices import avoids_float_scatters
 def take(
     table: Shaped[Array | np.ndarray, "..."], indices: Int[Array | np.ndarray, "..."], axis: int = 0
 ) -> Array:
-    """`table[indices]` along an axis. The indices must lie inside it, and must not be negative."""
+    """Returns `table[indices]` along an axis. The indices must lie inside it, and must not be negative."""
     if avoids_float_scatters():
         return _take_in_order(table.shape, axis, jnp.asarray(table), jnp.asarray(indices))
     return _look_up(axis, table, indices)
@@ -49,10 +49,10 @@ _take_in_order.defvjp(_forward, _backward)
 def _sum_by_row(
     values: Float[Array, "lookups features"], indices: Int[Array, " lookups"], rows: int
 ) -> Float[Array, "{rows} features"]:
-    """A product with a matrix of zeros and ones. Its height is the lesser of `rows` and the lookups."""
+    """Sums by a product with zeros and ones, in a matrix as high as the lesser of rows and lookups."""
     lookups = len(indices)
     if rows <= lookups:
         return dot(jax.nn.one_hot(indices, rows, dtype=values.dtype, axis=0), values)
-    sum_of_own_row = dot((indices[:, None] == indices[None]).astype(values.dtype), values)
+    row_sums = dot((indices[:, None] == indices[None]).astype(values.dtype), values)
     first_lookup = jnp.full(rows, lookups, jnp.int32).at[indices].min(jnp.arange(lookups, dtype=jnp.int32))
-    return sum_of_own_row.at[first_lookup].get(mode="fill", fill_value=0)
+    return row_sums.at[first_lookup].get(mode="fill", fill_value=0)

@@ -14,7 +14,7 @@ AXIS = "rows"
 
 
 def put(arrays: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
-    """As `jax.device_put`. Over several hosts, each passes the whole arrays and keeps its shards."""
+    """Does what `jax.device_put` does. Each of several hosts passes whole arrays and keeps its shards."""
     sharding = NamedSharding(mesh, spec)
     if sharding.is_fully_addressable:
         return jax.device_put(arrays, sharding)
@@ -30,12 +30,12 @@ def _local_mesh() -> Mesh:
 
 
 def on_every_device(arrays: Any) -> Any:
-    """As `map_rows` holds what its rows share, so that it need not move them again."""
+    """Copies arrays to every device, so that `map_rows` need not move what its rows share again."""
     return jax.device_put(arrays, NamedSharding(_local_mesh(), PartitionSpec()))
 
 
 def map_rows(function: Callable[..., Any], shared: Any, rows: Any, chunk: int, loops: int = 16) -> Any:
-    """`function(shared, row)` for each row of a pytree, vmapped over `chunk` rows at a time.
+    """Returns `function(shared, row)` for each row of a pytree, vmapped over `chunk` rows at a time.
 
     Each device takes an equal share of the rows, `loops` chunks in a call. Give 1 for wide rows: slicing
     them inside the program costs XLA's CPU code its vector instructions. The result holds NumPy arrays.

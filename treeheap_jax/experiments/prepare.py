@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Int
 
 from .. import trees
+from ..allocator import drop_programs_if_many
 from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED, Corpus, Vocabulary, rank_tokens
 from ..data.counts import count_pairs
 from ..data.events import Events, collect_events
 from ..devices.hosts import Hosts
-from ..devices.programs import drop_programs_if_many
 from ..errors import InputError
 from ..progress import stage, track
 from ..sharing import is_sharing, shared

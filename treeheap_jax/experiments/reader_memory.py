@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ..allocator import host_memory
 from ..data.corpus import UNSEALED, Corpus
-from ..devices.host_memory import host_memory
 from ..errors import InputError
 from ..readers.ngrams import Plan, distinct_ngrams, training_tokens
 from .config import Execution

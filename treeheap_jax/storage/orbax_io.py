@@ -1,4 +1,4 @@
-"""The only module that touches Orbax. It is imported late, since it is slow to load."""
+"""Writes and reads arrays with Orbax, which is imported late since it is slow to load."""
 
 import json
 import re
@@ -58,7 +58,7 @@ def found_bad_bytes(error: Exception) -> bool:
 
 
 def _alone() -> Any:
-    """This process saves alone, in a run over several hosts too."""
+    """Returns the options with which this process saves alone, in a run over several hosts too."""
     import orbax.checkpoint as orbax
 
     me = jax.process_index()
@@ -83,36 +83,13 @@ def _manager(folder: Path) -> Iterator[Any]:
         create=False,
         multiprocessing_options=_alone(),
     )
-    with (
-        _own_signals(),
-        _plain_path(folder) as path,
-        orbax.CheckpointManager(path, options=options) as manager,
-    ):
+    with _plain_path(folder) as path, orbax.CheckpointManager(path, options=options) as manager:
         yield manager
 
 
 @contextmanager
-def _own_signals() -> Iterator[None]:
-    """Keeps the signals between Orbax's threads within this process, for which Orbax has no option.
-
-    Among several hosts it would send them through JAX's coordinator, which may have been shut down.
-    """
-    if jax.process_count() == 1:
-        yield
-        return
-    from orbax.checkpoint._src.futures import signaling_client
-
-    usual, own = signaling_client.get_signaling_client, signaling_client.ThreadSafeKeyValueSignalingClient()
-    signaling_client.get_signaling_client = lambda: own
-    try:
-        yield
-    finally:
-        signaling_client.get_signaling_client = usual
-
-
-@contextmanager
 def _plain_path(folder: Path) -> Iterator[Path]:
-    """Orbax reads a path as a glob pattern and a backslash as a separator, so such a folder gets a link."""
+    """Gives a link to a folder whose name Orbax would read as a glob pattern or with other separators."""
     if not re.search(r"[\[\]*?\\]", str(folder)):
         yield folder
         return

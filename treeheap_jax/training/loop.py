@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from .. import stopping
+from .. import allocator, stopping
 from ..devices.choices import seeds_at_once
 from ..devices.hosts import Hosts, LostContact
 from ..errors import InputError, IntegrityError
@@ -116,6 +116,7 @@ def store_in(resume_dir: str | Path | None) -> TrainedModels:
     return TrainedModels(Path(resume_dir, TRAINED).expanduser().resolve() if resume_dir else None)
 
 
+@allocator.keeping_freed_memory()
 def fit(
     job: Job,
     resume_dir: str | Path | None = None,
