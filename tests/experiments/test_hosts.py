@@ -2,6 +2,7 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 from unittest import mock
 
@@ -19,20 +20,27 @@ SHORT_WAITS = (
 )
 
 
-ONE_NETWORK = {
-    "sentence": ("--task=next", "--models=tree", "--noaudits"),
-    "translation": ("--models=tree", "--noaudits", "--bleu_pairs=8", "--max_lines=1000"),
-}
+ONE_NETWORK = "--task=next", "--models=tree", "--noaudits"
 
-KILLED_IN_EPOCH_3 = """
+KILLED_IN_ITS_SECOND_EPOCH = """
 import os, signal
 from treeheap_experiments.process import runtime
 def bar(items, label):
     for number, item in enumerate(items):
-        if number == 2 and "seed" in label:
+        if number == 1 and "seed" in label:
             os.kill(os.getpid(), signal.SIGKILL)
         yield item
 runtime._bar = bar
+"""
+
+ADDING_UP = """
+import os, sys
+import numpy as np
+hosts_of_run = hosts.Hosts(sys.argv[1], 2, int(sys.argv[2]))
+with hosts_of_run.joined():
+    if sys.argv[3] == "dies":
+        os.kill(os.getpid(), 9)
+    hosts_of_run.add_up([np.ones(3, np.int64)], inputs=sys.argv[3])
 """
 
 SHOW_GLOOS_ADDRESS = """
@@ -46,22 +54,42 @@ _jax.make_gloo_tcp_collectives = showing
 """
 
 
+def free_address(host="127.0.0.1"):
+    with socket.socket() as free:
+        free.bind((host, 0))
+        return f"{host}:{free.getsockname()[1]}"
+
+
+@pytest.fixture
+def adding_up(treeheap):
+    """Runs two processes that only add up a table, and so start quickly. Each has its inputs, or dies."""
+
+    def run(*inputs):
+        command = [sys.executable, "-P", "-c", SHORT_WAITS + ADDING_UP, free_address()]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        processes = [subprocess.Popen([*command, str(i), word], **streams) for i, word in enumerate(inputs)]
+        try:
+            return [treeheap.wait(process) for process in processes]
+        finally:
+            processes[1].kill()
+
+    return run
+
+
 @pytest.fixture
 def pair(treeheap, tmp_path):
     """Runs two processes to their ends. Each has a workdir of its own, as on hosts that share no disk."""
 
-    def run(second_flags=(), preludes=("", ""), command="posterior", devices=(1, 1), host="127.0.0.1"):
-        with socket.socket() as free:
-            free.bind((host, 0))
-            port = free.getsockname()[1]
+    def run(preludes=("", ""), command="posterior", devices=(1, 1), host="127.0.0.1"):
+        address, flags = free_address(host), ONE_NETWORK if command == "sentence" else ()
         processes = [
             treeheap.start(
-                *(command, tmp_path / str(i), *ONE_NETWORK.get(command, ()), *flags),
-                *(f"--coordinator={host}:{port}", "--processes=2", f"--process_id={i}"),
+                *(command, tmp_path / str(i), *flags),
+                *(f"--coordinator={address}", "--processes=2", f"--process_id={i}"),
                 prelude=SHORT_WAITS + preludes[i],
                 devices=devices[i],
             )
-            for i, flags in enumerate(((), second_flags))
+            for i in range(2)
         ]
         try:
             return [treeheap.wait(process) for process in processes]
@@ -74,7 +102,7 @@ def pair(treeheap, tmp_path):
 @pytest.mark.slow
 def test_two_processes_with_different_core_counts_give_the_results_of_one(treeheap, pair, tmp_path):
     host = "127.0.0.2" if sys.platform == "linux" else "127.0.0.1"  # Not what this host's name gives.
-    first, second = pair(preludes=(SHOW_GLOOS_ADDRESS, ""), devices=(1, 3), host=host)
+    first, second = pair((SHOW_GLOOS_ADDRESS, ""), devices=(1, 3), host=host)
     assert (first.status, second.status, second.out) == (0, 0, ""), first.err + second.err
     assert f"Gloo listens on {host}" in first.err
     assert first.out.startswith("\nscores") and not (tmp_path / "1").exists()
@@ -86,20 +114,29 @@ def test_two_processes_with_different_core_counts_give_the_results_of_one(treehe
 
 
 @pytest.mark.slow
-def test_processes_with_different_corpora_are_refused(pair):
-    for outcome in pair(["--max_lines=1000"]):
-        assert outcome.status == 2 and "processes differ" in outcome.err
+def test_processes_with_different_inputs_are_refused(adding_up):
+    for outcome in adding_up("a corpus", "another"):
+        assert outcome.status != 0 and "InputError: The processes differ" in outcome.err, outcome.err
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dead", [0, 1])
-def test_a_dead_peer_ends_the_other_with_a_message(pair, tmp_path, dead):
-    die = (
-        "import os, treeheap_jax.experiments.prepare as p; p.count_pairs = lambda *_: os.kill(os.getpid(), 9)"
-    )
-    survivor = pair(preludes=[die * (i == dead) for i in range(2)])[1 - dead]
+def test_a_peer_that_dies_before_they_meet_ends_the_other_with_a_message(adding_up, dead):
+    survivor = adding_up(*("dies" if i == dead else "lives" for i in range(2)))[1 - dead]
     assert survivor.status != 0 and re.search("Lost contact|another task died", survivor.err), survivor.err
-    assert not (tmp_path / "0/results.json").exists()
+
+
+def test_hosts_that_count_must_agree_on_the_corpus(treeheap, tmp_path, monkeypatch):
+    compared = []
+
+    def add_up(hosts, tables, inputs):
+        compared.append(inputs)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Hosts, "add_up", add_up)
+    for lines in (1000, 1000, 1001):
+        assert treeheap("posterior", tmp_path / str(len(compared)), f"--max_lines={lines}").status == 130
+    assert compared[0] == compared[1] != compared[2]
 
 
 @pytest.mark.parametrize(
@@ -130,10 +167,10 @@ def test_hosts_that_train_must_agree_on_the_settings_but_not_on_where_the_corpus
     assert compared(corpus="here.txt") == compared(corpus="there.txt") != compared(learning_rate=0.01)
 
 
-def assert_trained_as_by_one_process(treeheap, command, workdir, tolerance):
+def assert_trained_as_by_one_process(treeheap, workdir, tolerance):
     """That one has two devices, so it cuts each batch as two hosts with one device do."""
-    alone = treeheap.finished(command, *ONE_NETWORK[command])
-    found, expected = (treeheap.read(own)["tables"] for own in (workdir, alone))
+    alone = treeheap.finished("sentence", *ONE_NETWORK)
+    found, expected = (treeheap.read(run)["tables"] for run in (workdir, alone))
     assert expected["training"][0]["loss"] - expected["training"][-1]["loss"] > 5 * tolerance
     for table, key in (("training", "loss"), ("training", "dev_nll"), ("runs", "nll")):
         wanted = pytest.approx([row[key] for row in expected[table]], abs=tolerance)
@@ -148,30 +185,23 @@ def assert_lost_contact(killed, survivor):
 
 
 @pytest.mark.slow
-def test_two_processes_train_to_the_loss_of_one_and_go_on_after_a_kill(treeheap, pair, tmp_path):
+def test_two_processes_train_to_the_loss_of_one_whichever_is_killed(treeheap, pair, tmp_path):
     saving_often = "import sys; sys.argv.append('--checkpoint_seconds=0')"
-    killed, survivor = pair(preludes=(saving_often + KILLED_IN_EPOCH_3, ""), command="sentence")
+    killed, survivor = pair((saving_often + KILLED_IN_ITS_SECOND_EPOCH, ""), "sentence")
     assert_lost_contact(killed, survivor)
+
+    survivor, killed = pair(("", KILLED_IN_ITS_SECOND_EPOCH), "sentence")  # Process 0 saves only then.
+    assert_lost_contact(killed, survivor)
+    assert "resuming after epoch 1" in survivor.err
+
     copy = shutil.copytree(tmp_path / "0", tmp_path / "copy")
+    treeheap.results("sentence", copy, *ONE_NETWORK)  # One process finishes what two began.
+    assert_trained_as_by_one_process(treeheap, copy, 1e-4)
 
-    first, second = pair(command="sentence")
+    first, second = pair(command="sentence", devices=(1, 2))
     assert (first.status, second.status, second.out) == (0, 0, ""), first.err + second.err
-    assert "resuming after epoch 2" in first.err
-    assert "Gloo" not in first.out and not (tmp_path / "1").exists()
-    assert_trained_as_by_one_process(treeheap, "sentence", tmp_path / "0", 1e-4)
-
-    alone = treeheap.fresh("sentence", copy, *ONE_NETWORK["sentence"], devices=1)
-    assert alone.status == 0 and "resuming after epoch 2" in alone.err, alone.err
-    assert_trained_as_by_one_process(treeheap, "sentence", copy, 1e-4)
-
-
-@pytest.mark.slow
-def test_process_0_saves_when_another_is_killed_and_unequal_hosts_go_on(treeheap, pair, tmp_path):
-    survivor, killed = pair(preludes=("", KILLED_IN_EPOCH_3), command="translation")
-    assert_lost_contact(killed, survivor)
-    first, second = pair(command="translation", devices=(1, 2))
-    assert (first.status, second.status) == (0, 0), first.err + second.err
     assert "resuming after epoch 3" in first.err
+    assert "Gloo" not in first.out and not (tmp_path / "1").exists()
     assert treeheap.read(tmp_path / "0")["data"]["training_devices"] == 3
     # Three parts of a batch draw other random numbers than two.
-    assert_trained_as_by_one_process(treeheap, "translation", tmp_path / "0", 0.02)
+    assert_trained_as_by_one_process(treeheap, tmp_path / "0", 0.02)

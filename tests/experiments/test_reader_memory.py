@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import treeheap_jax
-from treeheap_jax import allocator as host_memory
-from treeheap_jax import readers
+from treeheap_jax import allocator, readers
 from treeheap_jax.data.corpus import UNSEALED
 from treeheap_jax.models import load_model, save_model
 from treeheap_jax.readers import ngrams as memory
@@ -59,14 +58,14 @@ def test_a_run_that_cannot_fit_says_so_before_it_counts(treeheap, tmp_path, monk
     ("line", "file"), [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/memory.limit_in_bytes")]
 )
 def test_a_jobs_limit_counts_as_the_machines_memory(tmp_path, monkeypatch, line, file):
-    monkeypatch.setattr(host_memory, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(host_memory, "_GROUPS", tmp_path)
-    whole = host_memory.host_memory()
+    monkeypatch.setattr(allocator, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(allocator, "_GROUPS", tmp_path)
+    whole = allocator.host_memory()
     (tmp_path / "own").write_text(f"3:cpu:/\n{line}\n")
     (tmp_path / file).parent.mkdir()
     for limit, expected in (("max\n", whole), ("12345\n", 12345)):
         (tmp_path / file).write_text(limit)
-        assert host_memory.host_memory() == expected
+        assert allocator.host_memory() == expected
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import pytest
 
 from treeheap_experiments.output.rows import mean_of, select
 from treeheap_experiments.subjects import posterior
-from treeheap_jax import allocator as programs
+from treeheap_jax import allocator
 from treeheap_jax.experiments import prepare
 from treeheap_jax.storage import checkpoints
 
@@ -129,12 +129,12 @@ def test_the_table_its_best_trial_and_the_command_that_repeats_it(treeheap, tmp_
     assert treeheap("verify", tmp_path).status == 1
 
 
-@pytest.mark.skipif(not programs._LIMIT.exists(), reason="Only Linux has the limit.")
+@pytest.mark.skipif(not allocator._LIMIT.exists(), reason="Only Linux has the limit.")
 @pytest.mark.parametrize(("spare", "drops"), [(1.5, 2), (100, 0)])
 def test_programs_are_dropped_before_mappings_run_out(treeheap, tmp_path, monkeypatch, spare, drops):
-    held, calls = len(programs._MAPPINGS.read_bytes().splitlines()), []
+    held, calls = len(allocator._MAPPINGS.read_bytes().splitlines()), []
     (tmp_path / "limit").write_text(f"{int(held * spare)}\n")
-    monkeypatch.setattr(programs, "_LIMIT", tmp_path / "limit")
+    monkeypatch.setattr(allocator, "_LIMIT", tmp_path / "limit")
     monkeypatch.setattr(jax, "clear_caches", lambda: calls.append(1))
     treeheap.results("sweep posterior", tmp_path / "sweep", *TINY, "--over=alpha=1,2")
     assert len(calls) == drops
