@@ -89,21 +89,25 @@ def as_text(value: Any) -> str:
     return flags.CsvListSerializer(",").serialize([str(item) for item in value]) if is_list else str(value)
 
 
+def as_arguments(record: Mapping[str, Any]) -> list[str]:
+    """Returns the `--flag=value` arguments that give these values."""
+    return [
+        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={as_text(value)}"
+        for name, value in record.items()
+        if value not in (None, [], ())
+    ]
+
+
 def flagfile(record: Mapping[str, Any]) -> str:
     """Returns a flagfile that gives these values. It refuses a value that would not come back the same."""
-    lines = []
     for name, value in record.items():
-        if isinstance(value, bool):
-            lines.append(f"--{name}" if value else f"--no{name}")
-        elif value not in (None, [], ()):
-            items = [str(item) for item in value] if isinstance(value, list | tuple) else None
-            if any(text != text.rstrip() or re.search("[\r\n]", text) for text in items or [str(value)]):
-                raise InputError(
-                    f"`{name}` ends in a space or holds a line break ({value!r}), so flags.txt could not "
-                    "repeat this run. Remove it, or rename the file."
-                )
-            lines.append(f"--{name}={as_text(value)}")
-    return "".join(f"{line}\n" for line in lines)
+        texts = map(str, value if isinstance(value, list | tuple) else [value])
+        if any(text != text.rstrip() or re.search("[\r\n]", text) for text in texts):
+            raise InputError(
+                f"`{name}` ends in a space or holds a line break ({value!r}), so flags.txt could not "
+                "repeat this run. Remove it, or rename the file."
+            )
+    return "".join(f"{argument}\n" for argument in as_arguments(record))
 
 
 def expand_flagfiles(arguments: Sequence[str], within: Sequence[Path] = ()) -> tuple[list[str], list[Path]]:

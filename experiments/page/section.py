@@ -123,12 +123,7 @@ def _command(results: Record) -> str:
     words = ["treeheap", results["experiment"]]
     if results["experiment"] == "sweep":
         words += [settings.pop("command"), *(f"--over={axis}" for axis in settings.pop("over"))]
-    for name, value in settings.items():
-        if isinstance(value, bool):
-            words.append(f"--{name}" if value else f"--no{name}")
-        elif value not in (None, []):
-            words.append(f"--{name}={flags.as_text(value)}")
-    return shlex.join(words)
+    return shlex.join(words + flags.as_arguments(settings))
 
 
 def _tree(run: FinishedRun, shown: Presentation) -> Tree | None:
