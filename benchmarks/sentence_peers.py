@@ -23,13 +23,12 @@ from stages import Stage
 
 from treeheap_experiments.output import terminal
 from treeheap_jax import allocator, training
-from treeheap_jax.data.corpus import count_tokens
 from treeheap_jax.devices import configure_devices
 from treeheap_jax.devices.choices import training_layout
 from treeheap_jax.experiments import Execution, SentenceConfig
-from treeheap_jax.experiments.networks.sentence_data import SentenceData
+from treeheap_jax.experiments.networks.line_task import LineTask
 from treeheap_jax.experiments.prepare import read_text
-from treeheap_jax.sentence.batches import ROWS, Batch, LineBatches
+from treeheap_jax.sentence.batches import ROWS, Batch
 from treeheap_jax.sentence.loss import Candidates, Shared, line_loss
 from treeheap_jax.training.trainer import part_key
 
@@ -105,19 +104,16 @@ def compared(losses: np.ndarray, gradients: Mapping[str, np.ndarray]) -> np.ndar
     return np.concatenate(parts)
 
 
-def training_step(data: SentenceData, length: int | None) -> Stage:
+def training_step(task: LineTask, length: int | None) -> Stage:
     import torch_sentence
 
-    config, corpus, numbers = data.config, data.text.corpus, data.training
-    network: Any = config.network_of("tree", data.symbols, corpus.lengths[numbers])
-    epoch = LineBatches(data.corpus_lines, numbers, config.batch_size)
+    network: Any = task.network("tree")
+    config, epoch, (_, shared) = task.config, task.batches(), task.loss()
     lengths = {shape.length: shape.steps for shape in epoch.shapes}
     length = length or max(lengths, key=lengths.__getitem__)
     if length not in lengths:
         sys.exit(f"This corpus has batches of the lengths {sorted(lengths)}.")
     batches = list(islice((batch for batch in epoch(0, 0) if batch.tokens.shape[-1] == length), STEPS))
-    counts = np.append(count_tokens(corpus)[data.vocabulary.ids], len(numbers))
-    shared = Shared(Candidates.for_counts(counts, config.candidates), np.array(data.unknown, np.int32))
     # Each step is a call of its own, as most are in a real run, where the shapes take turns.
     recipe = dataclasses.replace(config.recipe, epochs=STEPS)
     trainer = training.Trainer(network, line_loss, recipe, steps_per_epoch=1)
@@ -154,7 +150,7 @@ def main() -> None:
     configure_devices()
     config = SentenceConfig(corpus=options.corpus)
     try:
-        stage = training_step(SentenceData.prepare(config, read_text(config, Execution())), options.length)
+        stage = training_step(LineTask.prepare(config, read_text(config, Execution())), options.length)
     except ModuleNotFoundError as error:
         parser.error(f'{error.name} is missing. Install the peers: pip install ".[peers]"')
     with allocator.keeping_freed_memory():  # As in the command, and for PyTorch too.

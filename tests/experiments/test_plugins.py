@@ -1,4 +1,4 @@
-"""The manual's reader and arm, from a module outside the package."""
+"""The manual's network, cell, reader and arm, from a module outside the package."""
 
 import re
 import sys
@@ -86,10 +86,22 @@ def test_an_arm_in_the_other_commands_and_in_fresh_processes(treeheap, mine, tmp
         ("mine.py", "codec.register_arm(codec.Arm('compact', None))", "has registered the arm 'compact'"),
         ("mine.py", "codec.register_arm(codec.Arm('../up', None))", "must be a letter"),
         ("mine.py", "codec.register_arm(codec.Arm('prior', None))", "name of a baseline"),
+        (
+            "mine.py",
+            "sentence.register_network('lstm', sentence.TreeNetwork)",
+            "registered the network 'lstm'",
+        ),
+        ("mine.py", "sentence.register_network('chain', sentence.TreeNetwork)", "name of a counted model"),
+        (
+            "mine.py",
+            "sentence.register_network('fold', sentence.Fold)",
+            "subclass of sentence.SentenceNetwork",
+        ),
+        ("mine.py", "sentence.register_cell('text', str)", "with a field dim"),
     ],
 )
 def test_refusals_name_the_cause(treeheap, mine, tmp_path, unchecked, name, code, message):
     if code is not None:
-        (tmp_path / name).write_text(f"from treeheap_jax import codec\n{code}")
+        (tmp_path / name).write_text(f"from treeheap_jax import codec, sentence\n{code}")
     outcome = treeheap("codec", tmp_path / "run", f"--plugins={name}")
     assert outcome.status == 2 and message in outcome.err

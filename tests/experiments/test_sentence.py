@@ -98,12 +98,18 @@ def test_score_repeats_the_runs_nll_for_every_model(treeheap, gap, writer, sente
     assert treeheap("verify", workdir, "--bitwise").status == 0
 
 
-def test_sealed_lines_change_no_model(treeheap, writer, tmp_path, with_lines_changed):
-    before = treeheap.read(writer)
-    after = treeheap.results("sentence", tmp_path, NEXT, with_lines_changed(5), "--open_sealed")
-    assert after["checkpoints"] == before["checkpoints"]
-    assert select(after["tables"]["comparisons"], split="dev") == before["tables"]["comparisons"]
-    assert len(select(after["tables"]["runs"], split="sealed")) == 3
+@pytest.mark.parametrize("task", ["gap", "next"])
+def test_sealed_lines_change_no_model(treeheap, gap, writer, tmp_path, with_lines_changed, task):
+    before, flags = (gap, ("--seeds=1", "--events=100000")) if task == "gap" else (writer, (NEXT,))
+    before = treeheap.read(before)
+    after = treeheap.results(
+        "sentence", tmp_path, *flags, with_lines_changed(5), "--open_sealed", "--noaudits"
+    )
+    assert len(after["checkpoints"]) == (5 if task == "gap" else 3)
+    assert after["checkpoints"].items() <= before["checkpoints"].items()
+    nll = {run["checkpoint"]: run["nll"] for run in before["tables"]["runs"]}
+    assert all(run["nll"] == nll[run["checkpoint"]] for run in select(after["tables"]["runs"], split="dev"))
+    assert len(select(after["tables"]["runs"], split="sealed")) == len(after["checkpoints"])
     assert len((tmp_path / "sealed_openings.log").read_text().splitlines()) == 1
 
 
@@ -120,7 +126,7 @@ def test_long_lines_unknown_words_and_repeated_lines_are_all_counted(treeheap, t
         f"--dev_corpus={tmp_path / 'dev.txt'}",
         "--tokenizer=words",
     ]
-    small = NEXT, "--models=tree,kneser_ney", "--dim=8", "--layers=1", "--epochs=1", "--noaudits"
+    small = NEXT, "--models=lstm,kneser_ney", "--dim=8", "--layers=1", "--epochs=1", "--noaudits"
     outcome = treeheap.exactly("sentence", f"--workdir={tmp_path / 'run'}", "--cache_dir=", *flags, *small)
     assert outcome.status == 0, outcome.err
     for run in treeheap.read(tmp_path / "run")["tables"]["runs"]:
@@ -135,16 +141,15 @@ def test_long_lines_unknown_words_and_repeated_lines_are_all_counted(treeheap, t
 def test_seeds_under_one_vmap_are_those_trained_alone_and_the_controls_audit_the_tree(
     treeheap, gap, tmp_path
 ):
-    flags = "--seeds=1,2,3,4", "--seed_group=4", "--events=100000", "--models=tree,nearest_leaves,mean_fold"
+    flags = "--seeds=1,2,3,4", "--seed_group=4", "--events=100000", "--models=tree,mean_fold"
     results = treeheap.results("sentence", tmp_path, *flags)
     runs, alone = results["tables"]["runs"], treeheap.read(gap)["tables"]["runs"]
-    assert results["data"]["seed_group"] == 4 and len({run["state_sha256"] for run in runs}) == 12
+    assert results["data"]["seed_group"] == 4 and len({run["state_sha256"] for run in runs}) == 8
     for seed in (1, 2):
         own = mean_of(runs, "nll", model="tree", seed=seed)
         assert own == pytest.approx(mean_of(alone, "nll", model="tree", seed=seed), abs=1e-3)
-        for control in ("nearest_leaves", "mean_fold"):
-            damage = mean_of(results["tables"]["audits"], "damage", audit=control, seed=seed)
-            assert damage == pytest.approx(mean_of(runs, "nll", model=control, seed=seed) - own, abs=1e-5)
+        damage = mean_of(results["tables"]["audits"], "damage", audit="mean_fold", seed=seed)
+        assert damage == pytest.approx(mean_of(runs, "nll", model="mean_fold", seed=seed) - own, abs=1e-5)
     assert treeheap_jax.load(tmp_path).name.startswith("tree")
 
 

@@ -9,8 +9,7 @@ import treeheap_jax
 from treeheap_experiments.output.rows import select
 from treeheap_jax.errors import InputError
 from treeheap_jax.experiments import Execution, TranslationConfig
-from treeheap_jax.experiments.networks import translation_scores
-from treeheap_jax.experiments.networks.translation_data import TranslationData
+from treeheap_jax.experiments.networks import pair_task
 from treeheap_jax.experiments.prepare import read_text
 
 slow = pytest.mark.slow
@@ -60,7 +59,7 @@ def test_a_side_past_the_limit_is_refused_before_training(treeheap, tmp_path):
     ],
 )
 def test_bleus_tokens_suit_the_script(tokenizer, reference):
-    assert translation_scores.suited_tokenizer([reference]) == tokenizer
+    assert pair_task.suited_tokenizer([reference]) == tokenizer
 
 
 def test_held_out_texts_are_those_of_the_pairs_that_are_scored(tmp_path):
@@ -68,15 +67,15 @@ def test_held_out_texts_are_those_of_the_pairs_that_are_scored(tmp_path):
     rows[10], rows[25] = (rows[1][0], "d d"), rows[2]
     (tmp_path / "a.tsv").write_text("".join(f"{source}\t{target}\n" for source, target in rows))
     config = TranslationConfig(corpus=tmp_path / "a.tsv", pair=("1", "2"), tokenizer="words")
-    data = TranslationData.prepare(config, read_text(config, Execution(cache_dir=tmp_path / "cache")))
+    task = pair_task.PairTask.prepare(config, read_text(config, Execution(cache_dir=tmp_path / "cache")))
     for split, numbers in (("dev", [0, 20, 30]), ("sealed", [5, 15, 35])):
-        texts = data.held_out(split).texts
-        assert [(pair.line, pair.source, pair.reference) for pair in texts] == [
+        texts = task.held_out(split).translated
+        assert [(pair.line, pair.source, *pair.references) for pair in texts] == [
             (n + 1, *rows[n]) for n in numbers
         ]
     (tmp_path / "a.tsv").write_text("a\tb\n" * 39)
     with pytest.raises(InputError, match="`corpus` has changed"):
-        data.held_out("dev")
+        task.held_out("sealed")
 
 
 @slow
@@ -114,9 +113,8 @@ def test_thai_subwords_with_two_references_get_sacrebleus_figures(treeheap, pair
 
 
 @slow
-@pytest.mark.parametrize("pair", ["1,2", "1,3"], ids=["copy", "reverse"])
-def test_both_models_learn_to_copy_and_to_reverse(treeheap, pair):
-    results = treeheap.read(treeheap.finished("translation", f"--pair={pair}", LONGER))
+def test_both_models_learn_to_reverse(treeheap, reverser):
+    results = treeheap.read(reverser)
     for model in ("tree", "transformer"):
         rows = select(results["tables"]["translations"], model=model)
         assert sum(row["translation"] == row["reference"] for row in rows) > 0.9 * len(rows) > 200

@@ -78,7 +78,7 @@ def test_no_gradient_of_a_tree_network_scatters_floats(deterministic, kind):
     if kind is TreeNetwork:
         loss = partial(sentence_loss.line_loss, batch=lines, shared=sentence_loss.Shared(*shared))
     else:
-        shared = translation_loss.Shared(*shared, np.array(0.1, np.float32))
+        shared = sentence_loss.Shared(*shared, np.array(0.1, np.float32))
         loss = partial(translation_loss.pair_loss, batch=lines * 2, shared=shared)
     assert not float_sums(jax.grad(lambda own: loss(network, own, key=jax.random.key(0)).total), variables)
 

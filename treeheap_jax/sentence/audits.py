@@ -63,7 +63,7 @@ def _altered(
     finest: Int[Array, ""],
     coarsest: Int[Array, ""],
 ) -> Float[Array, "lines length dim"]:
-    """Returns the states when the levels above the leaves come from `folded`, and only some levels are read."""
+    """Returns the states when the upper levels come from `folded`, and only some levels are read."""
     leaves = TreeState(jnp.where(present[..., None], tree.leaves(tokens), 0), present.astype(jnp.float32))
     return tree.last_norm(tree.read([leaves, *tree.pyramid(folded, present)[1:]], finest, coarsest))
 

@@ -6,15 +6,11 @@ import pytest
 
 from treeheap_jax.experiments import SentenceConfig, TranslationConfig
 from treeheap_jax.sentence import audits
+from treeheap_jax.sentence.leaks import random_weights
 from treeheap_jax.sentence.lines import Lines
 from treeheap_jax.sentence.trained import TrainedNetwork
 
 SMALL = {"dim": 4, "heads": 1, "layers": 1, "dropout": 0}
-
-
-def random_weights(network, rng):
-    shapes = jax.eval_shape(network.init, jax.random.key(0), *network.example())
-    return jax.tree.map(lambda x: rng.normal(size=x.shape).astype(np.float32), shapes)
 
 
 def coarse_positions(network, rng):

@@ -4,6 +4,7 @@ import tracemalloc
 from collections import Counter
 from itertools import islice
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -11,9 +12,15 @@ from scipy import special, stats
 
 from treeheap_jax.data.corpus import HELDOUT, Corpus
 from treeheap_jax.experiments import SentenceConfig
-from treeheap_jax.experiments.networks.sentence_data import SentenceData
+from treeheap_jax.experiments.networks.line_task import LineTask
+from treeheap_jax.reference import sentence as reference
+from treeheap_jax.sentence import TreeNetwork, loss
 from treeheap_jax.sentence.batches import ROWS, CorpusLines, LineBatches, regroup
-from treeheap_jax.sentence.loss import Candidates, sampled_nll
+from treeheap_jax.sentence.layers import dropout
+from treeheap_jax.sentence.leaks import random_weights
+from treeheap_jax.sentence.lines import Lines
+from treeheap_jax.sentence.loss import Candidates, Shared, line_loss, sampled_nll
+from treeheap_jax.sentence.lstm import LstmNetwork
 from treeheap_jax.sentence.sampling import draw
 
 
@@ -56,9 +63,9 @@ def test_a_run_for_gaps_holds_no_copy_of_the_tokens(text, rng, monkeypatch):
         corpus = Corpus(rng.integers(600, size=200 * lines, dtype=np.int32), np.full(lines, 200), 600)
         tracemalloc.start()
         try:
-            data = SentenceData.prepare(SentenceConfig(events=20), text._replace(corpus=corpus))
-            data.held_out("dev")
-            next(LineBatches(data.corpus_lines, data.training, 3072)(0, 0))
+            task = LineTask.prepare(SentenceConfig(events=20), text._replace(corpus=corpus))
+            task.held_out("dev")
+            next(task.batches()(0, 0))
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -89,6 +96,55 @@ def test_the_sampled_sum_is_unbiased_and_with_enough_candidates_exact(output):
     assert ratios.std(0).min() > 0.02 and (np.abs(ratios.mean(0) - 1) < 4 * stats.sem(ratios)).all()
     for enough in (200, 1_024):
         assert np.abs(estimates(enough) - exact).max() < 1e-5
+
+
+def loss_of(network, variables, lines, key=0):
+    shared = Shared(Candidates.for_counts(np.ones(network.symbols, int), 99), np.array(0, np.int32))
+    compiled = jax.jit(lambda batch, key: line_loss(network, variables, batch, shared, key))
+    return compiled(lines.padded(3, 8), jax.random.key(key))
+
+
+@pytest.mark.parametrize("task", ["gap", "next"])
+def test_the_loss_of_lines_is_the_references_nll_of_their_tokens(task, rng, monkeypatch):
+    monkeypatch.setattr(loss, "HIDDEN_SHARE", 0.0)
+    network = TreeNetwork(9, task, 4, 4, layers=1, heads=1, dropout=0, reach=2, fold_hidden=4, coarse_share=0)
+    variables, lines = random_weights(network, rng), [[3, 0, 7, 7, 1], [2, 5]]
+    found = loss_of(network, variables, Lines.of(np.concatenate(lines), np.array([5, 2]), 8))
+    wanted = []
+    for line in ([8, *line, 8] for line in lines):
+        log_q = special.log_softmax(reference.tree_logits(variables["params"], line, task, 1, 2), 1)
+        wanted += [-log_q[at, line[at]] for at in range(1, len(line) - (task == "gap"))]
+    assert (found.weight, found.total) == (len(wanted), pytest.approx(sum(wanted), rel=1e-5))
+
+
+def test_dropout_zeroes_its_share_and_keeps_the_mean_and_only_in_training():
+    class Dropping(nn.Module):
+        def __call__(self, x):
+            return dropout(self, x, 0.25)
+
+    ones = jax.numpy.ones((200, 201))
+    dropped = np.asarray(Dropping().apply({}, ones, rngs={"dropout": jax.random.key(0)}))
+    assert np.unique(dropped) == pytest.approx([0, 4 / 3]) and (dropped == 0).mean() == pytest.approx(
+        0.25, abs=0.01
+    )
+    assert (Dropping().apply({}, ones) == 1).all()
+
+
+def test_the_loss_applies_dropout_and_hides_a_share_of_the_tokens(rng, monkeypatch):
+    tokens = rng.integers(1, 9, size=(300, 200), dtype=np.int32)
+    network, shared = (
+        LstmNetwork(9, "next", 4, 4, layers=1, dropout=0.5),
+        Shared(Candidates.for_counts(np.ones(9, int), 9), np.array(0, np.int32)),
+    )
+    hidden = np.asarray(loss.hide_some(jax.random.key(0), jax.numpy.asarray(tokens), network, shared)) == 0
+    assert hidden[tokens < 8].mean() == pytest.approx(0.02, abs=0.003) and not hidden[tokens == 8].any()
+
+    monkeypatch.setattr(loss, "HIDDEN_SHARE", 0.0)
+    variables, lines = random_weights(network, rng), Lines.of(np.arange(6), np.array([6]), 8)
+    with_dropout, without = (
+        loss_of(network.clone(dropout=rate), variables, lines).total for rate in (0.5, 0)
+    )
+    assert abs(with_dropout - without) > 0.01
 
 
 @pytest.mark.parametrize(

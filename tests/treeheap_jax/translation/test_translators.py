@@ -11,14 +11,14 @@ from scipy import special
 
 from treeheap_jax.data.corpus import Corpus
 from treeheap_jax.reference import sentence as reference
-from treeheap_jax.sentence import catalogue as sizes
+from treeheap_jax.sentence import loss
 from treeheap_jax.sentence.batches import CorpusLines
+from treeheap_jax.sentence.catalogue import Template
 from treeheap_jax.sentence.lines import Lines
-from treeheap_jax.sentence.loss import Candidates
+from treeheap_jax.sentence.loss import Candidates, Shared
 from treeheap_jax.translation import audits
-from treeheap_jax.translation import pairs as loss
-from treeheap_jax.translation.networks import TransformerTranslator, TreeTranslator
-from treeheap_jax.translation.pairs import PairBatches, Pairs
+from treeheap_jax.translation.networks import TRANSLATORS, TreeTranslator
+from treeheap_jax.translation.pairs import PairBatches, Pairs, pair_loss
 from treeheap_jax.translation.trained import TrainedTranslator
 
 END = 12
@@ -30,16 +30,12 @@ both_models = pytest.mark.parametrize("name", ["tree", "transformer"])
 def make(name):
     shared = {"symbols": END + 1, "dim": 8, "layers": 2, "heads": 2, "dropout": 0.0}
     tree = TreeTranslator(**shared, hidden=16, reach=2, fold_hidden=8, level_dropout=0.0)
-    network = {
-        "tree": lambda: tree,
-        "transformer": lambda: sizes.matched(TransformerTranslator(**shared), tree),
-        "nearest_leaves": lambda: sizes.nearest_leaves_like(tree, np.array([20, 30])),
-    }[name]()
+    network = TRANSLATORS[name].build(Template(tree, np.array([20, 30])))
     rng = np.random.default_rng(0)
     shapes = jax.eval_shape(network.init, jax.random.key(0), *network.example())
     variables = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape).astype(np.float32), shapes)
     variables["params"]["last_norm"]["scale"] += 2
-    return TrainedTranslator(network, variables, np.arange(END + 1) != 5)
+    return TrainedTranslator(network, variables, END + 1, np.arange(END + 1) != 5)
 
 
 def random_lines(rng, lengths):
@@ -63,8 +59,15 @@ def slow_log_p(model, source, target, only=None):
     return special.log_softmax(logits[1:], 1)
 
 
-@pytest.mark.parametrize("name", ["tree", "transformer", pytest.param("nearest_leaves", marks=slow)])
-@pytest.mark.parametrize("long", [(), pytest.param((70, 2), marks=slow)], ids=["short", "long"])
+@pytest.mark.parametrize(
+    ("name", "long"),
+    [
+        ("tree", ()),
+        ("transformer", ()),
+        pytest.param("nearest_leaves", (), marks=slow),
+        pytest.param("tree", (70, 2), marks=slow),
+    ],
+)
 def test_padded_pairs_get_the_posteriors_of_the_reference_which_has_no_padding(name, long, rng):
     model = make(name)
     pairs = Pairs(random_lines(rng, [12, *long, 0, 4, 15]), random_lines(rng, [5, *long[::-1], 3, 0, 14]))
@@ -80,7 +83,9 @@ def test_one_level_alone_covers_the_whole_source(rng):
         -slow_log_p(model, source, target, int(level))[range(4), target]
         for source, target, level in zip(*map(each, pairs), levels, strict=True)
     ]
-    np.testing.assert_allclose(model.scores(pairs, levels).nll, np.concatenate(wanted), atol=1e-4)
+    np.testing.assert_allclose(
+        model.score_states(model.states(pairs, levels), pairs.gold).nll, np.concatenate(wanted), atol=1e-4
+    )
 
 
 @both_models
@@ -131,8 +136,8 @@ def test_a_translation_does_not_depend_on_its_batch(name, rng):
 def test_the_loss_is_the_cross_entropy_of_smoothed_labels(rng, monkeypatch):
     monkeypatch.setattr(loss, "HIDDEN_SHARE", 0.0)
     model, pairs = make("transformer"), Pairs(random_lines(rng, [5, 2]), random_lines(rng, [3, 6]))
-    shared = loss.Shared(Candidates.for_counts(np.ones(END + 1, int), 99), 0, np.array(0.2, np.float32))
-    found = jax.jit(loss.pair_loss, static_argnums=0)(
+    shared = Shared(Candidates.for_counts(np.ones(END + 1, int), 99), np.array(0), np.array(0.2, np.float32))
+    found = jax.jit(pair_loss, static_argnums=0)(
         model.module, model.variables, pairs.padded(3, 8), shared, jax.random.key(0)
     )
     labels = 0.8 * np.eye(END + 1)[pairs.target.gold] + 0.2 / (END + 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -40,7 +40,7 @@ class LineTask(Task[SentenceConfig]):
     for_events: Corpus  # As `calibration` reads it, so that both have the same targets and events.
 
     @classmethod
-    def prepare(cls, config: SentenceConfig, text: Tokenized) -> Self:
+    def prepare(cls, config: SentenceConfig, text: Tokenized) -> "LineTask":
         corpus = text.corpus
         require_short_enough(corpus.lengths)
         if config.task == "gap":

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from jaxtyping import Int, Integer
@@ -98,7 +98,7 @@ class Task(ABC, Generic[AnyConfig]):
 
     @classmethod
     @abstractmethod
-    def prepare(cls, config: Any, text: Tokenized) -> Self:
+    def prepare(cls, config: Any, text: Tokenized) -> "Task[Any]":
         """Ranks the tokens, and refuses a text that the task cannot use."""
 
     @property

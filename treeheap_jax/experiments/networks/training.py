@@ -112,9 +112,11 @@ def training_together(config: Config, text: Tokenized, hosts: Hosts) -> Iterator
 def require_batches_fit(task: Task[Any], execution: Execution, splits: Sequence[str]) -> None:
     """Refuses a line of training or of these splits that would take a batch past `batch_size`.
 
-    Training that has been saved goes on, since each remedy would start it again.
+    What release 0.2.0 trained or began to train is let through, since each remedy would start it again.
     """
-    if execution.resume_dir and has_saved_steps(Path(execution.resume_dir).expanduser()):
+    if execution.lenders or (
+        execution.resume_dir and has_saved_steps(Path(execution.resume_dir).expanduser())
+    ):
         return
     trained, scored = task.widths[task.training], task.widths[np.concatenate([*map(task.numbers_of, splits)])]
     size = task.config.batch_size

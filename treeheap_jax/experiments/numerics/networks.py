@@ -13,6 +13,7 @@ from ...reference.posterior import log_softmax
 from ...sentence.base import TASKS, SentenceNetwork
 from ...sentence.catalogue import NETWORKS, Template
 from ...sentence.lines import Lines
+from ...sentence.lstm import LstmNetwork
 from ...sentence.tree import TreeNetwork
 from ...translation.networks import PairNetwork, TreeTranslator
 from ..prepare import Prepared
@@ -26,14 +27,14 @@ _DIRECTIONS = 3
 
 
 def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
-    """On the corpus's first tokens as one line. The weights are the initial ones plus noise."""
+    """Yields each network's cases on the corpus's first tokens, with its initial weights plus noise."""
     ranks = data.basis.vocabulary.ranks[np.asarray(data.corpus.tokens[:_TOKENS])] % (_SYMBOLS - 1)
     tokens, present = Lines.of(ranks, np.array([len(ranks)]), _SYMBOLS - 1).padded(1, _PADDED)
     for task in TASKS:
         tree = TreeNetwork(_SYMBOLS, task, _DIM, hidden=3 * _DIM, layers=2, reach=5, fold_hidden=2 * _DIM)
         template = Template(tree, np.zeros(0, int), transformer_layers=1)
-        for name, network in (("tree", tree), ("transformer", NETWORKS["transformer"].build(template))):
-            yield from _cases(f"{name}, {task}", network, tokens, present, seed)
+        for name in ("tree", "transformer", "lstm"):
+            yield from _cases(f"{name}, {task}", NETWORKS[name].build(template), tokens, present, seed)
     pair = TreeTranslator(_SYMBOLS, dim=_DIM, hidden=3 * _DIM, layers=2, reach=5, fold_hidden=2 * _DIM)
     source = np.concatenate([ranks[-_SOURCE_TOKENS:], [_SYMBOLS - 1]])
     yield from _cases("tree, translation", pair, tokens, present, seed, source)
@@ -66,6 +67,8 @@ def _cases(
             design = network.heads, network.reach
             nodes = None if source is None else reference.tree_source(weights, source.tolist(), *design)
             return reference.tree_logits(weights, line.tolist(), network.task, *design, source=nodes)[scored]
+        if isinstance(network, LstmNetwork):
+            return reference.lstm_logits(weights, line.tolist(), network.task)[scored]
         return reference.transformer_logits(weights, line.tolist(), network.task, network.heads)[scored]
 
     def slow_loss(weights: Any) -> float:
