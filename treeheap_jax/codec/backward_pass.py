@@ -31,7 +31,7 @@ def _outputs_and_tangents(forward: Any, backward: Any, inputs: Any, tangents: An
     outputs, saved = forward(*inputs)
     operands, structure = jax.tree.flatten((outputs, inputs, saved, tangents))
     changes = _tangent.bind(*operands, forward=forward, backward=backward, structure=structure)
-    return outputs, jax.tree.structure(outputs).unflatten(changes)
+    return outputs, jax.tree.unflatten(jax.tree.structure(outputs), changes)
 
 
 def _evaluate(*operands: Any, forward: Any, backward: Any, structure: Any) -> list[Any]:
@@ -41,7 +41,7 @@ def _evaluate(*operands: Any, forward: Any, backward: Any, structure: Any) -> li
 
 def _transpose(incoming: Any, *operands: Any, forward: Any, backward: Any, structure: Any) -> list[Any]:
     outputs, _, saved, _ = structure.unflatten(operands)
-    incoming = jax.tree.structure(outputs).unflatten(map(ad.instantiate_zeros, incoming))
+    incoming = jax.tree.unflatten(jax.tree.structure(outputs), map(ad.instantiate_zeros, incoming))
     gradients = jax.tree.leaves(backward(saved, incoming))
     return [None] * (len(operands) - len(gradients)) + gradients
 

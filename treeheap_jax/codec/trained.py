@@ -1,9 +1,10 @@
 """Holds a codec with its trained weights, which folds and reads arrays, and is stored as a checkpoint."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -19,7 +20,8 @@ from .base import Codec, Frame
 _ROWS = 64  # Every call gets this many rows, so one program is compiled and memory is bounded.
 
 
-class TrainedCodec(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class TrainedCodec:
     """Folds and reads with trained weights. Its inputs and outputs have the contexts in frequency order.
 
     The module and the `frame` have them in leaf order, and `order` gives the context at each leaf.
@@ -30,7 +32,7 @@ class TrainedCodec(NamedTuple):
     frame: Frame
     order: Int[np.ndarray, " contexts"]
 
-    is_counted = False  # type: ignore[misc]  # A checkpoint of it holds weights, and not counted tables.
+    is_counted: ClassVar[bool] = False  # A checkpoint of it holds weights, and not counted tables.
 
     def fold(self, p: Float[Array | np.ndarray, "targets contexts"]) -> Float[np.ndarray, "targets dim"]:
         """Returns the root of each context distribution."""

@@ -56,7 +56,7 @@ def fold_tree(
 ) -> Float[Array, "targets dim"]:
     """Returns each target's root. `leaf` turns a context's features into a state, and `cell` merges two."""
     up = up_by_level if schedule == "level" else partial(fast_walks.up, schedule)
-    subtrees = _subtrees(schedule, *masses.shape, dim)
+    subtrees = _subtrees(schedule, len(masses), masses.shape[1], dim)
 
     def as_lanes(table: Array) -> Array:
         return rearrange(table, "target (subtree leaf) -> leaf (subtree target)", subtree=subtrees)

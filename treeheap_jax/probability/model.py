@@ -1,7 +1,8 @@
 """Holds the posterior of one tree with its counted tables, in the form in which a run stores it."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -13,7 +14,8 @@ from ..storage.checkpoints import PROBE_INPUT
 from . import posterior
 
 
-class TreePosterior(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class TreePosterior:
     """Predicts a masked token as the prior times each context's evidence, at the tree's finest scale."""
 
     leaves: Int[np.ndarray, " contexts"]
@@ -21,7 +23,7 @@ class TreePosterior(NamedTuple):
     log_prior: Float[np.ndarray, " targets"]
     log_conditionals: Float[np.ndarray, "leaves targets"]
 
-    is_counted = True  # type: ignore[misc]  # A checkpoint of it holds counted tables, and not weights.
+    is_counted: ClassVar[bool] = True  # A checkpoint of it holds counted tables, and not weights.
 
     @classmethod
     def from_counts(
@@ -39,11 +41,11 @@ class TreePosterior(NamedTuple):
     @classmethod
     def from_checkpoint(cls, arrays: Mapping[str, np.ndarray], about: Mapping[str, Any]) -> "TreePosterior":
         """Rebuilds a stored posterior."""
-        return cls(*(arrays[name] for name in cls._fields))
+        return cls(*(arrays[field.name] for field in fields(cls)))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Returns the arrays that a checkpoint stores."""
-        return self._asdict()
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def describe(self, labels: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the architecture that a checkpoint records."""
@@ -59,7 +61,7 @@ class TreePosterior(NamedTuple):
 
     def log_posteriors(self, events: Events) -> Float[np.ndarray, "events targets"]:
         """Returns each event's log posterior over the targets. A missing context adds no evidence."""
-        with_zeros = self._replace(log_conditionals=np.pad(self.log_conditionals, ((0, 1), (0, 0))))
+        with_zeros = replace(self, log_conditionals=np.pad(self.log_conditionals, ((0, 1), (0, 0))))
         bins = np.where(events.contexts < 0, len(self.log_conditionals), self.leaves[events.contexts])
         return with_zeros.given_bins(bins)
 

@@ -175,7 +175,8 @@ def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
     """Yields an arm's cases. Noise is added to the initial weights, as a head of zeros hides the rest."""
     levels = min(data.counts.shape[1].bit_length() - 1, 10)
     fit = data.counts[:_ROWS, : 2**levels].astype(np.float32)
-    module, frame, rng = arm(_CODEC_DIM, 2**levels), codecs.make_frame(fit), np.random.default_rng(seed)
+    module = codecs.make_codec(arm.name, _CODEC_DIM, 2**levels)
+    frame, rng = codecs.make_frame(fit), np.random.default_rng(seed)
     architecture = arm.reference
     assert architecture is not None
     counts = fit[np.linspace(0, len(fit) - 1, _CODEC_ROWS).astype(int)]
