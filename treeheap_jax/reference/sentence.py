@@ -146,6 +146,31 @@ def transformer_logits(
     return _logits(weights, states)
 
 
+def lstm_logits(weights: Weights, line: Sequence[int], task: str) -> Float[np.ndarray, "positions symbols"]:
+    """Returns the LSTM's logits at each position of a line."""
+    leaves = _leaves(weights, line)
+    sides = [_lstm(_layers(weights, "left"), leaves)]
+    if task == "gap":
+        sides.append(_lstm(_layers(weights, "right"), leaves[::-1])[::-1])
+    states = [_linear(weights["project"], x) + _glu(weights["glu"], x) for x in np.hstack(sides)]
+    return _logits(weights, states)
+
+
+def _lstm(layers: Sequence[Weights], inputs: list[np.ndarray]) -> list[np.ndarray]:
+    """Returns the top layer's output just before each input."""
+    for layer in layers:
+        h = c = np.zeros(len(layer["recurrent"]))
+        outputs = []
+        for x in inputs:
+            gates = _linear(layer["gates"], x) + layer["gates"]["bias"] + h @ layer["recurrent"]
+            write, forget, new, output = np.split(gates, 4)
+            c = c / (1 + np.exp(-forget - 1)) + np.tanh(new) / (1 + np.exp(-write))
+            h = np.tanh(c) / (1 + np.exp(-output))
+            outputs.append(h)
+        inputs = outputs
+    return [np.zeros_like(inputs[0]), *inputs[:-1]]
+
+
 def _parent(
     weights: Weights | None, left: tuple[np.ndarray, int], right: tuple[np.ndarray, int], level: int
 ) -> tuple[np.ndarray, int]:
