@@ -137,8 +137,7 @@ def fit(
     hosts = hosts or Hosts()
     root = None if resume_dir is None or hosts.process_id else Path(resume_dir).expanduser().resolve()
     store = TrainedModels() if hosts.process_id else store or store_in(root)
-    rates = job.seed_rates
-    keys = [job.key(*member) for member in zip(job.seeds, rates, strict=True)]
+    keys = [job.key(*member) for member in zip(job.seeds, job.seed_rates, strict=True)]
     fitted: dict[tuple[str, str], Fitted] = {}
     for place, key in enumerate(keys):
         if key in fitted:
@@ -148,16 +147,12 @@ def fit(
             if hosts.from_first(entry is not None):
                 fitted[key] = _from_entry(job, job.seeds[place], entry)
             else:
-                later = (at for at in range(place + 1, len(keys)) if keys[at] not in fitted)
-                places = [place, *(at for at in later if not store.has(*keys[at]))][
-                    : group or seeds_at_once()
-                ]
-                progress = _resume(job, folder, key[0]) or job.start(
-                    [job.seeds[at] for at in places], [rates[at] for at in places]
-                )
-                progress = _train(
-                    job, _as_on_first_host(job, progress, hosts), key[0], folder, save_seconds, hosts
-                )
+                missing = [at for at, other in enumerate(keys) if not (other in fitted or store.has(*other))]
+                places = sorted({place, *missing})[: group or seeds_at_once()]
+                seeds, group_rates = [job.seeds[at] for at in places], [job.seed_rates[at] for at in places]
+                progress = _resume(job, folder, key[0]) or job.start(seeds, group_rates)
+                progress = _as_on_first_host(job, progress, hosts)
+                progress = _train(job, progress, key[0], folder, save_seconds, hosts)
                 # The group's first seed is committed last, so that a kill in between resumes the group.
                 for finished, member in reversed(list(_members(job, progress, hosts))):
                     store.save(*finished, *to_entry(member))
