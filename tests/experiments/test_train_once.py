@@ -8,7 +8,8 @@ from collections import Counter
 import pytest
 
 from treeheap_experiments.output.rows import select
-from treeheap_jax import codec, training
+from treeheap_jax import training
+from treeheap_jax.codec.arms import ARMS
 
 pytestmark = pytest.mark.slow
 
@@ -109,7 +110,7 @@ def test_a_moved_plugin_trains_nothing_and_an_edited_one_is_trained_again(
 ):
     def run(folder, source, command, workdir, *flags):
         sys.modules.pop("mine", None)
-        codec.ARMS._entries.pop("mine", None)
+        ARMS._entries.pop("mine", None)
         (path := tmp_path / folder / "mine.py").parent.mkdir(exist_ok=True)
         path.write_text(source)
         sys.path.insert(0, str(path.parent))
