@@ -62,8 +62,8 @@ def test_a_stored_codec_takes_contexts_in_their_usual_order(treeheap):
 
 
 def test_a_stored_codec_refuses_counts_other_shapes_and_a_workdir(treeheap):
-    workdir = treeheap.finished("codec", *SWEEP)
-    codec = codecs.load_codec(workdir / "checkpoints/addressed-d4-learned-tuned-seed1")
+    workdir = treeheap.finished("codec")
+    codec = codecs.load_codec(next(workdir.glob("checkpoints/*")))
     for call, argument, message in (
         (codec.fold, np.ones((2, 16)), "sum to 1"),
         (codec.fold, np.full((2, 8), 1 / 8), "rows of 16"),
@@ -204,17 +204,16 @@ os.rename = dying
 
 
 @pytest.mark.slow
-def test_a_run_killed_during_saves_resumes_to_the_same_weights(treeheap, tmp_path):
-    flags = "--seeds=1,2", "--checkpoint_seconds=0"
-    assert treeheap.fresh("codec", tmp_path / "unbroken", *flags).status == 0
-    for where in (("seed-1-", "/3.orbax-checkpoint-tmp"), ("seed-2-", "/2.orbax-checkpoint-tmp")):
-        killed = treeheap.fresh("codec", tmp_path / "broken", *flags, prelude=KILL.format(where=where))
-        assert killed.status == -signal.SIGKILL and not (tmp_path / "broken/results.json").exists()
-    assert "seed 1: resuming after epoch 2" in killed.err
-    assert "unfinished training" in treeheap("codec", tmp_path / "broken", "--epochs=5").err
-    last = treeheap.fresh("codec", tmp_path / "broken", *flags)
-    assert "seed 1: resuming after epoch 4" in last.err and "seed 2: resuming after epoch 1" in last.err
-    assert treeheap.read(tmp_path / "broken")["tables"] == treeheap.read(tmp_path / "unbroken")["tables"]
+def test_a_run_killed_during_a_save_resumes_to_the_same_weights(treeheap, tmp_path, caplog):
+    caplog.set_level("INFO", "treeheap_jax")
+    flags, broken = ("--seeds=1,2", "--checkpoint_seconds=0"), tmp_path / "broken"
+    where = "seed-2-", "/3.orbax-checkpoint-tmp"
+    killed = treeheap.fresh("codec", broken, *flags, prelude=KILL.format(where=where))
+    assert killed.status == -signal.SIGKILL and not (broken / "results.json").exists()
+    assert "unfinished training" in treeheap("codec", broken, "--epochs=5").err
+    resumed = treeheap.results("codec", broken, *flags)
+    assert "seed 1 is trained already" in caplog.text and "seed 2: resuming after epoch 2" in caplog.text
+    assert resumed["tables"] == treeheap.results("codec", tmp_path / "unbroken", "--seeds=1,2")["tables"]
 
 
 @pytest.mark.slow

@@ -94,6 +94,18 @@ def test_the_advice_for_one_long_line_works(tokens, sentences, tmp_path):
     assert facts["lines"] > 100 and facts["cut_tokens"] < 0.01 * facts["tokens"]
 
 
+def test_lost_text_and_repeats_are_warned_of(tokens, sentences, tmp_path, caplog):
+    corpus = write(tmp_path / "long.txt", [" ".join(sentences[i : i + 6]) for i in range(33)] * 3)
+    tokens(f"--corpus={corpus}", "--max_tokens=96", "--score_repeats")
+    assert "`split_sentences`" in caplog.text and "Without `score_repeats`" in caplog.text
+
+
+def test_a_warning_does_not_advise_a_flag_that_is_set(tokens, sentences, tmp_path, caplog):
+    lines = [" ".join(sentences[i : i + 6]).lower().translate(dict.fromkeys(b".?!")) for i in range(99)]
+    tokens(f"--corpus={write(tmp_path / 'long.txt', lines)}", "--split_sentences", "--max_tokens=96")
+    assert "past a line's first 96" in caplog.text and "split_sentences" not in caplog.text
+
+
 def test_markers_change_nothing_and_unk_is_never_cut_into_pieces(tokens, text, sentences, tmp_path, caplog):
     marked = (f"<s> <unk> {line.replace(' ', ' <unk> ', 5)} </s>" for line in sentences)
     found = tokens(f"--corpus={write(tmp_path / 'a.txt', marked)}")

@@ -2,17 +2,35 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from treeheap_jax.experiments.numerics import cases as numerics_cases
+from treeheap_experiments.output.rows import select
+from treeheap_jax.codec.arms import ARMS
+from treeheap_jax.data.corpus import HELDOUT, SEALED
+from treeheap_jax.evaluation.numerics import compare
+from treeheap_jax.experiments import NumericsConfig
+from treeheap_jax.experiments.numerics import cases
+from treeheap_jax.experiments.prepare import prepare
 from treeheap_jax.probability import posterior
 
+pytestmark = pytest.mark.slow
 
-def failed(results):
-    return {(row["function"], row["dtype"]) for row in results["tables"]["errors"] if not row["passed"]}
+# Users compute in float32, so only those programs get XLA's optimiser. A network's gradient is checked along
+# one random direction, since each takes eight runs of the slow reference.
+QUICKER = """
+import jax
+from treeheap_jax.experiments.numerics import networks, run
+assert networks._DIRECTIONS > 1
+networks._DIRECTIONS, compare = 1, run.compare
+def compare_float32_optimised(dtype, **case):
+    jax.config.update("jax_disable_most_optimizations", dtype != "float32")
+    deviation = compare(dtype=dtype, **case)
+    jax.config.update("jax_disable_most_optimizations", True)
+    return deviation
+run.compare = compare_float32_optimised
+"""
 
 
-@pytest.mark.slow
 def test_every_function_agrees_in_both_dtypes(treeheap, tmp_path, optimised):
-    outcome = treeheap.fresh("numerics", tmp_path, "--arms=compact,evidence_fold")
+    outcome = treeheap.fresh("numerics", tmp_path, "--arms=compact,evidence_fold", prelude=QUICKER)
     assert outcome.status == 0, outcome.err
     results = treeheap.read(tmp_path)
     rows = {(row["function"], row["dtype"]): row for row in results["tables"]["errors"]}
@@ -23,35 +41,38 @@ def test_every_function_agrees_in_both_dtypes(treeheap, tmp_path, optimised):
         assert rows[f"tree, {task}: decoder", "float64"]["max_abs_error"] < 1e-12
 
 
-@pytest.mark.slow
 def test_a_wrong_smoothing_fails(treeheap, tmp_path, monkeypatch):
     right = posterior.log_conditionals
     monkeypatch.setattr(
         posterior, "log_conditionals", lambda *inputs, **_: right(*inputs[:3], smoothing="scale")
     )
-    monkeypatch.setattr(numerics_cases, "codec_cases", lambda *_: [])
+    for others in ("pyramid_cases", "codec_cases"):
+        monkeypatch.setattr(cases, others, lambda *_: [])
     outcome = treeheap("numerics", tmp_path)
     assert outcome.status == 1 and "log_conditionals, leaf" in outcome.err
-    assert failed(treeheap.read(tmp_path)) == {("log_conditionals, leaf", f"float{n}") for n in (32, 64)}
+    failed = select(treeheap.read(tmp_path)["tables"]["errors"], passed=False)
+    assert [(row["function"], row["dtype"]) for row in failed] == [
+        ("log_conditionals, leaf", dtype) for dtype in ("float32", "float64")
+    ]
 
 
-@pytest.fixture
-def products_in_half_precision(monkeypatch):
-    """As a GPU's TF32 does: ten bits of each factor's mantissa."""
+def test_products_in_half_precision_fail(text, monkeypatch):
+    """The products keep ten bits of each factor's mantissa, as a GPU's TF32 does."""
     exact = jnp.matmul
 
     def rounded(*factors, precision=None):
         return exact(*(jax.lax.reduce_precision(x, 8, 10) for x in factors), precision=precision)
 
+    config = NumericsConfig(target_vocab=96, context_vocab=8, depth=2, events=300)
+    data = prepare(config, None, text, [SEALED, HELDOUT])
+    expected = {
+        "log_posterior": True,
+        "bootstrap": False,
+        "compact: logits": False,
+        "compact: gradient": False,
+    }
+    found = [*cases.posterior_cases(data, 0, config.alpha), *cases.codec_cases(data, ARMS["compact"], 0)]
     monkeypatch.setattr(jnp, "matmul", rounded)
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
-
-
-@pytest.mark.slow
-def test_products_in_half_precision_fail(treeheap, tmp_path, products_in_half_precision):
-    assert treeheap("numerics", tmp_path).status == 1
-    found = failed(treeheap.read(tmp_path))
-    assert {(name, "float32") for name in ("bootstrap", "compact: logits", "compact: gradient")} <= found
-    assert ("log_posterior", "float32") not in found
+    with jax.default_matmul_precision("tensorfloat32"):  # JAX traces anew under it, and keeps these apart.
+        passed = {case.name: compare(**case._asdict()).passed for case in found if case.name in expected}
+    assert passed == expected

@@ -1,5 +1,7 @@
 """Every experiment on the user's own dev and sealed files, with whole words."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,7 @@ OPEN = ("--open_sealed",)
 FLAGS = {
     "posterior": OPEN,
     "pyramid": OPEN,
-    "numerics": ("--context_vocab=32",),
+    "numerics": ("--context_vocab=64", "--depth=4"),
     "calibration": ("--readers=temperature,backoff,kneser_ney", "--contexts=2", "--orders=3", *OPEN),
     "codec": ("--topology=learned",),
     "distortion": (),
@@ -37,9 +39,25 @@ def files(tmp_path_factory, sentences):
     return flags
 
 
-def run(treeheap, files, command, *more):
-    own = [files[name] for name in ("corpus", "dev_corpus", "sealed_corpus")]
-    return treeheap.finished(command, *own, "--tokenizer=words", "--max_tokens=40", *FLAGS[command], *more)
+@pytest.fixture(scope="module")
+def run(treeheap, files, tmp_path_factory):
+    """Returns the workdir of a command on the three files. The tests share it."""
+
+    @cache
+    def run(command, *more):
+        paths = [files[name] for name in ("corpus", "dev_corpus", "sealed_corpus")]
+        flags = *paths, "--tokenizer=words", "--max_tokens=40", *FLAGS[command], *more
+        treeheap.results(command, workdir := tmp_path_factory.mktemp(command), *flags)
+        return workdir
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def numerics_without_cases(monkeypatch):
+    """The cases train and keep nothing. What is checked here is the run's tree and its dev scores."""
+    for name in ("posterior", "pyramid", "codec"):
+        monkeypatch.setattr(f"treeheap_jax.experiments.numerics.cases.{name}_cases", lambda *_: [])
 
 
 def arrays(workdir):
@@ -54,10 +72,10 @@ def scores(workdir):
 
 @slow
 @pytest.mark.parametrize("command", FLAGS)
-def test_a_changed_sealed_line_changes_no_trained_value(treeheap, files, command):
+def test_a_changed_sealed_line_changes_no_trained_value(run, files, command):
     before, after = (
-        run(treeheap, files, command),
-        run(treeheap, files, command, files["changed sealed_corpus"]),
+        run(command),
+        run(command, files["changed sealed_corpus"]),
     )
     assert arrays(after) == arrays(before)
     for name in ("tree.tsv", "tokenizer.model"):
@@ -71,8 +89,8 @@ def test_a_changed_sealed_line_changes_no_trained_value(treeheap, files, command
 
 @slow
 @pytest.mark.parametrize("command", FLAGS)
-def test_a_changed_dev_line_changes_no_count(treeheap, files, command):
-    before, after = run(treeheap, files, command), run(treeheap, files, command, files["changed dev_corpus"])
+def test_a_changed_dev_line_changes_no_count(treeheap, run, files, command):
+    before, after = run(command), run(command, files["changed dev_corpus"])
     changed = {name for (model, name), value in arrays(after).items() if value != arrays(before)[model, name]}
     # A reader's weights are fitted on dev, and its probe is taken from there.
     assert all(command == "calibration" and name.startswith(("params.", "probe.")) for name in changed)
@@ -83,14 +101,12 @@ def test_a_changed_dev_line_changes_no_count(treeheap, files, command):
 
 
 @slow
-def test_words_are_stored_and_serve_predict_and_another_run(treeheap, files, tmp_path):
-    workdir = run(treeheap, files, "calibration")
+def test_words_are_stored_and_serve_predict_and_another_run(treeheap, run):
+    workdir = run("calibration")
     outcome = treeheap("predict", workdir, "--text=the zebra people of the ____ States", "--top=1")
     assert "United" in outcome.out.split("by context")[0] and treeheap("verify", workdir).status == 0
-    first = run(treeheap, files, "posterior")
+    first = run("posterior")
     again = run(
-        treeheap,
-        files,
         "posterior",
         f"--tokenizer={first / 'tokenizer.model'}",
         f"--tree={first / 'tree.tsv'}",
@@ -107,8 +123,8 @@ def test_a_dev_file_of_unknown_words_is_warned_of(tmp_path, corpus_file, cache_d
 
 
 @slow
-def test_less_training_text_leaves_the_dev_file_whole(treeheap, files):
-    data = treeheap.read(run(treeheap, files, "posterior", "--max_lines=100"))["data"]
+def test_less_training_text_leaves_the_dev_file_whole(treeheap, run):
+    data = treeheap.read(run("posterior", "--max_lines=100"))["data"]
     assert (data["lines"], data["dev_lines"], data["sealed_lines"]) == (400, 150, 150)
 
 

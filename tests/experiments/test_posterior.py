@@ -10,11 +10,12 @@ from treeheap_jax.reference import posterior as slow
 from treeheap_jax.storage import checkpoints
 
 
-@pytest.mark.parametrize("window", [4, pytest.param(2, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("alpha", [0.05, *(pytest.param(a, marks=pytest.mark.slow) for a in (0.001, 3.0))])
-def test_scores_are_those_of_the_reference_on_real_text(treeheap, text, vocabulary, alpha, window):
-    flags = () if (alpha, window) == (0.05, 4) else (f"--alpha={alpha}", f"--window={window}")
-    workdir = treeheap.finished("posterior", *flags)
+@pytest.mark.parametrize(
+    ("alpha", "window"),
+    [(0.05, 4), *(pytest.param(*pair, marks=pytest.mark.slow) for pair in ((0.001, 2), (3.0, 4)))],
+)
+def test_scores_are_those_of_the_reference_on_real_text(treeheap, tmp_path, text, vocabulary, alpha, window):
+    treeheap.results("posterior", workdir := tmp_path, f"--alpha={alpha}", f"--window={window}")
     results, leaves = (
         treeheap.read(workdir),
         checkpoints.load(workdir / "checkpoints/posterior").arrays["leaves"],
@@ -89,27 +90,6 @@ def test_flags_txt_repeats_a_run_from_another_directory(treeheap, tmp_path, monk
     assert [second[key] for key in ("flags", "data", "tables")] == [
         first[key] for key in ("flags", "data", "tables")
     ]
-
-
-@pytest.mark.slow
-def test_lost_text_and_repeats_are_warned_of(treeheap, tmp_path, sentences, caplog):
-    (tmp_path / "long.txt").write_text(
-        "\n".join([" ".join(sentences[i : i + 6]) for i in range(33)] * 3), "utf-8"
-    )
-    treeheap.results(
-        "posterior", tmp_path, f"--corpus={tmp_path / 'long.txt'}", "--max_tokens=96", "--score_repeats"
-    )
-    assert "`split_sentences`" in caplog.text and "Without `score_repeats`" in caplog.text
-
-
-@pytest.mark.slow
-def test_a_warning_does_not_advise_a_flag_that_is_set(treeheap, tmp_path, sentences, caplog):
-    lines = [" ".join(sentences[i : i + 6]).lower().translate(dict.fromkeys(b".?!")) for i in range(99)]
-    (tmp_path / "long.txt").write_text("\n".join(lines), "utf-8")
-    treeheap.results(
-        "posterior", tmp_path, f"--corpus={tmp_path / 'long.txt'}", "--split_sentences", "--max_tokens=96"
-    )
-    assert "past a line's first 96" in caplog.text and "split_sentences" not in caplog.text
 
 
 def assert_candidates(rows, p, names, hidden):

@@ -1,7 +1,4 @@
-"""Large counts, indices out of range and odd labels give the right value, NaN or an error.
-
-The modules are imported by their released paths, which must keep working.
-"""
+"""Large counts, indices out of range and odd labels give the right value, NaN or an error."""
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +63,13 @@ def test_an_event_that_cannot_be_scored_is_no_hit(logits, gold):
     assert np.isnan([summary.nll, summary.top1, summary.top5, summary.mrr, summary.ece]).all()
     scores = jax.device_get(scores)
     assert np.isnan(comparison.improvements(KEY, scores, scores, np.arange(2), 4)["top1"]["mean"])
+
+
+def test_the_confidence_has_the_derivative_of_the_top_probability():
+    logits = jnp.array([0.3, 1.2, -0.5])
+    found = jax.grad(lambda x: measures.score(x, jnp.array(0)).confidence)(logits)
+    q = np.exp(logits) / np.exp(logits).sum()
+    np.testing.assert_allclose(found, q[1] * (np.eye(3)[1] - q), atol=1e-6)
 
 
 @pytest.mark.parametrize("index", [-1, 2])

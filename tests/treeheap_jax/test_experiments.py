@@ -38,7 +38,7 @@ def run(corpus_file, cache_dir, tmp_path, monkeypatch, capsys):
 
 
 def rows(records):
-    return [plain(dataclasses.asdict(record)) for record in records]
+    return plain(pd.DataFrame(records, dtype=object).to_dict("records"))
 
 
 def test_a_posterior_gives_the_commands_figures_and_a_complete_model(
