@@ -191,7 +191,7 @@ def evaluate(
         for alpha in alphas
     ]
     for m, *by_alpha in zip(config.contexts, *uncompressed, strict=True):
-        joined = Scores(*map(np.concatenate, zip(*by_alpha, strict=True)))
+        joined = jax.tree.map(lambda *rows: np.concatenate(rows), *by_alpha)
         yield Variant("uncompressed", 0, models.counts.shape[1], m), joined
 
 
