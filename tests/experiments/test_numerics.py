@@ -7,7 +7,7 @@ from treeheap_jax.codec.arms import ARMS
 from treeheap_jax.data.corpus import HELDOUT, SEALED
 from treeheap_jax.evaluation.numerics import compare
 from treeheap_jax.experiments import NumericsConfig
-from treeheap_jax.experiments.numerics import cases
+from treeheap_jax.experiments.numerics import cases, run
 from treeheap_jax.experiments.prepare import prepare
 from treeheap_jax.probability import posterior
 
@@ -17,9 +17,9 @@ pytestmark = pytest.mark.slow
 # one random direction, since each takes eight runs of the slow reference.
 QUICKER = """
 import jax
-from treeheap_jax.experiments.numerics import networks, run
-assert networks._DIRECTIONS > 1
-networks._DIRECTIONS, compare = 1, run.compare
+from treeheap_jax.experiments.numerics import cases, run
+assert cases._DIRECTIONS > 1
+cases._DIRECTIONS, compare = 1, run.compare
 def compare_float32_optimised(dtype, **case):
     jax.config.update("jax_disable_most_optimizations", dtype != "float32")
     deviation = compare(dtype=dtype, **case)
@@ -47,7 +47,7 @@ def test_a_wrong_smoothing_fails(treeheap, tmp_path, monkeypatch):
         posterior, "log_conditionals", lambda *inputs, **_: right(*inputs[:3], smoothing="scale")
     )
     for others in ("pyramid_cases", "codec_cases"):
-        monkeypatch.setattr(cases, others, lambda *_: [])
+        monkeypatch.setattr(run, others, lambda *_: [])
     outcome = treeheap("numerics", tmp_path)
     assert outcome.status == 1 and "log_conditionals, leaf" in outcome.err
     failed = select(treeheap.read(tmp_path)["tables"]["errors"], passed=False)

@@ -57,7 +57,7 @@ def run(treeheap, files, tmp_path_factory):
 def numerics_without_cases(monkeypatch):
     """The cases train and keep nothing. What is checked here is the run's tree and its dev scores."""
     for name in ("posterior", "pyramid", "codec"):
-        monkeypatch.setattr(f"treeheap_jax.experiments.numerics.cases.{name}_cases", lambda *_: [])
+        monkeypatch.setattr(f"treeheap_jax.experiments.numerics.run.{name}_cases", lambda *_: [])
 
 
 def arrays(workdir):

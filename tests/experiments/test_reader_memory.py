@@ -49,7 +49,7 @@ def test_a_run_that_cannot_fit_says_so_before_it_counts(treeheap, tmp_path, monk
     for flag in advice:
         with pytest.raises(Started):
             treeheap("calibration", tmp_path, NGRAM_READERS, limit, flag)
-    monkeypatch.setattr("treeheap_jax.experiments.reader_memory.host_memory", lambda: 1000)
+    monkeypatch.setattr("treeheap_jax.experiments.calibration.host_memory", lambda: 1000)
     assert "this machine has" in treeheap("calibration", tmp_path, NGRAM_READERS).err
     assert "this machine has" in treeheap("sentence", tmp_path, "--models=kneser_ney").err
 

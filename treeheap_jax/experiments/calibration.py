@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Int
 
 from .. import readers
-from ..allocator import give_back_freed_memory
+from ..allocator import give_back_freed_memory, host_memory
+from ..data.corpus import UNSEALED, Corpus
 from ..data.events import Events
 from ..errors import InputError
 from ..evaluation.event_scores import Model
@@ -25,7 +26,7 @@ from ..readers.definitions import BASELINE, CONTROL_TREES, ReaderDefinition, Set
 from ..readers.fitting import require_events
 from ..readers.kneser_ney import ORDERS
 from ..readers.lookup import place
-from ..readers.ngrams import Plan
+from ..readers.ngrams import Plan, distinct_ngrams, training_tokens
 from ..readers.positional import BAND_CUTS, BETA
 from ..readers.remedies import Remedy
 from ..settings import setting
@@ -38,13 +39,17 @@ from .config import PSEUDO_COUNT, Execution, open_sealed_setting
 from .identity import model_identity
 from .posterior import event_scores
 from .prepare import Prepared, held_out_events, prepare, read_text
-from .reader_memory import require_memory
 from .results import Results
 from .tree_config import BUILT_TREES, TreeConfig
 
 # A comparison says how much better a reader is than its rival, with an interval from resampling lines.
 _LABELS = ("reader", "tree", "contexts", "against", "against_tree", "against_contexts", "split", "measure")
 COMPARISON_COLUMNS = (*_LABELS, "mean", "low", "high")
+
+_GIVEN_TO_READERS = (
+    *("smoothing", "alpha", "seed", "window", "contexts"),
+    *("beta", "band_cuts", "class_depths", "chain_controls"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +124,7 @@ def run_calibration(
     """Fits and compares the readers. Its models are each named reader's best variant on dev."""
     execution = execution or Execution()
     text = text or read_text(config, execution)
-    _require_memory(config, text, execution)
+    _require_memory_for_ngrams(config, text, execution)
     data = prepare(config, execution, text, splits=[])
     fitted, dev = fit(config, execution, data)
     chosen = {name: best for name in config.readers if (best := _best(dev, name))}
@@ -136,12 +141,11 @@ def run_calibration(
             for row in _compare(config, pairs, split, scores[split], events[split].line)
         ]
     by_event = {split: by_setup.values() for split, by_setup in scores.items()}
+    finite = all(np.isfinite(row.nll).all() for rows in by_event.values() for row in rows)
     return CalibrationResults(
         basis=data.basis,
         event_scores=event_scores(config, data, [_row(config, setup) for setup in dev], events, by_event),
-        checks={
-            "scores_finite": all(np.isfinite(row.nll).all() for rows in by_event.values() for row in rows)
-        },
+        checks={"scores_finite": finite},
         models={name: _stored(data, setup, fitted[setup]) for name, setup in chosen.items()},
         readers=fitted,
         events=events,
@@ -175,7 +179,7 @@ def evaluate(fitted: Mapping[Setup, Reader], events: Events) -> dict[Setup, Scor
     return {setup: reader.score(events) for setup, reader in _sharing_evidence(fitted.items())}
 
 
-def _require_memory(config: CalibrationConfig, text: Tokenized, execution: Execution) -> None:
+def _require_memory_for_ngrams(config: CalibrationConfig, text: Tokenized, execution: Execution) -> None:
     """Refuses n-gram readers that do not fit into memory, and names settings under which they would."""
     others = [name for name in config.readers if name not in ("kneser_ney", "chain")]
     if len(others) == len(config.readers):
@@ -193,25 +197,48 @@ def _require_memory(config: CalibrationConfig, text: Tokenized, execution: Execu
     require_memory(text.corpus, execution, Plan(orders, scales * (1 + controls)), pair_counts, smaller)
 
 
+def require_memory(
+    corpus: Corpus, execution: Execution, plan: Plan, beside: int, smaller: Mapping[str, Plan | None]
+) -> None:
+    """Raises an `InputError` unless the plan fits into memory, with `beside` more bytes.
+
+    `smaller` gives the plan under other settings. The error advises those that fit.
+    """
+    limit = host_memory() if execution.memory_gb is None else execution.memory_gb * 1e9
+    tokens, order = training_tokens(corpus), max(plan.orders)
+    if beside + plan.bytes_needed(tokens, np.full(order, float(tokens))) <= limit:
+        return  # Even if no n-gram repeats.
+    distinct = distinct_ngrams(corpus.chunks(UNSEALED), corpus.pieces, order)
+    needed = beside + plan.bytes_needed(tokens, distinct)
+    if needed <= limit:
+        return
+    helps = [
+        name
+        for name, other in smaller.items()
+        if other is None or beside + other.bytes_needed(tokens, distinct[: max(other.orders)]) <= limit
+    ]
+    fixed = beside + plan.bytes_needed(0, 0 * distinct)
+    # Half the text has more than half the n-grams, so this leaves some room.
+    if (lines := int(0.8 * len(corpus.lengths) * (limit - fixed) / (needed - fixed))) > 0:
+        helps.append(f"`max_lines={lines}`")
+    whose = "this machine has" if execution.memory_gb is None else "`memory_gb` allows"
+    raise InputError(
+        f"The n-gram readers need about {needed / 1e9:.1f} GB for {tokens:,} training tokens, and {whose} "
+        f"{limit / 1e9:.1f} GB. Use {', or '.join(helps)}. To try anyway, raise `memory_gb`."
+    ) from MemoryError()  # The cause tells a sweep that another machine may run this trial.
+
+
 def _training_data(config: CalibrationConfig, data: Prepared) -> TrainingData:
-    tree_name = str(config.tree) if config.tree in BUILT_TREES else "file"
+    """Gathers what readers are built from: the training lines, their counts, the tree and the settings."""
     return TrainingData(
         _corpus=data.corpus,
         _text_identity=config.text_identity,
         vocabulary=data.basis.vocabulary,
         counts=data.counts,
         tree=data.basis.tree,
-        tree_name=tree_name,
-        smoothing=config.smoothing,
-        alpha=config.alpha,
-        seed=config.seed,
-        window=config.window,
-        contexts=config.contexts,
+        tree_name=str(config.tree) if config.tree in BUILT_TREES else "file",
         orders=config.ngram_orders,
-        beta=config.beta,
-        band_cuts=config.band_cuts,
-        class_depths=config.class_depths,
-        chain_controls=config.chain_controls,
+        **{name: getattr(config, name) for name in _GIVEN_TO_READERS},
     )
 
 

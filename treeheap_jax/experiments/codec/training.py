@@ -17,11 +17,10 @@ from scipy import special
 from ... import codec as codecs
 from ... import training
 from ...codec import TrainedCodec
-from ...codec import training as migration
 from ...codec.arms import ARMS
 from ...codec.base import CodecData, leaf_order
 from ...codec.baselines import LowRank, choose_low_rank, free_roots
-from ...codec.training import Tables, codec_trainer
+from ...codec.training import Tables, codec_trainer, migrate_progress, released_progress
 from ...data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED, Corpus, rank_tokens
 from ...data.counts import list_pairs
 from ...errors import InputError
@@ -188,9 +187,7 @@ def low_rank(config: CodecConfig, execution: Execution, data: Data, dim: int) ->
 def _identity(config: CodecConfig, data: Data, name: str, sources: Sequence[str] = ()) -> str:
     """Returns a model's identity. It hashes the counts, as the list of topologies changes their thinning."""
     counts = arrays_sha256({"fit": data.counts.fit, "dev": data.counts.dev})
-    return model_identity(
-        config, data.basis.facts, f"{name} {counts}", without=_HASHED_APART, sources=sources
-    )
+    return model_identity(config, data.basis.facts, name + counts, without=_HASHED_APART, sources=sources)
 
 
 def fit(config: CodecConfig, execution: Execution, data: Data, free: bool = False) -> list[Trained]:
@@ -213,10 +210,8 @@ def _train(
     """Trains a design from each trial's seeds, with that trial's rates."""
     config = trials[0]
     module = config.module_of(design.arm, design.dim)
-    rates = [
-        trial.recipe_of(design.recipe, design.arm).hyperparams() for trial in trials for _ in trial.seeds
-    ]
-    recipe, order = config.recipe_of(design.recipe, design.arm), data.orders[design.topology]
+    recipes = [trial.recipe_of(design.recipe, design.arm) for trial in trials for _ in trial.seeds]
+    recipe, order = recipes[0], data.orders[design.topology]
     counts, inputs = data.counts.fit[:, order], data.p[:, order]
     frame = jax.device_get(codecs.make_frame(counts, config.alpha))
     name = f"{design.arm} d={design.dim} {design.topology} {design.recipe}"
@@ -239,7 +234,7 @@ def _train(
         identity=_identity(
             config, data, arrays_sha256({"order": order}), [definition_sha256(ARMS, design.arm)]
         ),
-        rates=rates if len(trials) > 1 else (),
+        rates=[member.hyperparams() for member in recipes] if len(trials) > 1 else (),
     )
     if execution.resume_dir is not None:
         leaked = design.topology == "learned" and config.TRAINS_ON_SEALED and not data.corpus.has_own_splits
@@ -258,8 +253,8 @@ def _train(
 def _take_over_released_progress(job: training.Job, resume_dir: Path, leaked: bool) -> None:
     """Converts what release 0.1.0 saved of this job, unless its order had seen the sealed lines."""
     if not leaked:
-        migration.migrate_progress(job, resume_dir)
-    elif migration.released_progress(job, resume_dir):
+        migrate_progress(job, resume_dir)
+    elif released_progress(job, resume_dir):
         _log.warning(
             "%s: the first release trained it on an order that had seen the sealed lines, so that progress "
             "is not used.",
@@ -289,9 +284,8 @@ def _scores_by_line(data: Data, split: Sequence[int], source: str, nlls: PairNll
         for target, context, lines in list_pairs(chunk, run_context.vocabulary, run_context.config.window)
     )
     in_source = corpus.line_in_source(numbers)
-    scores = _scores_by_unit(
-        run_context, pairs, in_source, nlls, run_context.defined_by("pairs", source, ("window",))
-    )
+    defined_by = run_context.defined_by("pairs", source, ("window",))
+    scores = _scores_by_unit(run_context, pairs, in_source, nlls, defined_by)
     return scores._replace(repeated=corpus.is_repeated(numbers[np.isin(in_source, scores.line)]))
 
 
@@ -317,6 +311,7 @@ def _scores_by_unit(
     nlls: PairNlls,
     defined_by: dict[str, Any],
 ) -> SplitScores:
+    """Averages each model's NLLs over the pairs of each unit, and leaves out the units without pairs."""
     sums, sizes = np.zeros((len(nlls), len(units))), np.zeros(len(units), np.int64)
     counts = np.zeros(nlls[0].shape, np.int64)
     for target, context, unit in pairs:

@@ -18,8 +18,8 @@ from ...readers.positional import BAND_CUTS, BETA
 from ...sentence.counted import ORDER, NextNgrams, TreeChain
 from ...sentence.lines import Lines
 from ...storage.digests import arrays_sha256, json_sha256
+from ..calibration import require_memory
 from ..config import Execution
-from ..reader_memory import require_memory
 from .line_task import LineTask
 from .task import HeldOut, RunModel
 

@@ -7,23 +7,39 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ... import codec as codecs
 from ... import reference
+from ...codec.base import Frame
 from ...data.corpus import Corpus
 from ...data.counts import count_pairs, pool_counts
 from ...evaluation import bootstrap, measures
 from ...evaluation.numerics import directional_derivative
 from ...probability import posterior, pyramid, recursion, scoring
+from ...reference import sentence as slow_networks
+from ...reference.posterior import log_softmax
+from ...sentence.base import TASKS, SentenceNetwork
+from ...sentence.catalogue import NETWORKS, Template
+from ...sentence.lines import Lines
+from ...sentence.lstm import LstmNetwork
+from ...sentence.tree import TreeNetwork
+from ...translation.networks import PairNetwork, TreeTranslator
 from ..prepare import Prepared
 
 _FEW = 8
 _LINES, _EVENTS, _ROWS = 5_000, 512, 512  # The reference is slow, so it gets a sample.
 _CODEC_ROWS, _CODEC_DIM = 4, 16
 _PER_LEVEL = 16  # Roundings in one FOLD or READ, with the growth of those before it.
-DIFFERENCE_ERROR = 1e-9
+_SYMBOLS, _DIM = 256, 16
+_TOKENS, _PADDED = 69, 80  # Long enough for a gathered frontier, and no power of two.
+_SOURCE_TOKENS = 20
+_ROUNDINGS = 64  # Of a whole network.
+_DIRECTIONS = 3  # Along which a network's gradient is checked.
+_DIFFERENCE_ERROR = 1e-9  # The error of a finite difference itself.
 
 
 class Case(NamedTuple):
@@ -103,9 +119,7 @@ def posterior_cases(data: Prepared, seed: int, alpha: float) -> Iterator[Case]:
     yield Case(
         "score_events",
         lambda prior, table: scoring.score_events(prior, table, bins, events.gold)[:3],
-        lambda prior, table: list(slow.scores(slow.log_posterior(prior, table, bins), events.gold).values())[
-            :3
-        ],
+        lambda prior, table: [*slow.scores(slow.log_posterior(prior, table, bins), events.gold).values()][:3],
         [prior, fine],
         _sum_of(targets),
     )
@@ -171,8 +185,14 @@ def pyramid_cases(data: Prepared, alpha: float) -> Iterator[Case]:
         yield Case(name, pyramid.edge_r2, slow.edge_r2, [fields, quadratic], _FEW * _sum_of(len(fields)))
 
 
+def _noisy_weights(rng: np.random.Generator, seed: int, module: nn.Module, *example: Any) -> Any:
+    """Returns the initial weights plus noise, since a layer of zeros would hide all others."""
+    start = jax.jit(module.init)(jax.random.key(seed), *example)["params"]
+    return jax.tree.map(lambda x: np.asarray(x) + rng.normal(0, 0.05, x.shape), start)
+
+
 def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
-    """Yields an arm's cases. Noise is added to the initial weights, as a head of zeros hides the rest."""
+    """Yields the cases of an arm's logits, its loss and its gradient."""
     levels = min(data.counts.shape[1].bit_length() - 1, 10)
     fit = data.counts[:_ROWS, : 2**levels].astype(np.float32)
     module = codecs.make_codec(arm.name, _CODEC_DIM, 2**levels)
@@ -181,8 +201,7 @@ def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
     assert architecture is not None
     counts = fit[np.linspace(0, len(fit) - 1, _CODEC_ROWS).astype(int)]
     p = codecs.smooth(counts)
-    start = jax.jit(module.init)(jax.random.key(seed), p, frame)["params"]
-    weights = jax.tree.map(lambda x: np.asarray(x) + rng.normal(0, 0.05, x.shape), start)
+    weights = _noisy_weights(rng, seed, module, p, frame)
     units, structure = jax.tree.flatten(jax.tree.map(lambda x: rng.normal(0, x.size**-0.5, x.shape), weights))
     # One direction for each weight array: a unit vector for it, and zero for all the others.
     directions = [
@@ -190,7 +209,7 @@ def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
     ]
 
     @jax.jit
-    def fast(weights: Any, p: jax.Array, frame: codecs.base.Frame, counts: jax.Array) -> tuple[Any, Any]:
+    def fast(weights: Any, p: jax.Array, frame: Frame, counts: jax.Array) -> tuple[Any, Any]:
         def loss(weights: Any) -> tuple[Any, Any]:
             bound = module.bind({"params": weights})
             logits = bound.read_levels(bound.fold(p, frame), frame)
@@ -198,7 +217,7 @@ def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
 
         return jax.value_and_grad(loss, has_aux=True)(weights)
 
-    def slow_logits(weights: Any, p: np.ndarray, frame: codecs.base.Frame, _: Any) -> np.ndarray:
+    def slow_logits(weights: Any, p: np.ndarray, frame: Frame, _: Any) -> np.ndarray:
         return architecture.read_levels(weights, p, *map(np.asarray, frame))
 
     def slow_loss(weights: Any, *inputs: Any) -> float:
@@ -217,13 +236,98 @@ def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
     roundings = _PER_LEVEL * levels * (1 + getattr(module, "passes", 0))
     arguments = [weights, p, frame, counts]
     yield Case(
-        f"{arm.name}: logits",
-        lambda *inputs: np.stack(fast(*inputs)[0][1]),
-        slow_logits,
-        arguments,
-        roundings,
+        f"{arm.name}: logits", lambda *given: np.stack(fast(*given)[0][1]), slow_logits, arguments, roundings
     )
     yield Case(
         f"{arm.name}: loss", lambda *inputs: fast(*inputs)[0][0], slow_loss, arguments, _sum_of(counts.size)
     )
-    yield Case(f"{arm.name}: gradient", slopes, differences, arguments, roundings, DIFFERENCE_ERROR)
+    yield Case(f"{arm.name}: gradient", slopes, differences, arguments, roundings, _DIFFERENCE_ERROR)
+
+
+def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
+    """Yields each network's cases on the corpus's first tokens, taken as one line."""
+    ranks = data.basis.vocabulary.ranks[np.asarray(data.corpus.tokens[:_TOKENS])] % (_SYMBOLS - 1)
+    tokens, present = Lines.of(ranks, np.array([len(ranks)]), _SYMBOLS - 1).padded(1, _PADDED)
+    for task in TASKS:
+        tree = TreeNetwork(_SYMBOLS, task, _DIM, hidden=3 * _DIM, layers=2, reach=5, fold_hidden=2 * _DIM)
+        template = Template(tree, np.zeros(0, int), transformer_layers=1)
+        for name in ("tree", "transformer", "lstm"):
+            yield from _network_cases(
+                f"{name}, {task}", NETWORKS[name].build(template), tokens, present, seed
+            )
+    pair = TreeTranslator(_SYMBOLS, dim=_DIM, hidden=3 * _DIM, layers=2, reach=5, fold_hidden=2 * _DIM)
+    source = np.concatenate([ranks[-_SOURCE_TOKENS:], [_SYMBOLS - 1]])
+    yield from _network_cases("tree, translation", pair, tokens, present, seed, source)
+
+
+def _network_cases(
+    name: str,
+    network: SentenceNetwork,
+    tokens: np.ndarray,
+    present: np.ndarray,
+    seed: int,
+    source: np.ndarray | None = None,
+) -> Iterator[Case]:
+    line, rng = tokens[present], np.random.default_rng(seed)
+    weights = _noisy_weights(rng, seed, network, *network.example())
+    directions = [
+        jax.tree.map(lambda x: rng.normal(0, 0.1 * x.size**-0.5, x.shape), weights)
+        for _ in range(_DIRECTIONS)
+    ]
+    scored, gold = slice(1, len(line)), (np.arange(len(line) - 1, dtype=np.int32), line[1:])
+
+    padded_source: tuple[np.ndarray, ...] = ()
+    if source is not None:
+        in_source = np.arange(_PADDED)[None] < len(source)
+        padded_source = np.where(in_source, np.resize(source, in_source.shape), 0).astype(np.int32), in_source
+
+    def slow_logits(weights: Any) -> np.ndarray:
+        if isinstance(network, TreeNetwork):
+            design = network.heads, network.reach
+            nodes = None if source is None else slow_networks.tree_source(weights, source.tolist(), *design)
+            return slow_networks.tree_logits(weights, line.tolist(), network.task, *design, source=nodes)[
+                scored
+            ]
+        if isinstance(network, LstmNetwork):
+            return slow_networks.lstm_logits(weights, line.tolist(), network.task)[scored]
+        return slow_networks.transformer_logits(weights, line.tolist(), network.task, network.heads)[scored]
+
+    def slow_loss(weights: Any) -> float:
+        return -log_softmax(slow_logits(weights))[gold].mean()
+
+    @jax.jit
+    def fast(weights: Any) -> tuple[Any, Any]:
+        def loss(weights: Any) -> tuple[Any, Any]:
+            inputs = map(jnp.asarray, (*padded_source, tokens, present))
+            logits = network.bind({"params": weights})(*inputs)[0, scored]
+            return -jax.nn.log_softmax(logits)[gold].mean(), logits
+
+        return jax.grad(loss, has_aux=True)(weights)
+
+    def slopes(weights: Any) -> list[float]:
+        gradient = jax.tree.map(np.asarray, fast(weights)[0])
+        return [sum(jax.tree.leaves(jax.tree.map(np.vdot, gradient, way))) for way in directions]
+
+    @jax.jit
+    def decoded(weights: Any) -> Any:
+        whole = network.bind({"params": weights})
+        nodes = whole.encode(*map(jnp.asarray, padded_source)) if isinstance(whole, PairNetwork) else ()
+
+        def step(memory: Any, symbol: Any) -> tuple[Any, Any]:
+            bound = network.bind({"params": weights})
+            memory, state = bound.step(memory, symbol[None], nodes)
+            return memory, bound.logits(state)[0]
+
+        return jax.lax.scan(step, whole.empty_memory(1, _PADDED), line[:-1])[1]
+
+    yield Case(f"{name}: logits", lambda weights: fast(weights)[1], slow_logits, [weights], _ROUNDINGS)
+    yield Case(
+        f"{name}: gradient",
+        slopes,
+        lambda weights: [directional_derivative(slow_loss, weights, way) for way in directions],
+        [weights],
+        _ROUNDINGS,
+        _DIFFERENCE_ERROR,
+    )
+    if network.task == "next":
+        yield Case(f"{name}: decoder", decoded, slow_logits, [weights], _ROUNDINGS)

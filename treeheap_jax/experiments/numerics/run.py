@@ -24,8 +24,7 @@ from ..config import Execution
 from ..posterior import CountsConfig, event_scores, headline, posterior_row
 from ..prepare import Prepared, leaves_of_contexts, prepare
 from ..results import Results
-from . import cases as numerics_cases
-from .networks import sentence_cases
+from .cases import codec_cases, posterior_cases, pyramid_cases, sentence_cases
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +62,9 @@ def run_numerics(
     """Compares each function with its reference, in float32 and in float64."""
     data = prepare(config, execution, text, [SEALED, HELDOUT])
     cases = chain(
-        numerics_cases.posterior_cases(data, config.seed, config.alpha),
-        numerics_cases.pyramid_cases(data, config.alpha),
-        *(numerics_cases.codec_cases(data, ARMS[arm], config.seed) for arm in config.arms),
+        posterior_cases(data, config.seed, config.alpha),
+        pyramid_cases(data, config.alpha),
+        *(codec_cases(data, ARMS[arm], config.seed) for arm in config.arms),
         sentence_cases(data, config.seed),
     )
     with stage("comparisons"):
