@@ -46,6 +46,11 @@ TOOLS = {
     "embed": Listing("commands.embed:Embed", "writes a stored model's vectors, or lists a word's neighbours"),
     "generate": Listing("commands.writing:Generate", "writes lines with a stored model of the next token"),
     "translate": Listing("commands.writing:Translate", "translates a text or file, with a stored model"),
+    "evaluate": Listing(
+        "commands.evaluate",
+        "scores stored models on new text or on minimal pairs, with paired intervals",
+        presentation="commands.evaluate:PRESENTATION",
+    ),
     "sweep": Listing(
         "commands.sweep",
         "runs an experiment over a grid of settings, as in `sweep posterior --over=alpha=0.05,1`",

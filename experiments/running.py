@@ -2,10 +2,11 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treeheap_jax import progress, trees
@@ -28,12 +29,12 @@ from treeheap_jax.text import Tokenized
 
 from . import admission, catalog, flags
 from .output import tensorboard, terminal
-from .output.tables import Output, Table
+from .output.tables import Output, Table, View
 from .process import mode
 from .process.plugins import plugin_facts
 
 if TYPE_CHECKING:
-    from .experiment import Experiment
+    from .experiment import Experiment, Presentation
 
 _log = logging.getLogger(__name__)
 
@@ -51,13 +52,18 @@ def launch(experiment: "Experiment", config: Config, destination: Destination, v
         with execution.hosts.joined():
             experiment.run(config, execution, text=_read(config, execution, values))
         return
-    output, record = store(experiment, config, destination, values, execution)
-    root = workdir_path(destination.workdir)
-    for view in output.views:
+    output, _ = store(experiment, config, destination, values, execution)
+    show(experiment, workdir_path(destination.workdir), output.views)
+
+
+def show(presentation: "Presentation", root: Path, views: Iterable[View]) -> None:
+    """Prints the tables and findings of a run that has just finished. A failed check is an error."""
+    run = read_run(root)
+    for view in views:
         terminal.print_table(*view)
-    experiment.show(read_run(root))
+    presentation.show(run)
     _log.info("Results are in %s", root)
-    if failed := [name for name, passed in record["checks"].items() if not passed]:
+    if failed := [name for name, passed in run.results["checks"].items() if not passed]:
         raise IntegrityError(f"Failed checks: {', '.join(failed)}. See {root / stored.NAME}.")
 
 

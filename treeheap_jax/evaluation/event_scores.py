@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Integer
 
 from ..errors import InputError, IntegrityError, require_format
-from ..storage.digests import file_sha256
+from ..storage.digests import file_sha256, json_sha256
 from ..storage.runs import FinishedRun
 
 FORMAT = 1
@@ -48,6 +48,20 @@ class SplitScores(NamedTuple):
     unit: str = "line"  # `group` where the pairs have no lines, and were dealt into groups at random.
     # Whether the event's line also occurs in the training text. Release 0.2.0 did not record it.
     repeated: Bool[np.ndarray, " events"] | None = None
+
+    @classmethod
+    def of_tokens(
+        cls,
+        lines: Integer[np.ndarray, " events"],
+        ids: Integer[np.ndarray, " events"],
+        pieces: Sequence[str],
+        nll: Sequence[Any],
+        defined_by: dict[str, Any],
+    ) -> "SplitScores":
+        """Packs events that are single tokens. Their hash is of the tokens' texts, whatever their ids."""
+        sha256 = json_sha256([defined_by["task"], lines.tolist(), [pieces[i] for i in ids]])
+        weight, nlls = np.ones(len(lines), np.float32), np.array(nll, np.float32)
+        return cls(lines.astype(np.int32), weight, nlls, sha256, defined_by, ids.astype(np.int32))
 
     def of_models(self, rows: Sequence[int]) -> "SplitScores":
         """Keeps the scores of these models."""

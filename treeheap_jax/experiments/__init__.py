@@ -7,6 +7,8 @@ from .codec.occurrence import OccurrenceConfig, OccurrenceResults, run_occurrenc
 from .codec.run import CodecResults, run_codec
 from .comparisons import Difference, compare
 from .config import Execution
+from .evaluate.inputs import EvaluateConfig
+from .evaluate.run import EvaluateResults, run_evaluate
 from .networks.config import SentenceConfig, TranslationConfig
 from .networks.sentence import SentenceResults, run_sentence
 from .networks.translation import TranslationResults, run_translation
@@ -23,6 +25,8 @@ __all__ = [
     "Difference",
     "DistortionConfig",
     "DistortionResults",
+    "EvaluateConfig",
+    "EvaluateResults",
     "Execution",
     "NumericsConfig",
     "NumericsResults",
@@ -41,6 +45,7 @@ __all__ = [
     "run_calibration",
     "run_codec",
     "run_distortion",
+    "run_evaluate",
     "run_numerics",
     "run_occurrence",
     "run_posterior",

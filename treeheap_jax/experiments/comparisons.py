@@ -34,7 +34,6 @@ OF_TRANSLATIONS = ("bleu", "chrf")
 MINIMAL_PAIRS = "which of two sentences is good"  # The task of events that are minimal pairs.
 
 BySeed = dict[int | None, float]
-Run = str | Path | Results | EventScores
 
 _log = logging.getLogger(__name__)
 
@@ -68,8 +67,8 @@ class Difference:
 
 
 def compare(
-    run: Run,
-    against: Run,
+    run: "Run",
+    against: "Run",
     *,
     model: str | None = None,
     against_model: str | None = None,
@@ -93,10 +92,6 @@ def compare(
 def sign_of(measure: str) -> int:
     """Returns 1 if higher is better, and otherwise −1."""
     return -1 if measure.endswith("nll") else 1
-
-
-def default_measure(experiment: str) -> str:
-    return "bleu" if experiment == "translation" else "nll"
 
 
 def lead_over_seeds(measure: str, ours: BySeed, theirs: BySeed) -> paired.Bounds:
@@ -158,7 +153,9 @@ class ScoredRun:
         return cls(EventScores.of_run(run), run.results["data"], translations)
 
     @classmethod
-    def of(cls, results: Results) -> "ScoredRun":
+    def of(cls, results: "Results | EventScores | ScoredRun") -> "ScoredRun":
+        if not isinstance(results, Results):
+            return cls(results) if isinstance(results, EventScores) else results
         translations = [vars(row) for row in getattr(results, "translations", ())]
         return cls(results.event_scores, results.basis.facts, translations)
 
@@ -243,6 +240,9 @@ class ScoredRun:
         return [row for row in self.translations if (row["model"], row["seed"], row["split"]) == wanted]
 
 
+Run = str | Path | Results | EventScores | ScoredRun
+
+
 class Side(NamedTuple):
     """One model of a comparison."""
 
@@ -286,7 +286,7 @@ def _side(run: Run, role: str, model: str | None, split: str) -> Side:
             _log.warning("%s failed a check, so its scores may be wrong.", run)
         scored = ScoredRun.stored(found[0])
     else:
-        name, scored = role, ScoredRun(run) if isinstance(run, EventScores) else ScoredRun.of(run)
+        name, scored = role, ScoredRun.of(run)
     scores = scored.scores
     if split not in scores.splits:
         raise InputError(f"{name} has no scores on {split}. Set `split` to {' or '.join(scores.splits)}.")

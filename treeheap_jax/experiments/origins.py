@@ -1,12 +1,13 @@
-"""Notices a tokenizer or a tree file that another run built from this run's held-out lines."""
+"""Notices held-out lines that another run trained on, as when its tokenizer, tree or models are used."""
 
+import hashlib
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, UNSEALED
+from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, TRAINING, UNSEALED
 from ..errors import InputError, IntegrityError
 from ..settings import declared
 from ..storage.results import Record, read_results
@@ -45,6 +46,29 @@ def check_origins(config: Config, facts: dict[str, Any]) -> dict[str, float]:
     return found
 
 
+def lines_in_training(record: Record, texts: Sequence[str]) -> list[bool]:
+    """Tells which texts are training lines of a finished run or, for translators, training sources.
+
+    It reads the run's corpus again, and raises an InputError if that is gone or has changed.
+    """
+    origin, wanted, seen, digest = _text_settings(record), set(texts), set(), hashlib.sha256()
+    source, trained_on = origin.source, TRAINING if record["experiment"] == "posterior" else UNSEALED
+    for number, (part, line) in enumerate(origin.splits.read("corpus", source)):
+        digest.update(f"{line.text}\n".encode())
+        if part in trained_on and number % source.SIDES == 0 and line.text in wanted:
+            seen.add(line.text)
+    if digest.hexdigest() != record["data"]["corpus_sha256"]:
+        raise InputError("Its corpus has changed since.")
+    return [text in seen for text in texts]
+
+
+def _text_settings(record: Record) -> Config:
+    """Returns the settings with which a finished run read and split its text."""
+    kind = TranslationConfig if "pair" in record["flags"] else Config
+    names = {*declared(Config), "pair"} & set(record["flags"])
+    return kind(**{name: record["flags"][name] for name in names})
+
+
 def _origin(setting: str, path: str | None) -> tuple[Path, Record] | None:
     """Returns the run that built the file, which may have come through other runs' workdirs."""
     visited = set()
@@ -63,9 +87,7 @@ def _origin(setting: str, path: str | None) -> tuple[Path, Record] | None:
 
 def _shares_seen(config: Config, facts: dict[str, Any], folder: Path, record: Record) -> dict[str, float]:
     """Returns the share of each split's lines that the origin trained on and this run does not."""
-    kind = TranslationConfig if "pair" in record["flags"] else Config
-    names = {*declared(Config), "pair"} & set(record["flags"])
-    origin = kind(**{name: record["flags"][name] for name in names})
+    origin = _text_settings(record)
     same_text = record["data"].get("corpus_sha256") == facts["corpus_sha256"]
     has_own_files = any(run.dev_corpus or run.sealed_corpus for run in (config, origin))
     if same_text and not has_own_files and origin.block_lines == config.block_lines:

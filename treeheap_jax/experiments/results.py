@@ -13,7 +13,6 @@ from ..evaluation.event_scores import EventScores, SplitScores
 from ..models import StoredModel
 from ..models.stored import Arrays
 from ..sentence.lines import END_MARK
-from ..storage.digests import json_sha256
 from ..text.tokenizer import AnyTokenizer
 from ..trees import Tree
 from .config import Config
@@ -85,17 +84,10 @@ class RunContext:
         """
         pieces = [*self.tokenizer.pieces, END_MARK]
         ids = np.append(self.vocabulary.ids, len(pieces) - 1)
-        in_source, tokens = corpus.line_in_source(lines), ids[gold].astype(np.int32)
-        return SplitScores(
-            line=in_source,
-            weight=np.ones(len(lines), np.float32),
-            nll=np.array(nll, np.float32),
-            sha256=json_sha256([task, in_source.tolist(), [pieces[i] for i in tokens]]),
-            defined_by=self.defined_by(task, f"{split}_corpus_sha256", settings) | dict(rule),
-            token=tokens,
-            rank=None if rank is None else np.array(rank, np.int32),
-            repeated=corpus.is_repeated(lines),
-        )
+        defined_by = self.defined_by(task, f"{split}_corpus_sha256", settings) | dict(rule)
+        scores = SplitScores.of_tokens(corpus.line_in_source(lines), ids[gold], pieces, nll, defined_by)
+        ranks = None if rank is None else np.array(rank, np.int32)
+        return scores._replace(rank=ranks, repeated=corpus.is_repeated(lines))
 
     def defined_by(self, task: str, source: str, settings: Sequence[str]) -> dict[str, Any]:
         """Returns the hashes and settings that chose some events. `source` names their text's hash."""

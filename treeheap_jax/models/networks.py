@@ -19,6 +19,7 @@ from ..text.tokenizer import AnyTokenizer, Tokenizer
 from ..translation import pairs
 from ..translation.trained import TrainedTranslator
 from .filler import Filler, Tokens, blocks
+from .line_scores import TokenScores
 from .stored import StoredModel
 from .vectors import Vectors, unit
 
@@ -176,7 +177,7 @@ class SentenceVectors(Vectors):
 
 
 class Translator:
-    """Translates strings with a trained translator."""
+    """Translates strings, and scores given translations."""
 
     def __init__(
         self, model: TrainedTranslator, tokenizer: AnyTokenizer, token_ids: Int[np.ndarray, " ranks"]
@@ -184,17 +185,26 @@ class Translator:
         self._model, self._tokenizer, self._ids = model, tokenizer.keeping_unknown(), token_ids
         self._ranks = np.argsort(token_ids)
 
-    def require_short_enough(self, text: str) -> None:
+    def require_short_enough(self, text: str, max_tokens: int | None = None) -> None:
         """Raises an InputError if the text is too long to translate."""
-        pairs.require_short_enough([len(self._tokenizer.encode(canonical(text)))])
+        self._encoded([text], max_tokens)
 
-    def translate(self, texts: Iterable[str], beam: int, length_penalty: float | int) -> Iterator[str]:
+    def translate(
+        self, texts: Iterable[str], beam: int, length_penalty: float | int, max_tokens: int | None = None
+    ) -> Iterator[str]:
         """Yields one line for each text."""
         for batch in batches(texts):
-            encoded = self._tokenizer.encode_lines([canonical(text) for text in batch])
-            pairs.require_short_enough(encoded.lengths)
-            sources = Lines.of(self._ranks[encoded.ids], encoded.lengths, len(self._ranks))
-            yield from self.translate_lines(sources, beam, length_penalty)
+            yield from self.translate_lines(self._encoded(batch, max_tokens)[0], beam, length_penalty)
+
+    def score_tokens(
+        self, sources: Sequence[str], targets: Sequence[str], max_tokens: int | None
+    ) -> TokenScores:
+        """Scores each token of the targets, and their end marks. A cut target has its end mark as `cut`."""
+        (source, _, _), (target, unknown, cut) = (
+            self._encoded(side, max_tokens) for side in (sources, targets)
+        )
+        nll = np.asarray(self._model.scores(pairs.Pairs(source, target)).nll, np.float64)
+        return TokenScores(target.symbols, target.line, nll * ~unknown, nll, ~unknown, unknown, cut, ~unknown)
 
     def translate_lines(self, sources: Lines, beam: int, length_penalty: float | int) -> list[str]:
         """Translates encoded sources. One without a token gives an empty line."""
@@ -203,3 +213,12 @@ class Translator:
         for row, ranks in zip(filled, written, strict=True):
             found[row] = " ".join(self._tokenizer.decode(self._ids[ranks].tolist()).split())
         return found
+
+    def _encoded(self, texts: Sequence[str], max_tokens: int | None) -> tuple[Lines, np.ndarray, np.ndarray]:
+        """Returns the lines, which of their symbols are unknown, and which are the ends of cut lines."""
+        whole = self._tokenizer.encode_lines([canonical(text) for text in texts])
+        kept = whole.cut(max_tokens)
+        pairs.require_short_enough(kept.lengths)
+        lines, ends = Lines.of(self._ranks[kept.ids], kept.lengths, len(self._ranks)), np.cumsum(kept.lengths)
+        cut = np.insert(np.zeros_like(kept.unknown), ends, kept.lengths < whole.lengths)
+        return lines, np.insert(kept.unknown, ends, False), cut

@@ -52,11 +52,14 @@ class GapEncoder:
         # Its training text was cut into words, though their script has no spaces.
         self._segmented = 2 * sum(SPACE in word for word in words) > len(words)
 
-    def encode(self, text: str) -> list[int]:
-        """The line's ids, with `HIDDEN` for each gap."""
+    def encode(self, text: str, filled: tuple[int, str] | None = None) -> list[int]:
+        """Returns the line's ids, with `HIDDEN` for each gap. `filled` is a gap's number and its text."""
         parts = _GAP.split(clean(text))
         if isinstance(self._tokenizer, Tokenizer) and len(parts) > 1:
             parts = self._without_padding(parts)
+        if filled:
+            gap, word = filled
+            parts[gap : gap + 2] = [parts[gap] + word + parts[gap + 1]]
         ids = self._tokenizer.encode_around_gaps(parts)
         if not self._tokenizer.decode([i for i in ids if i != HIDDEN]).replace(UNKNOWN_TEXT, "").strip():
             return [i for i in ids if i == HIDDEN]  # Of unknown words, only the spaces are known.

@@ -1,0 +1,193 @@
+"""`evaluate`: scores stored models on new text into a workdir, and words and draws the result."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from treeheap_jax import progress
+from treeheap_jax.errors import InputError
+from treeheap_jax.evaluation import event_scores
+from treeheap_jax.experiments import Difference, EvaluateConfig, run_evaluate
+from treeheap_jax.experiments.comparisons import MEASURES, sign_of
+from treeheap_jax.experiments.evaluate.inputs import Inputs, read_inputs
+from treeheap_jax.settings import Settings, setting
+from treeheap_jax.storage import results as stored
+from treeheap_jax.storage.cache import Cache
+from treeheap_jax.storage.results import Record, Row
+from treeheap_jax.storage.runs import FinishedRun
+from treeheap_jax.storage.workdir import Workdir, open_workdir
+
+from .. import admission, flags, running
+from ..experiment import Presentation
+from ..explanations import Explanations
+from ..findings import Answer
+from ..output.rows import select
+from ..output.tables import Table, View, columns_of
+from ..output.wording import Lead, as_float, counted, number
+from ..plotting import plots
+from ..plotting.drawing import Drawing
+from ..process import mode
+
+_NAME = "evaluate"
+_COMPARISONS = [name for name in columns_of(Difference) if not name.endswith("labels")]
+_TASKS = {"gap": "that fill gaps", "next": "of the next token", "translation": "that translate"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Destination(Settings):
+    output: str = setting(str, f"runs/{_NAME}", "The new workdir, for the results.", path=True)
+    overwrite: bool = setting(bool, False, "Replace the results of a different run in the output.")
+
+
+def define_flags(values: flags.Values) -> None:
+    for settings in (EvaluateConfig, Destination, Cache):
+        flags.define(values, settings)
+
+
+def main(values: flags.Values) -> None:
+    config = flags.build(values, EvaluateConfig)
+    with progress.stopwatch() as seconds:
+        inputs = read_inputs(config)
+        with _begun(config, inputs, values) as (workdir, record):
+            results = run_evaluate(config, inputs=inputs)
+            results.scores.save(workdir.out / event_scores.NAME)
+            tables = {"runs": _table(results.runs)}
+            tables["comparisons"] = Table.of(_COMPARISONS, results.comparisons)
+            if results.translations:
+                tables["translations"] = _table(results.translations)
+            notes = [flags.with_flags(note, set(values)) for note in results.notes]
+            record.update(data=dict(results.facts), checks=results.checks, notes=notes, seconds=seconds)
+            running.publish(workdir, record, tables)
+    running.show(PRESENTATION, workdir.root, _views(tables["runs"], tables["comparisons"]))
+
+
+def _views(runs: Table, comparisons: Table) -> Iterator[View]:
+    """Yields the terminal's tables. They call a model by its `name`, and prefer `nll` to `line_nll`."""
+    columns = [column for column in runs.columns if column not in ("workdir", "model", "name")]
+    yield View("Each model, with a 95% interval", runs.rows, ["name", *columns])
+    rows = _named(comparisons.rows, runs.rows)
+    by_token = {(row["model"], row["against"]) for row in rows if row["measure"] == "nll"}
+    rows = [
+        row for row in rows if row["measure"] != "line_nll" or (row["model"], row["against"]) not in by_token
+    ]
+    columns = ["model", "against", "measure", "unit", "mean", "low", "high"]
+    yield View("How much better a model is than another", rows, columns)
+
+
+def _named(comparisons: Sequence[Row], runs: Sequence[Row]) -> list[Row]:
+    """Returns the comparisons with the two models' names as `model` and `against`."""
+    names = {(row["workdir"], row["model"]): row["name"] for row in runs}
+    return [
+        row
+        | {
+            "model": names[row["workdir"], row["model"]],
+            "against": names[row["against"], row["against_model"]],
+        }
+        for row in comparisons
+    ]
+
+
+@contextmanager
+def _begun(config: EvaluateConfig, inputs: Inputs, values: flags.Values) -> Iterator[tuple[Workdir, Record]]:
+    """Yields the locked output and the run's first record, unless writing there would harm anything."""
+    destination = flags.build(values, Destination)
+    root = Path(destination.output).resolve()
+    if root.is_file():
+        raise InputError(f"`output={root}` is a file. Name a folder for the new workdir.")
+    named = [folder for folder in map(Path, config.workdir) if (folder / stored.NAME).exists()]  # type: ignore[arg-type]
+    for folder in (*named, *(run.stored.run.folder for run in inputs.runs)):
+        if root.is_relative_to(folder) or folder.is_relative_to(root):
+            raise InputError(
+                f"`output={root}` overlaps the run in {folder}, which must stay as it is. Name another."
+            )
+    plugins = {"plugins": values.plugins} if values.plugins else {}
+    record = stored.new_results(_NAME, config.record() | plugins | mode.recorded(values))
+    record["data"] = inputs.facts
+    flags.flagfile(record["flags"])  # It refuses a value that flags.txt could not hold.
+    with ExitStack() as stack:
+        try:
+            workdir = stack.enter_context(open_workdir(destination.output, destination.overwrite))
+            admission.require_safe(workdir.root, _NAME, [config], values)  # type: ignore[list-item]
+            workdir.begin(record)
+        except InputError as error:
+            raise InputError(str(error).replace("another `workdir`", "another `output`")) from None
+        yield workdir, record
+
+
+def _table(rows: Sequence[Row]) -> Table:
+    return Table(list(rows[0]), (list(row.values()) for row in rows))
+
+
+def _comparable(runs: Sequence[Row]) -> Iterator[tuple[str, str, list[Row]]]:
+    """Yields each task, the measure under which its models compare, and their rows."""
+    if "accuracy" in runs[0]:
+        yield "", "accuracy", list(runs)
+        return
+    for task in dict.fromkeys(row["task"] for row in runs):
+        rows = [row for row in runs if row["task"] == task]
+        by_token = len({row["event_set"] for row in rows}) == 1
+        yield task, "bleu" if "bleu" in rows[0] else "nll" if by_token else "line_nll", rows
+
+
+def _answer(run: FinishedRun) -> Answer:
+    runs, comparisons = (run.results["tables"][name] for name in ("runs", "comparisons"))
+    groups, findings = list(_comparable(runs)), []
+    for task, measure, rows in groups:
+        names, sign = list(dict.fromkeys(row["name"] for row in rows)), sign_of(measure)
+        means = {name: fmean(as_float(row[measure]) for row in select(rows, name=name)) for name in names}
+        best, *others = sorted(names, key=lambda name: np.nan_to_num(-sign * means[name], nan=np.inf))
+        if not others:
+            findings.append(f"The {MEASURES[measure]} of `{best}` is {number(means[best])}.")
+            continue
+        second, (better, extreme) = others[0], ("higher", "highest") if sign > 0 else ("lower", "lowest")
+        earlier, later = sorted((best, second), key=names.index)
+        (row,) = select(_named(comparisons, runs), model=earlier, against=later, measure=measure, unit="line")
+        lead = Lead.of(row) if earlier == best else Lead.of(row).reversed()
+        among = f"Of the models {_TASKS[task]}, " if len(groups) > 1 else ""
+        findings.append(
+            f"{among}`{best}` has the {extreme} {MEASURES[measure]}, {number(means[best])}. "
+            f"That is {lead.than(f'that of `{second}`', better)}."
+        )
+    is_of_pairs = "accuracy" in runs[0]
+    question = "How often do the stored models prefer the good sentence?"
+    return Answer(
+        question=question if is_of_pairs else "How well do the stored models predict this text?",
+        finding=" ".join(findings),
+        details=["Guessing would be right for half of the pairs. A tie counts as wrong."] * is_of_pairs,
+    )
+
+
+def _figures(tables: plots.Tables) -> dict[str, Drawing]:
+    groups, figures = list(_comparable(stored.plain(tables["runs"].astype(object).to_dict("records")))), {}
+    for task, measure, rows in groups:
+        has_interval = measure in ("nll", "accuracy")
+        points = [
+            {"label": row["name"] + ("" if row["seed"] is None else f", seed {row['seed']:.0f}")}
+            | {"value": row[measure]}
+            | ({"low": row["low"], "high": row["high"]} if has_interval else {})
+            for row in rows
+        ]
+        axis = f"{MEASURES[measure]} ({'higher' if sign_of(measure) > 0 else 'lower'} is better)"
+        caption = f"Each model's {MEASURES[measure]} on the text."
+        caption += " A bar is its 95% interval." * has_interval
+        caption += " The paired intervals in `comparisons` tell whether two models differ." * (len(rows) > 1)
+        figures["scores" if len(groups) == 1 else f"scores_{task}"] = plots.dots(points, axis, caption)
+    return figures
+
+
+def _scoring(results: Record, split: str) -> str:
+    unit = "pair" if results["flags"]["pair"] or results["flags"]["minimal_pairs"] else "line"
+    return f"Scored: {counted(results['data']['scored_lines'], unit)}. No model was trained or chosen here."
+
+
+PRESENTATION = Presentation(
+    answer=_answer,
+    figures=_figures,
+    scoring=_scoring,
+    explanations=Explanations.read(__file__, "evaluate.toml"),
+    ranked_in_reports=False,  # It holds the models of several runs, and none stands for it.
+)

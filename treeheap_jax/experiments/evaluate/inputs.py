@@ -1,0 +1,183 @@
+"""The settings of `evaluate`, and what they name: stored models and a text."""
+
+import dataclasses
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...errors import InputError
+from ...models import TextModel
+from ...models.loading import StoredRun, require_model, runs_with_models
+from ...settings import setting, with_default
+from ...storage.digests import json_sha256
+from ...text import Source, Splits
+from ...text.pairs import PairSource
+from ...text.source import Line, Reading
+from ..config import SEED, Config
+from ..identity import EARLIER_DEFAULTS
+from ..networks.config import SentenceConfig, TranslationConfig
+
+LEFT_OUT = {"bad_rows": "malformed row(s)", "half_pairs": "pair(s) with a blank side", "repeats": "repeat(s)"}
+
+_ALWAYS_SHORT_ENOUGH = 250  # Characters. Even as bytes, they are within every model's limit.
+
+
+def _as_in_the_run(config: type, name: str) -> Any:
+    return with_default(config, name, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateConfig(Reading):
+    """The settings from `max_tokens` to `bleu_pairs` are by default those of each model's run."""
+
+    workdir: Sequence[str | Path] | str | Path = setting(
+        str, (), "Finished runs, sweeps or folders of runs. They are only read.", many=True, path=True
+    )
+    model: Sequence[str] | str | None = setting(
+        str, None, "The models to score, in every run that has them. By default all.", many=True
+    )
+    corpus: Sequence[str | Path] | str | Path = setting(
+        str, (), "Files, folders or globs with the text to score.", many=True, path=True
+    )
+    pair: Sequence[str] | None = with_default(TranslationConfig, "pair", None)
+    minimal_pairs: Sequence[str] | None = setting(
+        str, None, "Two columns or keys: the good sentence's, and then the bad one's.", many=True
+    )
+    dedupe: bool = with_default(Config, "dedupe", False)
+    score_repeats: bool = setting(
+        bool, False, "Do not search the runs' training text for these lines, so that compare takes them all."
+    )
+    max_tokens: int | None = setting(
+        int, None, "Cut each line here. By default nll follows its run's cut, and all else is whole.", low=2
+    )
+    events: int | None = _as_in_the_run(SentenceConfig, "events")
+    beam: int | None = _as_in_the_run(TranslationConfig, "beam")
+    length_penalty: float | int | None = _as_in_the_run(TranslationConfig, "length_penalty")
+    bleu_tokenizer: str | None = _as_in_the_run(TranslationConfig, "bleu_tokenizer")
+    bleu_pairs: int | None = _as_in_the_run(TranslationConfig, "bleu_pairs")
+    resamples: int = with_default(SentenceConfig, "resamples", SentenceConfig.resamples)
+    seed: int = setting(int, 0, "Seeds the bootstrap.", **SEED)
+
+    splits = Splits()  # The whole text is held out.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.workdir and self.corpus):
+            raise InputError("Name the stored runs with `workdir`, and the text to score with `corpus`.")
+        if self.pair and self.minimal_pairs:
+            raise InputError("`pair` is for translators, and `minimal_pairs` for other models. Give one.")
+        if (sides := self.pair or self.minimal_pairs) is None:
+            return
+        name = "pair" if self.pair else "minimal_pairs"
+        if len(sides) != 2 or not all(sides):
+            raise InputError(f"`{name}` takes two different columns or keys, as in `{name}=1,2`.")
+        if self.column or self.split_sentences or self.wrap:
+            raise InputError(f"`{name}` reads whole rows. Leave out `column`, `split_sentences` and `wrap`.")
+
+    @property
+    def source(self) -> Source:
+        names = [field.name for field in dataclasses.fields(Source) if field.name != "paths"]
+        options = {name: getattr(self, name) for name in names}
+        if sides := self.pair or self.minimal_pairs:
+            return PairSource(self.corpus, **options, pair=sides, held_out=bool(self.pair))
+        return Source(self.corpus, **options)
+
+    def setting_for(self, model: TextModel, name: str) -> Any:
+        """Returns a setting's value here or else in the model's run."""
+        of_its_run = model.stored.settings.get(name, EARLIER_DEFAULTS.get(name))
+        return of_its_run if getattr(self, name) is None else getattr(self, name)
+
+
+class ChosenRun(NamedTuple):
+    stored: StoredRun
+    checkpoints: list[str]
+    prefix: str  # It tells the names of its models from those of the other runs.
+
+
+class Inputs(NamedTuple):
+    runs: list[ChosenRun]
+    lines: list[Line]  # The lines, the sources or the good sentences.
+    references: list[tuple[str, ...]]  # For each of them, its references or its bad sentence.
+    facts: dict[str, Any]  # The hashes that identify the text and the models, and what was left out.
+
+    @property
+    def texts(self) -> list[str]:
+        return [line.text for line in self.lines]
+
+    @property
+    def targets(self) -> list[str]:
+        return [texts[0] for texts in self.references]
+
+
+def read_inputs(config: EvaluateConfig) -> Inputs:
+    """Reads the text and finds the models. It refuses what could not be scored, before anything is."""
+    source, dropped = config.source, Counter[str]()
+    try:
+        source.files(warn=True)
+        pairs = list(source.pairs(dropped)) if isinstance(source, PairSource) else []
+    except InputError as error:
+        raise InputError(str(error).replace("`pair", "`pair" if config.pair else "`minimal_pairs")) from None
+    every_line = [line for pair in pairs for line in (pair.source, pair.target)]
+    if not isinstance(source, PairSource):
+        every_line = list(source.lines(dropped))
+    if not every_line:
+        raise InputError("`corpus` holds no text. Check the files.")
+    long_lines = [line for line in every_line if len(line.text) > _ALWAYS_SHORT_ENOUGH]
+    by_workdir = [runs_with_models(workdir) for workdir in map(str, config.workdir)]  # type: ignore[arg-type]
+    for name in config.model or ():
+        require_model([run for runs in by_workdir for run in runs], name)
+    found = {
+        run.run.folder: (run, names)
+        for runs in by_workdir
+        for run, names in _usable(config, runs, long_lines)
+    }
+    shared = os.path.commonpath([folder.parent for folder in found])
+    runs = [
+        ChosenRun(run, names, f"{folder.relative_to(shared)}/" if len(found) > 1 else "")
+        for folder, (run, names) in found.items()
+    ]
+    digests = [[run.run.results["checkpoints"][name] for name in names] for run, names in found.values()]
+    facts = {
+        "corpus_sha256": hashlib.sha256(
+            "".join(f"{line.text}\n" for line in every_line).encode()
+        ).hexdigest(),
+        "models_sha256": json_sha256(digests),
+        "scored_lines": len(every_line) // source.SIDES,
+        **{name: dropped[name] for name in LEFT_OUT},
+    }
+    return Inputs(runs, every_line[:: source.SIDES], [pair.references for pair in pairs], facts)
+
+
+def _usable(
+    config: EvaluateConfig, runs: list[StoredRun], long_lines: list[Line]
+) -> Iterator[tuple[StoredRun, list[str]]]:
+    """Yields one workdir's runs with their chosen checkpoints. A folder's other runs are passed over."""
+    refusals, is_used = [], False
+    for run in runs:
+        wanted = {checkpoint for name in config.model or [None] for checkpoint in run.named(name)}  # type: ignore[list-item]
+        if not (checkpoints := [name for name in run.named(None) if name in wanted]):
+            refusals.append(
+                f"{run.run.folder} has none of `model`. Choose from {', '.join(run.named(None))}."
+            )
+            continue
+        model = run.open(checkpoints[0])
+        try:
+            if model.stored.kind == "translator" and not config.pair:
+                raise InputError(f"{run.run.folder} holds translators. Name the two sides with `pair`.")
+            scorer = model.translator if config.pair else model.filler
+        except InputError as error:
+            refusals.append(str(error))
+            continue
+        for line in long_lines:
+            try:
+                scorer.require_short_enough(line.text, config.max_tokens)
+            except InputError as error:
+                raise InputError(f"{line.file}, line {line.number}: {error} Or set `max_tokens`.") from None
+        is_used = True
+        yield run, checkpoints
+    if not is_used:
+        raise InputError(refusals[0])
