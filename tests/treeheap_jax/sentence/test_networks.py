@@ -185,7 +185,8 @@ def test_the_rivals_have_the_trees_size_even_without_the_embeddings(task):
     tree = TreeNetwork(2, task, dim, hidden=5 * dim // 2, fold_hidden=dim)
     rivals = {name: NETWORKS[name].build(Template(tree, np.array([198]), None, 2)) for name in NETWORKS}
     for name, rival in rivals.items():
-        assert count_parameters(rival) == pytest.approx(count_parameters(tree), rel=0.03), name
+        within = 0.05 if name == "lstm" else 0.02  # Its size grows with the square of a rounded width.
+        assert count_parameters(rival) == pytest.approx(count_parameters(tree), rel=within), name
     assert [rivals[name].layers for name in ("tree", "transformer", "lstm")] == [4, 2, 2]
     leaves = rivals["nearest_leaves"]
     fewer, enough = (

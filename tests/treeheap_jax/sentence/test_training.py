@@ -98,16 +98,18 @@ def test_the_sampled_sum_is_unbiased_and_with_enough_candidates_exact(output):
         assert np.abs(estimates(enough) - exact).max() < 1e-5
 
 
-def loss_of(network, variables, lines, key=0):
+def loss_of(network, variables, lines):
     shared = Shared(Candidates.for_counts(np.ones(network.symbols, int), 99), np.array(0, np.int32))
-    compiled = jax.jit(lambda batch, key: line_loss(network, variables, batch, shared, key))
-    return compiled(lines.padded(3, 8), jax.random.key(key))
+    compiled = jax.jit(lambda *arguments: line_loss(network, *arguments))
+    return compiled(variables, lines.padded(3, 8), shared, jax.random.key(0))
 
 
 @pytest.mark.parametrize("task", ["gap", "next"])
 def test_the_loss_of_lines_is_the_references_nll_of_their_tokens(task, rng, monkeypatch):
     monkeypatch.setattr(loss, "HIDDEN_SHARE", 0.0)
-    network = TreeNetwork(9, task, 4, 4, layers=1, heads=1, dropout=0, reach=2, fold_hidden=4, coarse_share=0)
+    network = TreeNetwork(
+        9, task, 4, 4, layers=1, heads=1, dropout=0.0, reach=2, fold_hidden=4, coarse_share=0.0
+    )
     variables, lines = random_weights(network, rng), [[3, 0, 7, 7, 1], [2, 5]]
     found = loss_of(network, variables, Lines.of(np.concatenate(lines), np.array([5, 2]), 8))
     wanted = []
@@ -142,7 +144,7 @@ def test_the_loss_applies_dropout_and_hides_a_share_of_the_tokens(rng, monkeypat
     monkeypatch.setattr(loss, "HIDDEN_SHARE", 0.0)
     variables, lines = random_weights(network, rng), Lines.of(np.arange(6), np.array([6]), 8)
     with_dropout, without = (
-        loss_of(network.clone(dropout=rate), variables, lines).total for rate in (0.5, 0)
+        loss_of(network.clone(dropout=rate), variables, lines).total for rate in (0.5, 0.0)
     )
     assert abs(with_dropout - without) > 0.01
 
