@@ -1,6 +1,6 @@
 """Picks masked-token events from a corpus. An event is a hidden target and its nearest contexts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ CONTEXTS_PER_EVENT = 4
 CONTEXT_COUNTS = (1, 2, 4)  # As published, the nearest m contexts are scored for each of these m.
 OUTSIDE = -1  # In a window: beyond the line's ends. Among the contexts: there is none.
 HIDDEN = -2  # In a window, or among a line's ids: a token that is there but not known, such as another gap.
+
+_Chosen = Iterator[tuple[Chunk, np.ndarray]]  # Each chunk, with the positions of its events.
 
 
 def offsets(window: int) -> tuple[int, ...]:
@@ -110,7 +112,7 @@ def collect_events(
     """
     needed, reach = event_contexts or contexts, event_window or window
     chosen, eligible = _with_contexts(corpus, vocabulary, limit, split, reach, needed)
-    events = _events_of(corpus.chunks(split), chosen, vocabulary, max(window, reach), contexts)
+    events = _events_of(chosen, vocabulary, max(window, reach), contexts)
     return events.within(window).nearest(2 * window), eligible
 
 
@@ -119,10 +121,7 @@ def locate_events(
 ) -> tuple[Int[np.ndarray, " events"], Int[np.ndarray, " events"]]:
     """Returns the line of each of `collect_events`, and its place in that line."""
     chosen, _ = _with_contexts(corpus, vocabulary, limit, split, window, contexts)
-    places = [
-        (chunk.lines[positions], columns(chunk.lines)[positions])
-        for chunk, positions in zip(corpus.chunks(split), chosen, strict=True)
-    ]
+    places = [(chunk.lines[positions], columns(chunk.lines)[positions]) for chunk, positions in chosen]
     lines, within_line = map(np.concatenate, zip(*places, strict=True))
     return lines, within_line
 
@@ -141,12 +140,12 @@ def sample_events(
     An event is eligible if its token is a target and `wanted` marks it.
     """
     chosen, eligible = _sample(corpus, vocabulary, limit, split, wanted, window, contexts)
-    return _events_of(corpus.chunks(split), chosen, vocabulary, window, contexts), eligible
+    return _events_of(chosen, vocabulary, window, contexts), eligible
 
 
 def _with_contexts(
     corpus: Corpus, vocabulary: Vocabulary, limit: int, split: Sequence[int], window: int, needed: int
-) -> tuple[list[np.ndarray], int]:
+) -> tuple[_Chosen, int]:
     has_enough = partial(has_contexts, context_vocab=vocabulary.contexts, needed=needed)
     chosen, eligible = _sample(corpus, vocabulary, limit, split, has_enough, window, needed)
     if not eligible:
@@ -165,8 +164,8 @@ def _sample(
     wanted: Callable[[Events], np.ndarray],
     window: int,
     contexts: int,
-) -> tuple[list[np.ndarray], int]:
-    """Returns the chosen positions of each chunk, and the number that were eligible."""
+) -> tuple[_Chosen, int]:
+    """Returns evenly spaced positions among the eligible ones, and the number of those."""
 
     def eligible(chunk: Chunk) -> np.ndarray:
         positions = np.flatnonzero(chunk.known_ranks(vocabulary) < vocabulary.targets)
@@ -175,18 +174,13 @@ def _sample(
     ends = np.cumsum([0] + [len(eligible(chunk)) for chunk in corpus.chunks(split)])
     total = int(ends[-1])
     kept = np.arange(min(limit, total)) * total // max(min(limit, total), 1)
-    chosen = [
-        eligible(chunk)[kept[(start <= kept) & (kept < end)] - start]
+    chosen = (
+        (chunk, eligible(chunk)[kept[(start <= kept) & (kept < end)] - start])
         for chunk, start, end in zip(corpus.chunks(split), ends, ends[1:], strict=False)
-    ]
+    )
     return chosen, total
 
 
-def _events_of(
-    chunks: Iterable[Chunk], chosen: list[np.ndarray], vocabulary: Vocabulary, window: int, contexts: int
-) -> Events:
-    parts = [
-        events_at(chunk, positions, vocabulary, window, contexts)
-        for chunk, positions in zip(chunks, chosen, strict=True)
-    ]
+def _events_of(chosen: _Chosen, vocabulary: Vocabulary, window: int, contexts: int) -> Events:
+    parts = [events_at(chunk, positions, vocabulary, window, contexts) for chunk, positions in chosen]
     return Events(*map(np.concatenate, zip(*parts, strict=True)))

@@ -132,7 +132,7 @@ def _decompressed(path: Path, raw: io.BufferedReader) -> Any:
 
 
 @contextmanager
-def _xz_file(raw: IO[bytes]) -> Iterator[Any]:
+def _xz_file(raw: io.BufferedReader) -> Iterator[Any]:
     import xz  # It needs `lzma`, without which some Pythons are built.
 
     class Buffered(xz.XZFile, io.BufferedIOBase):  # type: ignore[misc]

@@ -158,7 +158,7 @@ class PairSource(Source):
             sources, targets = ([texts[int(side) - 1]] for side in self.pair)
         else:
             sources, targets = ([file for file in texts if self._side(file) == side] for side in self.pair)
-        sources = [file for file in sources if self._stem(file) or self._has_one_column(file)]
+        sources = [file for file in sources if self._stem(file) or not self._head(file).has_columns]
         if not (sources and targets):
             return []
         matched = [Aligned(*both) for both in zip(sources, targets, strict=False)]
@@ -186,8 +186,11 @@ class PairSource(Source):
     def _has_one_column(self, file: Path) -> bool:
         if not self._is_text(file):
             return False
-        head = self._layout(islice(self._read(file), HEAD_LINES))
+        head = self._head(file)
         return bool(head.last_filled) and not head.has_columns
+
+    def _head(self, file: Path) -> _Layout:
+        return self._layout(islice(self._read(file), HEAD_LINES))
 
     def _stem(self, file: Path) -> Path | None:
         """Returns `train` for `train.en` or `train.de.gz`."""

@@ -115,6 +115,12 @@ def test_a_random_table_from_a_csv_writer_is_read_rightly_or_refused(tmp_path, s
         assert [text.split() for text in found] == [text.split() for text in texts]
 
 
+def test_an_empty_source_file_is_named_and_not_its_target(write):
+    files = write("a.txt", []), write("b.txt", TEXTS)
+    with pytest.raises(InputError, match="a.txt has 0 lines, and .*b.txt has 450"):
+        list(PairSource(files, pair=("1", "2")).lines(Counter()))
+
+
 def test_items_of_a_list_may_lack_the_key(write):
     chats = [[{"says": "a"}, {"calls": "f"}, {"says": "b"}], [{}, None, {"says": "c"}]]
     path = write("a.jsonl", [json.dumps({"turns": turns}) for turns in chats])
