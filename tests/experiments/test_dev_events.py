@@ -19,7 +19,7 @@ def three_dev_lines(tmp_path):
 
 @pytest.fixture
 def no_long_work(monkeypatch):
-    for step in ("readers.fit", "training.fit", "readers.training_data.count_ngrams"):
+    for step in ("readers.fit", "training.fit", "readers.definitions.count_ngrams"):
         monkeypatch.setattr(f"treeheap_jax.{step}", lambda *_, **__: pytest.fail("The long work began."))
 
 
