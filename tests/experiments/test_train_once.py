@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 
 ARM = """
 import flax.linen as nn
+import jax.numpy as jnp
 from treeheap_jax import codec
 
 class Mine(codec.Codec):
@@ -24,8 +25,9 @@ class Mine(codec.Codec):
     def fold(self, p, frame):
         return self.down(p)
 
-    def read(self, roots, frame):
-        return self.up(roots)
+    def read_levels(self, roots, frame):
+        background = jnp.tile(jnp.log(frame.background), (len(roots), 1))
+        return [background, background + self.up(roots)]
 
 codec.register_arm(codec.Arm("mine", Mine))
 """

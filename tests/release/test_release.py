@@ -101,6 +101,10 @@ def test_its_workdir_completes_a_released_model(treeheap, release, tmp_path):
 
 def assert_agrees(now, then, where, tolerance):
     """All that the release recorded is there with the same value. Keys may have been added."""
+    # Another CPU rounds differently. That can turn an event's rank, or move a weight that few events fit.
+    is_of_ranks = isinstance(then, dict) and then.get("measure") == "top1"
+    if is_of_ranks or re.search(r"\.(top\d|mrr|ece)$|^tables\.(parameters|reliability)$", where):
+        tolerance = 0.03
     if isinstance(then, dict):
         for key, value in then.items():
             assert_agrees(now[key], value, f"{where}.{key}", tolerance)
