@@ -1,4 +1,4 @@
-"""Where `treeheap` and `python -m treeheap_experiments` start."""
+"""Starts `treeheap` and `python -m treeheap_experiments`."""
 
 import sys
 

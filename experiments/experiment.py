@@ -1,4 +1,4 @@
-"""What defines an experiment's command, and how the runs that it stores are shown."""
+"""Defines an experiment's command, and how the runs that it stores are shown."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence

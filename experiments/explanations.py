@@ -1,4 +1,4 @@
-"""What tables, columns and terms mean. The texts are in the TOML files beside the subjects and the page."""
+"""Reads what tables, columns and terms mean, from the TOML files beside the subjects and the page."""
 
 import re
 import tomllib
@@ -10,7 +10,7 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Explanations:
-    """A TOML file has these fields as its sections. In `a | b`, the entries of `b` win."""
+    """The texts of TOML files, whose sections are these fields. In `a | b`, the entries of `b` win."""
 
     # Each table has a `caption`, and may have `columns` of its own and `closed = true`.
     # `main_result` is the short table beside a run's answer, and `sealed_X` takes the entry of X.

@@ -1,4 +1,4 @@
-"""The parts from which each subject words its findings, and the wording that is used by default."""
+"""Holds the parts from which each subject words its findings, and the default wording."""
 
 import logging
 import math

@@ -160,7 +160,8 @@ def test_each_folder_imports_only_what_the_map_allows():
             elif isinstance(node, ast.Import):
                 imported |= {alias.name for alias in node.names}
         assert not [name for name in imported if name.startswith(("absl", "treeheap_experiments"))], file
-        own, row = file.parent.name, rows.get(file.parent.name, "")
+        own = file.relative_to(library).parts[0]
+        row = rows.get(own, "")
         takes_all = "all of the above" in row or file == library / "__init__.py"
         allowed = folders if takes_all else {own, *re.findall(r"`(\w+)`", row)}
         used = {name.split(".")[1] for name in imported if name.startswith("treeheap_jax.")}

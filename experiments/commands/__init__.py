@@ -1,1 +1,1 @@
-"""The commands that are not experiments. Each module has `define_flags(values)` and `main(values)`."""
+"""The commands that are not experiments. Each has `define_flags(values)` and `main(values)`."""

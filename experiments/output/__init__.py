@@ -1,1 +1,1 @@
-"""What a command prints and writes: tables, sentences, TensorBoard curves and vector files."""
+"""Formats what a command prints and writes: tables, sentences and TensorBoard curves."""

@@ -1,4 +1,4 @@
-"""What a command makes of its results: tables to store, views of them to print, and claims."""
+"""Defines what a command makes of its results: tables to store, views of them to print, and claims."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence

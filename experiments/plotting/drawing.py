@@ -1,4 +1,4 @@
-"""A finished figure with its caption, as a file of each format. Its text is never read as mathematics."""
+"""Saves a finished figure as PNG, SVG or PDF. Its text is never read as mathematics."""
 
 import io
 import warnings

@@ -1,4 +1,4 @@
-"""The panels, curves and bars that all figures are made of."""
+"""Draws the panels, curves and bars that all figures are made of."""
 
 import textwrap
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The table and the diagram of whether a model is right as often as it expects."""
+"""Tabulates and draws whether a model is right as often as it expects."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -14,15 +14,14 @@ import treeheap_jax
 from treeheap_experiments import catalog
 from treeheap_jax.errors import InputError
 
-PAGE = (Path(__file__).parents[2] / "docs/code.md").read_text("utf-8")
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs/code.md").read_text("utf-8")
 LIBRARY, COMMAND, LISTING, REGISTRATION = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 SMALL = "--pieces=600", "--target_vocab=96", "--context_vocab=64", "--events=300", "--resamples=50"
 
 
 @pytest.fixture(autouse=True)
-def forgetting(monkeypatch):
-    monkeypatch.setattr(catalog.EXPERIMENTS, "_entries", dict(catalog.EXPERIMENTS._entries))
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def forgetting(own_registries):
     yield
     for name in [name for name in sys.modules if name.endswith("unigram")]:
         del sys.modules[name]
@@ -107,3 +106,13 @@ def test_a_new_experiments_model_is_verified_and_loaded(treeheap, small, tmp_pat
 def test_a_taken_name_is_refused(name, message):
     with pytest.raises(InputError, match=message):
         catalog.register_experiment(dataclasses.replace(catalog.experiment("numerics"), name=name), "mine")
+
+
+def test_the_files_and_functions_that_the_map_points_to_exist():
+    paths = re.findall(r"`((?:treeheap_jax|experiments)/[\w/]+\.py)`", PAGE)
+    assert (
+        len(paths) > 10
+        and [path for path in paths if not (ROOT / path).exists() and "unigram" not in path] == []
+    )
+    for name, path in re.findall(r"`(\w+)` in `(\w+/[\w/]+\.py)`", PAGE):
+        assert re.search(rf"^(def )?{name}\b", (ROOT / path).read_text("utf-8"), re.MULTILINE)

@@ -13,7 +13,7 @@ from treeheap_jax.experiments import (
     run_sentence,
     run_translation,
 )
-from treeheap_jax.experiments.networks.engine import Audit
+from treeheap_jax.experiments.networks.engine import COMPARISON_COLUMNS, Audit
 from treeheap_jax.experiments.networks.examples import Sample
 from treeheap_jax.experiments.networks.translation import Translation
 from treeheap_jax.models.stored import Saved
@@ -26,18 +26,6 @@ from ...findings import held_out_text
 from ...output.tables import Output, Table, View, columns_of
 from .. import idea, reliability
 from . import figures, wording
-
-_COMPARISON_COLUMNS = (
-    "model",
-    "against",
-    "split",
-    "measure",
-    "mean",
-    "low",
-    "high",
-    "seeds_low",
-    "seeds_high",
-)
 
 
 def present_sentence(results: SentenceResults, saved: Mapping[str, Saved]) -> Output:
@@ -101,7 +89,7 @@ def _shared_tables(
     )
     return {
         "runs": Table((*columns_of(type(results.runs[0])), "reload_exact", "state_sha256"), runs),
-        "comparisons": Table.of(_COMPARISON_COLUMNS, results.comparisons),
+        "comparisons": Table.of(COMPARISON_COLUMNS, results.comparisons),
         "audits": Table.of(Audit, results.audits),
         "training": Table(("model", "seed", "epoch", "loss", "dev_nll"), training),
     }
