@@ -105,6 +105,7 @@ def compared(losses: np.ndarray, gradients: Mapping[str, np.ndarray]) -> np.ndar
 
 
 def training_step(task: LineTask, length: int | None) -> Stage:
+    import torch_peers
     import torch_sentence
 
     network: Any = task.network("tree")
@@ -131,9 +132,8 @@ def training_step(task: LineTask, length: int | None) -> Stage:
 
     steps = steps_for_torch(network, jax.tree.map(lambda x: x[0], start.variables), shared, batches)
     peers = {"eager PyTorch": peer(False), "torch.compile": peer(True)}
-    return Stage(
-        f"step of {batches[0].tokens.size // length} lines × {length}", ours, peers, TOLERANCE, STEPS
-    )
+    name = f"step of {batches[0].tokens.size // length} lines × {length}"
+    return Stage(name, ours, peers, TOLERANCE, STEPS, dict.fromkeys(peers, torch_peers.DEVICE_NAME))
 
 
 def main() -> None:
