@@ -67,10 +67,12 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("slow"):
-        for item in items:
-            if item.get_closest_marker("slow"):
-                item.add_marker(pytest.mark.skip(reason="It is slow. Pass --slow."))
+    on_cpu = jax.default_backend() == "cpu"
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("slow"):
+            item.add_marker(pytest.mark.skip(reason="It is slow. Pass --slow."))
+        if (marker := item.get_closest_marker("cpu")) and not on_cpu:
+            item.add_marker(pytest.mark.skip(reason=f"It assumes a CPU. {marker.args[0]}"))
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,10 @@ import pytest
 
 from treeheap_experiments.commands import verify
 
+enters_the_mode = pytest.mark.cpu("A GPU cannot enter deterministic mode once JAX has started.")
 
+
+@enters_the_mode
 def test_the_mode_is_recorded_and_verify_enters_it(treeheap, monkeypatch):
     entered = []
     monkeypatch.setattr(verify, "make_deterministic", lambda: entered.append(True))
@@ -15,6 +18,7 @@ def test_the_mode_is_recorded_and_verify_enters_it(treeheap, monkeypatch):
     assert "--deterministic\n" in (workdir / "flags.txt").read_text()
 
 
+@enters_the_mode
 def test_a_rerun_must_keep_the_mode(treeheap, tmp_path):
     outcome = treeheap(
         "posterior", shutil.copytree(treeheap.finished("posterior"), tmp_path / "a"), "--deterministic"
@@ -23,6 +27,7 @@ def test_a_rerun_must_keep_the_mode(treeheap, tmp_path):
 
 
 @pytest.mark.slow
+@enters_the_mode
 def test_training_resumes_only_in_its_own_mode(treeheap, tmp_path, interrupted_training):
     with interrupted_training():
         assert treeheap("codec", tmp_path, "--checkpoint_seconds=0", "--deterministic").status == 130

@@ -29,6 +29,7 @@ def test_its_runs_have_valid_settings(line):
 
 
 @pytest.mark.slow
+@pytest.mark.cpu("A GPU cannot enter deterministic mode once JAX has started.")
 def test_its_steps_on_the_cpu(treeheap, tmp_path, monkeypatch, capfd, caplog):
     """Only the runs that are stopped, and the benchmarks, get processes of their own."""
     in_a_process = gpu_check._in_a_process

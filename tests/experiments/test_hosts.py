@@ -13,7 +13,7 @@ from treeheap_jax.devices.hosts import Hosts, LostContact
 from treeheap_jax.experiments import SentenceConfig
 from treeheap_jax.experiments.networks.training import training_together
 
-pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="Two processes would share one card.")
+pytestmark = pytest.mark.cpu("Two processes would share one card.")
 
 SHORT_WAITS = (
     "from treeheap_jax.devices import hosts; hosts._JOIN_SECONDS, hosts._HEARTBEAT_SECONDS = 120, 10\n"

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-import jax
 import pytest
 
 from treeheap_experiments import __main__ as entry
@@ -84,7 +83,7 @@ def test_a_backend_that_fails_to_start_is_one_message(start):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="JAX can use this machine's card.")
+@pytest.mark.cpu("JAX can use this machine's card.")
 def test_a_command_refuses_a_fall_back_and_names_a_chosen_cpu_first(
     treeheap, release, machine, tmp_path, monkeypatch
 ):
