@@ -41,7 +41,7 @@ def keep_earlier_defaults(values: flags.Values, workdir: str | Path) -> None:
         return
     had_a_sealed_tenth = not (recorded.get("dev_corpus") or _trains_on_the_tenth(recorded))
     if values.sealed_corpus and values.keep_sealed_tenth is None and had_a_sealed_tenth:
-        values.keep_sealed_tenth = True
+        values["keep_sealed_tenth"].value = True
     if not recorded.get("lossy_tokenizer", True):
         return
     recorded = EARLIER_DEFAULTS | recorded

@@ -144,7 +144,7 @@ def publish(
 
 def figure_files(experiment: str, tables: Mapping[str, list[Row]]) -> dict[str, bytes]:
     """Draws the figures of these tables. Returns each as PNG and as PDF, by file name."""
-    files = {}
+    files: dict[str, bytes] = {}
     for name, drawing in catalog.presentation(experiment).draw(tables).items():
         files |= {f"{name}.png": drawing.png(), f"{name}.pdf": drawing.pdf()}
         if drawing.font_advice:

@@ -154,9 +154,9 @@ def fit(
                 progress = _as_on_first_host(job, progress, hosts)
                 progress = _train(job, progress, key[0], folder, save_seconds, hosts)
                 # The group's first seed is committed last, so that a kill in between resumes the group.
-                for finished, member in reversed(list(_members(job, progress, hosts))):
-                    store.save(*finished, *to_entry(member))
-                    fitted.setdefault(finished, member)
+                for (name, identity), member in reversed(list(_members(job, progress, hosts))):
+                    store.save(name, identity, *to_entry(member))
+                    fitted.setdefault((name, identity), member)
             if folder:
                 shutil.rmtree(folder, ignore_errors=True)
     return [fitted[key] for key in keys]
@@ -178,7 +178,8 @@ def _from_entry(job: Job, seed: int, entry: Entry | None) -> Fitted:
     """Returns a stored seed. The other hosts have no entry, and get a stand-in."""
     blank = job.trainer.blank_variables(*job.example)
     if entry is None:
-        return Fitted(seed, blank, *np.ones((2, job.trainer.recipe.epochs)), 1, np.ones(1))
+        ones = np.ones(job.trainer.recipe.epochs)
+        return Fitted(seed, blank, ones, ones, 1, ones)
     arrays, record = entry
     stored = checkpoints.unflatten(arrays, "weights", blank)
     variables = jax.tree.map(lambda array, like: array.astype(like.dtype), stored, blank)
