@@ -89,23 +89,20 @@ def test_a_codecs_lines_match_plain_loops(treeheap, text, vocabulary):
 
 
 @pytest.mark.parametrize(
-    ("command", "flags", "reason"),
+    ("run", "reasons"),
     [
-        ("codec", (), "one predicts a token's neighbours, and the other hidden tokens"),
-        pytest.param("posterior", ("--events=200",), "`events` is 200 and 300", marks=slow),
+        ("codec", ["one predicts a token's neighbours, and the other hidden tokens"]),
         pytest.param(
-            "posterior", ("--alpha=0.05", "--window=2"), "Give both the same `event_window`", marks=slow
+            "posterior --events=200 --window=2 --pieces=500",
+            ["`events` is 200 and 300", "Give both the same `event_window`", "their tokenizer differs"],
+            marks=slow,
         ),
-        pytest.param("posterior", ("--pieces=500",), "their tokenizer differs", marks=slow),
     ],
 )
-def test_other_events_are_refused_with_the_reason(treeheap, command, flags, reason):
-    outcome = treeheap(
-        "compare", f"{treeheap.finished(command, *flags)},{treeheap.finished('posterior')}", "--json"
-    )
-    assert (outcome.status, outcome.out) == (2, "") and reason.replace("`", "") in outcome.err.replace(
-        "`", ""
-    ).replace("--", "")
+def test_other_events_are_refused_with_the_reason(treeheap, run, reasons):
+    runs = f"{treeheap.finished(*run.split())},{treeheap.finished('posterior')}"
+    outcome = treeheap("compare", runs, "--json")
+    assert (outcome.status, outcome.out) == (2, "") and all(reason in outcome.err for reason in reasons)
 
 
 @pytest.mark.parametrize(

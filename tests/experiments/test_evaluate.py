@@ -80,6 +80,7 @@ def test_a_runs_dev_corpus_gets_its_very_scores_wherever_the_run_lies(treeheap, 
         write(tmp_path / "dev.txt", sentences[395:440]),
     )
     options = "--tokenizer=words", "--window=2", "--event_window=3", "--alpha=1", "--depth=2"
+    options += "--smoothing=scale", "--contexts=3", "--event_contexts=2"
     treeheap.results(
         "posterior", run := tmp_path / "old", f"--corpus={training}", f"--dev_corpus={dev}", *options
     )
@@ -87,6 +88,8 @@ def test_a_runs_dev_corpus_gets_its_very_scores_wherever_the_run_lies(treeheap, 
     (same,) = treeheap_jax.compare(found, run, resamples=50)
     assert max(abs(same.low), abs(same.high)) < 1e-5 and same.repeated_lines >= 4
     assert found.runs[0]["new_nll"] == pytest.approx(same.against_value, abs=1e-5)
+    scores = treeheap_jax.load(run).score(sentences[395:440])
+    assert sum(line["events"] for line in scores) == treeheap.read(run)["data"]["eligible_events"]
     assert "also occur in the training text" in found.notes[0]
     write(training, sentences[:399])
     again = evaluated(run, dev)
@@ -103,15 +106,15 @@ def test_the_dev_lines_of_a_runs_own_split_get_its_figures(treeheap, sentences, 
     tokens = [tuple(tokenizer.encode(line)[:cut]) for line in sentences]
     training = {line for number, line in enumerate(tokens) if number % 5}
     dev = [line for line, ids in zip(sentences[::10], tokens[::10], strict=True) if ids not in training]
-    chosen = ["layered", "chain"] if run == "calibration" else None
-    found = evaluated(workdir, write(tmp_path / "dev.txt", dev), model=chosen, max_tokens=cut)
-    scores = kept(workdir)
-    assert len(found.runs) == len(chosen or scores["models"])
-    for row, model in zip(found.runs, found.scores.models, strict=True):
-        variants = np.char.startswith(np.char.add(scores["models"], "-"), f"{model.full_name}-")
-        variants &= np.char.find(scores["models"], "random") < 0
-        assert row["nll"] == pytest.approx(scores["dev_nll"][variants].mean(1).min(), abs=1e-5)
-        assert row["tokens"] == len(scores["dev_line"]) and row["low"] < row["nll"] < row["high"]
+    found, scores = evaluated(workdir, write(tmp_path / "dev.txt", dev), max_tokens=cut), kept(workdir)
+    assert [model.full_name for model in found.scores.models] == list(treeheap.read(workdir)["checkpoints"])
+    for row, model, tokens in zip(found.runs, found.scores.models, found.scores.tokens_by_model, strict=True):
+        labels = treeheap_jax.load(workdir, model.full_name).stored.labels
+        name = "{reader}-{tree}-m{contexts}".format(**labels) if run == "calibration" else model.full_name
+        expected = scores["dev_nll"][scores["models"].tolist().index(name)]
+        np.testing.assert_array_equal(tokens.token, scores["dev_token"])
+        np.testing.assert_allclose(tokens.nll[0], expected, atol=1e-4, rtol=0)
+        assert row["low"] < row["nll"] == pytest.approx(expected.mean(), abs=1e-5)
 
 
 @slow

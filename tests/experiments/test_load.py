@@ -13,7 +13,11 @@ from treeheap_jax import codec, readers
 from treeheap_jax.data.corpus import TRAINING, rank_tokens
 from treeheap_jax.data.counts import count_pairs
 from treeheap_jax.errors import InputError
+from treeheap_jax.evaluation.event_scores import EventScores, Model, SplitScores
 from treeheap_jax.models import filler
+from treeheap_jax.models.loading import StoredRun
+from treeheap_jax.storage.digests import file_sha256
+from treeheap_jax.storage.runs import FinishedRun
 from treeheap_jax.text import source
 
 slow = pytest.mark.slow
@@ -28,56 +32,6 @@ def posterior(treeheap):
 def write(path, lines):
     path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
     return path
-
-
-@pytest.fixture(scope="module")
-def moved(treeheap, sentences, tmp_path_factory):
-    """A run with all its events, in another place than it was made in, and without its corpus and cache."""
-    made = {}
-
-    def moved(command, *flags):
-        if (command, flags) not in made:
-            old, new = tmp_path_factory.mktemp("old"), tmp_path_factory.mktemp("new") / "run"
-            own = f"--corpus={write(old / 'a.txt', sentences[:400])}", f"--cache_dir={old / 'cache'}"
-            treeheap.results(command, old / "run", *own, "--events=5000", *flags)
-            made[command, flags] = (old / "run").rename(new)
-            shutil.rmtree(old)
-        return made[command, flags]
-
-    return moved
-
-
-@pytest.mark.parametrize(
-    ("command", "flags", "name"),
-    [
-        ("posterior", (), "posterior"),
-        ("posterior", ("--tokenizer=words", "--window=2", "--event_window=3", "--alpha=1"), "posterior"),
-        pytest.param(
-            "posterior", ("--smoothing=scale", "--contexts=6", "--event_contexts=2"), None, marks=slow
-        ),
-        *(
-            pytest.param("calibration", ("--chain_controls=none",), own, marks=slow)
-            for own in readers.base.READERS
-        ),
-    ],
-)
-def test_its_dev_lines_from_a_file_get_the_runs_own_scores(
-    moved, records, sentences, tmp_path, command, flags, name
-):
-    workdir, dev = moved(command, *flags, "--score_repeats"), write(tmp_path / "dev.txt", sentences[:400:10])
-    chosen = [f"--reader={name}"] if name else []
-    lines = records("score", workdir, f"--corpus={dev}", "--per_token", *chosen)
-    found = [
-        (10 * (line["line"] - 1), own["nll"]) for line in lines for own in line["per_token"] if own["event"]
-    ]
-    with np.load(workdir / "event_scores.npz") as kept:
-        stored = treeheap_jax.load(workdir, name).stored
-        row = "{reader}-{tree}-m{contexts}".format(**stored.labels) if stored.labels else None
-        row = row or f"learned-K16-m{max(stored.settings['contexts'])}"
-        assert [line for line, _ in found] == kept["dev_line"].tolist() and len(found) > 100
-        expected = kept["dev_nll"][kept["models"].tolist().index(row)]
-    np.testing.assert_allclose([nll for _, nll in found], expected, atol=1e-5, rtol=0)
-    assert sum(line["events_nll"] for line in lines) == pytest.approx(expected.sum(), rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -270,6 +224,28 @@ def test_a_folder_gives_the_run_that_suits_the_question(treeheap, release, recor
         treeheap_jax.load(tmp_path).embed("the")
     shutil.copytree(tmp_path / "codec", tmp_path / "other")
     assert "several runs of codec" in treeheap("embed", tmp_path, "--json").err
+
+
+def test_the_default_is_the_best_seed_of_the_design_that_compare_chooses(tmp_path):
+    nll = {"lucky": (1, 5), "steady": (3, 2), "lucky_control": (0, 0), "counts": (2.2,)}
+    models = [
+        Model(name, {}, name, name != "lucky_control", seed if len(values) > 1 else None)
+        for name, values in nll.items()
+        for seed in range(len(values))
+    ]
+    figures = np.array([[value] for values in nll.values() for value in values], float)
+    scores = EventScores(models, {"dev": SplitScores(np.zeros(1, int), np.ones(1), figures, "", {})})
+    scores.save(path := tmp_path / "event_scores.npz")
+    record = {"experiment": "mine", "checkpoints": dict.fromkeys(model.full_name for model in models)}
+    run = FinishedRun(tmp_path, record | {"file_sha256": {path.name: file_sha256(path)}})
+
+    def best(name=None, ranked=None, needs_vectors=False):
+        return StoredRun(run, ranked).best(StoredRun(run).named(name), needs_vectors)
+
+    assert best() == models[scores.choose()[0]].name == "counts"
+    assert (best(needs_vectors=True), best("lucky")) == ("steady-seed1", "lucky-seed0")
+    assert (best(ranked="lucky"), best("steady", ranked="lucky")) == ("lucky-seed0", "steady-seed1")
+    assert best("lucky_control") == best(ranked="lucky_control") == "lucky_control-seed0"
 
 
 @slow

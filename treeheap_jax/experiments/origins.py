@@ -12,6 +12,7 @@ from ..errors import InputError, IntegrityError
 from ..settings import declared
 from ..storage.results import Record, read_results
 from ..text.source import Line, fingerprint
+from ..text.tokenizer import normalise
 from .config import Config
 from .networks.config import TranslationConfig
 from .text_warnings import NOTABLE_SHARE
@@ -51,15 +52,15 @@ def lines_in_training(record: Record, texts: Sequence[str]) -> list[bool]:
 
     It reads the run's corpus again, and raises an InputError if that is gone or has changed.
     """
-    origin, wanted, seen, digest = _text_settings(record), set(texts), set(), hashlib.sha256()
+    origin, wanted, seen, digest = _text_settings(record), set(map(normalise, texts)), set(), hashlib.sha256()
     source, trained_on = origin.source, TRAINING if record["experiment"] == "posterior" else UNSEALED
     for number, (part, line) in enumerate(origin.splits.read("corpus", source)):
         digest.update(f"{line.text}\n".encode())
-        if part in trained_on and number % source.SIDES == 0 and line.text in wanted:
-            seen.add(line.text)
+        if part in trained_on and number % source.SIDES == 0 and (text := normalise(line.text)) in wanted:
+            seen.add(text)
     if digest.hexdigest() != record["data"]["corpus_sha256"]:
         raise InputError("Its corpus has changed since.")
-    return [text in seen for text in texts]
+    return [normalise(text) in seen for text in texts]
 
 
 def _text_settings(record: Record) -> Config:
