@@ -28,7 +28,7 @@ def whole_words(text: str) -> str:
 
 
 class Metric:
-    """One of sacreBLEU's, for these references. A score follows from the sum of the lines' counts."""
+    """Wraps a sacreBLEU metric with its references. A score follows from the sum of the lines' counts."""
 
     def __init__(self, metric: Any) -> None:
         self._metric = metric
@@ -44,11 +44,11 @@ class Metric:
     def difference(
         self, ours: Sequence[Statistics], theirs: Sequence[Statistics], seed: int, resamples: int
     ) -> Bounds:
-        """Between the means of two lists of systems, with a 95% interval from resampling the lines of all."""
+        """Returns the difference between two lists of systems' means, with a paired 95% interval by line."""
 
         def gain(lines: np.ndarray) -> float:
-            own, other = (np.mean([self.score(one[lines]) for one in side]) for side in (ours, theirs))
-            return float(own - other)
+            means = [np.mean([self.score(system[lines]) for system in side]) for side in (ours, theirs)]
+            return float(means[0] - means[1])
 
         lines, rng = len(ours[0]), np.random.default_rng(seed)
         if lines < 2:

@@ -1,4 +1,4 @@
-"""A trained model of any kind: its checkpoint, and its use on strings."""
+"""Saves and loads trained models of any kind, and applies them to strings."""
 
 from .line_scores import summarize_scores
 from .loading import load

@@ -57,7 +57,7 @@ class Search(Settings):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TextModel:
-    """What `treeheap_jax.load` gives. Each method takes one string for one result, or many for a list."""
+    """A loaded model. Each method takes one string for one result, or many for a list."""
 
     workdir: Path
     name: str

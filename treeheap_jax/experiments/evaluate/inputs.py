@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -114,70 +114,65 @@ class Inputs(NamedTuple):
 
 
 def read_inputs(config: EvaluateConfig) -> Inputs:
-    """Reads the text and finds the models. It refuses what could not be scored, before anything is."""
-    source, dropped = config.source, Counter[str]()
-    try:
-        source.files(warn=True)
-        pairs = list(source.pairs(dropped)) if isinstance(source, PairSource) else []
-    except InputError as error:
-        raise InputError(str(error).replace("`pair", "`pair" if config.pair else "`minimal_pairs")) from None
-    every_line = [line for pair in pairs for line in (pair.source, pair.target)]
-    if not isinstance(source, PairSource):
-        every_line = list(source.lines(dropped))
-    if not every_line:
-        raise InputError("`corpus` holds no text. Check the files.")
-    long_lines = [line for line in every_line if len(line.text) > _ALWAYS_SHORT_ENOUGH]
+    """Finds the models and reads the text. It refuses what could not be scored, before anything is."""
     by_workdir = [runs_with_models(workdir) for workdir in map(str, config.workdir)]  # type: ignore[arg-type]
     for name in config.model or ():
         require_model([run for runs in by_workdir for run in runs], name)
-    found = {
-        run.run.folder: (run, names)
-        for runs in by_workdir
-        for run, names in _usable(config, runs, long_lines)
-    }
-    shared = os.path.commonpath([folder.parent for folder in found])
-    runs = [
-        ChosenRun(run, names, f"{folder.relative_to(shared)}/" if len(found) > 1 else "")
-        for folder, (run, names) in found.items()
-    ]
-    digests = [[run.run.results["checkpoints"][name] for name in names] for run, names in found.values()]
-    facts = {
-        "corpus_sha256": hashlib.sha256(
-            "".join(f"{line.text}\n" for line in every_line).encode()
-        ).hexdigest(),
-        "models_sha256": json_sha256(digests),
-        "scored_lines": len(every_line) // source.SIDES,
-        **{name: dropped[name] for name in LEFT_OUT},
-    }
-    return Inputs(runs, every_line[:: source.SIDES], [pair.references for pair in pairs], facts)
-
-
-def _usable(
-    config: EvaluateConfig, runs: list[StoredRun], long_lines: list[Line]
-) -> Iterator[tuple[StoredRun, list[str]]]:
-    """Yields one workdir's runs with their chosen checkpoints. A folder's other runs are passed over."""
-    refusals, is_used = [], False
-    for run in runs:
-        wanted = {checkpoint for name in config.model or [None] for checkpoint in run.named(name)}  # type: ignore[list-item]
-        if not (checkpoints := [name for name in run.named(None) if name in wanted]):
-            refusals.append(
-                f"{run.run.folder} has none of `model`. Choose from {', '.join(run.named(None))}."
-            )
-            continue
-        model = run.open(checkpoints[0])
-        try:
-            if model.stored.kind == "translator" and not config.pair:
-                raise InputError(f"{run.run.folder} holds translators. Name the two sides with `pair`.")
-            scorer = model.translator if config.pair else model.filler
-        except InputError as error:
-            refusals.append(str(error))
-            continue
-        for line in long_lines:
+    found = {usable[0].run.folder: usable for runs in by_workdir for usable in _usable(config, runs)}
+    source, dropped = config.source, Counter[str]()
+    lines, references = _read(source, dropped, "`pair" if config.pair else "`minimal_pairs")
+    shared, runs = os.path.commonpath([folder.parent for folder in found]), []
+    for folder, (run, checkpoints, scorer) in found.items():
+        runs.append(ChosenRun(run, checkpoints, f"{folder.relative_to(shared)}/" if len(found) > 1 else ""))
+        for line in (line for line in lines if len(line.text) > _ALWAYS_SHORT_ENOUGH):
             try:
                 scorer.require_short_enough(line.text, config.max_tokens)
             except InputError as error:
                 raise InputError(f"{line.file}, line {line.number}: {error} Or set `max_tokens`.") from None
-        is_used = True
-        yield run, checkpoints
-    if not is_used:
+    digests = [[run.stored.run.results["checkpoints"][name] for name in run.checkpoints] for run in runs]
+    facts = {
+        "corpus_sha256": hashlib.sha256("".join(f"{line.text}\n" for line in lines).encode()).hexdigest(),
+        "models_sha256": json_sha256(digests),
+        "scored_lines": len(lines) // source.SIDES,
+        **{name: dropped[name] for name in LEFT_OUT},
+    }
+    return Inputs(runs, lines[:: source.SIDES], references, facts)
+
+
+def _read(source: Source, dropped: Counter[str], setting: str) -> tuple[list[Line], list[tuple[str, ...]]]:
+    """Returns all lines, with both sides of a pair, and each pair's references. Messages name `setting`."""
+    try:
+        source.files(warn=True)
+        if isinstance(source, PairSource):
+            pairs = list(source.pairs(dropped))
+            lines = [line for pair in pairs for line in (pair.source, pair.target)]
+        else:
+            pairs, lines = [], list(source.lines(dropped))
+    except InputError as error:
+        raise InputError(str(error).replace("`pair", setting)) from None
+    if not lines:
+        raise InputError("`corpus` holds no text. Check the files.")
+    return lines, [pair.references for pair in pairs]
+
+
+def _usable(config: EvaluateConfig, runs: list[StoredRun]) -> list[tuple[StoredRun, list[str], Any]]:
+    """Returns each run of one workdir that can score the text, with its checkpoints and one's scorer.
+
+    A folder's other runs are passed over, unless it has no such run.
+    """
+    usable, refusals = [], []
+    for run in runs:
+        folder, held = run.run.folder, run.named(None)
+        wanted = {checkpoint for name in config.model or held for checkpoint in run.named(name)}
+        if not (checkpoints := [name for name in held if name in wanted]):
+            refusals.append(f"{folder} has none of `model`. Choose from {', '.join(held)}.")
+        elif (model := run.open(checkpoints[0])).stored.kind == "translator" and not config.pair:
+            refusals.append(f"{folder} holds translators. Name the two sides with `pair`.")
+        else:
+            try:
+                usable.append((run, checkpoints, model.translator if config.pair else model.filler))
+            except InputError as error:
+                refusals.append(str(error))
+    if not usable:
         raise InputError(refusals[0])
+    return usable
