@@ -161,3 +161,13 @@ def test_a_counted_model_is_on_the_disk_once(treeheap):
         twin.samefile(largest)
         and json.loads((twin.parents[1] / "manifest.json").read_bytes())["about"]["format"] == 1
     )
+
+
+def test_translators_are_not_trained_again_for_another_beam_or_path(
+    treeheap, copy, steps, pairs_file, tmp_path
+):
+    workdir, first = copy("translation")
+    flags = f"--corpus={shutil.copy(pairs_file, tmp_path / 'moved.tsv')}", "--beam=1", "--noaudits"
+    greedy = treeheap.results("translation", workdir, *flags)
+    assert not steps and greedy["checkpoints"] == first["checkpoints"]
+    assert greedy["tables"]["translations"] != first["tables"]["translations"]

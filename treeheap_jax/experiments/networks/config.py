@@ -219,9 +219,14 @@ class TranslationConfig(NetworkConfig):
         "Tables of pairs, or the stems of aligned files. Folders and globs too.",
         many=True,
         path=True,
+        trains=False,
     )
     pair: Sequence[str] | None = setting(
-        str, None, "Source and target: two columns, two keys, or two suffixes, as in en,de.", many=True
+        str,
+        None,
+        "Source and target: two columns, two keys, or two suffixes, as in en,de.",
+        many=True,
+        trains=False,
     )
     models: Sequence[str] = setting(
         str, ("tree", "transformer"), "The models to train.", many=True, choices=TRANSLATORS, trains=False
