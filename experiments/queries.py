@@ -21,7 +21,7 @@ from treeheap_jax.storage.cache import Cache
 from treeheap_jax.storage.results import plain
 from treeheap_jax.storage.runs import names_of_a_run, survey
 from treeheap_jax.text.lines import STANDARD_INPUT
-from treeheap_jax.text.source import Line, Reading, ReadOnce, read_every_line
+from treeheap_jax.text.source import Line, Reading, ReadOnce
 
 from . import flags
 
@@ -128,7 +128,7 @@ class Query(Choice):
 
         def up_to_an_error() -> Iterator[Line]:
             try:
-                for line in islice(read_every_line(self._source, dropped), self.max_lines):
+                for line in islice(self._source.every_line(dropped), self.max_lines):
                     yield self._checked(line, check)
             except InputError as error:
                 errors.append(error)

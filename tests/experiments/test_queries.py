@@ -79,11 +79,10 @@ def test_standard_input_and_a_named_pipe_give_a_files_records(records, command, 
     assert records(command, run, "--corpus=-") == []
 
 
-def test_a_pipe_may_be_compressed_or_in_a_named_format(treeheap, records, stdin):
+def test_a_pipe_may_be_in_a_named_format(treeheap, records, stdin):
     arguments = "predict", treeheap.finished("posterior"), "--corpus=-"
     table = "".join(f"0,{line}\n" for line in LINES).encode()
     for content, *flags in (
-        (gzip.compress(TEXT),),
         (table, "--format=csv", "--column=2"),
         (table.replace(b",", b"\t"), "--column=2"),
         ("\n".join(map(json.dumps, LINES)).encode(), "--format=json"),
@@ -93,6 +92,7 @@ def test_a_pipe_may_be_compressed_or_in_a_named_format(treeheap, records, stdin)
     for content, flag, message in (
         (table, "--column=1", "Name its --format"),
         (table, "--format=parquet", "Name the file itself"),
+        (gzip.compress(TEXT), "--json", "is a gz file. Unpack it"),
         (b'<doc id="1">\n', "--json", "markup"),
     ):
         stdin(content)

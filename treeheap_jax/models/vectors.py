@@ -77,7 +77,7 @@ class Vectors:
             if self._tokenizer.pieces[i] != SPACE
         ]
         is_word = len(text.split()) == 1 and not UNSPACED.search(text)
-        if is_word and (None in ranks or encoded.lost.tokens.any()):
+        if is_word and (None in ranks or encoded.lost["unknown_tokens"]):
             return []
         return [rank for rank in ranks if rank is not None]
 

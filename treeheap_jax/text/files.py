@@ -4,17 +4,20 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 from ..errors import InputError
 from ..storage.runs import names_of_a_run
 from . import lines, tables
-from .lines import COMPRESSIONS, is_pipe, require_file
-from .nested import is_json, json_lines_records, json_records, parquet_records
-from .records import BadRow, Column, Record
+from .lines import COMPRESSIONS, Lines, is_pipe, require_file
+from .nested import json_lines_records, json_records, parquet_records
+from .records import Column, Record, Records
+
+Item = TypeVar("Item")
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +33,6 @@ SUFFIXES = {
     ".parquet": "parquet",
 }
 FORMATS = tuple(dict.fromkeys(SUFFIXES.values()))
-_NAME_THE_ENCODING = "Name its encoding with `encoding`."
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*"([^"\\\n]|\\.)*"\s*(,\s*"|\]\s*$)')
 _DECLARATION = re.compile(r"<\?xml\b|<!doctype\b", re.IGNORECASE)
 _TAG = re.compile(r"</?(?P<name>[A-Za-z][\w:.-]*)(?P<attribute>\s+[\w:.-]+=)?")
@@ -96,87 +98,84 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 def format_of(path: Path) -> str | None:
     """Returns the format that the suffix names or, for a link without a known one, its target's."""
-    return SUFFIXES.get(_format_suffix(path)) or SUFFIXES.get(_format_suffix(path.resolve()))
+    own, target = (SUFFIXES.get(uncompressed(file).suffix.lower()) for file in (path, path.resolve()))
+    return own or target
 
 
-def _format_suffix(path: Path) -> str:
-    """Returns the lower-case suffix that stands before any compression suffix."""
-    return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+def uncompressed(path: Path) -> Path:
+    """Returns the path without any suffix of compression."""
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
 
 
 def read_records(
-    path: Path, column: Column, encoding: str, named_format: str | None = None, break_long: bool = False
-) -> Iterator[Record | BadRow]:
-    """Returns the chosen column of each record. `break_long` lets plain text pass a line's limit."""
+    path: Path, columns: list[Column], encoding: str, named_format: str | None, break_long: bool = False
+) -> Records:
+    """Returns the chosen columns of each record. `break_long` lets plain text pass a line's limit."""
     kind = named_format or format_of(path) or "txt"
     if kind == "parquet":
-        if is_pipe(path):
-            raise InputError(f"{path} is a pipe, and Parquet is read from its end. Name the file itself.")
-        return parquet_records(path, column)
-    pieces = lines.read_pieces(path, encoding, _NAME_THE_ENCODING)
+        return parquet_records(path, columns)
+    pieces = lines.read_pieces(path, encoding)
     if kind == "json":
-        return json_records(path, pieces, column)
+        return json_records(path, pieces, columns)
     head, numbered = _with_head(lines.whole_lines(path, pieces, break_long and kind == "txt"))
     if kind == "jsonl":
-        return json_lines_records(path, numbered, column)
+        return json_lines_records(path, numbered, columns)
     if kind == "txt" and not named_format:
         _require_plain_text(path, head)
         has_tabs = tables.usual_width(tables.tab_rows(map(str.strip, head)))[0] > 1
-        if column.is_given and not has_tabs and is_pipe(path):
+        if columns[0].is_given and not has_tabs and is_pipe(path):
             raise InputError(
                 f"{path} has no suffix to tell how its columns are separated. Name its `format`."
             )
-        kind = "tsv" if column.is_given or has_tabs else kind
+        kind = "tsv" if columns[0].is_given or has_tabs else kind
     if kind == "txt":
-        return map(Record._make, numbered)
+        return (Record(number, [line] * len(columns)) for number, line in numbered)
     if kind == "tsv" and not named_format:
         numbered = tables.without_csv_quoting(path, iter(partial(_head, numbered), []))
     texts = (line for _, line in numbered)
     if kind == "tsv":
-        return tables.table_records(path, tables.tab_rows(texts), column)
-    delimiter = tables.csv_delimiter(path, head, column)
+        return tables.table_records(path, tables.tab_rows(texts), columns)
+    delimiter = tables.csv_delimiter(path, head, columns)
     rows = tables.csv_rows(path, texts, delimiter, surely_quoted=delimiter != "\t" or bool(named_format))
-    return tables.table_records(path, rows, column)
+    return tables.table_records(path, rows, columns)
 
 
-def read_plain_text(path: Path, encoding: str, named_format: str | None = None) -> Iterator[Record]:
-    """Returns each whole line as a record, tabs and all. Only `format=txt` lets markup or JSON pass."""
-    head, numbered = _with_head(lines.read_lines(path, encoding, _NAME_THE_ENCODING))
+def read_plain_text(path: Path, encoding: str, named_format: str | None) -> Lines:
+    """Returns each whole line, tabs and all. Only `format=txt` lets markup or JSON pass."""
+    head, numbered = _with_head(lines.read_lines(path, encoding))
     if named_format != "txt":
         _require_plain_text(path, head)
-    return map(Record._make, numbered)
+    return numbered
 
 
-def _with_head(numbered: Iterator[tuple[int, str]]) -> tuple[list[str], Iterator[tuple[int, str]]]:
+def _with_head(numbered: Lines) -> tuple[list[str], Lines]:
     """Returns the texts of the first lines, and all the lines from the start."""
     first = _head(numbered)
     return [line for _, line in first], chain(first, numbered)
 
 
-def _head(numbered: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
-    head, size = [], 0
-    for number, line in numbered:
-        head.append((number, line))
-        size += len(line)
-        if len(head) == tables.HEAD_LINES or size > lines.MAX_LINE_CHARACTERS:
-            break
-    return head
+def _head(numbered: Lines) -> list[tuple[int, str]]:
+    return take_batch(numbered, tables.HEAD_LINES, lines.MAX_LINE_CHARACTERS + 1, lambda line: len(line[1]))
+
+
+def take_batch(items: Iterator[Item], most: int, full: int, size: Callable[[Item], int]) -> list[Item]:
+    """Takes up to `most` items, and no more once their sizes add up to `full`."""
+    batch, total = [], 0
+    while len(batch) < most and total < full and (item := next(items, None)) is not None:
+        batch.append(item)
+        total += size(item)
+    return batch
 
 
 def _require_plain_text(path: Path, head: Sequence[str]) -> None:
     """Refuses JSON and markup, by a file's first lines."""
     filled = [line.strip() for line in head if line.strip()]
-    if not filled:
-        return
-    text = "\n".join(filled)
-    if _JSON_START.match(text):
-        by_line = filled[0].startswith("{") and is_json(filled[0])
-        name, kind = ("JSON Lines", "jsonl") if by_line else ("JSON", "json")
+    if _JSON_START.match(text := "\n".join(filled)):
         raise InputError(
-            f"{path} holds {name}. Read it with `format={kind}`, or as plain text with `format=txt`."
+            f"{path} holds JSON. Read it with `format=json` or `format=jsonl`, or as text with `format=txt`."
         )
     markup = [line for line in filled if _is_markup(line, text)]
-    if filled[0] in markup or 2 * len(markup) > len(filled):
+    if markup and (markup[0] == filled[0] or 2 * len(markup) > len(filled)):
         raise InputError(
             f"{path} holds SGML, XML or HTML markup, such as {markup[0][:40]!r}, and its tags would be "
             "read as words. Save the text without them, a sentence a line, or keep them with `format=txt`."

@@ -6,7 +6,7 @@ import gzip
 import io
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -17,11 +17,12 @@ from filetype.types import ARCHIVE, DOCUMENT
 from ..errors import InputError
 
 MAX_LINE_CHARACTERS = 10_000_000
-COMPRESSIONS = {".gz": "gz", ".bz2": "bz2", ".xz": "xz", ".zst": "zst", ".zstd": "zst"}
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zstd")
 STANDARD_INPUT = Path("<stdin>")
 
-Lines = Iterable[tuple[int, str]]  # Each with its number.
+Lines = Iterator[tuple[int, str]]  # Each with its number.
 
+_NAME_THE_ENCODING = "Name its encoding with `encoding`."
 _UNDECODABLE = "\udfff"  # Half of a surrogate pair, which no decoded text holds.
 _MOST_CRS_PER_LINE = 20  # On average. With more, CR is what ends the lines.
 
@@ -42,13 +43,13 @@ def require_file(path: Path) -> None:
         raise InputError(f"{path} is not a regular file. Save the data as one file and name that.")
 
 
-def read_lines(path: Path, encoding: str, fix: str) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path, encoding: str, fix: str = _NAME_THE_ENCODING) -> Lines:
     """Returns the numbered lines of a regular file."""
     require_file(path)
     return whole_lines(path, read_pieces(path, encoding, fix))
 
 
-def read_pieces(path: Path, encoding: str, fix: str) -> Iterator[tuple[int, str]]:
+def read_pieces(path: Path, encoding: str, fix: str = _NAME_THE_ENCODING) -> Lines:
     """Yields each line's number and its text with the ending. A line past the limit comes in pieces.
 
     `fix` is the advice to give when the bytes do not decode.
@@ -70,7 +71,7 @@ def read_pieces(path: Path, encoding: str, fix: str) -> Iterator[tuple[int, str]
             piece = stream.readline(MAX_LINE_CHARACTERS + 1)
 
 
-def whole_lines(path: Path, pieces: Lines, break_long: bool = False) -> Iterator[tuple[int, str]]:
+def whole_lines(path: Path, pieces: Lines, break_long: bool = False) -> Lines:
     """Yields each line's number and text. One past the limit is refused, or else broken between words."""
     filled = inner_crs = 0
     carried, number = "", 0
@@ -116,18 +117,16 @@ def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _decompressed(path: Path, raw: io.BufferedReader) -> Any:
-    """Wraps a file in its decompressor. Python's bz2 and lzma would ignore a damaged second stream."""
-    match COMPRESSIONS.get(path.suffix.lower()) or filetype.guess_extension(raw.peek()):
-        case "gz":
+    """Decompresses a file by its suffix. Python's bz2 and lzma would ignore a damaged second stream."""
+    match (path if path.suffix.lower() in COMPRESSIONS else path.resolve()).suffix.lower():
+        case ".gz":
             return gzip.open(raw)
-        case "xz" if is_pipe(path):
-            raise InputError(f"{path} is a pipe of xz data. Name the file, or pipe it through xzcat.")
-        case "xz":
+        case ".xz":
             return _xz_file(raw)
-        case "bz2" | "zst" as compression:
+        case ".bz2" | ".zst" | ".zstd" as suffix:
             import pyarrow  # It is slow to import.
 
-            return pyarrow.CompressedInputStream(raw, "zstd" if compression == "zst" else "bz2")
+            return pyarrow.CompressedInputStream(raw, "bz2" if suffix == ".bz2" else "zstd")
     return raw
 
 
@@ -151,6 +150,5 @@ def _refuse_containers(path: Path, head: bytes) -> None:
         raise InputError(f"{path} is a Parquet file. Read it with `format=parquet`.")
     kind = filetype.match(head, (*DOCUMENT, *ARCHIVE))
     if kind and (b"\0" in head or kind.extension == "pdf"):  # Some signatures are ordinary words.
-        raise InputError(
-            f"{path} is a {kind.extension} file, which is not read. Unpack it, or export its text."
-        )
+        fix = "give it that suffix" if f".{kind.extension}" in COMPRESSIONS else "export its text"
+        raise InputError(f"{path} is a {kind.extension} file. Unpack it, or {fix}.")

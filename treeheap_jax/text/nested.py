@@ -11,30 +11,26 @@ import ijson
 from ..errors import InputError
 from . import lines
 from .lines import Lines
-from .records import Absent, BadRow, Column, Record, matches, no_such_column, several_columns, show
+from .records import BadRow, Column, Record, Records, matches, no_such_column, show
 
 _FED_CHARACTERS = 65_536
 _BATCH_ROWS = 256
 _BUFFER_BYTES = 1 << 20  # Without a buffer, a row group's whole column is read at once.
 
 
-def is_json(line: str) -> bool:
-    return not isinstance(_parsed(0, line), BadRow)
+def json_lines_records(path: Path, numbered: Lines, columns: list[Column]) -> Records:
+    return _nested_records(path, (_parsed(*line) for line in numbered if line[1].strip()), columns)
 
 
-def json_lines_records(path: Path, numbered: Lines, column: Column) -> Iterator[Record | BadRow]:
-    return _nested_records(path, (_parsed(number, line) for number, line in numbered if line.strip()), column)
-
-
-def json_records(path: Path, pieces: Iterator[tuple[int, str]], column: Column) -> Iterator[Record | BadRow]:
+def json_records(path: Path, pieces: Lines, columns: list[Column]) -> Records:
     """Reads a `.json` file, which is one array, indented values, or JSON Lines under that suffix."""
     head = list(islice(((number, piece) for number, piece in pieces if piece.strip()), 2))
     first = head[0][1].strip() if head else ""
-    is_array = first.startswith("[") and not (len(head) == 2 and is_json(first))
-    if is_array or (first.startswith("{") and first.endswith(("{", "[", ",")) and not is_json(first)):
+    is_array = first.startswith("[") and (len(head) == 1 or isinstance(_parsed(1, first), BadRow))
+    if is_array or (first.startswith("{") and first.endswith(("{", "[", ","))):
         values = _values(path, chain(head, pieces), "item" if is_array else "")
-        return _nested_records(path, enumerate(values, 1), column, "record")
-    return json_lines_records(path, lines.whole_lines(path, chain(head, pieces)), column)
+        return _nested_records(path, enumerate(values, 1), columns, "record")
+    return json_lines_records(path, lines.whole_lines(path, chain(head, pieces)), columns)
 
 
 def _parsed(number: int, line: str) -> tuple[int, Any] | BadRow:
@@ -68,18 +64,22 @@ def _values(path: Path, pieces: Lines, prefix: str) -> Iterator[Any]:
     yield from found
 
 
-def parquet_records(path: Path, column: Column) -> Iterator[Record | BadRow]:
+def parquet_records(path: Path, columns: list[Column]) -> Records:
     import pyarrow  # It is slow to import.
     from pyarrow import parquet
 
+    if lines.is_pipe(path):
+        raise InputError(f"{path} is a pipe, and Parquet is read from its end. Name the file itself.")
     options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False, "page_checksum_verification": True}
     with path.open("rb") as stream:
         try:
             file = parquet.ParquetFile(stream, **options)
-            top, within = _choose(path, file.schema_arrow.names, column)
-            batches = file.iter_batches(_BATCH_ROWS, columns=[top], use_threads=False)
+            names = file.schema_arrow.names
+            columns = [column.by_key(path, names) for column in columns]
+            needed = {_top_level_name(path, names, column) for column in columns}
+            batches = file.iter_batches(_BATCH_ROWS, columns=sorted(needed), use_threads=False)
             rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
-            yield from _nested_records(path, enumerate(rows, 1), Column(name=within), "row")
+            yield from _nested_records(path, enumerate(rows, 1), columns, "row")
         except (pyarrow.ArrowException, OSError, UnicodeError) as error:
             if getattr(error, "errno", None):
                 raise
@@ -88,18 +88,12 @@ def parquet_records(path: Path, column: Column) -> Iterator[Record | BadRow]:
             ) from None
 
 
-def _choose(path: Path, names: list[str], column: Column) -> tuple[str, str]:
-    """Returns the top-level column to read, and the dotted name of the text in its rows."""
-    if column.number is not None:
-        if key := column.key_among(path, names):
-            return key, key.strip()
-    elif column.name is not None:
-        if step := _first_key(names, column.name):
-            return step[0], column.name
-    elif len(names) == 1:
-        return names[0], names[0].strip()
-    else:
-        raise several_columns(path, names)
+def _top_level_name(path: Path, names: list[str], column: Column) -> str:
+    """Returns the column of a Parquet file that holds the chosen text."""
+    if not column.is_given and len(names) == 1:
+        return names[0]
+    if column.number is None and column.name and (step := _first_key(names, column.name)):
+        return step[0]
     raise no_such_column(path, column, names)
 
 
@@ -107,31 +101,43 @@ class _Unreadable(Exception):
     """A record cannot be read. The message is the cause of the bad row."""
 
 
-class _KeyMissing(_Unreadable):
-    """An object lacks the key. Among the items of a list that is no fault, if another item has it."""
-
-
 def _nested_records(
-    path: Path, values: Iterable[tuple[int, Any] | BadRow], column: Column, unit: str = "line"
-) -> Iterator[Record | BadRow]:
-    """Yields the texts of numbered values. A key that leads through a list gives one for each item."""
-    key = None
+    path: Path, values: Iterable[tuple[int, Any] | BadRow], columns: list[Column], unit: str = "line"
+) -> Records:
+    """Yields the texts of numbered values. A key that leads through a list gives a record for each item."""
     for item in values:
         if isinstance(item, BadRow):
             yield item
             continue
         number, value = item
-        if key is None and column.number is not None and isinstance(value, dict):
-            key = column.key_among(path, list(value))
+        if isinstance(value, dict):
+            columns = [column.by_key(path, list(value)) for column in columns]
         try:
-            records = [
-                Absent(number, "") if isinstance(field, _KeyMissing) else Record(number, _text(field))
-                for field in _chosen(path, value, column, key)
-            ]
+            sides = [_texts(path, value, column) for column in columns]
+            if len(sides[0]) != len(sides[-1]):
+                raise _Unreadable(f"it has {len(sides[0])} source(s) and {len(sides[1])} target(s)")
         except _Unreadable as error:
             yield BadRow(number, str(error), unit)
-        else:
-            yield from records or [Record(number, "")]
+            continue
+        for texts in zip(*sides, strict=True):
+            if set(texts) != {None}:
+                yield Record(number, [text or "" for text in texts])
+
+
+def _texts(path: Path, value: Any, column: Column) -> list[str | None]:
+    """Returns a value's texts in a column, with None for each item of a list that lacks the key."""
+    if column.number is None and column.name is not None:
+        found = list(_follow(value, column.name, column.name)) or [""]
+        if all(isinstance(field, _Unreadable) for field in found):
+            raise found[0]
+        return [None if isinstance(field, _Unreadable) else _text(field) for field in found]
+    names = list(value) if isinstance(value, dict | list) else [value]
+    if not column.is_given and len(names) > 1:
+        raise no_such_column(path, column, names)
+    number = 1 if column.number is None else column.number
+    if not 0 < number <= len(names):
+        raise _Unreadable(f"it has no field number {number} ({show(names)})")
+    return [_text(value[names[number - 1]] if isinstance(value, dict) else names[number - 1])]
 
 
 def _first_key(keys: Sequence[str], dotted: str) -> tuple[str, str] | None:
@@ -143,50 +149,24 @@ def _first_key(keys: Sequence[str], dotted: str) -> tuple[str, str] | None:
     return None
 
 
-def _chosen(path: Path, value: Any, column: Column, key: str | None) -> list[Any]:
-    if column.number is None and column.name is not None:
-        return _follow(value, column.name, column.name)
-    fields = list(value) if isinstance(value, dict | list) else [value]
-    if column.number is None and len(fields) > 1:
-        raise several_columns(path, fields)
-    if isinstance(value, dict) and column.number is not None:
-        if key not in value:
-            raise _Unreadable(f"it lacks the key of `column={column.number}` ({show(fields)})")
-        return [value[key]]
-    number = 1 if column.number is None else column.number
-    if not 0 < number <= len(fields):
-        raise _Unreadable(f"it has no field number {number} ({show(fields)})")
-    return list(value.values()) if isinstance(value, dict) else [fields[number - 1]]
-
-
-def _follow(value: Any, rest: str, whole: str) -> list[Any]:
+def _follow(value: Any, rest: str, whole: str) -> Iterator[Any]:
+    """Yields the fields under the `rest` of a dotted name. An object that lacks the key yields its error."""
+    part, _, after = rest.partition(".")
     if not rest or value is None:
-        return [value]
-    if isinstance(value, dict) and (step := _first_key(list(value), rest)):
-        return _follow(value[step[0]], step[1], whole)
-    if isinstance(value, list):
-        part, _, after = rest.partition(".")
-        if part.isdecimal() and 0 < int(part) <= len(value):
-            return _follow(value[int(part) - 1], after, whole)
-        if not part.isdecimal() and all(isinstance(item, dict | None) for item in value):
-            return _follow_each(value, rest, whole)
-    fields = value if isinstance(value, dict | list) else [value]
-    is_missing = isinstance(value, dict) and not matches(list(value), rest.partition(".")[0])
-    cause = f"`column={whole}` is not exactly one of its fields ({show(fields)})"
-    raise _KeyMissing(cause) if is_missing else _Unreadable(cause)
-
-
-def _follow_each(items: list[Any], rest: str, whole: str) -> list[Any]:
-    """Returns the items' fields, with a `_KeyMissing` in the place of each item that has none."""
-    fields: list[Any] = []
-    for item in items:
-        try:
-            fields += _follow(item, rest, whole)
-        except _KeyMissing as missing:
-            fields.append(missing)
-    if fields and all(isinstance(field, _KeyMissing) for field in fields):
-        raise fields[0]
-    return fields
+        yield value
+    elif isinstance(value, dict) and (step := _first_key(list(value), rest)):
+        yield from _follow(value[step[0]], step[1], whole)
+    elif isinstance(value, list) and part.isdecimal() and 0 < int(part) <= len(value):
+        yield from _follow(value[int(part) - 1], after, whole)
+    elif isinstance(value, list) and not part.isdecimal() and all(isinstance(v, dict | None) for v in value):
+        for item in value:
+            yield from _follow(item, rest, whole)
+    else:
+        fields = value if isinstance(value, dict | list) else [value]
+        error = _Unreadable(f"`column={whole}` is not exactly one of its fields ({show(fields)})")
+        if not isinstance(value, dict) or matches(list(value), part):
+            raise error
+        yield error
 
 
 def _text(value: Any) -> str:

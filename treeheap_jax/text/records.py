@@ -1,6 +1,6 @@
-"""Defines what the readers of all formats share: a record, a bad row, and the chosen column."""
+"""Defines what the readers of all formats share: a record, a bad row, and a chosen column."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,11 +11,7 @@ from ..errors import InputError
 
 class Record(NamedTuple):
     line: int  # Where it starts, from 1. In a Parquet file or a JSON array, its row.
-    text: str
-
-
-class Absent(Record):
-    """Stands for a list's item that lacks the key, and so keeps the two sides of pairs in step."""
+    texts: list[str]  # One for each chosen column.
 
 
 class BadRow(NamedTuple):
@@ -24,6 +20,9 @@ class BadRow(NamedTuple):
     line: int
     cause: str
     unit: str = "line"
+
+
+Records = Iterator[Record | BadRow]
 
 
 @dataclass
@@ -47,16 +46,17 @@ class Column:
 
     @property
     def is_given(self) -> bool:
-        return self.name is not None or self.number is not None
+        return self != Column()
 
-    def key_among(self, path: Path, keys: Sequence[str]) -> str | None:
-        """Returns the key that a number stands for, in a file whose first record has these keys."""
-        assert self.number is not None
+    def by_key(self, path: Path, keys: Sequence[str]) -> "Column":
+        """Turns a number into the key that it stands for, in a file whose first record has these keys."""
+        if self.number is None:
+            return self
         if self.name in keys and keys.index(self.name) != self.number - 1:
             raise self.ambiguity(path, keys)
         if self.key not in keys:
             self.key = keys[self.number - 1] if 0 < self.number <= len(keys) else None
-        return self.key
+        return self if self.key is None else Column(self.key.strip())
 
     def ambiguity(self, path: Path, names: Sequence[str]) -> InputError:
         return InputError(
@@ -75,11 +75,10 @@ def show(fields: Iterable[object]) -> str:
     return ", ".join(f"{i}: {str(field).strip()[:30]!r}" for i, field in enumerate(islice(fields, 20), 1))
 
 
-def several_columns(path: Path, names: Sequence[object]) -> InputError:
-    return InputError(f"{path} has {len(names)} columns ({show(names)}). Choose one with `column`.")
-
-
 def no_such_column(path: Path, column: Column, names: Sequence[object]) -> InputError:
+    """Returns the error for a file in which `column` picks none of its columns, and lists these."""
+    if not column.is_given:
+        return InputError(f"{path} has {len(names)} columns ({show(names)}). Choose one with `column`.")
     wanted = repr(column.name) if column.number is None else column.number
     advice = f"Set `column` to one of these: {show(names)}."
     if len(names) == 1 and {",", ";"} & set(str(names[0])):

@@ -1,16 +1,16 @@
-"""Reads one column of a TSV or CSV file."""
+"""Reads chosen columns of a TSV or CSV file."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import islice, pairwise, tee
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from .lines import MAX_LINE_CHARACTERS
-from .records import BadRow, Column, Record, matches, no_such_column, several_columns
+from .lines import MAX_LINE_CHARACTERS, Lines
+from .records import BadRow, Column, Record, Records, matches, no_such_column
 
 HEAD_LINES = 200  # How far to look for a table's header, delimiter and width.
 
@@ -21,6 +21,7 @@ _QUOTED_FIELD = re.compile(r'(?<![^\t\n])"((?:[^"]++|"")*+)"(?= *(?:\t|\r*$))', 
 class Row(NamedTuple):
     line: int
     fields: list[str]
+    fault: str = ""  # Why it has no fields.
 
     @property
     def filled_width(self) -> int:
@@ -32,37 +33,31 @@ def tab_rows(lines: Iterable[str]) -> Iterator[Row]:
     return (Row(number, line.split("\t")) for number, line in enumerate(lines, 1))
 
 
-def csv_rows(
-    path: Path, lines: Iterable[str], delimiter: str, surely_quoted: bool = True
-) -> Iterator[Row | BadRow]:
+def csv_rows(path: Path, lines: Iterable[str], delimiter: str, surely_quoted: bool = True) -> Iterator[Row]:
     """Yields the rows by CSV's rules. Unless `surely_quoted`, quotes that look like text are refused."""
     plain = (line.replace("\r", " ").rstrip(" \n") + "\n" for line in lines)
-    reader = csv.reader(plain, delimiter=delimiter, strict=True, skipinitialspace=True)
-    while True:
+    reader, start = csv.reader(plain, delimiter=delimiter, strict=True, skipinitialspace=True), 1
+    while row := _next_row(reader, start):
+        if not surely_quoted and (row.fault or any(map(_swallows_rows, row.fields))):
+            raise InputError(
+                f"{path}, line {start}: tabs separate the fields, and a quote here seems to be part of the "
+                "text. Read the file with `format=tsv`, or with `format=csv` if its quotes do enclose fields."
+            )
+        if row.fault and reader.line_num > start:
+            raise InputError(
+                f"{path}, line {start}: a quote opens here and swallows the rows after it. Close it."
+            )
+        yield row
         start = reader.line_num + 1
-        try:
-            fields = _next_row(reader)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            if not surely_quoted:
-                raise _quotes_are_text(path, start) from None
-            if reader.line_num > start:
-                raise InputError(
-                    f"{path}, line {start}: a quote opens here and swallows the rows after it. Close it."
-                ) from None
-            yield BadRow(start, f"its quotes are malformed ({error})")
-        else:
-            if not surely_quoted and any(map(_swallows_rows, fields)):
-                raise _quotes_are_text(path, start)
-            yield Row(start, fields)
 
 
-def _next_row(reader: Iterator[list[str]]) -> list[str]:
+def _next_row(reader: Iterator[list[str]], line: int) -> Row | None:
     """Reads a row under our limit on a field's size. `csv` has one for the process, so it is put back."""
     usual = csv.field_size_limit(MAX_LINE_CHARACTERS)
     try:
-        return next(reader)
+        return next((Row(line, fields) for fields in reader), None)
+    except csv.Error as error:
+        return Row(line, [], f"its quotes are malformed ({error})")
     finally:
         csv.field_size_limit(usual)
 
@@ -72,41 +67,34 @@ def _swallows_rows(quoted: str) -> bool:
     return "\n" in quoted and "\t" in quoted
 
 
-def _quotes_are_text(path: Path, line: int) -> InputError:
-    return InputError(
-        f"{path}, line {line}: tabs separate the fields, and a quote here seems to be part of the text. "
-        "Read the file with `format=tsv`, or with `format=csv` if its quotes do enclose fields."
-    )
-
-
-def _filled(rows: Iterable[Row | BadRow]) -> list[Row | BadRow]:
-    return [row for row in rows if isinstance(row, BadRow) or row.filled_width]
-
-
-def usual_width(rows: Iterable[Row | BadRow]) -> tuple[int, float]:
-    """Returns the commonest number of fields in the filled rows, and the share that have it."""
-    return _commonest(0 if isinstance(row, BadRow) else len(row.fields) for row in _filled(rows))
+def usual_width(rows: Iterable[Row]) -> tuple[int, float]:
+    """Returns the commonest number of fields in the rows that are not blank, and the share that have it."""
+    return _commonest(len(row.fields) for row in rows if row.fault or row.filled_width)
 
 
 def _commonest(numbers: Iterable[int]) -> tuple[int, float]:
     times = Counter(numbers)
-    if not times:
-        return 1, 0.0
-    number = max(times, key=lambda number: (times[number], number))
-    return number, times[number] / times.total()
+    number = max(times, key=lambda number: (times[number], number), default=1)
+    return number, times[number] / max(times.total(), 1)
 
 
-def csv_delimiter(path: Path, head: Sequence[str], column: Column) -> str:
-    """Returns the comma, semicolon or tab that makes the first lines a regular table."""
+def csv_delimiter(path: Path, head: Sequence[str], columns: list[Column]) -> str:
+    """Returns the comma, semicolon or tab that gives the named columns, or else the most regular table."""
+
+    def fit(rows: list[Row]) -> tuple[int, bool, float]:
+        width, share = usual_width(rows)
+        named = sum(column.number is None and bool(_find_header(rows, column)) for column in columns)
+        return named, width > 1, share
+
     fits = {}
     for delimiter in ",;\t":
-        rows: list[Row | BadRow] = []
+        rows: list[Row] = []
         try:
             rows.extend(csv_rows(path, head, delimiter))
-        except InputError:  # The head may end inside a quoted field.
-            rows.append(BadRow(0, ""))
-        fits[delimiter] = _fit(rows, column)
-    fits["\t"] = max(fits["\t"], _fit(list(tab_rows(head)), column))  # Between tabs, quotes may be text.
+        except InputError as error:  # The head may end inside a quoted field.
+            rows.append(Row(0, [], str(error)))
+        fits[delimiter] = fit(rows)
+    fits["\t"] = max(fits["\t"], fit(list(tab_rows(head))))  # Between tabs, quotes may be text.
     best, second = sorted(fits, key=fits.__getitem__, reverse=True)[:2]
     if fits[best] == fits[second] and fits[best][1]:
         raise InputError(
@@ -116,22 +104,13 @@ def csv_delimiter(path: Path, head: Sequence[str], column: Column) -> str:
     return best
 
 
-def _fit(rows: Sequence[Row | BadRow], column: Column) -> tuple[bool, bool, float]:
-    """Returns whether the rows have the named column, whether they have several, and how regular they are."""
-    width, share = usual_width(rows)
-    return column.number is None and _find_header(rows, column) is not None, width > 1, share
-
-
-def _find_header(head: Sequence[Row | BadRow], column: Column) -> Row | None:
+def _find_header(head: Sequence[Row], column: Column) -> Row | None:
     """Returns the row that holds the column's name. Only a title may stand above it."""
-    rows = [row for row in _filled(head) if isinstance(row, Row)]
-    width, _ = _commonest(row.filled_width for row in rows)
-    if column.name is None:
-        return None
-    below_data = False
+    rows = [row for row in head if row.filled_width and column.name]
+    width, below_data = _commonest(row.filled_width for row in rows)[0], False
     for at, row in enumerate(rows):
         may_be_header = not below_data or _follows_a_title_block(rows, at)
-        if may_be_header and row.filled_width >= min(width, 2) and matches(row.fields, column.name):
+        if may_be_header and row.filled_width >= min(width, 2) and matches(row.fields, column.name or ""):
             return row
         is_remark = row.fields[0].startswith(("#", "sep="))
         below_data = below_data or (row.filled_width >= width and not is_remark)
@@ -140,61 +119,55 @@ def _find_header(head: Sequence[Row | BadRow], column: Column) -> Row | None:
 
 def _follows_a_title_block(rows: Sequence[Row], at: int) -> bool:
     """Returns whether this row is near the top and follows the only blank line there."""
-    if at > _MOST_TITLE_ROWS:
-        return False
-    spaced = [below.line - above.line > 1 for above, below in zip(rows, rows[1 : at + 2], strict=False)]
-    return spaced.count(True) == 1 and spaced[at - 1]
+    spaced = [below.line - above.line > 1 for above, below in pairwise(rows[: at + 2])]
+    return at <= _MOST_TITLE_ROWS and spaced.count(True) == 1 and spaced[at - 1]
 
 
-def _heads_text(header: Row, head: Sequence[Row | BadRow], index: int) -> bool:
-    """Returns whether words stand below a number, which shows that the number is a name."""
-    below = [row for row in head if isinstance(row, Row) and row.line > header.line]
-    cells = [cell for row in below for cell in row.fields[index : index + 1]]
-    return 2 * sum(any(map(str.isalpha, cell)) for cell in cells) > len(cells)
+def _locate(path: Path, head: list[Row], column: Column) -> tuple[int, Row | None]:
+    """Returns a column's index among the fields and, if it is chosen by name, the header."""
+    width, header = usual_width(head)[0], _find_header(head, column)
+    named = matches(header.fields, column.name or "") if header else []
+    if header and column.number is None:
+        if len(named) > 1:
+            raise InputError(f"{path} has several columns named {column.name!r}. Rename all but one.")
+        return named[0], header
+    if header and named[0] + 1 != column.number:  # Words below a number show that it is a name.
+        cells = [cell for row in head if row.line > header.line for cell in row.fields[named[0] :][:1]]
+        if 2 * sum(any(map(str.isalpha, cell)) for cell in cells) > len(cells):
+            raise column.ambiguity(path, header.fields)
+    if column.number and column.number <= width:
+        return column.number - 1, None
+    if not column.is_given and width <= 1:
+        return 0, None
+    regular = [row for row in head if len(row.fields) == width]
+    raise no_such_column(path, column, max(regular, key=lambda row: row.filled_width > 1).fields)
 
 
-def table_records(path: Path, rows: Iterator[Row | BadRow], column: Column) -> Iterator[Record | BadRow]:
+def table_records(path: Path, rows: Iterator[Row], columns: list[Column]) -> Records:
     """Yields a record for each row below the header. A blank line is a row only in a table of one column."""
-    top: list[Row | BadRow] = []
-    head: list[Row | BadRow] = []
-    while len(head) < HEAD_LINES and (row := next(rows, None)):
-        top.append(row)
-        head += _filled([row])
+    rows, ahead = tee(rows)
+    head = list(islice((row for row in ahead if row.fault or row.filled_width), HEAD_LINES))
+    del ahead  # It would keep every later row.
     if not head:
         return
-    width, header = usual_width(head)[0], _find_header(head, column)
-    regular = [row for row in head if isinstance(row, Row) and len(row.fields) == width]
-    names = next((row.fields for row in regular if row.filled_width >= min(width, 2)), [])
-    named = matches(header.fields, column.name) if header and column.name else []
-    if not column.is_given:
-        if width > 1:
-            raise several_columns(path, names or regular[0].fields)
-        index = 0
-    elif column.number is not None:
-        index = column.number - 1
-        if header and named[0] != index and _heads_text(header, head, named[0]):
-            raise column.ambiguity(path, header.fields)
-        if not 0 <= index < width:
-            raise no_such_column(path, column, names)
-    elif header is None:
-        raise no_such_column(path, column, names)
-    elif len(named) > 1:
-        raise InputError(f"{path} has several columns named {column.name!r}. Rename all but one.")
-    else:
-        index, width, top = named[0], len(header.fields), top[top.index(header) + 1 :]
-    for row in chain(top, rows):
-        if isinstance(row, BadRow):
-            yield row
-        elif not any(map(str.strip, row.fields)):
-            if width == 1 or len(row.fields) > 1:
-                yield Record(row.line, "")
-        elif len(row.fields) < width or "".join(row.fields[width:]).strip():
-            yield BadRow(row.line, f"it has {len(row.fields)} field(s) where the table has {width}")
+    indices, headers = zip(*(_locate(path, head, column) for column in columns), strict=True)
+    header = max(filter(None, headers), default=None)
+    width = len(header.fields) if header else usual_width(head)[0]
+    for line, fields, fault in rows:
+        if header and line <= header.line:
+            continue
+        if fault:
+            yield BadRow(line, fault)
+        elif not any(map(str.strip, fields)):
+            if width == 1 or len(fields) > 1:
+                yield Record(line, [""] * len(columns))
+        elif not max(indices) < width <= len(fields) or "".join(fields[width:]).strip():
+            yield BadRow(line, f"it has {len(fields)} field(s) where the table has {width}")
         else:
-            yield Record(row.line, row.fields[index])
+            yield Record(line, [fields[index] for index in indices])
 
 
-def without_csv_quoting(path: Path, blocks: Iterable[list[tuple[int, str]]]) -> Iterator[tuple[int, str]]:
+def without_csv_quoting(path: Path, blocks: Iterable[list[tuple[int, str]]]) -> Lines:
     """Passes on the numbered lines of a TSV file, and refuses one whose fields are quoted as in CSV.
 
     A quote that no writer of CSV would leave, as in the middle of a field, shows that all quotes are text.

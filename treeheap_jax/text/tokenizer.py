@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,21 +24,12 @@ UNKNOWN = "<unk>"
 _FORMAT = 1
 _START = b'{"tokenizer": "words"'
 
-
 SPACE = "\u2581"  # In a piece.
 UNKNOWN_TEXT = "\ufffd"  # What the unknown id decodes to, in a model that `train_tokenizer` made.
 
 _STAND_IN = "\U0010fffd"  # The last private-use character, which no piece holds.
 _STAND_IN_BYTES = "\n".join(f"<0x{byte:02X}>" for byte in _STAND_IN.encode())  # Under byte fallback.
-UNKNOWN_MARK = re.compile("<unk>", re.IGNORECASE)
-
-
-class Lost(NamedTuple):
-    """Counts what a SentencePiece model left out of each line."""
-
-    tokens: Int[np.ndarray, " lines"]  # Unknown ids. One may stand for many characters.
-    characters: Int[np.ndarray, " lines"]  # Of the unknown ids, also if those were kept.
-    marks: Int[np.ndarray, " lines"]  # A literal `<unk>`, which is no text that it could cut into pieces.
+_UNKNOWN_MARK = re.compile("<unk>", re.IGNORECASE)
 
 
 class Encoded(NamedTuple):
@@ -47,7 +38,7 @@ class Encoded(NamedTuple):
     ids: Int[np.ndarray, " tokens"]  # The lines, end to end.
     lengths: Int[np.ndarray, " lines"]
     unknown: Bool[np.ndarray, " tokens"]  # It stands for a word or for characters that the tokenizer lacks.
-    lost: Lost
+    lost: Counter[str]  # `unknown_tokens` and `unk_marks` that are left out, and all `unknown_characters`.
 
     def cut(self, max_tokens: int | None) -> "Encoded":
         """Keeps each line's first `max_tokens` tokens, or all."""
@@ -86,8 +77,7 @@ class Tokenizer:
         self._is_lossless = self.processor.decode([self.unknown_id]) == UNKNOWN_TEXT
         # The id that has no place in a line, unless it is kept.
         self.left_out: int | None = None if self._is_lossless else self.unknown_id
-        self._kept = self.ordinary.copy()
-        self._kept[self.unknown_id] = self._is_lossless
+        self.keeps_unknown = self._is_lossless
         self.space_ends_words = sum(piece.endswith(SPACE) for piece in self.pieces) > sum(
             piece.startswith(SPACE) for piece in self.pieces
         )
@@ -96,28 +86,27 @@ class Tokenizer:
     def keeping_unknown(self) -> "Tokenizer":
         """Returns a copy in whose lines unknown characters keep their place, as the unknown id."""
         other = copy.copy(self)
-        other._kept = self.ordinary | (np.arange(len(self.pieces)) == self.unknown_id)
+        other.keeps_unknown = True
         return other
 
     def encode(self, text: str) -> list[int]:
-        """Returns the ids of a text, without control ids and the id that is left out."""
-        return [i for i in self.processor.encode(self._plain(text)[0]) if self._kept[i]]
+        return self._kept(self.processor.encode(self._plain(text)))
 
     def encode_lines(self, texts: Sequence[str]) -> Encoded:
-        plain, marks = zip(*map(self._plain, texts), strict=True)
-        encoded = self.processor.encode(list(plain))
+        encoded = self.processor.encode([self._plain(text) for text in texts])
         ids = np.fromiter(chain.from_iterable(encoded), np.int32)
-        kept, line = self._kept[ids], np.repeat(np.arange(len(texts)), [len(row) for row in encoded])
-        lengths, dropped = (np.bincount(line[mask], minlength=len(texts)) for mask in (kept, ~kept))
-        characters = np.zeros_like(dropped)
-        for at in np.unique(line[~self.ordinary[ids]]):
-            characters[at] = sum(self.unknown_lengths(texts[at]))
-        lost = Lost(dropped, characters, np.array(marks))
-        return Encoded(ids[kept], lengths, ~self.ordinary[ids[kept]], lost)
+        lines, unknown = np.repeat(np.arange(len(texts)), [len(row) for row in encoded]), ~self.ordinary[ids]
+        kept = ~unknown | self.keeps_unknown
+        lost = Counter(
+            unknown_tokens=int((~kept).sum()),
+            unknown_characters=sum(sum(self.unknown_lengths(texts[at])) for at in np.unique(lines[unknown])),
+            unk_marks=len(_UNKNOWN_MARK.findall("\n".join(texts))),
+        )
+        return Encoded(ids[kept], np.bincount(lines[kept], minlength=len(texts)), unknown[kept], lost)
 
     def unknown_lengths(self, text: str) -> list[int]:
         """Counts the characters behind each unknown id of a text. SentencePiece gives one id to a run."""
-        plain, _ = self._plain(text)
+        plain = self._plain(text)
         pieces = zip(self.processor.encode(plain), self.processor.encode(plain, out_type=str), strict=True)
         return [len(piece.replace(SPACE, "")) for i, piece in pieces if not self.ordinary[i]]
 
@@ -127,7 +116,7 @@ class Tokenizer:
         The line is encoded whole, with a stand-in for each gap, so its other tokens are those of training.
         """
         line = _STAND_IN.join(part.replace(_STAND_IN, " ") for part in parts)
-        pieces = "\n".join(self.processor.encode(self._plain(line)[0], out_type=str))
+        pieces = "\n".join(self.processor.encode(self._plain(line), out_type=str))
         pieces = pieces.replace(_STAND_IN_BYTES, _STAND_IN).replace(_STAND_IN, f"\n{_STAND_IN}\n")
         found = list(filter(None, pieces.split("\n")))
         if self.joins_spaces:  # The space beside a gap is then a part of the hidden token.
@@ -137,8 +126,9 @@ class Tokenizer:
                 for piece, other in zip(found, beside, strict=False)
                 if (piece, other) != (SPACE, _STAND_IN)
             ]
-        ids = [HIDDEN if piece == _STAND_IN else self.processor.piece_to_id(piece) for piece in found]
-        return [i for i in ids if i == HIDDEN or self._kept[i]]
+        return self._kept(
+            HIDDEN if piece == _STAND_IN else self.processor.piece_to_id(piece) for piece in found
+        )
 
     def encode_word(self, word: str) -> list[int]:
         """Returns a word's ids as it stands between two others, without any piece that is only a space."""
@@ -148,17 +138,19 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return self.processor.decode(list(ids))
 
-    def _plain(self, text: str) -> tuple[str, int]:
-        """Returns the text that SentencePiece gets, and how many literal `<unk>` it has lost."""
-        text, marks = without_marks(text)
-        return normalise(text) if self._is_lossless else text, marks
+    def _kept(self, ids: Iterable[int]) -> list[int]:
+        return [i for i in ids if self.keeps_unknown or i != self.unknown_id]
+
+    def _plain(self, text: str) -> str:
+        """Returns the text that SentencePiece gets."""
+        return normalise(without_marks(text)) if self._is_lossless else without_marks(text)
 
 
-def without_marks(text: str) -> tuple[str, int]:
-    """Returns the text without any literal `<unk>`, and how many it had."""
-    if "<" not in text or len(parts := UNKNOWN_MARK.split(text)) == 1:
-        return text, 0
-    return " ".join(filter(None, map(str.strip, parts))), len(parts) - 1
+def without_marks(text: str) -> str:
+    """Returns the text without any literal `<unk>`, which is no text that could be cut into pieces."""
+    if "<" not in text or len(parts := _UNKNOWN_MARK.split(text)) == 1:
+        return text
+    return " ".join(filter(None, map(str.strip, parts)))
 
 
 def list_words(texts: Iterable[str]) -> bytes:
@@ -194,8 +186,7 @@ class WordTokenizer:
         lines = [text.split() for text in texts]
         ids = np.fromiter((self._id(word, -1) for line in lines for word in line), np.int32)
         lengths = np.array([len(line) for line in lines])
-        nothing = Lost(*np.zeros((3, len(lines)), int))
-        return Encoded(np.where(ids < 0, self.unknown_id, ids), lengths, ids < 0, nothing)
+        return Encoded(np.where(ids < 0, self.unknown_id, ids), lengths, ids < 0, Counter())
 
     def encode_around_gaps(self, parts: Sequence[str]) -> list[int]:
         return [i for part in parts for i in (HIDDEN, *self.encode(part))][1:]
@@ -237,24 +228,23 @@ class AllTokens(NamedTuple):
 def all_tokens(tokenizer: AnyTokenizer, texts: Sequence[str]) -> AllTokens:
     """Returns the tokens of `encode_lines`, with those that it leaves out put back in their places."""
     keeping = tokenizer.keeping_unknown()
-    ids, lengths, unknown, lost = keeping.encode_lines(texts)
+    ids, lengths, unknown, _ = keeping.encode_lines(texts)
     lines = np.repeat(np.arange(len(texts)), lengths)
     tokens = AllTokens(ids, lines, unknown, np.zeros_like(unknown), np.ones(len(ids), int))
-    if not isinstance(keeping, Tokenizer):
+    if not isinstance(tokenizer, Tokenizer):
         return tokens
-    with_unknown = [texts[line] for line in np.unique(lines[unknown])]
-    tokens.weights[unknown] = [size for text in with_unknown for size in keeping.unknown_lengths(text)]
-    starts = np.cumsum(lengths) - lengths
+    sizes = (tokenizer.unknown_lengths(texts[line]) for line in np.unique(lines[unknown]))
+    tokens.weights[unknown] = list(chain.from_iterable(sizes))
+    starts, before_marks = np.cumsum(lengths) - lengths, [_UNKNOWN_MARK.split(text)[:-1] for text in texts]
     marks = [
         starts[line] + min(place, lengths[line])
-        for line in np.flatnonzero(lost.marks).tolist()
-        for place in np.cumsum(
-            [len(keeping.encode(part.strip())) for part in UNKNOWN_MARK.split(texts[line])[:-1]]
-        )
+        for line, parts in enumerate(before_marks)
+        for place in accumulate(len(keeping.encode(part.strip())) for part in parts)
     ]
-    added: tuple[Any, ...] = keeping.unknown_id, np.repeat(np.arange(len(texts)), lost.marks), True, True, 1
+    marked_lines = np.repeat(np.arange(len(texts)), [len(parts) for parts in before_marks])
+    added: tuple[Any, ...] = tokenizer.unknown_id, marked_lines, True, True, 1
     tokens = AllTokens(*(np.insert(old, marks, new) for old, new in zip(tokens, added, strict=True)))
-    if with_unknown and tokenizer.encode_lines(with_unknown).lost.tokens.any():
+    if not tokenizer.keeps_unknown:
         one_each = tokens._replace(left_out=tokens.unknown, weights=np.ones_like(tokens.weights))
         return AllTokens(*(np.repeat(field, tokens.weights) for field in one_each))
     return tokens

@@ -26,7 +26,7 @@ def train_tokenizer(texts: Iterable[str], pieces: int) -> bytes:
 
     def noting_characters() -> Iterator[str]:
         for text in texts:
-            characters.update(plain := normalise(without_marks(text)[0]))
+            characters.update(plain := normalise(without_marks(text)))
             yield plain.replace(_RESERVED, " ")
 
     sample = _sample(noting_characters())
@@ -53,7 +53,7 @@ def train_lossy_tokenizer(texts: Iterable[str], pieces: int, for_pairs: bool) ->
 
     It lacks the characters outside its sample. Unless it is for pairs, it also lacks the rarest 0.05%.
     """
-    sample = _sample(without_marks(text)[0] for text in texts)
+    sample = _sample(map(without_marks, texts))
     return _train(sample, pieces, **(_VERBATIM if for_pairs else {}))
 
 

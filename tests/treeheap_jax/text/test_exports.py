@@ -11,7 +11,6 @@ import pytest
 from treeheap_jax.errors import InputError
 from treeheap_jax.text import Source, read_texts
 from treeheap_jax.text.pairs import PairSource
-from treeheap_jax.text.source import read_every_line
 
 TEXTS = [f"Boat {n} is in the harbour." for n in range(450)]
 
@@ -30,7 +29,7 @@ def read(path, column=None, **options):
 
 
 def every_line(path, column):
-    return [line.text for line in read_every_line(Source(path, column), Counter())]
+    return [line.text for line in Source(path, column).every_line(Counter())]
 
 
 @pytest.mark.parametrize("columns", [["text"], ["note", "text"]])

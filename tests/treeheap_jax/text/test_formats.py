@@ -18,7 +18,6 @@ from pyarrow import parquet
 
 from treeheap_jax.errors import InputError
 from treeheap_jax.text import Source, lines, read_texts
-from treeheap_jax.text.source import read_every_line
 
 TEXTS = [f'Line {i} says "naïve 中文", twice.' for i in range(12)]
 PLAIN = "".join(f"{text}\n" for text in TEXTS).encode()
@@ -90,7 +89,6 @@ CLEAN = {
     "lines named .txt": ("a.txt", jsonl(FLAT), {"column": "text", "format": "jsonl"}),
     "reordered keys": ("a.jsonl", jsonl(dict([*r.items()][:: (-1) ** r["id"]]) for r in FLAT), {"column": 2}),
     "zstd": ("a.jsonl.zst", PACKERS[".zst"](jsonl(FLAT)), {"column": "text"}),
-    "packed without a suffix": ("blob", gzip.compress(jsonl(FLAT)), {"column": "text", "format": "jsonl"}),
     "padded xz": ("a.txt.xz", bytes(4).join(map(lzma.compress, (PLAIN[:99], PLAIN[99:]))), {}),
     "parquet": ("a.parquet", as_parquet(FLAT), {"column": "Text"}),
     "parquet by number": ("a.parquet", as_parquet(FLAT, compression="zstd"), {"column": 2}),
@@ -181,11 +179,12 @@ def test_the_first_records_key_holds_in_later_files(write):
         ("a.zip", as_zip(), "zip"),
         ("a.txt", as_zip(), "zip"),
         ("a.tar", as_tar(), "tar"),
-        ("a.tgz", gzip.compress(as_tar()), "tar"),
+        ("a.tar.gz", gzip.compress(as_tar()), "tar"),
+        *(("blob", pack(PLAIN), suffix[1:]) for suffix, pack in PACKERS.items()),
         ("a.tar.zst", PACKERS[".zst"](as_tar()), "tar"),
         ("blob", as_parquet(FLAT), "Parquet"),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_a_container_is_refused_by_its_name_under_any_encoding(write, name, content, kind, encoding):
     with pytest.raises(InputError, match=f"is a {kind} file"):
@@ -217,7 +216,7 @@ def test_damage_in_any_stream_is_an_error(write, suffix):
 
 def test_a_link_is_read_by_its_own_suffix_or_else_by_its_targets(write, tmp_path):
     (tmp_path / "train.jsonl").symlink_to(write("blobs/9f2c", jsonl(FLAT)))
-    (tmp_path / "latest").symlink_to(write("a.jsonl", jsonl(FLAT)))
+    (tmp_path / "latest").symlink_to(write("a.jsonl.gz", gzip.compress(jsonl(FLAT))))
     assert read([tmp_path / "train.jsonl", tmp_path / "latest"], column="text") == TEXTS * 2
     (tmp_path / "blobs/9f2c").unlink()
     with pytest.raises(InputError, match="train.jsonl is a link to .*9f2c, which does not exist"):
@@ -271,7 +270,7 @@ def test_wrapping_cuts_text_without_spaces(write):
 
 def test_every_line_keeps_its_number(write):
     path = write("a.csv", 'id,text\n1,"two\nlines"\n2\n3,\n4,last\n')
-    found = read_every_line(Source(path, "text", skip_bad_rows=True), Counter())
+    found = Source(path, "text", skip_bad_rows=True).every_line(Counter())
     assert [line[1:] for line in found] == [(2, "two lines"), (4, ""), (5, ""), (6, "last")]
 
 
