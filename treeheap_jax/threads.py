@@ -15,7 +15,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 4  # Each holds temporary arrays.
-_END = object()
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -29,7 +28,7 @@ def made_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
 
     When the block is left, that thread stops at its next step of `progress.track`.
     """
-    made: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+    made: SimpleQueue[Any] = SimpleQueue()
     abandoned = threading.Event()
 
     def until_abandoned(steps: Iterable[Any], label: str = "") -> Iterator[Any]:
@@ -40,23 +39,18 @@ def made_ahead(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
 
     def make() -> None:
         progress.display.set(until_abandoned)  # Its bars would draw over the caller's.
-        try:
-            for item in until_abandoned(items):
-                made.put((item, None))
-            made.put((_END, None))
-        except BaseException as error:
-            made.put((_END, error))
+        for item in until_abandoned(items):
+            made.put(item)
 
     def taken() -> Iterator[Item]:
-        while (found := made.get())[0] is not _END:
-            yield found[0]
-        if found[1] is not None:
-            raise found[1]
+        while (item := made.get()) is not making:
+            yield item
+        making.result()
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(make,))
-    thread.start()
-    try:
-        yield taken()
-    finally:
-        abandoned.set()
-        thread.join()
+    with ThreadPoolExecutor(1) as pool:
+        making = pool.submit(contextvars.copy_context().run, make)
+        making.add_done_callback(made.put)  # The finished task marks the end.
+        try:
+            yield taken()
+        finally:
+            abandoned.set()

@@ -109,7 +109,7 @@ def collect_occurrences(
     def two_sided(events: Events) -> np.ndarray:
         return np.minimum(*(side.max(1) for side in sides(events))) != OUTSIDE
 
-    events, _ = sample_events(corpus, vocabulary, limit, split, two_sided, window)
+    events = sample_events(corpus, vocabulary, limit, split, two_sided, window).events
     events = events.take(np.bincount(events.gold)[events.gold] > 1)
     if not len(events.gold):
         raise InputError("No token occurs twice with neighbours on both sides. Add text, or raise `events`.")

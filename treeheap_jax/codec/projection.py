@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..arithmetic import dot, safe_log, safe_sqrt
-from ..devices.choices import keeps_levels_apart
+from ..devices.choices import tuning
 from .base import Codec, Frame
 from .published import NORM_EPSILON
 
@@ -95,7 +95,7 @@ class CompactCodec(ProjectingCodec):
             children = children.reshape(2 ** (level + 1), -1)
             addresses = children * jax.lax.rsqrt((children**2).mean(1, keepdims=True) + NORM_EPSILON)
             table = jnp.repeat(tables[-1], 2, axis=0) + dot(addresses, self.detail)
-            tables.append(jax.lax.optimization_barrier(table) if keeps_levels_apart() else table)
+            tables.append(jax.lax.optimization_barrier(table) if tuning().keeps_levels_apart else table)
         return tables
 
     def emit(self, roots: Float[Array, "targets dim"], directions: Float[Array, "nodes dim"]) -> Array:

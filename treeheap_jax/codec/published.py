@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..arithmetic import dot, safe_log, safe_sqrt
-from ..devices.choices import tree_schedule
+from ..devices.choices import tuning
 from .base import COARSE_WEIGHT, Codec, Frame, raw_features
 from .walks import fold_tree, read_tree
 
@@ -148,7 +148,7 @@ class PublishedCodec(Codec):
         centred = raw_features(p, frame.background) - frame.mean[:, None, None]
         features = centred / frame.deviation[:, None, None]
         return fold_tree(
-            self.schedule or tree_schedule(),
+            self.schedule or tuning().tree_schedule,
             lambda features: jnp.tanh(leaf.apply({"params": leaf_params}, features)),
             lambda params, *children: fold.apply({"params": params}, *children),
             self.fold_params,
@@ -167,7 +167,7 @@ class PublishedCodec(Codec):
             return left, right, jnp.concatenate(outputs)
 
         params = self.read_params, self.head_params
-        below = read_tree(self.schedule or tree_schedule(), branch, params, roots, contexts)
+        below = read_tree(self.schedule or tuning().tree_schedule, branch, params, roots, contexts)
         levels = [head.apply({"params": self.head_params}, roots.T).T, *below]
         offset = safe_log(frame.background)[None] if self.residual else 0
         return [jnp.repeat(level, contexts // level.shape[1], axis=1) + offset for level in levels]

@@ -31,6 +31,9 @@ class Chunk(NamedTuple):
     lines: Int[np.ndarray, " tokens"]  # The number of the line that each token stands in.
     unknown: Bool[np.ndarray, " tokens"]  # Whether it stands for text that the tokenizer lacks.
 
+    def take(self, kept: Bool[np.ndarray, " tokens"]) -> "Chunk":
+        return Chunk(*(field[kept] for field in self))
+
     def known_ranks(self, vocabulary: "Vocabulary") -> Int[np.ndarray, " tokens"]:
         """Returns the tokens' ranks. An unknown token's is past the last, so it is not counted or scored."""
         return np.where(self.unknown, len(vocabulary.ids), vocabulary.ranks[self.tokens])
@@ -55,6 +58,8 @@ class Corpus:
     repeats: Integer[np.ndarray, " lines"] | None = None  # `NEW`, `REPEATED` or `IN_SEALED`.
     scores_repeats: bool = True  # Otherwise repeated lines belong to no held-out split, but for users' files.
     trains_on_sealed: bool = False  # The sealed tenth is then training text, which dev lines can repeat.
+    without: int | None = None  # These two are set by `narrowed`.
+    max_tokens: int | None = None
 
     @property
     def has_own_splits(self) -> bool:
@@ -64,10 +69,6 @@ class Corpus:
     def sealed(self) -> tuple[int, ...]:
         """Returns the split that holds the sealed lines to score."""
         return OWN_SEALED if self.has_own_splits else SEALED[:1]
-
-    def with_repeats(self) -> "Corpus":
-        """Returns the same corpus with every line in its split."""
-        return replace(self, scores_repeats=True)
 
     def is_repeated(self, lines: Integer[np.ndarray, " some"]) -> Bool[np.ndarray, " some"]:
         """Returns whether each held-out line also occurs in training or, if it is sealed, in dev."""
@@ -103,7 +104,7 @@ class Corpus:
 
         Nothing is copied, so its `tokens` and `lengths` are still those of the whole lines.
         """
-        return _Narrowed(**vars(self), without=without, max_tokens=max_tokens)
+        return replace(self, without=without, max_tokens=max_tokens)
 
     def chunks(self, split: Sequence[int], share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
         """Yields the lines of a split in corpus order, a bounded number of lines and tokens at a time.
@@ -120,21 +121,11 @@ class Corpus:
             unknown = np.zeros(end - start, bool)
             unknown[self.unknown[slice(*np.searchsorted(self.unknown, [start, end]))] - start] = True
             tokens = np.asarray(self.tokens[start:end])[kept]
-            yield Chunk(tokens, np.repeat(numbers[chosen], lengths[chosen]), unknown[kept])
+            chunk = Chunk(tokens, np.repeat(numbers[chosen], lengths[chosen]), unknown[kept])
+            if self.without is not None:
+                chunk = chunk.take(chunk.tokens != self.without)
+            yield chunk if self.max_tokens is None else chunk.take(columns(chunk.lines) < self.max_tokens)
             first, start = first + len(lengths), end
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Narrowed(Corpus):
-    without: int | None
-    max_tokens: int | None
-
-    def chunks(self, split: Sequence[int], share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
-        for chunk in super().chunks(split, share):
-            kept = np.flatnonzero(chunk.tokens != self.without)
-            if self.max_tokens is not None:
-                kept = kept[columns(chunk.lines[kept]) < self.max_tokens]
-            yield Chunk(*(field[kept] for field in chunk))
 
 
 class Vocabulary(NamedTuple):
@@ -198,7 +189,7 @@ def find_repeats(
 def count_repeats(corpus: Corpus) -> dict[str, int | float]:
     """Returns how many dev and sealed lines there are, how many are repeated, and how many are left out."""
     facts: dict[str, int | float] = {}
-    whole = corpus.with_repeats()
+    whole = replace(corpus, scores_repeats=True)
     for name, split in (("dev", HELDOUT), ("sealed", corpus.sealed)):
         lines = whole.lines_of(split)
         facts[f"{name}_lines"] = len(lines)

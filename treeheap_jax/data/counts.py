@@ -20,6 +20,8 @@ _BLOCK_TOKENS = 1 << 16
 _MIRROR_ROWS = 256
 _DEVICE_LIMIT = 2**31 - 1
 
+_Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # The target, the context and the line of each.
+
 
 def count_pairs(
     chunks: Iterable[Chunk], vocabulary: Vocabulary, window: int = WINDOW
@@ -34,7 +36,7 @@ def count_pairs(
     )
     room = _DEVICE_LIMIT // (window * _BLOCK_TOKENS)  # The blocks that one table takes without overflow.
     while True:
-        table, filled = _empty_table(wide, narrow), 0
+        table, filled = jnp.zeros((wide, narrow), jnp.int32), 0
         for block in islice(blocks, room):
             table, filled = _add_block(table, *block, window), filled + 1
         if total is None:  # Zero the host's table while the device is still counting.
@@ -42,11 +44,6 @@ def count_pairs(
         _add_mirrored(total, np.asarray(table))
         if filled < room:
             return total if vocabulary.targets == wide else np.ascontiguousarray(total.T)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _empty_table(wide: int, narrow: int) -> Int[Array, "{wide} {narrow}"]:
-    return jnp.zeros((wide, narrow), jnp.int32)
 
 
 def _add_mirrored(total: Int[np.ndarray, "wide narrow"], table: Int[np.ndarray, "wide narrow"]) -> None:
@@ -92,27 +89,20 @@ def _add_block(
     return flat.reshape(wide, narrow)
 
 
-def list_pairs(
-    chunk: Chunk, vocabulary: Vocabulary, window: int = WINDOW
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def list_pairs(chunk: Chunk, vocabulary: Vocabulary, window: int = WINDOW) -> Iterator[_Pairs]:
     """Yields the targets, contexts and lines of the pairs that `count_pairs` counts, by offset."""
-    ranks = chunk.known_ranks(vocabulary)
+    ranks, shape = chunk.known_ranks(vocabulary), (vocabulary.contexts, vocabulary.targets)
     for distance in range(1, window + 1):
-        for offset in (distance, -distance):
-            yield _pairs_at(offset, ranks, chunk.lines, vocabulary.targets, vocabulary.contexts)
+        yield from (_pairs_at(offset, ranks, chunk.lines, shape) for offset in (distance, -distance))
 
 
 def _pairs_at(
-    offset: int,
-    ranks: Int[np.ndarray, " tokens"],
-    lines: Int[np.ndarray, " tokens"],
-    targets: int,
-    contexts: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the target, context and line of each pair whose context is `offset` places later."""
+    offset: int, ranks: Int[np.ndarray, " tokens"], lines: Int[np.ndarray, " tokens"], shape: tuple[int, int]
+) -> _Pairs:
+    """Returns the pairs within a [contexts, targets] table whose context is `offset` places later."""
     early, late = slice(None, -abs(offset)), slice(abs(offset), None)
     target, context = (ranks[early], ranks[late]) if offset > 0 else (ranks[late], ranks[early])
-    valid = (lines[early] == lines[late]) & (target < targets) & (context < contexts)
+    valid = (lines[early] == lines[late]) & (context < shape[0]) & (target < shape[1])
     return target[valid], context[valid], lines[late][valid]
 
 
@@ -124,7 +114,7 @@ def count_offsets(
     for chunk in chunks:
         rank = ranks[chunk.tokens]
         for i, offset in enumerate(offsets):
-            target, context, _ = _pairs_at(offset, rank, chunk.lines, targets=shape[1], contexts=shape[0])
+            target, context, _ = _pairs_at(offset, rank, chunk.lines, shape)
             tables[i] += sparse.csr_array((np.ones(len(target), np.int64), (context, target)), shape=shape)
     return tables
 

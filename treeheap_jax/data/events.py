@@ -1,7 +1,8 @@
 """Picks masked-token events from a corpus. An event is a hidden target and its nearest contexts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,6 @@ CONTEXTS_PER_EVENT = 4
 CONTEXT_COUNTS = (1, 2, 4)  # As published, the nearest m contexts are scored for each of these m.
 OUTSIDE = -1  # In a window: beyond the line's ends. Among the contexts: there is none.
 HIDDEN = -2  # In a window, or among a line's ids: a token that is there but not known, such as another gap.
-
-_Chosen = Iterator[tuple[Chunk, np.ndarray]]  # Each chunk, with the positions of its events.
 
 
 def offsets(window: int) -> tuple[int, ...]:
@@ -57,16 +56,10 @@ class Events(NamedTuple):
         return self.window[:, self.reach + np.array(offsets(self.reach))]
 
 
-def events_at(
-    chunk: Chunk,
-    positions: Int[np.ndarray, " events"],
-    vocabulary: Vocabulary,
-    window: int = WINDOW,
-    contexts: int = CONTEXTS_PER_EVENT,
-) -> Events:
-    """Returns the events at given positions. Where fewer than `contexts` exist, the rest are OUTSIDE."""
-    ranks = vocabulary.ranks[chunk.tokens]
-    return events_among(ranks, chunk.lines, positions, vocabulary.contexts, window, contexts)
+class Sample(NamedTuple):
+    events: Events
+    columns: Int[np.ndarray, " events"]  # Each event's place in its line.
+    eligible: int  # How many there were to choose from.
 
 
 def events_among(
@@ -77,7 +70,10 @@ def events_among(
     window: int,
     contexts: int,
 ) -> Events:
-    """Does what `events_at` does, for tokens that are ranked already. Any of them may be HIDDEN."""
+    """Returns the events at given positions. Where fewer than `contexts` exist, the rest are OUTSIDE.
+
+    Any of the `ranks` may be HIDDEN.
+    """
     places = positions[:, None] + np.arange(-window, window + 1)
     inside = places.clip(0, len(ranks) - 1)
     same_line = (places == inside) & (lines[inside] == lines[positions, None])
@@ -111,19 +107,31 @@ def collect_events(
     Give `event_contexts` and `event_window` to decide that apart from what the events hold.
     """
     needed, reach = event_contexts or contexts, event_window or window
-    chosen, eligible = _with_contexts(corpus, vocabulary, limit, split, reach, needed)
-    events = _events_of(chosen, vocabulary, max(window, reach), contexts)
-    return events.within(window).nearest(2 * window), eligible
+
+    def has_enough(events: Events) -> np.ndarray:
+        return has_contexts(events.within(reach), vocabulary.contexts, needed)
+
+    sample = sample_events(corpus, vocabulary, limit, split, has_enough, max(window, reach), contexts)
+    _require_events(sample, reach, needed)
+    return sample.events.within(window).nearest(2 * window), sample.eligible
 
 
 def locate_events(
     corpus: Corpus, vocabulary: Vocabulary, limit: int, split: Sequence[int], window: int, contexts: int
 ) -> tuple[Int[np.ndarray, " events"], Int[np.ndarray, " events"]]:
     """Returns the line of each of `collect_events`, and its place in that line."""
-    chosen, _ = _with_contexts(corpus, vocabulary, limit, split, window, contexts)
-    places = [(chunk.lines[positions], columns(chunk.lines)[positions]) for chunk, positions in chosen]
-    lines, within_line = map(np.concatenate, zip(*places, strict=True))
-    return lines, within_line
+    has_enough = partial(has_contexts, context_vocab=vocabulary.contexts, needed=contexts)
+    sample = sample_events(corpus, vocabulary, limit, split, has_enough, window)
+    _require_events(sample, window, contexts)
+    return sample.events.line, sample.columns
+
+
+def _require_events(sample: Sample, window: int, contexts: int) -> None:
+    if not sample.eligible:
+        raise InputError(
+            f"No held-out token has {contexts} known neighbours within {window} places. Add longer lines, "
+            "raise `context_vocab`, or lower `contexts`."
+        )
 
 
 def sample_events(
@@ -132,55 +140,24 @@ def sample_events(
     limit: int,
     split: Sequence[int],
     wanted: Callable[[Events], Bool[np.ndarray, " events"]],
-    window: int = WINDOW,
-    contexts: int = CONTEXTS_PER_EVENT,
-) -> tuple[Events, int]:
-    """Returns up to `limit` evenly spaced events, and the number that were eligible.
-
-    An event is eligible if its token is a target and `wanted` marks it.
-    """
-    chosen, eligible = _sample(corpus, vocabulary, limit, split, wanted, window, contexts)
-    return _events_of(chosen, vocabulary, window, contexts), eligible
-
-
-def _with_contexts(
-    corpus: Corpus, vocabulary: Vocabulary, limit: int, split: Sequence[int], window: int, needed: int
-) -> tuple[_Chosen, int]:
-    has_enough = partial(has_contexts, context_vocab=vocabulary.contexts, needed=needed)
-    chosen, eligible = _sample(corpus, vocabulary, limit, split, has_enough, window, needed)
-    if not eligible:
-        raise InputError(
-            f"No held-out token has {needed} known neighbours within {window} places. Add longer lines, "
-            "raise `context_vocab`, or lower `contexts`."
-        )
-    return chosen, eligible
-
-
-def _sample(
-    corpus: Corpus,
-    vocabulary: Vocabulary,
-    limit: int,
-    split: Sequence[int],
-    wanted: Callable[[Events], np.ndarray],
     window: int,
-    contexts: int,
-) -> tuple[_Chosen, int]:
-    """Returns evenly spaced positions among the eligible ones, and the number of those."""
+    contexts: int = CONTEXTS_PER_EVENT,
+) -> Sample:
+    """Picks up to `limit` evenly spaced events among the targets that `wanted` marks."""
+
+    def events_at(chunk: Chunk, positions: np.ndarray) -> Events:
+        ranks = vocabulary.ranks[chunk.tokens]
+        return events_among(ranks, chunk.lines, positions, vocabulary.contexts, window, contexts)
 
     def eligible(chunk: Chunk) -> np.ndarray:
         positions = np.flatnonzero(chunk.known_ranks(vocabulary) < vocabulary.targets)
-        return positions[wanted(events_at(chunk, positions, vocabulary, window, contexts))]
+        return positions[wanted(events_at(chunk, positions))]
 
     ends = np.cumsum([0] + [len(eligible(chunk)) for chunk in corpus.chunks(split)])
-    total = int(ends[-1])
+    total, parts = int(ends[-1]), []
     kept = np.arange(min(limit, total)) * total // max(min(limit, total), 1)
-    chosen = (
-        (chunk, eligible(chunk)[kept[(start <= kept) & (kept < end)] - start])
-        for chunk, start, end in zip(corpus.chunks(split), ends, ends[1:], strict=False)
-    )
-    return chosen, total
-
-
-def _events_of(chosen: _Chosen, vocabulary: Vocabulary, window: int, contexts: int) -> Events:
-    parts = [events_at(chunk, positions, vocabulary, window, contexts) for chunk, positions in chosen]
-    return Events(*map(np.concatenate, zip(*parts, strict=True)))
+    for chunk, (start, end) in zip(corpus.chunks(split), pairwise(ends), strict=True):
+        positions = eligible(chunk)[kept[(start <= kept) & (kept < end)] - start]
+        parts.append((*events_at(chunk, positions), columns(chunk.lines)[positions]))
+    *fields, places = map(np.concatenate, zip(*parts, strict=True))
+    return Sample(Events(*fields), places, total)

@@ -3,6 +3,7 @@
 import os
 import platform
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,6 +17,33 @@ _WIDE_VECTORS = "--xla_cpu_prefer_vector_width"
 _TRITON_PRODUCTS = "--xla_gpu_enable_triton_gemm"
 # No atomic float additions, and no choice of kernels by timing them.
 _DETERMINISTIC = "--xla_gpu_deterministic_ops=true", "--xla_gpu_autotune_level=0"
+
+
+class Tuning(NamedTuple):
+    """Holds the schedules that suit a kind of device. The defaults are a CPU's."""
+
+    chunks_per_call: int = 16  # The loops of `map_rows`. On a GPU more than one would be padding.
+    seeds_at_once: int = 1  # Under one `vmap`, unless the user says otherwise.
+    tree_schedule: str = "node"  # A walk that stays in a CPU's cache. `tile` fills a GPU.
+    one_row_at_a_time: bool = True  # A CPU's cache holds one event's rows, or one draw of the bootstrap.
+    pads_to_few_shapes: bool = False  # A GPU takes longer to compile a shape than to compute some padding.
+    keeps_levels_apart: bool = False  # A GPU fails to compile the gradient's sums over all levels, if fused.
+    collectives_notice_a_death: bool = True  # Gloo raises an error, whereas NCCL needs the coordinator.
+
+
+_GPU = Tuning(
+    chunks_per_call=1,
+    seeds_at_once=8,
+    tree_schedule="tile",
+    one_row_at_a_time=False,
+    pads_to_few_shapes=True,
+    keeps_levels_apart=True,
+    collectives_notice_a_death=False,
+)
+
+
+def tuning() -> Tuning:
+    return Tuning() if _on_cpu() else _GPU
 
 
 def configure_devices(deterministic: bool = False) -> None:
@@ -77,16 +105,6 @@ def wide_chunk_rows(row_size: int) -> int:
     return chunk_rows(row_size) * (4 if _on_cpu() else 1)
 
 
-def chunks_per_call() -> int:
-    """Returns the loops of `map_rows`. On a GPU one chunk is worth a call, and more would be padding."""
-    return 16 if _on_cpu() else 1
-
-
-def pads_to_few_shapes() -> bool:
-    """Is true on a GPU, which takes longer to compile another shape than to compute some padding."""
-    return not _on_cpu()
-
-
 def options_for_one_core_each() -> dict[str, str] | None:
     """Returns the compiler's options for a program that runs on all devices at once.
 
@@ -95,36 +113,6 @@ def options_for_one_core_each() -> dict[str, str] | None:
     if _on_cpu() and jax.local_device_count() > 1:
         return {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
     return None
-
-
-def draws_one_resample_at_a_time() -> bool:
-    """Is true on a CPU, whose cache holds one draw of the bootstrap. A GPU draws a whole chunk."""
-    return _on_cpu()
-
-
-def takes_one_event_at_a_time() -> bool:
-    """Is true on a CPU, whose cache holds one event's rows. A GPU takes a whole chunk of events."""
-    return _on_cpu()
-
-
-def collectives_notice_a_death() -> bool:
-    """Is true on CPUs, where Gloo raises an error when a process dies. NCCL needs the coordinator."""
-    return _on_cpu()
-
-
-def tree_schedule() -> str:
-    """Returns `node`, a walk that stays in a CPU's cache, or `tile`, which fills a GPU."""
-    return "node" if _on_cpu() else "tile"
-
-
-def keeps_levels_apart() -> bool:
-    """Is true on a GPU, where XLA would fuse the gradient's sums over all levels and fail to compile."""
-    return not _on_cpu()
-
-
-def seeds_at_once() -> int:
-    """Returns how many seeds train under one `vmap`, unless the user says otherwise."""
-    return 1 if _on_cpu() else 8
 
 
 def avoids_float_scatters() -> bool:

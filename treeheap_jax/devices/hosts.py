@@ -23,7 +23,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Shaped, UInt8
 
 from ..errors import InputError, IntegrityError
-from .choices import collectives_notice_a_death
+from .choices import tuning
 from .startup import start_devices
 
 _JOIN_SECONDS = 300
@@ -111,7 +111,7 @@ class Hosts:
         with _stdout_to_stderr():  # The first use of each set of devices opens its connections.
             agreed = (_gather(mark, _one_device_of_each_host()) == mark).all()
             _gather(mark, jax.devices())
-        if collectives_notice_a_death() or not agreed:
+        if tuning().collectives_notice_a_death or not agreed:
             jax.distributed.shutdown()  # After a death the coordinator would abort the rest unsaved.
         if not agreed:
             raise InputError(

@@ -108,7 +108,7 @@ def _resample(units: Units, key: PRNGKeyArray) -> Float[Array, " statistics"]:
     def draw(key: PRNGKeyArray) -> Int[Array, " units"]:
         return _tally(jax.random.randint(key, (size,), 0, size, jnp.int32), size)
 
-    if choices.draws_one_resample_at_a_time():  # The product with the sums is still batched.
+    if choices.tuning().one_row_at_a_time:  # The product with the sums is still batched.
         return _weighted_mean(units, jax.custom_batching.sequential_vmap(draw)(key))
     return _weighted_mean(units, draw(key))
 
@@ -148,7 +148,9 @@ def sharded_bootstrap(
     devices = jax.local_device_count()
     chunks = devices * math.ceil(resamples / (devices * _chunk(units)))
     chunk = math.ceil(resamples / chunks)  # Equal chunks leave the least padding.
-    means = map_rows(_resample, units, jax.random.split(key, resamples), chunk, choices.chunks_per_call())
+    means = map_rows(
+        _resample, units, jax.random.split(key, resamples), chunk, choices.tuning().chunks_per_call
+    )
     return _interval(units, means, level, combine)
 
 

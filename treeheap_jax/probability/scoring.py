@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..arithmetic import dot
-from ..devices.choices import chunk_rows, pads_to_few_shapes, wide_chunk_rows
+from ..devices.choices import chunk_rows, tuning, wide_chunk_rows
 from ..devices.sharding import map_rows
 from ..errors import InputError
 from ..evaluation.measures import Scores, score
@@ -46,7 +46,7 @@ def score_under_tables(
     Each field of the result has the shape [tables, events].
     """
     count, size, targets = tables.shape
-    if bins.max() < size and (pads_to_few_shapes() or (bins == -1).any()):
+    if bins.max() < size and (tuning().pads_to_few_shapes or (bins == -1).any()):
         tables, bins = _with_empty_bins(tables, bins)
     (multisets, golds), (group, slot) = _group(bins, gold, tables.shape[1], targets)
     # Each pair of a table and a group is a row of the vmap, so its bits do not depend on the other tables.
@@ -62,7 +62,7 @@ def _with_empty_bins(
 ) -> tuple[Array, np.ndarray]:
     """Adds rows of zeros to the tables, and points bins of −1 and padding at the first such row."""
     size, added = tables.shape[1], 1
-    if pads_to_few_shapes():
+    if tuning().pads_to_few_shapes:
         added = _BINS_STEP - size % _BINS_STEP
         bins = np.pad(bins, ((0, 0), (0, -bins.shape[1] % _CONTEXTS_STEP)), constant_values=size)
     return jnp.pad(tables, ((0, 0), (0, added), (0, 0))), np.where(bins == -1, size, bins)
@@ -72,7 +72,7 @@ def _map_groups(
     function: Callable[..., Any], tables: tuple[Any, Any], groups: tuple[Any, Any], chunk: int, loops: int
 ) -> Any:
     """Applies `function` to each group with `map_rows`. On a GPU, all calls are padded to one fixed size."""
-    if not pads_to_few_shapes():
+    if not tuning().pads_to_few_shapes:
         return map_rows(function, tables, groups, chunk, loops)
     size, chunk = len(groups[0]), max(_LOGITS_PER_CALL // len(tables[0]), 1)
     filled = tuple(np.pad(field, ((0, max(chunk - size, 0)), (0, 0))) for field in groups)

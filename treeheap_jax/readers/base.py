@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from ..data.events import HIDDEN, OUTSIDE, Events
 from ..data.events import offsets as offsets_within
-from ..devices.choices import chunk_rows, takes_one_event_at_a_time
+from ..devices.choices import chunk_rows, tuning
 from ..devices.sharding import map_rows
 from ..errors import InputError
 from ..evaluation.measures import Scores, score
@@ -146,7 +146,7 @@ class Reader:
         placed = place(prepared)
         most = min(16 * chunk_rows(placed.numbers_per_event + 4 * len(self.arrays["log_prior"])), MOST_ROWS)
         chunk, loops = 1 << (most.bit_length() - 1), 1  # A power of two, so that few shapes are compiled.
-        if self.elementwise and takes_one_event_at_a_time():
+        if self.elementwise and tuning().one_row_at_a_time:
             chunk, loops = 1, max(1, 4 * MOST_ROWS // jax.local_device_count())
         function = _on_event(type(self).logits, measure, gradient)
         return map_rows(function, (self.params, placed.shared), (placed.by_event, gold), chunk, loops)

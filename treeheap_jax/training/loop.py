@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from .. import allocator, stopping
-from ..devices.choices import seeds_at_once
+from ..devices.choices import tuning
 from ..devices.hosts import Hosts, LostContact
 from ..errors import InputError, IntegrityError
 from ..progress import stage, track
@@ -148,7 +148,7 @@ def fit(
                 fitted[key] = _from_entry(job, job.seeds[place], entry)
             else:
                 missing = [at for at, other in enumerate(keys) if not (other in fitted or store.has(*other))]
-                places = sorted({place, *missing})[: group or seeds_at_once()]
+                places = sorted({place, *missing})[: group or tuning().seeds_at_once]
                 seeds, group_rates = [job.seeds[at] for at in places], [job.seed_rates[at] for at in places]
                 progress = _resume(job, folder, key[0]) or job.start(seeds, group_rates)
                 progress = _as_on_first_host(job, progress, hosts)

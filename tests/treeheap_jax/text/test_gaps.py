@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import sentencepiece
 
-from treeheap_jax.data.corpus import Chunk, Corpus, rank_tokens
-from treeheap_jax.data.events import HIDDEN, events_among, events_at
+from treeheap_jax.data.corpus import Corpus, rank_tokens
+from treeheap_jax.data.events import HIDDEN, events_among
 from treeheap_jax.text.gaps import GapEncoder, count_gaps, token_names
 from treeheap_jax.text.tokenizer import list_words, load_tokenizer
 
@@ -95,7 +95,7 @@ def test_a_gaps_window_is_the_training_window(trained, kind):
             continue
         places = np.cumsum(known)[hidden] - 1
         same_line = np.zeros(known.sum(), int)
-        expected = events_at(Chunk(ids[known], same_line, same_line < 0), places, model.vocabulary).window
+        expected = events_among(model.vocabulary.ranks[ids[known]], same_line, places, 0, 4, 0).window
         for row, place in enumerate(places):
             others = places[(places != place) & (abs(places - place) <= 4)]
             expected[row, 4 + others - place] = HIDDEN

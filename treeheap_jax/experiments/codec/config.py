@@ -11,7 +11,7 @@ from ...codec.arms import ARMS, PUBLISHED_ARMS, RECIPES
 from ...codec.base import COARSE_WEIGHT, FIT_SHARE, SPLIT_SEED, TOPOLOGIES, check_contexts
 from ...codec.baselines import PENALTIES
 from ...codec.training import MODEL_SEED
-from ...devices.choices import seeds_at_once
+from ...devices.choices import tuning
 from ...errors import InputError
 from ...settings import setting, with_default
 from ...storage.architecture import architecture
@@ -124,7 +124,7 @@ class CodecConfig(Config):
     def seeds_in_a_group(self) -> int:
         """Returns `seed_group`, or as many as suit the device, within the limits on memory."""
         fitting = min(_MAX_STATE, _MAX_BATCH_STATE // (self.batch_size or 1)) // self._seed_state
-        return min(self.seed_group or seeds_at_once(), fitting)
+        return min(self.seed_group or tuning().seeds_at_once, fitting)
 
     def recipe_of(self, name: str, arm: str) -> Recipe:
         """Returns the arm's recipe of this name, with the values that the settings replace."""
