@@ -160,7 +160,8 @@ def _head(numbered: Lines) -> list[tuple[int, str]]:
 
 def take_batch(items: Iterator[Item], most: int, full: int, size: Callable[[Item], int]) -> list[Item]:
     """Takes up to `most` items, and no more once their sizes add up to `full`."""
-    batch, total = [], 0
+    batch: list[Item] = []
+    total = 0
     while len(batch) < most and total < full and (item := next(items, None)) is not None:
         batch.append(item)
         total += size(item)
