@@ -26,6 +26,11 @@ def safe_log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.log(jnp.maximum(x, _FLOOR))
 
 
+def safe_divide(part: Array, whole: Array, otherwise: float) -> Array:
+    """Returns part / whole, or `otherwise` where the whole is 0. Its gradient is finite there too."""
+    return jnp.where(whole > 0, part / jnp.where(whole > 0, whole, 1), otherwise)
+
+
 def dot(left: Array, right: Array) -> Array:
     """Multiplies two matrices in full precision. By default a GPU would round the factors to TF32."""
     return jnp.matmul(left, right, precision="highest")
@@ -36,16 +41,13 @@ def nan_if_outside(indices: Int[Array, "*shape"], size: int) -> Float[Array, "*s
 
     JAX clamps an index that is out of range. Adding this to the result of a lookup makes the fault visible.
     """
-    return jnp.where(_inside(indices, size), 0.0, jnp.nan)
+    inside = (indices >= 0) & (indices <= min(size - 1, jnp.iinfo(indices.dtype).max))
+    return jnp.where(inside, 0.0, jnp.nan)
 
 
 def nan_if_any_outside(indices: Int[Array, "*shape"], size: int) -> Float[Array, ""]:
     """Returns 0 if all the indices lie in 0..size-1, and NaN otherwise."""
-    return jnp.where(_inside(indices, size).all(), 0.0, jnp.nan)
-
-
-def _inside(indices: Array, size: int) -> Array:
-    return (indices >= 0) & (indices <= min(size - 1, jnp.iinfo(indices.dtype).max))
+    return jnp.where(jnp.isnan(nan_if_outside(indices, size)).any(), jnp.nan, 0.0)
 
 
 def _as_floats(values: Any) -> Any:

@@ -181,8 +181,8 @@ def test_the_recipe_of_a_misspelt_arm_is_refused(recipe):
 def test_the_reference_sees_a_missing_or_a_spare_part(release, arm, damage):
     (path,) = release.workdirs.glob(f"codec/checkpoints/{arm}-*")
     trained = codec.load_codec(path)
-    inputs = arm, trained.params["params"], np.full((1, 256), 1 / 256), *trained.frame
-    assert slow_codec.read_levels(*inputs).shape == (9, 1, 256)
+    inputs = trained.params["params"], np.full((1, 256), 1 / 256), *trained.frame
+    assert slow_codec.ARCHITECTURES[arm].read_levels(*inputs).shape == (9, 1, 256)
     damage(trained.params["params"])
     with pytest.raises(ValueError, match="The weights"):
-        slow_codec.read_levels(*inputs)
+        slow_codec.ARCHITECTURES[arm].read_levels(*inputs)

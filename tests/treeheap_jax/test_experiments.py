@@ -108,7 +108,7 @@ def test_each_part_of_the_distortion_by_plain_loops(run, text, vocabulary):
     p, (name,) = (fit + 0.05) / (fit + 0.05).sum(1, keepdims=True), results.models
     whole, free = results.models[name].model, results.free_roots[name].params["params"]
     logits = {
-        "codec": slow.read_levels("addressed", whole.params["params"], p, *whole.frame)[-1],
+        "codec": slow.ARCHITECTURES["addressed"].read_levels(whole.params["params"], p, *whole.frame)[-1],
         "free": free["roots"] @ free["inner"]["leaves"].T
         + free["inner"]["bias"].T
         + np.log(whole.frame.background),

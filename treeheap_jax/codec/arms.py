@@ -27,7 +27,6 @@ class Arm:
     tuned_recipe: Recipe = Recipe(0.02, 200, cosine=True, beta2=0.95)
     adds_background: bool = True  # READ's level 0 gives the background. If false, it gives equal odds.
     reference: Architecture | None = None  # Its forward pass in float64, for `numerics`.
-    published: bool = False
 
 
 ARMS: Registry[Arm] = Registry("arm")
@@ -48,7 +47,6 @@ def _published(name: str, rivals: tuple[str, ...] = (), residual: bool = True, *
         tuned_recipe=Recipe(0.02, 100, cosine=True, beta2=0.95, batch=32),
         adds_background=residual,
         reference=ARCHITECTURES[name],
-        published=True,
     )
 
 
@@ -56,10 +54,9 @@ register_arm(_published("a19", residual=False, evidence=False))
 register_arm(_published("residual_a19", rivals=("a19",), evidence=False))
 register_arm(_published("evidence_fold", rivals=("prior", "residual_a19", "evidence_multiscale")))
 register_arm(_published("evidence_multiscale", multiscale=True))
+PUBLISHED_ARMS = tuple(ARMS)
 register_arm(Arm("compact", CompactCodec, rivals=("evidence_fold",), reference=ARCHITECTURES["compact"]))
 register_arm(Arm("addressed", AddressedCodec, rivals=("low_rank",), reference=ARCHITECTURES["addressed"]))
-
-PUBLISHED_ARMS = tuple(name for name, arm in ARMS.items() if arm.published)
 
 
 def make_codec(arm: str = "evidence_fold", dim: int = 16, contexts: int = 1024) -> Codec:

@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Float
 from scipy import optimize
 
-from ..arithmetic import dot, takes_integers
+from ..arithmetic import dot
 from ..probability.posterior import ALPHA
 from .base import COARSE_WEIGHT, Codec, Frame, pair_nll, smooth
 
@@ -30,7 +30,6 @@ class LowRank(NamedTuple):
     parameters: int
 
 
-@takes_integers("fit")
 @partial(jax.jit, static_argnames="dim")
 def fit_low_rank(
     fit: Float[Array, "targets contexts"],
@@ -42,13 +41,9 @@ def fit_low_rank(
     offset = jnp.log(smooth(fit.sum(0), alpha))[None]
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, _LOW_RANK_STEPS), b2=0.99, eps=1e-12)
 
-    def logits(factors: tuple[Array, Array]) -> Array:
-        return offset + dot(*factors)
-
     def loss(factors: tuple[Array, Array]) -> Array:
-        return (
-            pair_nll(logits(factors), fit) + penalty / 2 * optax.tree.norm(factors, squared=True) / fit.sum()
-        )
+        size = optax.tree.norm(factors, squared=True)
+        return pair_nll(offset + dot(*factors), fit) + penalty / 2 * size / fit.sum()
 
     def step(_: Array, carry: tuple) -> tuple:
         updates, moments = optimizer.update(jax.grad(loss)(carry[0]), carry[1])
@@ -56,7 +51,7 @@ def fit_low_rank(
 
     noise = 0.1 * jax.random.normal(jax.random.key(0), (sum(fit.shape), dim), fit.dtype)
     start = noise[: len(fit)], noise[len(fit) :].T
-    return logits(jax.lax.fori_loop(0, _LOW_RANK_STEPS, step, (start, optimizer.init(start)))[0])
+    return offset + dot(*jax.lax.fori_loop(0, _LOW_RANK_STEPS, step, (start, optimizer.init(start)))[0])
 
 
 def choose_low_rank(
@@ -74,19 +69,12 @@ def choose_low_rank(
     return min(fits, key=lambda fitted: float(pair_nll(fitted.logits, dev)))
 
 
-class Smoothed(NamedTuple):
-    """Holds the logits of the `smoothed` baseline, which pulls each target's counts toward the background."""
-
-    logits: Float[np.ndarray, "targets contexts"]
-    strength: float  # The pseudo-counts that each target gets from the background.
-
-
 def choose_smoothing(
     fit: Float[np.ndarray, "targets contexts"],
     dev: Float[np.ndarray, "targets contexts"],
     alpha: float = ALPHA,
-) -> Smoothed:
-    """Fits p(c | t) = (n(t, c) + s·p_global(c)) / (n(t) + s), with the strength s that is best on dev."""
+) -> tuple[Float[np.ndarray, "targets contexts"], float]:
+    """Returns log (n(t, c) + s·p_global(c)) / (n(t) + s), and the strength s that is best on dev."""
     counts, background = fit.astype(np.float64), np.asarray(smooth(fit.sum(0), alpha), np.float64)
 
     def log_p(strength: float) -> np.ndarray:
@@ -94,7 +82,7 @@ def choose_smoothing(
 
     best = optimize.minimize_scalar(lambda x: -(dev * log_p(np.exp(x))).sum(), bounds=_LOG_STRENGTHS)
     strength = float(np.exp(best.x))
-    return Smoothed(log_p(strength).astype(np.float32), strength)
+    return log_p(strength).astype(np.float32), strength
 
 
 class FreeRoots(Codec):

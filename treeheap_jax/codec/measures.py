@@ -12,8 +12,7 @@ from ..data.corpus import Corpus, Vocabulary
 from ..data.counts import WINDOW
 from ..data.events import OUTSIDE, Events, sample_events
 from ..errors import InputError
-from ..probability.posterior import ALPHA
-from .base import pair_nll, smooth
+from .base import pair_nll
 from .trained import TrainedCodec
 
 SHUFFLES = 8
@@ -23,46 +22,17 @@ MIX_WEIGHTS = (0.0, 0.01, 0.03, 0.1, 0.2, 0.4)
 _OCCURRENCES_AT_ONCE = 512
 
 
-class Baselines(NamedTuple):
-    """Holds three NLLs without a codec: under equal odds, under the background, and under p(c | t) itself."""
-
-    uniform: float
-    prior: float
-    direct: float
-
-    def share(self, nll: float) -> float:
-        """Returns how much of the way from the `prior` NLL to the `direct` one `nll` goes."""
-        return share(nll, self.prior, self.direct)
-
-
 def share(nll: float, prior: float, ceiling: float) -> float:
     """Returns the share of the way from `prior` to `ceiling` that an NLL goes, or NaN if there is none."""
     return (prior - nll) / (prior - ceiling) if prior - ceiling > _LEAST_GAIN else float("nan")
 
 
-class Geometry(NamedTuple):
-    effective_rank: Float[Array, ""]
-    mean_cosine: Float[Array, ""]
-
-
-def baselines(
-    p: Float[Array | np.ndarray, "targets contexts"],
-    background: Float[Array | np.ndarray, " contexts"],
-    counts: Float[np.ndarray, "targets contexts"],
-) -> Baselines:
-    """Scores `counts` under equal odds, under the background, and under `p`."""
-    logits = np.zeros_like(p), np.broadcast_to(np.log(background), p.shape), np.log(p)
-    return Baselines(*(float(pair_nll(table, counts)) for table in logits))
-
-
-def codec_nll(
-    codec: TrainedCodec,
-    fit: Float[np.ndarray, "targets contexts"],
-    counts: Float[np.ndarray, "targets contexts"],
-    alpha: float = ALPHA,
-) -> float:
-    """Folds the smoothed `fit` counts, reads them back, and returns the NLL of `counts`."""
-    return float(pair_nll(codec.read(codec.fold(smooth(fit, alpha))), counts))
+def baseline_logits(
+    p: Float[Array | np.ndarray, "targets contexts"], background: Float[Array | np.ndarray, " contexts"]
+) -> dict[str, np.ndarray]:
+    """Returns the logits of the baselines that fit nothing: equal odds, the background, and `p` itself."""
+    prior = np.broadcast_to(np.log(background), p.shape)
+    return {"uniform": np.zeros_like(p), "prior": prior, "direct": np.log(p)}
 
 
 def shuffle_damage(
@@ -76,13 +46,13 @@ def shuffle_damage(
 
 
 @jax.jit
-def geometry(roots: Float[Array, "targets dim"]) -> Geometry:
+def geometry(roots: Float[Array, "targets dim"]) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Returns the effective rank of the centred roots, and the mean cosine between two uncentred roots."""
     energy = jnp.linalg.svd(roots - roots.mean(0, keepdims=True), compute_uv=False) ** 2
     rank = jnp.exp(jax.scipy.special.entr(energy / jnp.maximum(energy.sum(), 1e-30)).sum())
     unit = roots / jnp.maximum(jnp.linalg.norm(roots, axis=1, keepdims=True), 1e-30)
     pairs = max(len(roots) * (len(roots) - 1), 1)
-    return Geometry(rank, ((unit.sum(0) ** 2).sum() - (unit**2).sum()) / pairs)
+    return rank, ((unit.sum(0) ** 2).sum() - (unit**2).sum()) / pairs
 
 
 class Occurrences(NamedTuple):

@@ -71,6 +71,11 @@ class Norm(nn.Module):
         return x
 
 
+def _gated(outputs: int, *x: Array) -> Array:
+    """Returns sigmoid(G x) ⊙ tanh(C x). G and C become parameters of the calling module."""
+    return nn.sigmoid(Affine(outputs, name="gate")(*x)) * nn.tanh(Affine(outputs, name="candidate")(*x))
+
+
 class MeanFold(nn.Module):
     """Merges two children into LayerNorm((h_l + h_r)/2 + sigmoid(G x) ⊙ tanh(C x)).
 
@@ -79,10 +84,7 @@ class MeanFold(nn.Module):
 
     @nn.compact
     def __call__(self, left: State, right: State, shares: Shares) -> State:
-        x = left, right, left - right, left * right
-        update = nn.sigmoid(Affine(len(left), name="gate")(*x)) * nn.tanh(
-            Affine(len(left), name="candidate")(*x)
-        )
+        update = _gated(len(left), left, right, left - right, left * right)
         return Norm(centred=True, name="norm")((left + right) / 2 + update)
 
 
@@ -110,12 +112,8 @@ class Read(nn.Module):
 
     @nn.compact
     def __call__(self, parent: State) -> tuple[Array, Array]:
-        both = 2 * len(parent)
-        update = nn.sigmoid(Affine(both, name="gate")(parent)) * nn.tanh(
-            Affine(both, name="candidate")(parent)
-        )
+        left, right = jnp.split(_gated(2 * len(parent), parent), 2)
         norm = Norm(self.centred, name="norm")
-        left, right = jnp.split(update, 2)
         return norm(parent + left), norm(parent + right)
 
 

@@ -1,6 +1,6 @@
 """Holds a codec with its trained weights, which folds and reads arrays, and is stored as a checkpoint."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -45,20 +45,17 @@ class TrainedCodec:
 
     def fold_leaves(self, inputs: Float[np.ndarray, "targets inputs"]) -> Float[np.ndarray, "targets dim"]:
         """Returns the roots of inputs that are already in leaf order, and does not check them."""
-        return _by_rows(partial(self._call, "fold"), inputs)
+        return self._by_rows("fold", inputs)
 
     def read(self, roots: Float[Array | np.ndarray, "targets dim"]) -> Float[np.ndarray, "targets contexts"]:
         """Returns each root's logits over the contexts."""
-        logits = _by_rows(lambda rows: self._call("read_levels", rows)[-1], _matrix(roots, self.module.dim))
-        return logits[:, np.argsort(self.order)]
+        return self._by_rows("read", _matrix(roots, self.module.dim))[:, np.argsort(self.order)]
 
     def read_levels(
         self, roots: Float[Array | np.ndarray, "targets dim"]
     ) -> Float[np.ndarray, "levels targets contexts"]:
         """Returns the logits when READ stops after 0, 1, … levels of branching."""
-        roots = _matrix(roots, self.module.dim)
-        logits = _by_rows(lambda rows: np.stack(self._call("read_levels", rows), 1), roots)
-        return logits.swapaxes(0, 1)[..., np.argsort(self.order)]
+        return self._by_rows("read_levels", _matrix(roots, self.module.dim))[..., np.argsort(self.order)]
 
     @property
     def parameters(self) -> int:
@@ -86,8 +83,12 @@ class TrainedCodec:
         nested = traverse_util.unflatten_dict(arrays, sep=".")
         return cls(module, nested["weights"], Frame(**nested["frame"]), arrays["order"])
 
-    def _call(self, method: str, rows: np.ndarray) -> Any:
-        return _apply(self.module, method, self.params, rows, self.frame)
+    def _by_rows(self, method: str, rows: np.ndarray) -> np.ndarray:
+        """Applies a method of the module to blocks of `_ROWS` rows, and joins the results."""
+        padded = np.pad(rows.astype(np.float32), ((0, -len(rows) % _ROWS), (0, 0)), mode="edge")
+        blocks = np.split(padded, len(padded) // _ROWS)
+        found = [np.asarray(_apply(self.module, method, self.params, block, self.frame)) for block in blocks]
+        return np.concatenate(found, -2)[..., : len(rows), :]
 
 
 def load_codec(path: str | Path) -> TrainedCodec:
@@ -107,9 +108,3 @@ def _matrix(rows: Array | np.ndarray, width: int) -> np.ndarray:
     if np.shape(rows)[1:] != (width,) or not len(rows):
         raise InputError(f"Give one or more rows of {width} numbers, not an array of shape {np.shape(rows)}.")
     return np.asarray(rows)
-
-
-def _by_rows(function: Callable[[np.ndarray], Any], rows: np.ndarray) -> np.ndarray:
-    """Applies `function` to blocks of `_ROWS` rows, and joins the results."""
-    padded = np.pad(rows.astype(np.float32), ((0, -len(rows) % _ROWS), (0, 0)), mode="edge")
-    return np.concatenate([function(block) for block in np.split(padded, len(padded) // _ROWS)])[: len(rows)]

@@ -10,11 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ..arithmetic import nan_if_outside, takes_integers
+from ..arithmetic import nan_if_outside, safe_divide, safe_log, takes_integers
 from ..errors import InputError
 from .posterior import coarsen
-
-_FLOOR = 1e-30
 
 
 def _depth(leaves: int) -> int:
@@ -23,20 +21,11 @@ def _depth(leaves: int) -> int:
     return leaves.bit_length() - 1
 
 
-def _ratio(part: Array, whole: Array, otherwise: float) -> Array:
-    return jnp.where(whole > 0, part / jnp.where(whole > 0, whole, 1), otherwise)
-
-
-def _log(x: Array) -> Array:
-    return jnp.log(jnp.where(x > _FLOOR, x, _FLOOR))
-
-
 def _by_depth(values: Array) -> Array:
     depths = range(_depth(values.shape[-1] + 1))
     return jnp.stack([values[..., 2**d - 1 : 2 ** (d + 1) - 1].sum(-1) for d in depths], -1)
 
 
-@takes_integers("leaves")
 @jax.jit
 def child_masses(leaves: Float[Array, "*batch leaves"]) -> tuple[Array, Array]:
     """Returns the masses of each inner node's left child and of its right child, as two [*batch, nodes]."""
@@ -53,7 +42,7 @@ def to_splits(leaves: Float[Array, "*batch leaves"]) -> Float[Array, "*batch lea
     [0.8, 0.625, 0.75]
     """
     left, right = child_masses(leaves)
-    return _ratio(left, left + right, 0.5)
+    return safe_divide(left, left + right, 0.5)
 
 
 @jax.jit
@@ -76,7 +65,7 @@ def path_loss(splits: Float[Array, " nodes"], leaf: Int[Array, ""]) -> Float[Arr
     below = jnp.arange(depth, dtype=leaf.dtype)
     children = (leaf + 2**depth) >> below
     a = splits[children // 2 - 1]
-    loss = -_log(jnp.where(children % 2 == 0, a, 1 - a)).sum()
+    loss = -safe_log(jnp.where(children % 2 == 0, a, 1 - a)).sum()
     return loss + nan_if_outside(leaf, 2**depth)
 
 
@@ -85,7 +74,7 @@ def path_loss(splits: Float[Array, " nodes"], leaf: Int[Array, ""]) -> Float[Arr
 def detail_energy(leaves: Float[Array, "*batch leaves"]) -> Float[Array, "*batch depth"]:
     """Measures how uneven each depth's splits are: Σ m·(2a − 1)² over its nodes, with mass m and split a."""
     left, right = child_masses(leaves)
-    return _by_depth(_ratio((left - right) ** 2, left + right, 0.0))
+    return _by_depth(safe_divide((left - right) ** 2, left + right, 0.0))
 
 
 @takes_integers("heldout", "training")
@@ -99,7 +88,7 @@ def cross_entropy_by_depth(
     """
     children = child_masses(training)
     terms = (
-        -mass * _log(_ratio(child, children[0] + children[1], 0.5))
+        -mass * safe_log(safe_divide(child, children[0] + children[1], 0.5))
         for mass, child in zip(child_masses(heldout), children, strict=True)
     )
     return _by_depth(jnp.add(*terms))
@@ -120,8 +109,8 @@ def jensen_shannon(
     p: Float[Array, "*batch leaves"], q: Float[Array, "*batch leaves"]
 ) -> Float[Array, "*batch"]:
     """Returns the Jensen-Shannon divergence of two distributions, in nats."""
-    middle = _log((p + q) / 2)
-    return (p * (_log(p) - middle) + q * (_log(q) - middle)).sum(-1) / 2
+    middle = safe_log((p + q) / 2)
+    return (p * (safe_log(p) - middle) + q * (safe_log(q) - middle)).sum(-1) / 2
 
 
 @takes_integers("fields")
@@ -135,7 +124,7 @@ def edge_r2(
     left out of the fits and scored. With no edge or no variance, the result is 0.
     """
     left, right = (masses.T for masses in child_masses(fields))
-    logit, log_mass = _log(left) - _log(right), _log(left + right)
+    logit, log_mass = safe_log(left) - safe_log(right), safe_log(left + right)
     scored = (jnp.arange(len(fields)) % 5 == 0).astype(fields.dtype)
 
     def centred(values: Array) -> Array:
@@ -154,4 +143,4 @@ def edge_r2(
         return jnp.stack([(scored * residual**2).sum(), (scored * y**2).sum()])
 
     residual, total = jax.lax.map(one_edge, jnp.arange(1, len(logit))).sum(0)
-    return 1 - _ratio(residual, total, 1.0)
+    return 1 - safe_divide(residual, total, 1.0)

@@ -30,9 +30,8 @@ def score_events(
     """Scores each event's posterior against its gold target, in bounded memory and on all devices."""
     if bins.min() < 0:
         raise InputError(f"Bins must lie in 0..{len(log_conditionals) - 1}.")
-    return jax.tree.map(
-        lambda field: field[0], score_under_tables(log_prior, log_conditionals[None], bins, gold)
-    )
+    scores = score_under_tables(log_prior, log_conditionals[None], bins, gold)
+    return jax.tree.map(lambda field: field[0], scores)
 
 
 def score_under_tables(
@@ -47,7 +46,11 @@ def score_under_tables(
     """
     count, size, targets = tables.shape
     if bins.max() < size and (tuning().pads_to_few_shapes or (bins == -1).any()):
-        tables, bins = _with_empty_bins(tables, bins)
+        added = 1  # Rows of zeros. Bins of −1 and padding point at the first.
+        if tuning().pads_to_few_shapes:
+            added = _BINS_STEP - size % _BINS_STEP
+            bins = np.pad(bins, ((0, 0), (0, -bins.shape[1] % _CONTEXTS_STEP)), constant_values=-1)
+        tables, bins = jnp.pad(tables, ((0, 0), (0, added), (0, 0))), np.where(bins == -1, size, bins)
     (multisets, golds), (group, slot) = _group(bins, gold, tables.shape[1], targets)
     # Each pair of a table and a group is a row of the vmap, so its bits do not depend on the other tables.
     firsts = np.arange(count, dtype=np.int32) * tables.shape[1]
@@ -55,17 +58,6 @@ def score_under_tables(
     chunk = min(chunk_rows(2 * targets), len(golds))
     scores = _map_groups(_score_group, (log_prior, tables.reshape(-1, targets)), rows, chunk, loops=16)
     return jax.tree.map(lambda field: field.reshape(count, *golds.shape)[:, group, slot].copy(), scores)
-
-
-def _with_empty_bins(
-    tables: Float[Array | np.ndarray, "tables bins targets"], bins: Int[np.ndarray, "events seen"]
-) -> tuple[Array, np.ndarray]:
-    """Adds rows of zeros to the tables, and points bins of −1 and padding at the first such row."""
-    size, added = tables.shape[1], 1
-    if tuning().pads_to_few_shapes:
-        added = _BINS_STEP - size % _BINS_STEP
-        bins = np.pad(bins, ((0, 0), (0, -bins.shape[1] % _CONTEXTS_STEP)), constant_values=size)
-    return jnp.pad(tables, ((0, 0), (0, added), (0, 0))), np.where(bins == -1, size, bins)
 
 
 def _map_groups(

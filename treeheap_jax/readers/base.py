@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -20,7 +20,7 @@ from ..registry import Registry
 from ..storage import checkpoints
 from ..storage.architecture import architecture, with_architecture
 from ..storage.checkpoints import PROBE_INPUT, nest, under
-from .lookup import Lookup, Placed, place, with_dense_rows
+from .lookup import place, with_dense_rows
 
 if TYPE_CHECKING:
     from .definitions import ReaderDefinition
@@ -72,18 +72,11 @@ class Reader:
 
     def inputs(self, events: Events) -> tuple[Any, Any]:
         """Calls `prepare`, after dropping any contexts beyond `max_contexts`."""
-        return self.prepare(self._nearest(events))
-
-    def _nearest(self, events: Events) -> Events:
-        return events if self.max_contexts is None else events.nearest(self.max_contexts)
+        return self.prepare(events if self.max_contexts is None else events.nearest(self.max_contexts))
 
     def prepare(self, events: Events) -> tuple[Any, Any]:
         """Returns, on the host, the tables that all events share and a pytree with a row for each event."""
         raise NotImplementedError
-
-    def prepare_one(self, event: Events) -> tuple[Any, Any]:
-        """Calls `prepare` for a single event. A subclass may override it with a quicker equivalent."""
-        return self.prepare(event)
 
     @staticmethod
     def logits(params: Any, tables: Any, inputs: Any) -> Float[Array, " targets"]:
@@ -111,27 +104,16 @@ class Reader:
         """Returns each event's log posterior. `prepared` is `inputs(events)`, if the caller has it."""
         return self.map(_log_posterior, prepared or self.inputs(events), events.gold)
 
-    def log_posteriors_one_by_one(self, events: Events) -> Float[np.ndarray, "events targets"]:
-        """Returns `log_posteriors` up to rounding, and for a few events without the fixed cost of a batch."""
-        return self.log_posteriors_under([self.params], events)[0]
+    def log_posteriors_one_by_one(
+        self, events: Events, params: Arrays | None = None
+    ) -> Float[np.ndarray, "events targets"]:
+        """Returns `log_posteriors` up to rounding, and for a few events without the fixed cost of a batch.
 
-    def log_posteriors_under(
-        self, parameters: Sequence[Arrays], events: Events
-    ) -> Float[np.ndarray, "parameters events targets"]:
-        """Returns the events' log posteriors under each of several values of `params`."""
-        if len(events.gold) > ONE_BY_ONE:
-            placed = place(self.inputs(events))
-            return np.stack(
-                [
-                    dataclasses.replace(self, params=params).log_posteriors(events, placed)
-                    for params in parameters
-                ]
-            )
-        reader, logits, found = self.keeping_derived(self._derived), type(self).logits, []
-        for row in range(len(events.gold)):
-            tables, inputs = reader.prepare_one(self._nearest(events.take(np.array([row]))))
-            found.append([_log_posterior_of_one(logits, params, tables, inputs) for params in parameters])
-        return np.stack(found, 1)
+        `params` stand in for the reader's, if they are given.
+        """
+        reader, rows = self.keeping_derived(self._derived), np.arange(len(events.gold))[:, None]
+        of_event = partial(_log_posterior_of_one, type(self).logits, params or self.params)
+        return np.stack([of_event(*reader.inputs(events.take(row))) for row in rows])
 
     def score(self, events: Events, prepared: Any = None) -> Scores:
         """Returns each event's NLL, entropy, confidence and rank."""
@@ -200,30 +182,23 @@ def _log_posterior(logits: Array, gold: Array) -> Array:
     return jax.nn.log_softmax(logits)
 
 
-def _log_posterior_of_one(logits: Logits, params: Any, tables: Any, inputs: Any) -> np.ndarray:
-    has_lookups = any(isinstance(leaf, Lookup) for leaf in jax.tree.leaves(inputs))
-    shared, by_event = place((tables, inputs)) if has_lookups else Placed((tables, None), (inputs, None))
-    row = jax.tree.map(lambda field: field[0], by_event)
-    return np.asarray(_compiled_for_one(logits)((params, shared), (row, 0)))
-
-
-@cache
-def _compiled_for_one(logits: Logits) -> Callable[..., Any]:
-    return jax.jit(_on_event(logits, _log_posterior, False))
+@partial(jax.jit, static_argnums=0)
+def _log_posterior_of_one(logits: Logits, params: Any, tables: Any, inputs: Any) -> Array:
+    return jax.nn.log_softmax(logits(params, tables, jax.tree.map(lambda field: field[0], inputs)))
 
 
 @cache
 def _on_event(logits: Logits, measure: Callable[..., Any], gradient: bool) -> Callable[..., Any]:
     """Returns the function that `map_rows` applies to an event. It is cached, so that it compiles once."""
 
-    def value(params: Any, tables: Any, inputs: Any, gold: Array) -> Any:
-        return measure(logits(params, tables, inputs), gold)
-
     def on_event(shared: Any, row: Any) -> Any:
         (params, (tables, pool)), (by_event, gold) = shared, row
-        return (jax.grad(value) if gradient else value)(
-            params, tables, with_dense_rows(pool, *by_event), gold
-        )
+        inputs = with_dense_rows(pool, *by_event)
+
+        def value(params: Any) -> Any:
+            return measure(logits(params, tables, inputs), gold)
+
+        return jax.grad(value)(params) if gradient else value(params)
 
     return on_event
 

@@ -2,20 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .. import trees
+from .base import READERS
 from .chain import Chain, chain, chain_params, flat_chain
-from .definitions import (
-    CONTROL_TREES,
-    ReaderDefinition,
-    Setup,
-    TrainingData,
-    TrainingText,
-    Variant,
-    register_reader,
-)
+from .definitions import CONTROL_TREES, ReaderDefinition, Setup, TrainingData, TrainingText, Variant
 from .kneser_ney import KneserNey, kneser_ney, kneser_ney_params
 from .positional import Positional, positional
 from .remedies import REMEDIES, Remedy, Traits, remedy_of_arrays
@@ -25,13 +19,11 @@ _SEES_WINDOW = "window, line ends"
 
 
 def _remedy_variants(name: str, data: TrainingData) -> Iterator[Variant]:
-    on_tree = remedy_of_arrays(name, data.remedy_arrays)
+    on_tree, uncompressed = (remedy_of_arrays(name, arrays) for arrays in data.remedy_arrays)
     for m in data.contexts:
         yield Variant(on_tree, m, "bins", data.tree_name, 2**data.tree.depth)
-    if not on_tree.layered:
-        uncompressed = remedy_of_arrays(name, data.uncompressed_remedy_arrays)
-        for m in data.contexts:
-            yield Variant(uncompressed, m, "tokens", "uncompressed", data.vocabulary.contexts)
+    for m in () if on_tree.layered else data.contexts:
+        yield Variant(uncompressed, m, "tokens", "uncompressed", data.vocabulary.contexts)
 
 
 def _positional_variants(data: TrainingData) -> Iterator[Variant]:
@@ -74,10 +66,8 @@ def chain_variants(data: TrainingText) -> Iterator[Variant]:
     if "flat" in data.chain_controls:
         depths, cuts = (found["information"].arrays[name].tolist() for name in ("depths", "cuts"))
         classes = {
-            depth: data.once(
-                f"flat classes at {depth}", partial(trees.exchange_classes, data.bigrams, 2**depth)
-            )
-            for depth in {*depths, *cuts[:-1]}
+            n: data.once(f"flat classes at {n}", partial(trees.exchange_classes, data.bigrams, 2**n))
+            for n in {*depths, *cuts[:-1]}
         }
         scales, bands = {depth: classes[depth] for depth in depths}, [classes[cut] for cut in cuts[:-1]]
         found["flat"] = flat_chain(*counted, scales, bands, data.beta)
@@ -98,10 +88,6 @@ def _depth_to_single_tokens(members: int | np.integer) -> int:
 
 def _remedy_weights(traits: Traits, data: TrainingData) -> int:
     return len(traits.fitted) * (data.tree.depth if traits.layered else 1)
-
-
-def _positional_weights(data: TrainingData) -> int:
-    return 1 + 2 * data.window
 
 
 def _backoff_weights(data: TrainingData) -> int:
@@ -133,24 +119,14 @@ def _without_its_tree(setup: Setup) -> list[Setup]:
     return [] if setup.is_control else [setup._replace(tree=name) for name in CONTROL_TREES]
 
 
+def _register(name: str, *parts: Any, **options: Any) -> None:
+    READERS.add(name, ReaderDefinition(name, *parts, **options))
+
+
 for _name, _traits in REMEDIES.items():
-    _make = partial(Remedy, fitted=_traits.fitted, layered=_traits.layered)
-    _variants, _weights = partial(_remedy_variants, _name), partial(_remedy_weights, _traits)
-    register_reader(ReaderDefinition(_name, _make, _variants, remedy=True, weights=_weights))
-register_reader(ReaderDefinition("positional", Positional, _positional_variants, weights=_positional_weights))
-register_reader(
-    ReaderDefinition(
-        "backoff", Positional, _backoff_variants, ablations=_with_two_contexts, weights=_backoff_weights
-    )
-)
-register_reader(ReaderDefinition("kneser_ney", KneserNey, kneser_ney_variants, weights=kneser_ney_weights))
-register_reader(
-    ReaderDefinition(
-        "chain",
-        Chain,
-        chain_variants,
-        rivals=("kneser_ney",),
-        ablations=_without_its_tree,
-        weights=chain_weights,
-    )
-)
+    _make, _weights = partial(Remedy, **_traits._asdict()), partial(_remedy_weights, _traits)
+    _register(_name, _make, partial(_remedy_variants, _name), remedy=True, weights=_weights)
+_register("positional", Positional, _positional_variants, weights=lambda data: 1 + 2 * data.window)
+_register("backoff", Positional, _backoff_variants, ablations=_with_two_contexts, weights=_backoff_weights)
+_register("kneser_ney", KneserNey, kneser_ney_variants, weights=kneser_ney_weights)
+_register("chain", Chain, chain_variants, ("kneser_ney",), _without_its_tree, weights=chain_weights)

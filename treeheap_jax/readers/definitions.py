@@ -22,7 +22,6 @@ from .remedies import remedy
 BASELINE = "temperature"  # The reader with which every other is compared.
 CONTROL_TREES = ("random", "flat")
 
-
 Value = TypeVar("Value")
 
 
@@ -92,12 +91,10 @@ class TrainingData(TrainingText):
         return pool_counts(self.counts, self.tree.leaves, 2**self.tree.depth)
 
     @cached_property
-    def remedy_arrays(self) -> Arrays:
-        return remedy("naive", self.leaf_counts, self.tree, self.smoothing, self.alpha).arrays
-
-    @cached_property
-    def uncompressed_remedy_arrays(self) -> Arrays:
-        return remedy("naive", self.counts, None, self.smoothing, self.alpha).arrays
+    def remedy_arrays(self) -> list[Arrays]:
+        """Holds the arrays that all remedies share: those on the tree, and the uncompressed ones."""
+        counted = (self.leaf_counts, self.tree), (self.counts, None)
+        return [remedy("naive", counts, tree, self.smoothing, self.alpha).arrays for counts, tree in counted]
 
     @cached_property
     def offset_counts(self) -> Arrays:

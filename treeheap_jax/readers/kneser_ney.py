@@ -13,13 +13,13 @@ from jaxtyping import Array, Float, Int
 from scipy import sparse
 
 from ..arithmetic import safe_log
-from ..data.events import OUTSIDE, Events
-from ..storage.checkpoints import nest, under
+from ..data.events import Events
+from ..storage.checkpoints import nest
 from ..threads import in_parallel
 from .base import Arrays, Reader, within
 from .lookup import Lookup, Rows
 from .ngrams import Ngrams
-from .trie import Matches, Trie
+from .trie import Trie, trie_of, with_line_ends
 
 ORDERS = (3, 5)
 
@@ -34,69 +34,65 @@ class Gap(NamedTuple):
     present: Any  # [order]: whether the factor's token exists.
 
 
-Cover = Callable[[Trie, np.ndarray, int], Gap]
-
-
 def steps(order: int) -> list[tuple[int, int]]:
     """Lists every step as (factor, tokens before the gap). Its n-gram has one more symbol than their sum."""
     return [(j, a) for j in range(order) for a in range(order - j)]
 
 
-def with_line_ends(window: Int[np.ndarray, "events places"], mark: int) -> Int[np.ndarray, "events places"]:
-    """Puts `mark` at the first place outside the line on each side."""
-    centre = window.shape[1] // 2
-    inward = np.concatenate(
-        [window[:, 1 : centre + 1], window[:, centre : centre + 1], window[:, centre:-1]], 1
-    )
-    return np.where((window == OUTSIDE) & (inward != OUTSIDE), mark, window)
-
-
 def cover(trie: Trie, window: Int[np.ndarray, "events places"], width: int) -> Gap:
     """Looks up the n-grams that cover each window's centre, for every candidate of rank below `width`."""
-    order, centre, discounted, backoff = trie.order, window.shape[1] // 2, {}, {}
-    histories = _histories(trie, window[:, :centre])
+    order, centre = trie.order, window.shape[1] // 2
+    histories, right = trie.histories(window[:, :centre]), window[:, centre + 1 : centre + order]
+    discounted, backoff = (_dense_rows if len(window) == 1 else _sparse_rows)(trie, histories, right, width)
+    first_backoff = np.stack([trie.weight("backoff", a, nodes) for a, nodes in enumerate(histories)], 1)
+    after, start = trie.nodes_from(right), np.full((len(window), order), 1 / trie.symbols, np.float32)
+    for n in range(1, order):  # The n-grams that end at the tokens of the factors from n onward.
+        left_over = trie.weight("backoff", n - 1, after[n - 1][:, : order - n])
+        share = trie.weight("own", n, after[n][:, : order - n])
+        start[:, n:] = share + np.where(left_over > 0, left_over, 1) * start[:, n:]
+    present = (window[:, centre : centre + order] >= 0).astype(np.float32)
+    return Gap(discounted, backoff, first_backoff, start, present)
+
+
+def _sparse_rows(trie: Trie, histories: list[np.ndarray], right: np.ndarray, width: int) -> tuple[Any, Any]:
+    """Returns `Gap.discounted` and `Gap.backoff` as lookups, from one pass down the trie for all events."""
+    order, discounted, backoff = trie.order, {}, {}
 
     def fill(a: int) -> None:
-        for j, found in enumerate(
-            trie.fill(a, histories[a], window[:, centre + 1 : centre + order - a], width)
-        ):
-            level, nodes = trie.levels[j + a + 1], _by_row(found, width)
-            discounted[j, a] = _weighted(nodes, level.own), found.rows
+        for j, (nodes, rows) in enumerate(trie.fill(a, histories[a], right[:, : order - a - 1], width)):
+            discounted[j, a] = _weighted(nodes, trie.levels[j + a + 1].own), rows
             if j + a + 1 < order:
-                backoff[j, a] = _weighted(nodes, level.backoff), found.rows
+                backoff[j, a] = _weighted(nodes, trie.levels[j + a + 1].backoff), rows
 
     in_parallel(fill, range(order))
-    return Gap(
+    return (
         Lookup.stack([discounted[step] for step in steps(order)]),
         Lookup.stack([backoff[step] for step in steps(order - 1)]),
-        *_without_the_gap(trie, window, histories),
     )
 
 
-def cover_one(trie: Trie, window: Int[np.ndarray, "1 places"], width: int) -> Gap:
-    """Does what `cover` does for a single event, more quickly and with dense rows."""
-    order, centre = trie.order, window.shape[1] // 2
+def _dense_rows(trie: Trie, histories: list[np.ndarray], right: np.ndarray, width: int) -> tuple[Any, Any]:
+    """Returns the same as arrays for a single event, for which a search from each candidate is quicker."""
+    order = trie.order
     discounted, backoff = (np.zeros((1, len(steps(n)), width), np.float32) for n in (order, order - 1))
-    histories = _histories(trie, window[:, :centre])
     for a, left in enumerate(histories):
-        gap, nodes = trie.children_of(a, left, width)
+        nodes = np.arange(*np.concatenate(trie.children(a, left)))
+        gap = trie.levels[a + 1].last[nodes].astype(np.int32)
         for j in range(order - a):
-            if j:
-                nodes = trie.extend(a + j, nodes, window[0, centre + j])
-                gap, nodes = gap[nodes >= 0], nodes[nodes >= 0]
-            level = trie.levels[j + a + 1]
+            nodes = trie.extend(a + j, nodes, right[0, j - 1]) if j else np.where(gap < width, nodes, -1)
+            gap, nodes, level = gap[nodes >= 0], nodes[nodes >= 0], trie.levels[j + a + 1]
             discounted[0, steps(order).index((j, a)), gap] = level.own[nodes]
             if j + a + 1 < order:
                 backoff[0, steps(order - 1).index((j, a)), gap] = level.backoff[nodes]
-    return Gap(discounted, backoff, *_without_the_gap(trie, window, histories))
+    return discounted, backoff
 
 
 def following(trie: Trie, before: Int[np.ndarray, "events places"]) -> tuple[Lookup, np.ndarray]:
     """Looks up what may follow the last 1, 2, … symbols: each symbol's discounted share, and the backoff."""
     discounted, backoffs = [], []
-    for length, nodes in list(enumerate(_histories(trie, before)))[1:]:
-        (found,) = trie.fill(length, nodes, before[:, :0], trie.symbols)
-        discounted.append((_weighted(_by_row(found, trie.symbols), trie.levels[length + 1].own), found.rows))
+    for length, nodes in list(enumerate(trie.histories(before)))[1:]:
+        ((found, rows),) = trie.fill(length, nodes, before[:, :0], trie.symbols)
+        discounted.append((_weighted(found, trie.levels[length + 1].own), rows))
         backoffs.append(trie.weight("backoff", length, nodes))
     return Lookup.stack(discounted), np.stack(backoffs, 1)
 
@@ -108,43 +104,8 @@ def unigrams(trie: Trie) -> Float[np.ndarray, " symbols"]:
     return p
 
 
-def _by_row(found: Matches, width: int) -> sparse.csr_array:
-    """Arranges the matched trie nodes as a sparse [rows, candidates] table. They arrive in that order."""
-    return sparse.csr_array(
-        (found.nodes, (found.row, found.gap.astype(np.int32))), (found.rows.max() + 1, width)
-    )
-
-
 def _weighted(nodes: sparse.csr_array, weights: np.ndarray) -> Rows:
     return Rows.of(sparse.csr_array((weights[nodes.data], nodes.indices, nodes.indptr), nodes.shape))
-
-
-def _paths_from_each_place(trie: Trie, symbols: Int[np.ndarray, "events places"]) -> list[np.ndarray]:
-    """Returns, for each length, the [events, places] trie nodes of the n-grams that start at each place."""
-    places = np.arange(symbols.shape[1])
-    padded = np.pad(symbols, ((0, 0), (0, len(places))), constant_values=OUTSIDE)
-    return trie.paths(padded[:, places[:, None] + places])
-
-
-def _histories(trie: Trie, before: Int[np.ndarray, "events places"]) -> list[np.ndarray]:
-    """Returns the trie nodes of the last 0, 1, … symbols of each row."""
-    paths = _paths_from_each_place(trie, before[:, 1 - trie.order :])
-    return [nodes[:, -length] for length, nodes in enumerate(paths)]
-
-
-def _without_the_gap(
-    trie: Trie, window: np.ndarray, histories: list[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the fields of `Gap` that no candidate changes: `first_backoff`, `start` and `present`."""
-    order, centre = trie.order, window.shape[1] // 2
-    first = [trie.weight("backoff", a, nodes) for a, nodes in enumerate(histories)]
-    after = _paths_from_each_place(trie, window[:, centre + 1 : centre + order])
-    start = np.full((len(window), order), 1 / trie.symbols, np.float32)
-    for n in range(1, order):  # The n-grams that end at the tokens of the factors from n onward.
-        backoff = trie.weight("backoff", n - 1, after[n - 1][:, : order - n])
-        discounted = trie.weight("own", n, after[n][:, : order - n])
-        start[:, n:] = discounted + np.where(backoff > 0, backoff, 1) * start[:, n:]
-    return np.stack(first, 1), start, (window[:, centre : centre + order] >= 0).astype(np.float32)
 
 
 class KneserNey(Reader):
@@ -158,15 +119,9 @@ class KneserNey(Reader):
     elementwise = True
 
     def prepare(self, events: Events) -> tuple[np.ndarray, Gap]:
-        return self._prepare(events, cover)
-
-    def prepare_one(self, event: Events) -> tuple[np.ndarray, Gap]:
-        return self._prepare(event, cover_one)
-
-    def _prepare(self, events: Events, look_up: Cover) -> tuple[np.ndarray, Gap]:
         words, log_prior = trie_of(self, "words"), self.arrays["log_prior"]
         window = with_line_ends(within(events, words.order - 1).window, words.symbols - 1)
-        return log_prior, look_up(words, window, len(log_prior))
+        return log_prior, cover(words, window, len(log_prior))
 
     @staticmethod
     def logits(params: Any, log_prior: Float[Array, " targets"], gap: Gap) -> Float[Array, " targets"]:
@@ -214,8 +169,3 @@ def multiply(params: Any, log_prior: Array, gap: Gap, probabilities: list[Array]
     """Returns the log of the product of the factors and the prior, each raised to its fitted power."""
     factors = zip(params["temperature"], log_factors(gap, probabilities), strict=True)
     return sum((temperature * factor for temperature, factor in factors), params["prior"] * log_prior)
-
-
-def trie_of(reader: Reader, name: str) -> Trie:
-    """Returns the trie that a reader stores under this name."""
-    return reader.derived(name, lambda: Trie.from_arrays(under(name, reader.arrays)))

@@ -31,12 +31,7 @@ _RUNS_AT_ONCE = 64  # Of each event. That suits a CPU's cache, and a GPU is fill
 
 def pack(table: sparse.csr_array) -> dict[str, np.ndarray]:
     """Returns a sparse table as named arrays, for a checkpoint. `unpack` reverses it."""
-    return {
-        "data": table.data,
-        "indices": table.indices,
-        "indptr": table.indptr,
-        "shape": np.array(table.shape),
-    }
+    return dict(data=table.data, indices=table.indices, indptr=table.indptr, shape=np.array(table.shape))
 
 
 def unpack(arrays: Mapping[str, np.ndarray]) -> sparse.csr_array:
@@ -98,6 +93,7 @@ class Rows:
         return cls(bases, base.ravel(), rest.indptr, columns, rest.data)
 
 
+@dataclass(eq=False)
 class Lookup:
     """Stands for an [events, features, width] array whose rows lie in `tables`.
 
@@ -105,26 +101,20 @@ class Lookup:
     event's part as a dense array.
     """
 
-    def __init__(self, tables: Sequence[Rows], index: Int[np.ndarray, "events features"], width: int) -> None:
-        self.tables, self.index, self.width = tables, index, width
+    tables: Sequence[Rows]
+    index: Int[np.ndarray, "events features"]
+    width: int
 
     @classmethod
     def stack(cls, features: Sequence[tuple[Rows, np.ndarray]]) -> "Lookup":
         """Joins features. Each is a table, with each event's row in that table or −1."""
-        tables = [table for table, _ in features]
-        starts = np.cumsum([0] + [len(table.base) for table in tables])
-        index = [
-            np.where(rows < 0, -1, rows + start) for (_, rows), start in zip(features, starts, strict=False)
-        ]
-        return cls(tables, np.stack(index, 1).astype(np.int32), tables[0].bases.shape[1])
+        tables, rows = [table for table, _ in features], np.stack([rows for _, rows in features], 1)
+        starts = np.cumsum([0] + [len(table.base) for table in tables[:-1]])
+        return cls(tables, np.where(rows < 0, -1, rows + starts).astype(np.int32), tables[0].bases.shape[1])
 
 
 def column_type(width: int) -> type:
     return np.uint16 if width <= 1 << 16 else np.int32
-
-
-def can_have_bases(width: int) -> bool:
-    return width > _FEWEST_FOR_DENSE
 
 
 def _is_dense(table: sparse.csr_array) -> np.ndarray:
@@ -201,7 +191,7 @@ def with_dense_rows(pool: Pool | None, inputs: Any, addresses: Addresses | None)
     for block in blocks:
         end = first + block.rows
         rows = entries[edges[first] : edges[end]].reshape(block.rows, block.width)
-        if can_have_bases(block.width):  # Row by row, so that the sum becomes part of the loop that reads it.
+        if block.width > _FEWEST_FOR_DENSE:  # Row by row, so that XLA adds the base where a row is read.
             bases = [_slice(pool.values, base, block.width) for base in addresses.base[first:end]]
             rows = jnp.stack([row + base for row, base in zip(rows, bases, strict=True)])
         dense.append(rows)
@@ -246,10 +236,8 @@ def _slice(array: Any, start: Array, size: int) -> Array:
 
 def _pooled(lookups: list[Lookup]) -> tuple[Pool, Addresses]:
     """Copies the tables into one pool, and leaves them as views of it, so that they are not held twice."""
-    tables, widest = (
-        [table for lookup in lookups for table in lookup.tables],
-        max(lookup.width for lookup in lookups),
-    )
+    tables = [table for lookup in lookups for table in lookup.tables]
+    widest = max(lookup.width for lookup in lookups)
     *starts, zeros = accumulate((len(table.values) for table in tables), initial=0)
     *bases, needed = accumulate((table.bases.size for table in tables), initial=zeros + widest + _RUN)
     if needed > _POOL_SIZES[-1]:
@@ -264,9 +252,7 @@ def _pooled(lookups: list[Lookup]) -> tuple[Pool, Addresses]:
         if table.values.nbytes + table.bases.nbytes > _WORTH_GIVING_BACK:
             give_back_freed_memory()
         base_start = np.where(table.base < 0, zeros, base + table.base * table.bases.shape[1])
-        by_row[table] = np.stack([base_start, start + table.edges[:-1], np.diff(table.edges)]).astype(
-            np.int32
-        )
+        by_row[table] = np.array([base_start, start + table.edges[:-1], np.diff(table.edges)], np.int32)
     nothing = np.array([[zeros], [0], [0]], np.int32)
     by_lookup = [
         np.hstack([*(by_row[table] for table in lookup.tables), nothing])[:, lookup.index]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -23,57 +23,7 @@ from .lookup import Lookup, Rows, membership, narrow, pack, unpack
 BETA = 1.0
 BAND_CUTS = (6,)
 
-
-_DENSE_DEPTH = 6  # Above it a node has too many counts to add up for each query.
-
-
-class SinglePaths:
-    """Computes `path_evidence` for a single event in milliseconds, as dense rows.
-
-    It sorts the contexts by leaf, so that each node of the tree is a range of an offset's counts.
-    """
-
-    def __init__(self, arrays: Arrays, beta: float) -> None:
-        self._leaves, self._cuts, self._beta = arrays["leaves"].astype(np.int64), arrays["cuts"], beta
-        counts, order = unpack(under("counts", arrays)), np.argsort(self._leaves, kind="stable")
-        self._sorted, self._depth = self._leaves[order], int(self._cuts[-1])
-        self._top = min(self._depth, _DENSE_DEPTH)
-        members = self._sorted >> (self._depth - self._top), np.arange(len(order))
-        pooling = sparse.csr_array((np.ones(len(order)), members), (2**self._top, len(order)))
-        self._counts = [counts[start + order] for start in range(0, counts.shape[0], len(order))]
-        self._masses = [np.append(0, np.cumsum(table.sum(1) + 0.5)) for table in self._counts]
-        self._pyramids = [_pyramid((pooling @ table).toarray().astype(np.float32)) for table in self._counts]
-
-    def evidence(
-        self, slots: Int[np.ndarray, "1 seen"], contexts: Int[np.ndarray, "1 seen"]
-    ) -> Float[np.ndarray, "1 rows targets"]:
-        """Returns one event's evidence, with a row for each band and, within a band, for each context."""
-        rows = np.zeros((len(self._cuts), slots.size, self._counts[0].shape[1]), np.float32)
-        for seen in np.flatnonzero(contexts[0] >= 0):
-            splits = self._splits(int(slots[0, seen]), int(self._leaves[contexts[0, seen]]))
-            rows[:, seen] = [band.sum(0) for band in np.split(splits, self._cuts[:-1])]
-        return rows.reshape(1, -1, rows.shape[-1])
-
-    def _splits(self, slot: int, leaf: int) -> Float[np.ndarray, "depth targets"]:
-        """Returns log p(child | node, t) / p(child | node) for each split on the path to a leaf."""
-        table, below = self._counts[slot], np.arange(self._depth, -1, -1)
-        nodes = leaf >> below
-        first, end = (np.searchsorted(self._sorted, edge << below) for edge in (nodes, nodes + 1))
-        counts = np.empty((self._depth + 1, table.shape[1]), np.float32)
-        for depth, node in enumerate(nodes):
-            if depth <= self._top:
-                counts[depth] = self._pyramids[slot][depth][node]
-            else:
-                entries = slice(table.indptr[first[depth]], table.indptr[end[depth]])
-                counts[depth] = np.bincount(table.indices[entries], table.data[entries], table.shape[1])
-        mass = self._masses[slot][end] - self._masses[slot][first]
-        odds = (mass[:-1] / mass[1:] / self._beta).astype(np.float32)
-        return np.log((1 + counts[1:] * odds[:, None]) / (1 + counts[:-1] / np.float32(self._beta)))
-
-
-def _pyramid(bins: Float[np.ndarray, "bins targets"]) -> list[np.ndarray]:
-    """Returns the counts of the nodes at each depth from 0, given those of the deepest nodes."""
-    return [bins] if len(bins) == 1 else [*_pyramid(bins[::2] + bins[1::2]), bins]
+_DENSE_NODES = 64  # At a depth with no more nodes, each has too many counts to add up for every query.
 
 
 class Inputs(NamedTuple):
@@ -91,13 +41,8 @@ class Positional(Reader):
 
     def prepare(self, events: Events) -> tuple[np.ndarray, Inputs]:
         events = events.within(self.params["weight"].shape[1] // 2)
-        evidence = path_evidence(self.arrays, self.arrays["cuts"], events.slots, events.contexts)
+        evidence = path_evidence(self, events.slots, events.contexts)
         return self.arrays["log_prior"], Inputs(events.slots, evidence)
-
-    def prepare_one(self, event: Events) -> tuple[np.ndarray, Inputs]:
-        event = event.within(self.params["weight"].shape[1] // 2)
-        evidence = single_paths(self).evidence(event.slots, event.contexts)
-        return self.arrays["log_prior"], Inputs(event.slots, evidence)
 
     @staticmethod
     def logits(params: Any, log_prior: Float[Array, " targets"], inputs: Inputs) -> Float[Array, " targets"]:
@@ -108,16 +53,10 @@ class Positional(Reader):
 
     def scales(self, events: Events) -> dict[str, np.ndarray]:
         depths = np.arange(1, self.arrays["cuts"][-1] + 1)
-        one_band_a_depth = replace(self, arrays=self.arrays | {"cuts": depths})
+        by_depth = replace(self, arrays=self.arrays | {"cuts": depths}).keeping_derived(self._derived)
         weights = self.params["weight"][np.searchsorted(self.arrays["cuts"], depths)]
-        coarse = {
-            f"{2**d} bins": self.params | {"weight": weights * (depths <= d)[:, None]} for d in depths[:-1]
-        }
-        if not coarse:
-            return {}
-        return dict(
-            zip(coarse, one_band_a_depth.log_posteriors_under([*coarse.values()], events), strict=True)
-        )
+        coarse = {d: self.params | {"weight": weights * (depths <= d)[:, None]} for d in depths[:-1]}
+        return {f"{2**d} bins": by_depth.log_posteriors_one_by_one(events, coarse[d]) for d in coarse}
 
 
 def offset_counts(corpus: Corpus, vocabulary: Vocabulary, window: int = WINDOW) -> Arrays:
@@ -136,7 +75,7 @@ def positional(
 ) -> Positional:
     """Builds an unfitted reader from `offset_counts` and a tree. A band ends at each depth in `cuts`."""
     paths = path_arrays(tree, cuts, beta)
-    weight = np.full((len(paths["cuts"]), count_of_offsets(counts, len(tree.leaves))), 0.5, np.float32)
+    weight = np.full((len(paths["cuts"]), counts["counts.shape"][0] // len(tree.leaves)), 0.5, np.float32)
     return Positional(name, counts | paths, {"prior": np.ones((), np.float32), "weight": weight})
 
 
@@ -146,77 +85,110 @@ def path_arrays(tree: Tree, cuts: Sequence[int], beta: float) -> Arrays:
     return {"leaves": tree.leaves, "cuts": ends, "beta": np.array(beta)}
 
 
-def count_of_offsets(counts: Arrays, contexts: int) -> int:
-    """Returns how many offsets the result of `offset_counts` holds."""
-    return int(counts["counts.shape"][0]) // contexts
-
-
-def single_paths(reader: Reader) -> SinglePaths:
-    """Returns the reader's `SinglePaths`, which a loaded reader builds only once."""
-    return reader.derived("paths", lambda: SinglePaths(reader.arrays, _beta(reader.arrays)))
-
-
-def _beta(arrays: Arrays) -> float:
-    return float(arrays.get("beta", BETA))  # Release 0.1.0 did not store it.
-
-
 def path_evidence(
-    arrays: Arrays,
-    cuts: Int[np.ndarray, " bands"],
-    slots: Int[np.ndarray, "events seen"],
-    contexts: Int[np.ndarray, "events seen"],
-) -> Lookup:
+    reader: Reader, slots: Int[np.ndarray, "events seen"], contexts: Int[np.ndarray, "events seen"]
+) -> Lookup | np.ndarray:
     """Looks up what each context says about the targets, as [events, bands · seen, targets].
 
-    A band's evidence is the sum over its splits of log p(child | node, t, offset) / p(child | node, offset).
-    Each split is (n_child + β·p(child | node, offset)) / (n_node + β). A target that never met the node
-    therefore gets 0, which keeps the rows sparse. A missing context gets 0 too.
+    A band's evidence is the sum over its steps of log p(child | node, t, offset) / p(child | node, offset).
+    Each step is (n_child + β·p(child | node, offset)) / (n_node + β), where β grows by k/2 at a node with
+    k > 2 children. A target that never met the node gets 0, which keeps the rows sparse. So does every
+    target for a missing context. A single event gets dense rows, which take only milliseconds.
     """
-    counts, tree = unpack(under("counts", arrays)), Tree(arrays["leaves"], int(cuts[-1]))
-    size, beta = len(tree.leaves), _beta(arrays)
-    index = np.full((len(slots), len(cuts), slots.shape[1]), -1, np.int32)
+    arrays, cuts = reader.arrays, reader.arrays["cuts"]
+    beta = float(arrays.get("beta", BETA))  # Release 0.1.0 did not store it.
+    if len(slots) == 1:
+        return reader.derived("paths", lambda: _SortedCounts(arrays)).evidence(slots, contexts, cuts, beta)
+    counts, levels = unpack(under("counts", arrays)), _levels(arrays)
+    index, size = np.full((len(slots), len(cuts), slots.shape[1]), -1, np.int32), levels.shape[1]
     bands, rows_so_far = [], 0
     for slot in np.unique(slots[contexts >= 0]):
         here = (slots == slot) & (contexts >= 0)
-        for band, (top, bottom) in enumerate(pairwise([0, *cuts.tolist()])):
-            nodes, rows = np.unique(tree.bins(bottom)[contexts[here]], return_inverse=True)
+        for band, (top, bottom) in enumerate(pairwise([0, *cuts])):
+            _, first, rows = np.unique(levels[bottom, contexts[here]], return_index=True, return_inverse=True)
             index[:, band][here] = rows_so_far + rows
-            bands.append((slot, nodes, top, bottom))
-            rows_so_far += len(nodes)
+            bands.append((slot, levels[top : bottom + 1], contexts[here][first]))
+            rows_so_far += len(first)
 
     def evidence(band: tuple[Any, ...]) -> Rows:
-        slot, nodes, top, bottom = band
-        return _band(narrow(counts[slot * size : (slot + 1) * size]), tree, nodes, top, bottom, beta)
+        slot, levels, ends = band
+        return _band(narrow(counts[slot * size : (slot + 1) * size]), levels, ends, beta)
 
     tables = in_parallel(evidence, bands)
     give_back_freed_memory()
     return Lookup(tables, index.reshape(len(slots), -1), counts.shape[1])
 
 
-def _band(counts: sparse.csr_array, tree: Tree, ends: np.ndarray, top: int, bottom: int, beta: float) -> Rows:
-    """Sums the evidence of the splits between two depths, on the path to each of the nodes `ends`.
+def _levels(arrays: Arrays) -> Int[np.ndarray, "depths contexts"]:
+    """Returns each context's node at each depth from 0. A node's children have consecutive numbers."""
+    if "levels" in arrays:  # The flat control of `chain` has classes in place of a tree.
+        return arrays["levels"]
+    return arrays["leaves"] >> np.arange(arrays["cuts"][-1], -1, -1)[:, None]
 
-    A split's evidence is log(1 + n_child·odds/β) − log(1 + n_node/β). Each node takes the two terms that hold
+
+def _band(counts: sparse.csr_array, levels: np.ndarray, ends: np.ndarray, beta: float) -> Rows:
+    """Sums the evidence of the steps between `levels`, on the path to each of the contexts `ends`.
+
+    A step's evidence is log(1 + n_child·odds/β) − log(1 + n_node/β). Each node takes the two terms that hold
     its counts, so its row is as sparse as they are. The terms of an only child cancel.
     """
-    masses, above, parts = counts.sum(1) + 0.5, np.ones(len(ends)), []
-    terms: list[sparse.csr_array] = []
-    for depth in range(top, bottom + 1):
-        nodes, node = np.unique(ends >> (bottom - depth), return_inverse=True)
-        bins = tree.bins(depth)
+    masses, above = counts.sum(1) + 0.5, np.zeros(len(ends))
+    terms, parts, rows_so_far = [], [], 0
+    for bins, below in zip_longest(levels, levels[1:]):
+        nodes, node = np.unique(bins[ends], return_inverse=True)
         members = np.flatnonzero(np.isin(bins, nodes))
-        pooling = membership(np.searchsorted(nodes, bins[members]), members, (len(nodes), len(bins)))
-        mass, odds = pooling @ masses, np.zeros(len(nodes), np.float32)
-        if depth > top:
-            odds[node] = above / mass[node]
-        as_parent, above = np.float32(depth < bottom), mass[node]
-        kept = odds != as_parent
+        groups = np.searchsorted(nodes, bins[members])
+        pooling = membership(groups, members, (len(nodes), len(bins)))
+        mass, (as_child, as_parent) = pooling @ masses, np.zeros((2, len(nodes)), np.float32)
+        if below is not None:
+            children = np.bincount(groups[np.unique(below[members], return_index=True)[1]])
+            as_parent[:] = 2 / np.maximum(children, 2)
+        as_child[node], above = above / mass[node], (as_parent * mass)[node]
+        kept = as_child != as_parent
         term = pooling[kept] @ counts
-        term.data /= np.float32(beta)
-        as_child = term.data * np.repeat(odds[kept], np.diff(term.indptr))
-        term.data = np.log((1 + as_child) / (1 + as_parent * term.data))
-        parts.append(
-            np.where(kept, sum(earlier.shape[0] for earlier in terms) + np.cumsum(kept) - 1, -1)[node]
-        )
+        n, sizes = term.data / np.float32(beta), np.diff(term.indptr)
+        term.data = np.log((1 + n * as_child[kept].repeat(sizes)) / (1 + n * as_parent[kept].repeat(sizes)))
         terms.append(term)
+        parts.append(np.where(kept, rows_so_far + np.cumsum(kept) - 1, -1)[node])
+        rows_so_far += term.shape[0]
     return Rows.of_sums(sparse.vstack(terms, format="csr"), np.stack(parts, 1))
+
+
+class _SortedCounts:
+    """Sorts each offset's counts by leaf, so that a node is a range of rows that is quick to add up."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        counts, self.paths = unpack(under("counts", arrays)), _levels(arrays)
+        order = np.argsort(self.paths[-1], kind="stable")
+        self.levels = self.paths[:, order]
+        self.top = np.flatnonzero(self.levels[:, -1] < _DENSE_NODES)[-1]
+        pooling = membership(self.levels[self.top] + 1, np.arange(len(order)), (_DENSE_NODES + 1, len(order)))
+        self.counts = [counts[start + order] for start in range(0, counts.shape[0], len(order))]
+        # Running totals: of the contexts' masses, and of the counts of the nodes at the depth `top`.
+        self.masses = [np.append(0, np.cumsum(table.sum(1) + 0.5)) for table in self.counts]
+        self.totals = [(pooling @ table).toarray().cumsum(0) for table in self.counts]
+
+    def evidence(self, slots: np.ndarray, contexts: np.ndarray, cuts: np.ndarray, beta: float) -> np.ndarray:
+        """Returns `path_evidence` for a single event."""
+        rows = np.zeros((len(cuts), slots.size, self.counts[0].shape[1]), np.float32)
+        for seen in np.flatnonzero(contexts[0] >= 0):
+            steps = self._steps(int(slots[0, seen]), self.paths[:, contexts[0, seen]], beta)
+            rows[:, seen] = [band.sum(0) for band in np.split(steps, cuts[:-1])]
+        return rows.reshape(1, -1, rows.shape[-1])
+
+    def _steps(self, slot: int, path: np.ndarray, beta: float) -> Float[np.ndarray, "steps targets"]:
+        """Returns log p(child | node, t) / p(child | node) for each step on a path."""
+        table, totals, top = self.counts[slot], self.totals[slot], self.levels[self.top]
+        first, end = np.transpose([*map(np.searchsorted, self.levels, path[:, None] + [0, 1])])
+        counts = np.empty((len(path), table.shape[1]), np.float32)
+        for depth, (low, high) in enumerate(zip(first, end, strict=True)):
+            if depth <= self.top:
+                counts[depth] = totals[top[high - 1] + 1] - totals[top[low]]
+            else:
+                entries = slice(table.indptr[low], table.indptr[high])
+                counts[depth] = np.bincount(table.indices[entries], table.data[entries], table.shape[1])
+        below, mass = np.arange(1, len(path)), self.masses[slot][end] - self.masses[slot][first]
+        children = self.levels[below, end[:-1] - 1] - self.levels[below, first[:-1]] + 1
+        strength = (beta * np.maximum(children, 2) / 2).astype(np.float32)[:, None]
+        odds = ((mass[:-1] / mass[1:])[:, None] / strength).astype(np.float32)
+        return np.log((1 + counts[1:] * odds) / (1 + counts[:-1] / strength))

@@ -7,20 +7,17 @@ contexts share its bin, and the earlier contexts explain the share R² of its va
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from scipy import sparse
 
 from ..data.events import Events
-from ..errors import InputError
-from ..evaluation.measures import Scores
 from ..probability import posterior
 from ..storage.checkpoints import nest, under
 from ..trees import Tree
-from .base import MOST_ROWS, Arrays, Reader, add_weighted
-from .lookup import pack, place, unpack
+from .base import Arrays, Reader, add_weighted
+from .lookup import pack, unpack
 
 
 class Traits(NamedTuple):
@@ -79,13 +76,9 @@ class Remedy(Reader):
         explained = np.zeros(nodes.shape, np.float32)
         if "rho" in self.fitted and nodes.shape[-1] > 1:
             explained[:] = explained_variance(evidence, np.exp(log_prior), nodes)
+        if len(nodes) == 1:  # A single event takes only the rows that it reads to the device.
+            evidence, nodes = evidence[nodes.ravel()], np.arange(nodes.size).reshape(nodes.shape)
         return Tables(log_prior, evidence), Inputs(nodes, repeats, explained)
-
-    def prepare_one(self, event: Events) -> tuple[Tables, Inputs]:
-        """Prepares one event, with only the rows of the evidence that it reads."""
-        tables, inputs = self.prepare(event)
-        rows = np.arange(inputs.nodes.size).reshape(inputs.nodes.shape)
-        return tables._replace(evidence=tables.evidence[inputs.nodes.ravel()]), inputs._replace(nodes=rows)
 
     @staticmethod
     def logits(params: Any, tables: Tables, inputs: Inputs) -> Float[Array, " targets"]:
@@ -93,18 +86,6 @@ class Remedy(Reader):
         weights = params["lambda"][:, None] * discount * (1 - params["rho"][:, None] * inputs.explained)
         return add_weighted(
             tables.log_prior, weights, [tables.evidence[node] for node in inputs.nodes.ravel()]
-        )
-
-    def score(self, events: Events, prepared: Any = None) -> Scores:
-        """Scores the events. Those with the same nodes and the same gold target are computed once."""
-        placed = place(prepared or self.inputs(events))
-        inputs, _ = placed.by_event
-        keys = np.column_stack([inputs.nodes[:, -1], events.gold])  # The last layer decides the others.
-        _, distinct, same = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        # Fewer rows would compile another shape.
-        distinct = np.resize(distinct, max(len(distinct), min(len(keys), MOST_ROWS)))
-        return jax.tree.map(
-            lambda field: field[same.ravel()], super().score(events.take(distinct), placed.take(distinct))
         )
 
     def scales(self, events: Events) -> dict[str, np.ndarray]:
@@ -145,8 +126,6 @@ def remedy(
     alpha: float = posterior.ALPHA,
 ) -> Remedy:
     """Builds an unfitted remedy, which gives the plain product. With no tree, each context is a bin."""
-    if name not in REMEDIES or (tree is None and REMEDIES[name].layered):
-        raise InputError(f"{name!r} is not one of {', '.join(REMEDIES)}, or it needs a tree.")
     bins = leaf_counts.shape[1]
     leaves, depth = tree or (np.arange(bins, dtype=np.int32), (bins - 1).bit_length())
     arrays = nest("counts", pack(sparse.csr_array(leaf_counts))) | {

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Integer
+from scipy import sparse
 
+from ..data.events import OUTSIDE
 from ..storage.checkpoints import nest, under
-from .base import Arrays
+from .base import Arrays, Reader
 
 _CHILDREN_AT_ONCE = 1 << 18
 
@@ -35,15 +37,6 @@ class Nodes(NamedTuple):
     children: Int[np.ndarray, " edges"]  # Where its extensions begin in the next order, and the last's end.
 
 
-class Matches(NamedTuple):
-    """Holds the n-grams (left, t, right) that fit some gaps. Gaps with equal neighbours share a row."""
-
-    rows: Int[np.ndarray, " events"]
-    row: Int[np.ndarray, " grams"]
-    gap: Integer[np.ndarray, " grams"]  # t
-    nodes: Int[np.ndarray, " grams"]
-
-
 class Trie(NamedTuple):
     """Holds the n-grams of order n in `levels[n]`. The last symbol is the mark at both ends of a line."""
 
@@ -61,17 +54,18 @@ class Trie(NamedTuple):
     @classmethod
     def from_counts(cls, counts: Iterable[Level], symbols: int) -> "Trie":
         """Computes the Kneser-Ney weights from each order's counts. It holds only two orders at a time."""
-        levels = [_without_children(np.zeros(1, symbol_type(symbols)), np.zeros(1, np.float32))]
+        levels: list[Nodes] = []
         times = np.zeros(symbols, np.int64)
+        last, discounted = np.zeros(1, symbol_type(symbols)), np.zeros(1, np.float32)
         for level, longer in pairwise(chain(counts, [None])):
             assert level is not None
-            if len(levels) == 1:
+            if not levels:
                 times[level.last] = level.times
-            discounted, backoff, children = _weights(level, longer, len(levels[-1].last))
-            levels[-1] = levels[-1]._replace(backoff=backoff, children=children)
-            levels.append(_without_children(level.last.astype(symbol_type(symbols), copy=False), discounted))
+            of_level, backoff, children = _weights(level, longer, len(last))
+            levels.append(Nodes(last, discounted, backoff, children))
+            last, discounted = level.last.astype(last.dtype, copy=False), of_level
             del level
-        return cls(levels, times)
+        return cls([*levels, Nodes(last, discounted, np.zeros(0, np.float32), np.zeros(0, np.int32))], times)
 
     def arrays(self) -> Arrays:
         named = {"times": self.times, "shape": np.array([len(self.levels), self.symbols])}
@@ -88,7 +82,7 @@ class Trie(NamedTuple):
 
     def extend(self, order: int, nodes: np.ndarray, symbols: Any) -> np.ndarray:
         """Returns the node that each of `nodes`, which have this `order`, leads to with one more symbol."""
-        last, (low, end) = self.levels[order + 1].last, self._children(order, nodes)
+        last, (low, end) = self.levels[order + 1].last, self.children(order, nodes)
         if not (end > low).any():
             return np.full(nodes.shape, -1)
         for bit in reversed(range(int((end - low).max() - 1).bit_length())):
@@ -96,12 +90,18 @@ class Trie(NamedTuple):
             low = np.where((last[probe] <= symbols) & (probe > low), probe, low)
         return np.where((low < end) & (last.take(low, mode="clip") == symbols), low, -1)
 
-    def paths(self, grams: Int[np.ndarray, "*rows length"]) -> list[np.ndarray]:
-        """Returns the nodes of the first 0, 1, 2, … symbols of each row. A negative symbol is never found."""
-        found = [np.zeros(grams.shape[:-1], np.int32)]
-        for order in range(grams.shape[-1]):
-            found.append(self.extend(order, found[-1], grams[..., order]))
+    def nodes_from(self, symbols: Int[np.ndarray, "events places"]) -> list[np.ndarray]:
+        """Returns, for each length from 0, the [events, places] nodes of the n-grams that start there."""
+        places, found = symbols.shape[1], [np.zeros(symbols.shape, np.int32)]
+        padded = np.pad(symbols, ((0, 0), (0, places)), constant_values=OUTSIDE)  # It is never found.
+        for order in range(places):
+            found.append(self.extend(order, found[-1], padded[:, order : order + places]))
         return found
+
+    def histories(self, before: Int[np.ndarray, "events places"]) -> list[np.ndarray]:
+        """Returns the nodes of the last 0, 1, … symbols of each row."""
+        found = self.nodes_from(before[:, 1 - self.order :])
+        return [nodes[:, -length] for length, nodes in enumerate(found)]
 
     def weight(self, name: str, order: int, nodes: np.ndarray) -> np.ndarray:
         """Returns the field `name` of these nodes, either `own` or `backoff`. An unseen n-gram gets 0."""
@@ -109,62 +109,63 @@ class Trie(NamedTuple):
         found[nodes >= 0] = weights[nodes[nodes >= 0]]
         return found
 
-    def children_of(
-        self, order: int, node: Int[np.ndarray, "1"], width: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the symbols below `width` that follow one n-gram, and the nodes that they lead to."""
-        nodes = np.arange(*np.concatenate(self._children(order, node)))
-        symbols = self.levels[order + 1].last[nodes].astype(np.int32)
-        return symbols[symbols < width], nodes[symbols < width]
-
     def fill(
-        self,
-        before: int,
-        left: Int[np.ndarray, " events"],
-        right: Int[np.ndarray, "events after"],
-        width: int,
-    ) -> Iterator[Matches]:
-        """Yields the n-grams that fill each gap with some t < width: (left, t), (left, t, right[0]), ….
+        self, before: int, left: np.ndarray, right: Int[np.ndarray, "events after"], width: int
+    ) -> Iterator[tuple[sparse.csr_array, np.ndarray]]:
+        """Finds the n-grams that fill each gap with some t < width: (left, t), (left, t, right[0]), ….
 
-        `left` holds the node of the `before` symbols that precede each gap.
+        `left` holds the node of the `before` symbols that precede each gap. For each length, it yields the
+        n-grams' nodes in a [rows, t] table, and each gap's row. Gaps with equal neighbours share a row.
         """
         starts, rows = np.unique(left, return_inverse=True)
-        last, parts = self.levels[before + 1].last, []
-        for parent, nodes in self._all_children(before, starts):
-            kept = last[nodes].astype(np.int32) < width
-            parts.append((parent[kept], last[nodes[kept]], nodes[kept]))
-        found = Matches(rows, *map(np.concatenate, zip(*parts, strict=True)))
-        yield found
-        for order, symbols in enumerate(right.T, before + 1):
-            found = self._followed_by(order, found, symbols)
-            yield found
+        parts = []
+        for parent, nodes, last in self._all_children(before, starts):
+            kept = last.astype(np.int32) < width
+            parts.append((parent[kept], last[kept], nodes[kept]))
+        for order, symbols in enumerate([*right.T, None], before + 1):
+            row, gap, found = map(np.concatenate, zip(*parts, strict=True))
+            parts = []
+            yield sparse.csr_array((found, (row, gap.astype(np.int32))), (rows.max() + 1, width)), rows
+            if symbols is None:
+                return
+            wanted = np.where(symbols < 0, -1, rows * np.int64(self.symbols) + symbols)
+            keys, rows = np.unique(wanted, return_inverse=True)
+            for parent, nodes, last in self._all_children(order, found):
+                key = row[parent] * np.int64(self.symbols) + last
+                new_row = keys.searchsorted(key).astype(np.int32)
+                kept = keys.take(new_row, mode="clip") == key
+                parts.append((new_row[kept], gap[parent[kept]], nodes[kept]))
 
-    def _followed_by(self, order: int, found: Matches, symbols: Int[np.ndarray, " events"]) -> Matches:
-        wanted = np.where(symbols < 0, -1, found.rows * np.int64(self.symbols) + symbols)
-        keys, rows = np.unique(wanted, return_inverse=True)
-        last, parts = self.levels[order + 1].last, []
-        for parent, nodes in self._all_children(order, found.nodes):
-            key = found.row[parent] * np.int64(self.symbols) + last[nodes]
-            row = keys.searchsorted(key).astype(np.int32)
-            kept = keys.take(row, mode="clip") == key
-            parts.append((row[kept], found.gap[parent[kept]], nodes[kept]))
-        return Matches(rows, *map(np.concatenate, zip(*parts, strict=True)))
-
-    def _children(self, order: int, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def children(self, order: int, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns where each node's extensions start and end. An unseen node has an empty range."""
         edges = self.levels[order].children
         return edges[np.maximum(nodes, 0)], edges[nodes + 1]
 
-    def _all_children(self, order: int, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields all extensions of `nodes` in blocks: each one's parent's place in `nodes`, and its node."""
-        first, end = self._children(order, nodes)
+    def _all_children(self, order: int, nodes: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yields the extensions of `nodes` in blocks, as their parents' places, nodes and last symbols."""
+        first, end = self.children(order, nodes)
         sizes = end - first
         cuts = np.cumsum(sizes).searchsorted(np.arange(_CHILDREN_AT_ONCE, sizes.sum(), _CHILDREN_AT_ONCE))
         for start, stop in pairwise([0, *cuts.tolist(), len(nodes)]):
             counts = sizes[start:stop]
             parent = np.repeat(np.arange(start, stop, dtype=np.int32), counts)
             shifts = np.repeat(end[start:stop] - np.cumsum(counts, dtype=np.int32), counts)
-            yield parent, np.arange(len(parent), dtype=np.int32) + shifts
+            found = np.arange(len(parent), dtype=np.int32) + shifts
+            yield parent, found, self.levels[order + 1].last[found]
+
+
+def trie_of(reader: Reader, name: str) -> Trie:
+    """Returns the trie that a reader stores under this name."""
+    return reader.derived(name, lambda: Trie.from_arrays(under(name, reader.arrays)))
+
+
+def with_line_ends(window: Int[np.ndarray, "events places"], mark: int) -> Int[np.ndarray, "events places"]:
+    """Puts `mark` at the first place outside the line on each side."""
+    centre = window.shape[1] // 2
+    inward = np.concatenate(
+        [window[:, 1 : centre + 1], window[:, centre : centre + 1], window[:, centre:-1]], 1
+    )
+    return np.where((window == OUTSIDE) & (inward != OUTSIDE), mark, window)
 
 
 def discounts(counts: Int[np.ndarray, " grams"]) -> Float[np.ndarray, "4"]:
@@ -176,10 +177,6 @@ def discounts(counts: Int[np.ndarray, " grams"]) -> Float[np.ndarray, "4"]:
     with np.errstate(divide="ignore", invalid="ignore"):
         estimate = k - (k + 1) * n[1] / (n[1] + 2 * n[2]) * n[k + 1] / n[k]
     return np.append(0.0, np.where((estimate > 0) & (estimate < k), estimate, k / 2))
-
-
-def _without_children(last: np.ndarray, discounted: np.ndarray) -> Nodes:
-    return Nodes(last, discounted, np.zeros(0, np.float32), np.zeros(0, np.int32))
 
 
 def _weights(level: Level, longer: Level | None, histories: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Computes the sentence networks' logits for one line, position by position, from their Flax weights.
+"""Computes the sentence networks' logits for one line from their Flax weights.
 
 A line is its symbols with both end marks, and has no padding. With a `source`, the logits are a translator's.
 """
@@ -10,25 +10,31 @@ import numpy as np
 from jaxtyping import Float
 
 Weights = Mapping[str, Any]
-Pyramid = list[list[tuple[np.ndarray, int]]]
+States = Float[np.ndarray, "positions _"]
+Logits = Float[np.ndarray, "positions symbols"]
 
 _TOP_LEVEL = 7  # All higher levels share this level's weights.
+_BUCKETS = 1, 2, 3, 4, 8, 16, 32  # The distances from which a new bias applies.
+
+
+class Node(NamedTuple):
+    """Holds a node of a line's tree. `number` counts along its level, and `mass` counts its leaves."""
+
+    level: int
+    number: int
+    mass: int
+    state: np.ndarray
+
+    @property
+    def centre(self) -> float:
+        return (self.number + 0.5) * 2**self.level - 0.5
 
 
 class Source(NamedTuple):
     """Holds the encoded source line that a translator's decoder reads."""
 
     weights: Weights
-    nodes: list[tuple[int, float | int, np.ndarray]]  # Each one's level, centre and state.
-
-
-def fold(weights: Weights | None, leaves: Sequence[np.ndarray]) -> Pyramid:
-    """Returns each level's nodes as (state, mass). Without weights, a parent is the mean of its leaves."""
-    pyramid = [[(leaf, 1) for leaf in leaves]]
-    while len(below := pyramid[-1]) > 1:
-        level = [_parent(weights, *pair, len(pyramid)) for pair in zip(below[::2], below[1::2], strict=False)]
-        pyramid.append(level + below[2 * len(level) :])
-    return pyramid
+    nodes: list[Node]
 
 
 def tree_logits(
@@ -39,12 +45,12 @@ def tree_logits(
     reach: int,
     upper_levels: str = "cell",
     source: Source | None = None,
-) -> Float[np.ndarray, "positions symbols"]:
+) -> Logits:
     """Returns the tree network's logits at each position of a line."""
     leaves, nearest = _leaves(weights, line), (-2, -1, 1, 2) if task == "gap" else (-2, -1)
-    pyramid = _pyramid(weights.get("fold"), leaves, upper_levels)
-    starts = [_linear(weights["read"]["start"], _nearest(leaves, at, nearest)) for at in range(len(line))]
-    return _logits(weights, _read(weights["read"], pyramid, starts, task == "gap", heads, reach, source))
+    nodes = _fold(weights.get("fold"), leaves, upper_levels)
+    x = _linear(weights["read"]["start"], _nearest(leaves, nearest))
+    return _logits(weights, _read(weights["read"], nodes, x, task == "gap", heads, reach, source))
 
 
 def tree_source(
@@ -56,242 +62,181 @@ def tree_source(
     only: int | None = None,
 ) -> Source:
     """Encodes a line that has one end mark. Returns each node once, or just the nodes of the level `only`."""
-    states = _first_states(weights, line)
-    pyramid = _pyramid(
-        weights.get("first_fold"), [_norm(weights["first_norm"], x) for x in states], upper_levels
-    )
-    states = _read(weights["encoder"], pyramid, states, True, heads, reach)
-    pyramid = _pyramid(
-        weights.get("second_fold"), [_norm(weights["source_norm"], x) for x in states], upper_levels
-    )
-    # By span. An only child keeps the level and the centre with which it was made.
-    nodes: dict[tuple[int, int], Any] = {}
-    for level, states_of_level in enumerate(pyramid):
-        for node, (h, mass) in enumerate(states_of_level):
-            nodes.setdefault((node * 2**level, mass), (level, _centre(level, node), h))
-    if only is not None:
-        return Source(weights, [nodes[node * 2**only, mass] for node, (_, mass) in enumerate(pyramid[only])])
-    return Source(weights, list(nodes.values()))
+    x = _first_states(weights, line)
+    nodes = _fold(weights.get("first_fold"), _norm(weights["first_norm"], x), upper_levels)
+    x = _read(weights["encoder"], nodes, x, True, heads, reach)
+    nodes = _fold(weights.get("second_fold"), _norm(weights["source_norm"], x), upper_levels)
+    # A parent has the span of its only child, which keeps the level and the centre with which it was made.
+    spans = [(node.number << node.level, node.mass) for node in nodes]
+    kept = {spans.index(span) for span, node in zip(spans, nodes, strict=True) if only in (None, node.level)}
+    return Source(weights, [nodes[at] for at in sorted(kept)])
 
 
-def transformer_source(weights: Weights, line: Sequence[int], heads: int) -> Source:
-    """Encodes a source line with the Transformer. All its nodes are leaves."""
-    layers = _layers(weights, "encoder")
-    states = _self_attention(layers, _first_states(weights, line), heads, both_sides=True)
-    return Source(weights, [(0, at, _norm(weights["source_norm"], x)) for at, x in enumerate(states)])
+def _fold(weights: Weights | None, leaves: States, upper_levels: str) -> list[Node]:
+    """Returns the nodes of all levels. Without a cell's weights, a parent is the mean of its leaves."""
+    level = nodes = [Node(0, at, 1, leaf) for at, leaf in enumerate(leaves)]
+    cell = weights if upper_levels == "cell" else None
+    while len(level) > 1 and upper_levels != "none":
+        level = [_parent(cell, *level[at : at + 2]) for at in range(0, len(level), 2)]
+        nodes = nodes + level
+    return nodes
 
 
-def _first_states(weights: Weights, line: Sequence[int]) -> list[np.ndarray]:
-    leaves = _leaves(weights, line)
-    return [
-        leaf + _linear(weights["source_start"], _nearest(leaves, at, (-1, 1)))
-        for at, leaf in enumerate(leaves)
-    ]
-
-
-def _pyramid(weights: Weights | None, leaves: Sequence[np.ndarray], upper_levels: str) -> Pyramid:
-    return fold(weights if upper_levels == "cell" else None, leaves)[: 1 if upper_levels == "none" else None]
-
-
-def _centre(level: int, node: int) -> float:
-    return float(np.mean(range(node * 2**level, (node + 1) * 2**level)))
+def _parent(cell: Weights | None, left: Node, right: Node | None = None) -> Node:
+    level, number = left.level + 1, left.number // 2
+    if right is None:
+        return Node(level, number, left.mass, left.state)
+    mass = left.mass + right.mass
+    common = (left.mass * left.state + right.mass * right.state) / mass
+    if cell is None:
+        return Node(level, number, mass, common)
+    detail = np.sqrt(left.mass * right.mass) / mass * (left.state - right.state)
+    mixed = _glu(cell["glu"], np.concatenate([common, detail]), cell["shifts"][min(level, _TOP_LEVEL)])
+    return Node(level, number, mass, _norm(cell["norm"], common + _linear(cell["detail"], detail) + mixed))
 
 
 def _read(
     read: Weights,
-    pyramid: Pyramid,
-    starts: Sequence[np.ndarray],
+    nodes: list[Node],
+    x: States,
     both_sides: bool,
     heads: int,
     reach: int,
     source: Source | None = None,
-) -> list[np.ndarray]:
-    offsets = [offset for offset in range(-reach, reach + 1 if both_sides else 0) if offset]
-    states = []
-    for position, x in enumerate(starts):
-        frontier = [
-            (level, offset, node, nodes[node][0])
-            for level, nodes in enumerate(pyramid)
-            for offset in offsets
-            if 0 <= (node := position // 2**level + offset) < len(nodes)
-        ]
-        keys = [
-            _rotate(_linear(read["key"], h), _centre(level, node), heads) for level, _, node, h in frontier
-        ]
-        values = [_linear(read["value"], h) for *_, h in frontier]
-        for number, layer in enumerate(_layers(read)):
-            biases = [
-                _bias(layer["biases"][:, level, offset + reach], level + _bucket(abs(offset) - 1))
-                for level, offset in ((min(level, _TOP_LEVEL), offset) for level, offset, *_ in frontier)
-            ]
-            query = _rotate(_linear(layer["query"], _norm(layer["read_norm"], x)), position, heads)
-            x = _refined(layer, x, _attention(query, keys, values, biases), source, number, position)
-        states.append(x)
-    return states
+) -> States:
+    """Lets each position attend, at each level, to the other nodes within `reach` of its ancestor."""
+    level, number, _, h = map(np.array, zip(*nodes, strict=True))
+    offset = number - (np.arange(len(x))[:, None] >> level)
+    seen = (abs(offset) <= reach) & (offset != 0 if both_sides else offset < 0)
+    level, centres = np.minimum(level, _TOP_LEVEL), [node.centre for node in nodes]
+    keys, values = _rotate(_linear(read["key"], h), heads, centres), _linear(read["value"], h)
+    remoteness = level + np.digitize(abs(offset) - 1, _BUCKETS)
+    for depth, layer in enumerate(_layers(read)):
+        learned = layer["biases"][:, level, (offset + reach) * seen]
+        x = _refined(layer, x, _attention(layer, x, keys, values, learned, remoteness, seen), source, depth)
+    return x
 
 
 def transformer_logits(
     weights: Weights, line: Sequence[int], task: str, heads: int, source: Source | None = None
-) -> Float[np.ndarray, "positions symbols"]:
+) -> Logits:
     """Returns the Transformer's logits at each position of a line."""
-    leaves = _leaves(weights, line)
-    lefts = _tower(weights["left"], leaves, heads, source)
+
+    def tower(weights: Weights, leaves: States) -> States:
+        x = _linear(weights["start"], _nearest(leaves, (-1, 0)))
+        return _nearest(_self_attention(_layers(weights), x, heads, False, source), [-1])
+
+    left = tower(weights["left"], _leaves(weights, line))
     if task == "next":
-        return _logits(weights, lefts)
-    states = []
-    for left, right in zip(lefts, _tower(weights["right"], leaves[::-1], heads)[::-1], strict=True):
-        both = np.concatenate([_norm(weights["left_norm"], left), _norm(weights["right_norm"], right)])
-        joined = left + right + _glu(weights["join"], both)
-        states.append(joined + _glu(weights["glu"], _norm(weights["glu_norm"], joined)))
-    return _logits(weights, states)
+        return _logits(weights, left)
+    right = tower(weights["right"], _leaves(weights, line[::-1]))[::-1]
+    both = np.hstack([_norm(weights["left_norm"], left), _norm(weights["right_norm"], right)])
+    joined = left + right + _glu(weights["join"], both)
+    return _logits(weights, joined + _glu(weights["glu"], _norm(weights["glu_norm"], joined)))
 
 
-def lstm_logits(weights: Weights, line: Sequence[int], task: str) -> Float[np.ndarray, "positions symbols"]:
+def transformer_source(weights: Weights, line: Sequence[int], heads: int) -> Source:
+    """Encodes a source line with the Transformer. All its nodes are leaves."""
+    x = _self_attention(_layers(weights, "encoder"), _first_states(weights, line), heads, both_sides=True)
+    return Source(weights, _fold(None, _norm(weights["source_norm"], x), "none"))
+
+
+def _self_attention(
+    layers: Sequence[Weights], x: States, heads: int, both_sides: bool, source: Source | None = None
+) -> States:
+    distance = np.arange(len(x))[:, None] - np.arange(len(x))
+    bucket, seen = np.digitize(abs(distance), _BUCKETS), both_sides | (distance >= 0)
+    for depth, layer in enumerate(layers):
+        normed = _norm(layer["read_norm"], x)
+        keys, values = _rotate(_linear(layer["key"], normed), heads), _linear(layer["value"], normed)
+        read = _attention(layer, x, keys, values, layer["biases"][:, bucket], bucket, seen)
+        x = _refined(layer, x, read, source, depth)
+    return x
+
+
+def lstm_logits(weights: Weights, line: Sequence[int], task: str) -> Logits:
     """Returns the LSTM's logits at each position of a line."""
-    leaves = _leaves(weights, line)
-    sides = [_lstm(_layers(weights, "left"), leaves)]
+    x = _lstm(_layers(weights, "left"), _leaves(weights, line))
     if task == "gap":
-        sides.append(_lstm(_layers(weights, "right"), leaves[::-1])[::-1])
-    states = [_linear(weights["project"], x) + _glu(weights["glu"], x) for x in np.hstack(sides)]
-    return _logits(weights, states)
+        x = np.hstack([x, _lstm(_layers(weights, "right"), _leaves(weights, line[::-1]))[::-1]])
+    return _logits(weights, _linear(weights["project"], x) + _glu(weights["glu"], x))
 
 
-def _lstm(layers: Sequence[Weights], inputs: list[np.ndarray]) -> list[np.ndarray]:
+def _lstm(layers: Sequence[Weights], inputs: States) -> States:
     """Returns the top layer's output just before each input."""
     for layer in layers:
         h = c = np.zeros(len(layer["recurrent"]))
         outputs = []
-        for x in inputs:
-            gates = _linear(layer["gates"], x) + layer["gates"]["bias"] + h @ layer["recurrent"]
-            write, forget, new, output = np.split(gates, 4)
+        for gates in _linear(layer["gates"], inputs) + layer["gates"]["bias"]:
+            write, forget, new, output = np.split(gates + h @ layer["recurrent"], 4)
             c = c / (1 + np.exp(-forget - 1)) + np.tanh(new) / (1 + np.exp(-write))
             h = np.tanh(c) / (1 + np.exp(-output))
             outputs.append(h)
-        inputs = outputs
-    return [np.zeros_like(inputs[0]), *inputs[:-1]]
-
-
-def _parent(
-    weights: Weights | None, left: tuple[np.ndarray, int], right: tuple[np.ndarray, int], level: int
-) -> tuple[np.ndarray, int]:
-    mass = left[1] + right[1]
-    common = (left[1] * left[0] + right[1] * right[0]) / mass
-    if weights is None:
-        return common, mass
-    detail = np.sqrt(left[1] * right[1]) / mass * (left[0] - right[0])
-    mixed = _glu(weights["glu"], np.concatenate([common, detail]), weights["shifts"][min(level, _TOP_LEVEL)])
-    return _norm(weights["norm"], common + _linear(weights["detail"], detail) + mixed), mass
-
-
-def _tower(
-    weights: Weights, leaves: Sequence[np.ndarray], heads: int, source: Source | None = None
-) -> list[np.ndarray]:
-    """Returns each position's state, computed from the leaves before it."""
-    states = [
-        _linear(weights["start"], _nearest(leaves, position, (-1, 0))) for position in range(len(leaves))
-    ]
-    states = _self_attention(_layers(weights), states, heads, False, source)
-    return [np.zeros_like(states[0]), *states[:-1]]
-
-
-def _self_attention(
-    layers: Sequence[Weights],
-    states: list[np.ndarray],
-    heads: int,
-    both_sides: bool,
-    source: Source | None = None,
-) -> list[np.ndarray]:
-    for number, layer in enumerate(layers):
-        normed = [_norm(layer["read_norm"], x) for x in states]
-        queries, keys = (
-            [_rotate(_linear(layer[name], x), at, heads) for at, x in enumerate(normed)]
-            for name in ("query", "key")
-        )
-        values = [_linear(layer["value"], x) for x in normed]
-        biases = [_bias(layer["biases"][:, bucket], bucket) for bucket in map(_bucket, range(len(states)))]
-        refined = []
-        for at, x in enumerate(states):
-            seen = len(states) if both_sides else at + 1
-            read = _attention(
-                queries[at], keys[:seen], values[:seen], [biases[abs(at - n)] for n in range(seen)]
-            )
-            refined.append(_refined(layer, x, read, source, number, at))
-        states = refined
-    return states
-
-
-def _leaves(weights: Weights, line: Sequence[int]) -> list[np.ndarray]:
-    return [row * np.sqrt(len(row)) for row in weights["embedding"][list(line)]]
-
-
-def _layers(weights: Weights, stem: str = "layer") -> list[Weights]:
-    return [
-        weights[f"{stem}_{number}"] for number in range(sum(name.startswith(f"{stem}_") for name in weights))
-    ]
-
-
-def _nearest(leaves: Sequence[np.ndarray], position: int, offsets: Sequence[int]) -> np.ndarray:
-    places = [position + offset for offset in offsets]
-    return np.concatenate([leaves[place] if 0 <= place < len(leaves) else 0 * leaves[0] for place in places])
-
-
-def _bucket(distance: int) -> int:
-    return distance if distance < 4 else min(distance.bit_length() + 1, 7)
-
-
-def _bias(learned: Float[np.ndarray, " heads"], remoteness: int) -> Float[np.ndarray, " heads"]:
-    return 8 * learned - remoteness * np.linspace(1, 0, len(learned))
+        inputs = np.array(outputs)
+    return _nearest(inputs, [-1])
 
 
 def _attention(
-    query: Float[np.ndarray, "heads features"],
-    keys: list[np.ndarray],
-    values: list[np.ndarray],
-    biases: list[np.ndarray],
-) -> np.ndarray:
-    """Attends over the keys and one more node, of score 0 and value 0, which is the 1 in the total."""
-    total, read = np.ones(len(query)), np.zeros_like(query)
-    for key, value, bias in zip(keys, values, biases, strict=True):
-        weight = np.exp((query * key).sum(1) / np.sqrt(query.shape[1]) + bias)
-        total, read = total + weight, read + weight[:, None] * value.reshape(query.shape)
-    return (read / total[:, None]).ravel()
+    layer: Weights,
+    x: States,
+    keys: Float[np.ndarray, "nodes heads width"],
+    values: Float[np.ndarray, "nodes features"],
+    learned: Float[np.ndarray, "heads #positions nodes"],
+    remoteness: np.ndarray,
+    seen: np.ndarray | bool = True,
+) -> States:
+    """Attends over the `seen` nodes and one more, of score 0 and value 0, which is the 1 in the total."""
+    heads, norm = keys.shape[1], layer["read_norm" if "read_norm" in layer else "norm"]
+    queries = _rotate(_linear(layer["query"], _norm(norm, x)), heads)
+    bias = 8 * learned - remoteness * np.linspace(1, 0, heads)[:, None, None]
+    scores = np.einsum("phw,nhw->hpn", queries, keys) / np.sqrt(keys.shape[2]) + bias
+    weights = np.exp(np.where(seen, scores, -np.inf))
+    read = np.einsum("hpn,nhw->phw", weights / (1 + weights.sum(2)[..., None]), values.reshape(keys.shape))
+    return _linear(layer["out"], read.reshape(len(x), -1))
 
 
-def _refined(
-    layer: Weights, x: np.ndarray, read: np.ndarray, source: Source | None, number: int, position: int
-) -> np.ndarray:
-    x = x + _linear(layer["out"], read)
+def _refined(layer: Weights, x: States, read: States, source: Source | None, depth: int) -> States:
+    """Finishes a layer: it adds what was read of the line, then of any source, and then the GLU."""
+    x = x + read
     if source:
-        x = x + _read_source(layer["source"], x, source, number, position)
+        biases, (level, *_, h) = layer["source"]["biases"], map(np.array, zip(*source.nodes, strict=True))
+        keys, values = (_linear(source.weights[f"source_{name}_{depth}"], h) for name in ("key", "value"))
+        keys = _rotate(keys, len(biases), [node.centre for node in source.nodes])
+        level = np.minimum(level, biases.shape[1] - 1)
+        x = x + _attention(layer["source"], x, keys, values, biases[:, None, level], level)
     return x + _glu(layer["glu"], _norm(layer["glu_norm"], x))
 
 
-def _read_source(weights: Weights, x: np.ndarray, source: Source, layer: int, position: int) -> np.ndarray:
-    (heads, levels), nodes = weights["biases"].shape, source.nodes
-    key, value = (source.weights[f"source_{name}_{layer}"] for name in ("key", "value"))
-    read = _attention(
-        _rotate(_linear(weights["query"], _norm(weights["norm"], x)), position, heads),
-        [_rotate(_linear(key, h), centre, heads) for _, centre, h in nodes],
-        [_linear(value, h) for *_, h in nodes],
-        [
-            _bias(weights["biases"][:, level], level)
-            for level in (min(level, levels - 1) for level, *_ in nodes)
-        ],
-    )
-    return _linear(weights["out"], read)
+def _rotate(x: np.ndarray, heads: int, places: Sequence[float] = ()) -> Float[np.ndarray, "rows heads width"]:
+    """Applies rotary position encoding, by default at 0, 1, …. A head's halves are real and imaginary."""
+    real, imaginary = np.split(x.reshape(len(x), heads, -1), 2, axis=2)
+    wavelengths = 1000 ** np.linspace(0, 1, real.shape[2], endpoint=False)
+    angles = np.reshape(places or range(len(x)), (-1, 1, 1)) / wavelengths
+    turned = (real + 1j * imaginary) * np.exp(1j * angles)
+    return np.concatenate([turned.real, turned.imag], 2)
 
 
-def _rotate(x: np.ndarray, position: float | int, heads: int) -> Float[np.ndarray, "heads features"]:
-    """Applies rotary position encoding. A head's two halves are the real and the imaginary parts."""
-    real, imaginary = np.split(x.reshape(heads, -1), 2, axis=1)
-    turned = (real + 1j * imaginary) * np.exp(
-        1j * position / 1000 ** np.linspace(0, 1, real.shape[1], endpoint=False)
-    )
-    return np.hstack([turned.real, turned.imag])
+def _leaves(weights: Weights, line: Sequence[int]) -> States:
+    return weights["embedding"][list(line)] * np.sqrt(weights["embedding"].shape[1])
 
 
-def _logits(weights: Weights, states: Sequence[np.ndarray]) -> np.ndarray:
-    return np.array([weights["embedding"] @ _norm(weights["last_norm"], x) + weights["bias"] for x in states])
+def _first_states(weights: Weights, line: Sequence[int]) -> States:
+    leaves = _leaves(weights, line)
+    return leaves + _linear(weights["source_start"], _nearest(leaves, (-1, 1)))
+
+
+def _nearest(x: States, offsets: Sequence[int]) -> np.ndarray:
+    """Joins, for each position, the states at these offsets of up to 2. Outside the line they are zero."""
+    padded = np.pad(x, ((2, 2), (0, 0)))
+    return np.hstack([padded[2 + offset :][: len(x)] for offset in offsets])
+
+
+def _layers(weights: Weights, stem: str = "layer") -> list[Weights]:
+    return [weights[f"{stem}_{n}"] for n in range(sum(name.startswith(f"{stem}_") for name in weights))]
+
+
+def _logits(weights: Weights, x: States) -> Logits:
+    return _norm(weights["last_norm"], x) @ weights["embedding"].T + weights["bias"]
 
 
 def _linear(weights: Weights, x: np.ndarray) -> np.ndarray:
@@ -299,7 +244,7 @@ def _linear(weights: Weights, x: np.ndarray) -> np.ndarray:
 
 
 def _norm(weights: Weights, x: np.ndarray) -> np.ndarray:
-    return weights["scale"] * x / np.sqrt(np.mean(x**2) + 1e-6)
+    return weights["scale"] * x / np.sqrt(np.mean(x**2, -1, keepdims=True) + 1e-6)
 
 
 def _glu(weights: Weights, x: np.ndarray, shift: Any = 0) -> np.ndarray:

@@ -14,8 +14,9 @@ from ..data.events import Events
 from ..evaluation.measures import Scores
 from ..readers.base import MOST_ROWS, Reader
 from ..readers.chain import Chain
-from ..readers.kneser_ney import following, trie_of, unigrams, with_line_ends
+from ..readers.kneser_ney import following, unigrams
 from ..readers.ngrams import Ngrams
+from ..readers.trie import trie_of, with_line_ends
 from ..storage.checkpoints import PROBE_INPUT, nest, under
 from .lines import Lines, join_scores, padded_rows
 from .trained import SYMBOLS_AT_ONCE, Arrays, TrainedNetwork, logits_of

@@ -162,16 +162,22 @@ def _move_rows(
     """Moves rows to the other leaf that fits them best, in rounds. A round is kept if it adds information."""
     labels, bins = np.unique(leaves, return_inverse=True)
     rows, size = len(bins), len(labels)
-    row_mass, background = features.sum(1), features.sum(0)
+    if size < 2 or size * capacity <= rows:
+        return leaves
+    row_mass, seen = features.sum(1), features.sum(0) > 0
 
     def pooled(bins: np.ndarray) -> tuple[sparse.csc_array, float]:
         joint = features.T @ sparse.csr_array((np.ones(rows), (np.arange(rows), bins)), (rows, size))
         return joint, _phi(joint.data).sum() - _phi(np.bincount(bins, row_mass)).sum()
 
-    if size < 2 or size * capacity <= rows:
-        return leaves
+    def smoothed(counts: sparse.csc_array) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the dense [features, bins] counts, and the smoothed log p(feature | bin)."""
+        masses, joint = counts.sum(0), counts.toarray("C")
+        table = joint + _PSEUDO_COUNT * size * ((masses + 1) / (masses.sum() + size))
+        return joint, np.log(table / np.maximum(table[seen].sum(0), 1e-300))
+
     counts, value = pooled(bins)
-    joint, log_p = _smoothed(counts, background > 0)
+    joint, log_p = smoothed(counts)
     for attempt in range(_MOVE_ROUNDS):
         some = np.flatnonzero(rng.random(rows) < (0.6, 0.3, 0.15)[attempt % 3])
         table, masses, here = features[some], np.bincount(bins, row_mass, size), bins[some]
@@ -182,22 +188,10 @@ def _move_rows(
         gain = np.bincount(row, changes, len(some)) - _transfer(masses[here], masses[there], row_mass[some])
         trial = bins.copy()
         trial[some[gain > 0]] = there[gain > 0]
-        members = np.bincount(trial, minlength=size)
         counts, trial_value = pooled(trial)
-        if trial_value > value and members.max() <= capacity:
-            bins, value, (joint, log_p) = trial, trial_value, _smoothed(counts, background > 0)
+        if trial_value > value and np.bincount(trial).max() <= capacity:
+            bins, value, (joint, log_p) = trial, trial_value, smoothed(counts)
     return labels[bins]
-
-
-def _smoothed(counts: sparse.csc_array, seen: Bool[np.ndarray, " features"]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the dense [features, bins] counts, and the smoothed log p(feature | bin)."""
-    masses, entries = counts.sum(0), counts.tocoo()
-    added = _PSEUDO_COUNT * len(masses) * ((masses + 1) / (masses.sum() + len(masses)))
-    joint = entries.toarray()
-    totals = np.maximum(np.add(joint, added, out=joint.copy(), where=seen[:, None]).sum(0), 1e-300)
-    log_p = np.tile(np.log(added / totals), (len(seen), 1))
-    log_p[entries.coords] = np.log((entries.data + added[entries.col]) / totals[entries.col])
-    return joint, log_p
 
 
 def exchange_classes(bigrams: sparse.csr_array, size: int) -> Int[np.ndarray, " words"]:
@@ -267,9 +261,5 @@ class _Classes:
             gain += _rise(table[met], counts[met, None]).sum(0)
         # A class's count before itself gets the word's neighbours on both sides, and its repeats.
         inner = self.joint.diagonal()
-        return (
-            gain
-            + _rise(inner, after + before + self.repeats[word])
-            - _rise(inner, after)
-            - _rise(inner, before)
-        )
+        gain += _rise(inner, after + before + self.repeats[word])
+        return gain - _rise(inner, after) - _rise(inner, before)

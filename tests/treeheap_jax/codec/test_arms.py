@@ -57,11 +57,11 @@ def test_arm_against_the_reference_and_its_promises(arm, contexts):
         roots = bound.fold(p, frame)
         return bound(p, frame), jnp.stack(bound.read_levels(roots, frame)), bound.read(roots[::-1], frame)
 
-    whole, levels, swapped = forward(p)
-    expected = slow.read_levels(arm, weights["params"], *(np.asarray(x, float) for x in (p, *frame)))
+    (whole, levels, swapped), reference = forward(p), slow.ARCHITECTURES[arm]
+    expected = reference.read_levels(weights["params"], *(np.asarray(x, float) for x in (p, *frame)))
     np.testing.assert_allclose(levels, expected, atol=2e-4)
     loss = module.apply(weights, list(levels), jnp.asarray(counts), method="loss")
-    assert loss == pytest.approx(slow.loss(arm, expected, counts), abs=2e-4)
+    assert loss == pytest.approx(reference.loss(expected, counts), abs=2e-4)
     # Nothing bypasses the root: a target that is handed another's root gets the other's output.
     np.testing.assert_allclose(swapped, whole[::-1], atol=1e-5)
     assert np.abs(swapped - whole).max() > 1e-3
@@ -109,4 +109,4 @@ def test_impossible_codecs_are_named():
 def test_addressed_branches_as_often_as_the_reference_says(dim):
     for contexts in 2 ** np.arange(2, 13):
         module = codecs.make_codec("addressed", dim, int(contexts))
-        assert module.branchings == slow.Addressed()._most_branchings(int(contexts), dim)
+        assert module.branchings == slow.ARCHITECTURES["addressed"].branchings(int(contexts), dim)

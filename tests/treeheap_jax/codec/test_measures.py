@@ -13,18 +13,17 @@ def test_geometry_matches_scikit_learn(rng):
     roots = rng.normal(1, [1, 2, 3, 0.1], (50, 4))
     found = measures.geometry(roots)
     rank = np.exp(stats.entropy(PCA().fit(roots).explained_variance_ratio_))
-    assert found.effective_rank == pytest.approx(rank, rel=1e-4)
-    assert found.mean_cosine == pytest.approx(
-        cosine_similarity(roots)[~np.eye(50, dtype=bool)].mean(), abs=1e-5
-    )
+    assert found[0] == pytest.approx(rank, rel=1e-4)
+    assert found[1] == pytest.approx(cosine_similarity(roots)[~np.eye(50, dtype=bool)].mean(), abs=1e-5)
 
 
 def test_baselines_and_share():
     p, counts = np.array([[0.9, 0.1], [0.2, 0.8]]), np.array([[3.0, 0.0], [0.0, 1.0]])
-    found = measures.baselines(p, np.array([0.75, 0.25]), counts)
+    tables = measures.baseline_logits(p, np.array([0.75, 0.25]))
+    found = [float(codecs.pair_nll(tables[name], counts)) for name in ("uniform", "prior", "direct")]
     expected = -np.log([0.5**4, 0.75**3 * 0.25, 0.9**3 * 0.8]) / 4
     np.testing.assert_allclose(found, expected, rtol=1e-6)
-    assert found.share(float(expected[1:].mean())) == pytest.approx(0.5, abs=1e-5)
+    assert measures.share(float(expected[1:].mean()), *found[1:]) == pytest.approx(0.5, abs=1e-5)
 
 
 def test_shuffling_damages_only_outputs_that_differ(rng):
@@ -68,6 +67,6 @@ def test_swapped_neighbours_come_from_another_occurrence_of_the_same_token(rng, 
 def test_smoothing_finds_the_strength_of_a_planted_dirichlet(rng):
     truth = rng.dirichlet(np.full(40, 200 / 40), 2000)
     fit, dev = (rng.multinomial(size, truth).astype(np.float32) for size in (100, 1000))
-    found = baselines.choose_smoothing(fit, dev)
-    assert found.strength == pytest.approx(200, rel=0.1)
-    np.testing.assert_allclose(np.exp(found.logits).sum(1), 1, atol=1e-5)
+    logits, strength = baselines.choose_smoothing(fit, dev)
+    assert strength == pytest.approx(200, rel=0.1)
+    np.testing.assert_allclose(np.exp(logits).sum(1), 1, atol=1e-5)

@@ -14,7 +14,7 @@ from treeheap_jax.readers import trie
 from treeheap_jax.readers.chain import chain, flat_chain
 from treeheap_jax.readers.kneser_ney import kneser_ney
 from treeheap_jax.readers.ngrams import count_ngrams
-from treeheap_jax.readers.positional import offset_counts
+from treeheap_jax.readers.positional import offset_counts, path_evidence
 from treeheap_jax.sentence.counted import NextNgrams
 from treeheap_jax.sentence.lines import Lines
 from treeheap_jax.trees import Tree
@@ -124,7 +124,7 @@ def test_the_flat_control_matches_plain_loops(data, rng, dense_rows):
     classes = {depth: rng.permutation(PIECES) % 2**depth for depth in (1, 3)}
     reader = flat_chain(words.cut(3), counts, classes, [classes[3]], beta=0.7)
     near = events.neighbours()[:6]
-    found = dense_rows(reader.far_evidence(np.broadcast_to(np.arange(8), near.shape), near))
+    found = dense_rows(path_evidence(reader, np.broadcast_to(np.arange(8), near.shape), near))
     found = found.reshape(6, 2, 8, TARGETS)
     pairs = np.zeros((8, PIECES, PIECES))
     for line in training:
@@ -140,6 +140,9 @@ def test_the_flat_control_matches_plain_loops(data, rng, dense_rows):
             p = (own[child].sum(0) + strength * share) / (own[parent].sum(0) + strength)
             np.testing.assert_allclose(found[event, band, slot], np.log(p / share), atol=1e-5)
     assert (near < 0).any() and not found.transpose(0, 2, 1, 3)[near < 0].any()
+
+    few, reader = events.take(np.arange(6)), reader.with_params(far=0.5)
+    np.testing.assert_allclose(reader.log_posteriors_one_by_one(few), reader.log_posteriors(few), atol=1e-5)
 
     # Apart from that evidence, it is `chain` itself when its classes happen to nest.
     tree = Tree(classes[3], 3)
@@ -174,7 +177,7 @@ def test_chain_holds_both_the_word_model_and_a_class_model(data):
 def test_chains_derivatives_by_its_parameters_and_inputs_match_a_difference(data, rng):
     _, words, events, counts = data
     reader = chain(words.cut(3), counts, Tree(np.arange(PIECES) % 4, 2), depths=(2,)).with_params(bins=0.4)
-    tables, inputs = reader.prepare_one(events.take(np.arange(1)))
+    tables, inputs = reader.prepare(events.take(np.arange(1)))
     point = jax.tree.map(np.float64, (reader.params, jax.tree.map(lambda field: field[0], inputs)))
     direction = jax.tree.map(lambda x: x * rng.normal(size=x.shape), point)
 

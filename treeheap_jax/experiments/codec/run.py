@@ -141,7 +141,7 @@ def evaluate(config: CodecConfig, data: Data, model: Trained, bounds: dict[str, 
     roots = model.codec.fold(data.p)
     levels = model.codec.read_levels(roots)
     by_depth = [_nll(logits, data) for logits in levels]
-    nll, geometry = by_depth[-1], measures.geometry(roots)
+    nll, (rank, cosine) = by_depth[-1], measures.geometry(roots)
     dev_rise, test_rise = np.diff(by_depth, axis=0).clip(min=0).sum(0).tolist()
     run = CodecRun(
         **asdict(model.labels),
@@ -157,24 +157,25 @@ def evaluate(config: CodecConfig, data: Data, model: Trained, bounds: dict[str, 
         branchless_nll=by_depth[0].test,
         depth_rise=test_rise,
         dev_depth_rise=dev_rise,
-        effective_rank=float(geometry.effective_rank),
-        mean_cosine=float(geometry.mean_cosine),
+        effective_rank=float(rank),
+        mean_cosine=float(cosine),
     )
     return Evaluated(run, by_depth)
 
 
 def _unseen(config: CodecConfig, data: Data, model: Trained) -> Unseen:
-    (counts, _, test), alpha = data.unseen, config.alpha
-    bounds = measures.baselines(smooth(counts, alpha), data.background, test)
-    nll = measures.codec_nll(model.codec, counts, test, alpha)
+    counts, _, test = data.unseen
+    p = smooth(counts, config.alpha)
+    logits = *measures.baseline_logits(p, data.background).values(), model.codec.read(model.codec.fold(p))
+    _, prior, direct, nll = (float(pair_nll(table, test)) for table in logits)
     return Unseen(
         **asdict(model.labels),
         targets=len(counts),
-        prior_nll=bounds.prior,
-        direct_nll=bounds.direct,
+        prior_nll=prior,
+        direct_nll=direct,
         test_nll=nll,
-        gain=bounds.prior - nll,
-        share=bounds.share(nll),
+        gain=prior - nll,
+        share=measures.share(nll, prior, direct),
     )
 
 
@@ -182,12 +183,11 @@ def _baselines(
     config: CodecConfig, execution: Execution, data: Data
 ) -> tuple[list[Baseline], dict[str, _Nll]]:
     """Fits and scores the baselines. Returns their rows, and by name the NLLs of those without a root."""
-    dev, test = (
-        measures.baselines(data.p, data.background, counts) for counts in (data.counts.dev, data.counts.test)
+    tables, penalties = measures.baseline_logits(data.p, data.background), {}
+    tables["smoothed"], penalties["smoothed"] = choose_smoothing(
+        data.counts.fit, data.counts.dev, config.alpha
     )
-    bounds = {name: _Nll(*nlls) for name, *nlls in zip(dev._fields, dev, test, strict=True)}
-    smoothed = choose_smoothing(data.counts.fit, data.counts.dev, config.alpha)
-    bounds["smoothed"], penalties = _nll(smoothed.logits, data), {"smoothed": smoothed.strength}
+    bounds = {name: _nll(logits, data) for name, logits in tables.items()}
     rows = [
         Baseline(name, None, None, penalties.get(name), *nll, **_shares(nll, bounds))
         for name, nll in bounds.items()
