@@ -122,9 +122,10 @@ def _score_text(
     config: EvaluateConfig, inputs: Inputs, model: TextModel, task: str, repeated: Bool[np.ndarray, " lines"]
 ) -> _Scored:
     """Scores the whole lines, and the events that the model's run would have chosen among their tokens."""
-    sides = (inputs.targets, inputs.texts) if config.pair else (inputs.texts, None)
-    lines, cut = _score_lines(model, *sides, config.max_tokens), config.setting_for(model, "max_tokens")
-    events = lines.events if cut == config.max_tokens else _score_lines(model, *sides, cut).events
+    texts, sources = (inputs.targets, inputs.texts) if config.pair else (inputs.texts, None)
+    lines = _score_lines(model, texts, sources, config.max_tokens)
+    cut = config.setting_for(model, "max_tokens")
+    events = lines.events if cut == config.max_tokens else _score_lines(model, texts, sources, cut).events
     if not len(events.line):
         raise InputError(
             f"{model.name} of {model.workdir} can score no token of this text as its run did: the tokens are "
