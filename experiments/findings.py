@@ -27,6 +27,7 @@ Item = TypeVar("Item")
 _BUNDLED = "the State of the Union addresses of the US presidents"
 _NAMED_FILES = 3
 _NOTABLE_SHARE = 0.02
+_NOT_FIGURES = "holds", "verdict", "statement"  # Among the keys of a stored claim.
 
 _LEARNED_TREES = {
     "spectral": "This tree was learned from the training text. Each split halves a group of contexts along "
@@ -55,45 +56,34 @@ class Answer:
     dev_nll: float = math.nan
 
 
-class Example(NamedTuple):
-    given: str
-    reference: str
-    outputs: dict[str, str]  # By model, for its first seed.
-
-
 class Examples(NamedTuple):
     """What the models made of some inputs, model beside model."""
 
     caption: str
-    given: str  # This field and the next label the two texts of an example.
-    reference: str
-    items: list[Example]
+    items: list[dict[str, str]]  # Each has, by label, the input, its reference and each model's output.
 
 
-class Text(NamedTuple):
-    description: str
-    identity: tuple[Any, ...]  # It is equal for runs that read the same text, whatever the files' names.
+@dataclass(frozen=True)
+class Text:
+    """Runs that read the same text have equal ones, whatever the files' names."""
+
+    description: str = field(compare=False)
+    identity: tuple[Any, ...]
 
 
 def best_model_answer(run: FinishedRun) -> Answer:
     """Answers for any experiment, from its per-event scores: which model is best on dev, and by how much?"""
-    question, scores = (
-        f"Which model of `{run.results['experiment']}` predicts held-out text best?",
-        kept_scores(run),
-    )
-    if scores is None:
+    question = f"Which model of `{run.results['experiment']}` predicts held-out text best?"
+    if (scores := kept_scores(run)) is None:
         return Answer(question=question, finding="The run kept no per-event scores. See its tables.")
     names = dict.fromkeys(model.name for model in scores.models)
     nll = {name: scores.splits["dev"].mean_nll(scores.choose(name)) for name in names}
     best = lowest(nll, nll.__getitem__)
-    leads = {
-        name: paired_lead(run, scores, best, name, "dev", nll[name] - nll[best])
-        for name in sorted(nll, key=nll.__getitem__)
-        if name != best
-    }
+    others = sorted((name for name in nll if name != best), key=nll.__getitem__)
+    leads = {name: paired_lead(run, scores, best, name, "dev", nll[name] - nll[best]) for name in others}
     finding = f"`{best}` has an NLL of {number(nll[best])}."
-    if second := next(iter(leads), None):
-        finding += f" That is {leads[second].than(f'that of the next best, `{second}`')}."
+    if others:
+        finding += f" That is {leads[others[0]].than(f'that of the next best, `{others[0]}`')}."
     return Answer(
         question=question,
         finding=finding,
@@ -110,9 +100,7 @@ def worded_claim(name: str, claim: Row, state: State | None) -> tuple[str, str]:
     with suppress(KeyError):
         if state:
             return outcome, state(name, claim)
-    figures = [
-        f"{key} {terminal.cell(claim[key])}" for key in claim if key not in ("holds", "verdict", "statement")
-    ]
+    figures = [f"{key} {terminal.cell(claim[key])}" for key in claim if key not in _NOT_FIGURES]
     return outcome, claim["statement"] + f" ({', '.join(figures)})" * bool(figures)
 
 
@@ -163,14 +151,9 @@ def paired_lead(
     """
     if scores is None:
         return Lead(mean)
-    options = {
-        name: run.results["flags"][name] for name in ("resamples", "seed") if name in run.results["flags"]
-    }
-    ours, theirs = (
-        ScoredRun(scores).measured(scores.choose(name), "nll", split, scores.splits[split].line)
-        for name in (model, against)
-    )
-    return Lead(*ours.lead_over(theirs, **options))
+    flags, scored = run.results["flags"], ScoredRun(scores)
+    ours, theirs = (scored.measured(scores.choose(name), "nll", split) for name in (model, against))
+    return Lead(*ours.lead_over(theirs, flags.get("seed", 0), flags.get("resamples", 1000)))
 
 
 def text_of(results: Record) -> Text:
@@ -233,9 +216,8 @@ def describe_tree(results: Record) -> str:
     """Says how the run's context tree was made."""
     if not (tree := results["flags"].get("tree")):
         return "This is the run's tree of contexts."
-    return _LEARNED_TREES.get(
-        tree, f"This tree was not learned in this run. It was read from `{Path(tree).name}`."
-    )
+    given = f"This tree was not learned in this run. It was read from `{Path(tree).name}`."
+    return _LEARNED_TREES.get(tree, given)
 
 
 def _unit(flags: Mapping[str, Any]) -> tuple[int, str]:

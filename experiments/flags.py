@@ -91,11 +91,13 @@ def as_text(value: Any) -> str:
 
 def as_arguments(record: Mapping[str, Any]) -> list[str]:
     """Returns the `--flag=value` arguments that give these values."""
-    return [
-        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={as_text(value)}"
-        for name, value in record.items()
-        if value not in (None, [], ())
-    ]
+    arguments = []
+    for name, value in record.items():
+        if isinstance(value, bool):
+            arguments.append(f"--{'' if value else 'no'}{name}")
+        elif value not in (None, [], ()):  # A sweep's `over` is given once for each item.
+            arguments += [f"--{name}={as_text(item)}" for item in (value if name == "over" else [value])]
+    return arguments
 
 
 def flagfile(record: Mapping[str, Any]) -> str:

@@ -119,11 +119,9 @@ def admitted(
         yield workdir, record
 
 
-def publish(
-    workdir: Workdir, record: Record, tables: Mapping[str, Table], flagfile: str | None = None
-) -> None:
+def publish(workdir: Workdir, record: Record, tables: Mapping[str, Table]) -> None:
     """Adds flags.txt and the tables to `workdir.out`, commits it, and only then draws the figures."""
-    flagfile = flagfile or flags.flagfile(record["flags"])
+    flagfile = flags.flagfile(record["flags"])
     (workdir.out / "flags.txt").write_text(flagfile, encoding="utf-8", errors="surrogateescape")
     for name, table in tables.items():
         (workdir.out / f"{name}.csv").write_bytes(stored.csv_bytes(table.columns, table.rows))

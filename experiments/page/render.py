@@ -3,9 +3,8 @@
 import base64
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
@@ -13,7 +12,6 @@ from markupsafe import Markup, escape
 from treeheap_jax.storage.runs import FinishedRun
 
 from ..explanations import Glossary
-from ..findings import Text
 from ..output import terminal
 from . import joint
 from .section import Section, section_of
@@ -27,7 +25,6 @@ def render(runs: Mapping[str, FinishedRun]) -> str:
     by_question: dict[str, list[Section]] = {}
     for section in sections:
         by_question.setdefault(section.answer.question, []).append(section)
-    texts = _runs_by_text(sections)
 
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
@@ -41,22 +38,13 @@ def render(runs: Mapping[str, FinishedRun]) -> str:
     return templates.get_template("report.html.jinja").render(
         sections=sections,
         by_question=by_question,
-        texts=texts,
-        joint=joint.together(sections, list(texts.values())) if len(sections) > 1 else None,
+        texts=dict.fromkeys(section.text for section in sections),
+        joint=joint.together(sections) if len(sections) > 1 else None,
         Glossary=Glossary,
         joint_explanations=joint.EXPLANATIONS,
         assets={name: Markup(text) for name, text in assets.items()},
         hashes={name: _base64(hashlib.sha256(text.encode()).digest()) for name, text in assets.items()},
     )
-
-
-def _runs_by_text(sections: Sequence[Section]) -> dict[Text, list[str]]:
-    """Returns the names of the runs that read each text, as the first of them describes it."""
-    first: dict[tuple[Any, ...], Text] = {}
-    groups: dict[Text, list[str]] = {}
-    for section in sections:
-        groups.setdefault(first.setdefault(section.text.identity, section.text), []).append(section.name)
-    return groups
 
 
 def _prose(text: str) -> Markup:

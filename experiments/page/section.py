@@ -2,8 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from treeheap_jax.errors import InputError, IntegrityError
@@ -12,91 +11,55 @@ from treeheap_jax.storage.runs import FinishedRun, read_run
 from treeheap_jax.trees.files import parse_tree
 
 from .. import catalog, flags
-from ..experiment import Presentation
 from ..explanations import COMMON, MAIN, Explanations
-from ..findings import Answer, Examples, Text, text_of
-from ..plotting.drawing import Drawing
-from . import tables
+from ..findings import text_of
+from .tables import lay_out
 
 _LEVELS = 4  # Below these, a node lists its leaves. A deep tree would otherwise print on dozens of pages.
-_COMMONEST = 10
 
 
 class Node(NamedTuple):
     path: str
-    size: int
-    commonest: list[str]
+    members: Sequence[tuple[str, str]]  # Each token's path and text, the commonest first.
     children: list["Node"]
-    leaves: dict[str, list[str]]  # In place of children: each leaf's tokens by its path, the commonest first.
 
 
-class Tree(NamedTuple):
-    description: str
-    root: Node
-
-
-@dataclass(frozen=True, kw_only=True)
 class Section:
-    name: str
-    run: FinishedRun
-    best_trial: FinishedRun | None  # Of a sweep, if its folder is there.
-    experiment: str  # For a sweep, this field and the next are those of the experiment that it swept.
-    subject: Presentation
-    explanations: Explanations
-    text: Text
-    scoring: str
-    answer: Answer
-    warnings: list[str]
-    claims: list[tuple[str, str]]  # The verdict and the statement of each.
-    main: tables.Layout | None
-    tables: list[tables.Layout]
-    examples: Examples | None
-    figures: dict[str, Drawing]
-    tree: Tree | None
-    command: str
+    """The attributes are what the template reads."""
+
+    def __init__(self, name: str, run: FinishedRun) -> None:
+        self.name, self.run, results = name, run, run.results
+        shown = catalog.presentation(results["experiment"])
+        # For a sweep, these two are of the experiment that it swept.
+        self.experiment: str = results["flags"].get("command", results["experiment"])
+        self.subject = catalog.presentation(self.experiment)
+        self.best_trial = _best_trial(run)
+        self.answer = answer = shown.answer(run)
+        self.text = text_of((self.best_trial or run).results)
+        self.scoring = self.subject.scoring((self.best_trial or run).results, answer.split)
+        self.warnings = [*_warnings(results, self.experiment), *answer.warnings]
+        self.claims = shown.claims(results)
+        self.explanations = COMMON | self.subject.explanations | shown.explanations
+        self.explanations |= Explanations(columns=answer.columns)
+        self.main = lay_out(self.explanations, MAIN, answer.main, answer.main[0]) if answer.main else None
+        self.tables = [
+            lay_out(self.explanations, title, rows, answer.headline.get(title))
+            for title, rows in results["tables"].items()
+            if rows
+        ]
+        self.examples, self.figures = shown.examples(results), shown.draw(results["tables"])
+        self.tree = _tree(run)
+        self.tree_description = shown.describe_tree(results) if self.tree else None
+        self.command = _command(results)
 
 
 def section_of(name: str, run: FinishedRun) -> Section:
     try:
-        return _section(name, run)
+        return Section(name, run)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, NameError) as error:
-        raise IntegrityError(
-            f"The tables of {run.folder} cannot be drawn ({error!r}). Run it again."
-        ) from error
-
-
-def _section(name: str, run: FinishedRun) -> Section:
-    results = run.results
-    experiment = results["flags"].get("command", results["experiment"])
-    shown, subject = catalog.presentation(results["experiment"]), catalog.presentation(experiment)
-    answer, trial = shown.answer(run), _best_trial(run)
-    explanations = COMMON | subject.explanations | shown.explanations | Explanations(columns=answer.columns)
-    with_text = (trial or run).results
-    return Section(
-        name=name,
-        run=run,
-        best_trial=trial,
-        experiment=experiment,
-        subject=subject,
-        explanations=explanations,
-        text=text_of(with_text),
-        scoring=subject.scoring(with_text, answer.split),
-        answer=answer,
-        warnings=[*_warnings(results, experiment), *answer.warnings],
-        claims=shown.claims(results),
-        main=tables.lay_out(explanations, MAIN, answer.main, answer.main[0]) if answer.main else None,
-        tables=[
-            tables.lay_out(explanations, title, rows, answer.headline.get(title))
-            for title, rows in results["tables"].items()
-            if rows
-        ],
-        examples=shown.examples(results),
-        figures=shown.draw(results["tables"]),
-        tree=_tree(run, shown),
-        command=_command(results),
-    )
+        raise IntegrityError(f"The run in {run.folder} cannot be drawn ({error!r}). Run it again.") from error
 
 
 def _best_trial(run: FinishedRun) -> FinishedRun | None:
@@ -120,27 +83,20 @@ def _warnings(results: Record, experiment: str) -> Iterator[str]:
 def _command(results: Record) -> str:
     """Returns the command that repeats the run. It gives every flag, since defaults may change."""
     settings = dict(results["flags"])
-    words = ["treeheap", results["experiment"]]
-    if results["experiment"] == "sweep":
-        words += [settings.pop("command"), *(f"--over={axis}" for axis in settings.pop("over"))]
-    return shlex.join(words + flags.as_arguments(settings))
+    swept = [settings.pop("command")] if results["experiment"] == "sweep" else []
+    return shlex.join(["treeheap", results["experiment"], *swept, *flags.as_arguments(settings)])
 
 
-def _tree(run: FinishedRun, shown: Presentation) -> Tree | None:
+def _tree(run: FinishedRun) -> Node | None:
     if not run.path("tree.tsv").exists():
         return None
     rows = sorted(parse_tree(run.path("tree.tsv")).items(), key=lambda row: -row[1][1])
-    return Tree(
-        shown.describe_tree(run.results), _node([(bits, token) for token, (bits, _) in rows], _LEVELS)
-    )
+    return _node([(bits, token) for token, (bits, _) in rows], _LEVELS)
 
 
 def _node(members: Sequence[tuple[str, str]], levels: int) -> Node:
-    """Builds the subtree of these (path, token) pairs. A chain of nodes that split nothing becomes one."""
+    """Builds the subtree of these members. A chain of nodes that split nothing becomes one."""
     by_depth = map(set, zip(*(bits for bits, _ in members), strict=False))
     path = "".join(bit for (bit,) in takewhile(lambda bits: len(bits) == 1, by_depth))
-    sides = [[member for member in members if member[0].startswith(path + bit)] for bit in "01"]
-    children = [_node(side, levels - 1) for side in sides if side and levels]
-    by_leaf = groupby(sorted([] if children else members, key=lambda member: member[0]), lambda m: m[0])
-    leaves = {bits: [token for _, token in group] for bits, group in by_leaf}
-    return Node(path, len(members), [token for _, token in members[:_COMMONEST]], children, leaves)
+    sides = ([member for member in members if member[0].startswith(path + bit)] for bit in "01")
+    return Node(path, members, [_node(side, levels - 1) for side in sides if side and levels])

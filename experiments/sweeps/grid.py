@@ -29,6 +29,7 @@ from ..process import mode
 from ..process.plugins import plugin_facts
 
 MAX_TRIALS = 1_000
+KEEP_THE_EVENTS = {"event_window", "event_contexts", "joint_thinning"}  # A trial may be given these.
 
 _NAME_CHARACTERS = 80
 
@@ -42,9 +43,14 @@ class Trial(NamedTuple):
     identity: str  # Of all that decides its results. It does not depend on which settings are axes.
     identity_in_0_2_0: str  # That release knew a plugin by its path. Without plugins the two are equal.
 
+    def label(self, without: str | None = None) -> str:
+        return " ".join(f"{name}={cell(value)}" for name, value in self.point.items() if name != without)
+
     @property
-    def label(self) -> str:
-        return " ".join(f"{name}={cell(value)}" for name, value in self.point.items())
+    def batch_key(self) -> dict[str, Any]:
+        """A value that is equal for trials that can run under one `vmap`."""
+        fields = {field.name for field in dataclasses.fields(self.config)}.difference(self.config.VMAPPED)
+        return {name: getattr(self.config, name) for name in fields}
 
     @property
     def folder_name(self) -> str:
@@ -63,10 +69,7 @@ class Criterion(Settings):
         "or the learned tree at its leaves.",
     )
     measure: str | None = setting(
-        str,
-        None,
-        "What it is ranked by. By default bleu for translators, and otherwise nll.",
-        choices=MEASURES,
+        str, None, "What it is ranked by. By default bleu for translators, otherwise nll.", choices=MEASURES
     )
 
     def model_of(self, experiment: Experiment, trial: Trial) -> str | None:
@@ -82,11 +85,7 @@ class Criterion(Settings):
             choices = ", ".join(experiment.measures)
             raise InputError(f"{experiment.name} has no `measure={self.measure}`. Choose from {choices}.")
         names = dict.fromkeys(name for trial in trials for name in experiment.model_names(trial.config))
-        if (
-            self.model is not None
-            and names
-            and not any(f"{self.model}-".startswith(f"{name}-") for name in names)
-        ):
+        if self.model and names and not any(f"{self.model}-".startswith(f"{name}-") for name in names):
             raise InputError(f"No trial has `model={self.model}`. Choose from {', '.join(names)}.")
 
 
@@ -126,22 +125,18 @@ def parse_axes(experiment: Experiment, values: flags.Values, texts: Sequence[str
 def make_trials(experiment: Experiment, values: flags.Values, axes: Axes) -> list[Trial]:
     """Returns the grid, with the last axis changing fastest."""
     defaults, hash_of, trials = first_defaults(experiment.config), cache(file_sha256), []
-    plugin_hashes = [
-        digest for name, digest in plugin_facts(values.plugins).items() if name.endswith("_sha256")
-    ]
+    plugin_hashes = sorted(_hashes_in(plugin_facts(values.plugins)).values())
     for point in (dict(zip(axes, chosen, strict=True)) for chosen in product(*axes.values())):
         if point.get("open_sealed") or ("open_sealed" in values and values.open_sealed):
-            raise InputError(
-                "A sweep chooses on dev and opens nothing. Rerun its best trial with `open_sealed`."
-            )
+            raise InputError("A sweep chooses on dev and opens nothing. Give `open_sealed` to its best trial.")
         config = flags.build(values, experiment.config, **_same_events(values, point) | point)
         record, files = plain(config.record()), _file_hashes(config, hash_of)
         flags.flagfile(record)
         changed = {name: value for name, value in record.items() if value != defaults[name]}
-        hashes = {name: value for name, value in config.referred_to().items() if name.endswith("_sha256")}
+        hashes = _hashes_in(config.referred_to())
         identities = (
             json_sha256([experiment.name, changed, files, hashes, plugins, *mode.recorded(values)])[:12]
-            for plugins in (sorted(plugin_hashes), values.plugins)
+            for plugins in (plugin_hashes, values.plugins)
         )
         trials.append(Trial(point, config, files, *identities))
     return trials
@@ -152,16 +147,6 @@ def seed_advice(config: Config, axes: Collection[str]) -> str | None:
     if "seed" in axes and hasattr(config, "seeds"):
         return "`seed` does not seed the models' training. For that, sweep `seeds`, as in `over=seeds=1,2`."
     return None
-
-
-def batch_key(trial: Trial) -> Any:
-    """Returns a value that is equal for trials that can run under one `vmap`."""
-    config = trial.config
-    return [
-        getattr(config, field.name)
-        for field in dataclasses.fields(config)
-        if field.name not in config.VMAPPED
-    ]
 
 
 def _same_events(values: flags.Values, point: dict[str, Any]) -> dict[str, int]:
@@ -181,6 +166,10 @@ def _same_events(values: flags.Values, point: dict[str, Any]) -> dict[str, int]:
         if needed != max(point["contexts"]):
             fixed["event_contexts"] = needed
     return fixed
+
+
+def _hashes_in(facts: dict[str, Any]) -> dict[str, str]:
+    return {name: value for name, value in facts.items() if name.endswith("_sha256")}
 
 
 def _file_hashes(config: Config, hash_of: Callable[[Path], str]) -> dict[str, str]:

@@ -11,7 +11,6 @@ import traceback
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import filelock
 import jax
@@ -20,6 +19,7 @@ from treeheap_jax.errors import InputError, IntegrityError, require_format
 from treeheap_jax.experiments import Execution
 from treeheap_jax.sharing import sharing
 from treeheap_jax.storage import results
+from treeheap_jax.storage.replacing import drafts_of
 from treeheap_jax.storage.runs import TRAINED
 from treeheap_jax.storage.trained import TrainedModels
 from treeheap_jax.storage.workdir import recorded_flags
@@ -27,7 +27,7 @@ from treeheap_jax.storage.workdir import recorded_flags
 from .. import flags
 from ..experiment import Experiment
 from ..running import Destination, store
-from .grid import Trial, batch_key
+from .grid import Trial
 
 NAME = "trials"
 
@@ -40,9 +40,7 @@ _log = logging.getLogger(__name__)
 
 def folder_with_flags(sweep: Path) -> Path:
     """Returns the folder that records a sweep's flags. Until it has a table, that is a trial's."""
-    return next(
-        (path for path in (sweep, *sorted(sweep.glob(f"{NAME}/[!.]*"))) if recorded_flags(path)), sweep
-    )
+    return next(filter(recorded_flags, (sweep, *sorted(sweep.glob(f"{NAME}/[!.]*")))), sweep)
 
 
 class TrialFolder:
@@ -63,9 +61,7 @@ class TrialFolder:
     def adopt(self, trial: Trial) -> None:
         """Renames a trial that release 0.2.0 ran with plugins, so that a later edit of one is noticed."""
         if trial.identity not in self._known and (earlier := self._known.pop(trial.identity_in_0_2_0, None)):
-            _log.warning(
-                "Release 0.2.0 ran %s. If a plugin has changed since, delete it.", self.workdir(trial)
-            )
+            _log.warning("Release 0.2.0 ran %s. Delete it if a plugin has changed.", self.workdir(trial))
             earlier.rename(self.workdir(trial))
 
     def workdir(self, trial: Trial) -> Path:
@@ -85,16 +81,13 @@ class TrialFolder:
         self.refresh()
         return not self.has_ended(trial)
 
-    def give_up(self, trial: Trial, error: str) -> None:
-        """Ends the trial for this worker alone. Nothing is stored, so any other worker will try it."""
-        self._failed_here[trial.identity] = error
-
-    def record_failure(self, trial: Trial, error: str) -> None:
-        """Ends the trial for all workers, until one is told to retry it."""
-        draft = self.workdir(trial) / f".{_FAILURE}"
-        draft.parent.mkdir(exist_ok=True)
-        draft.write_text(json.dumps({"format": _FORMAT, "error": error}), encoding="utf-8")
-        draft.replace(draft.with_name(_FAILURE))
+    def fail(self, trial: Trial, error: str, for_all: bool) -> None:
+        """Ends the trial for all workers, until one is told to retry it, or else for this worker alone."""
+        if for_all:
+            with drafts_of(self.workdir(trial) / _FAILURE) as (draft,):
+                draft.write_text(json.dumps({"format": _FORMAT, "error": error}), encoding="utf-8")
+        else:
+            self._failed_here[trial.identity] = f"{error} (The next worker tries it again.)"
 
     def failure(self, trial: Trial) -> str | None:
         """Returns why the trial has no results, if it failed."""
@@ -114,11 +107,6 @@ class TrialFolder:
         (self.workdir(trial) / _FAILURE).unlink(missing_ok=True)
 
 
-class _Failure(NamedTuple):
-    message: str
-    is_the_trials: bool  # It would recur on any machine.
-
-
 @dataclass(frozen=True)
 class Worker:
     experiment: Experiment
@@ -129,7 +117,9 @@ class Worker:
     def finish(self, trials: list[Trial]) -> None:
         """Runs the free trials and waits for those of other workers, to take one up if its worker dies."""
         execution, waiting = flags.build(self.values, Execution), False
-        pending = self._pending(_in_sharing_order(trials))
+        distinct = {trial.identity: trial for trial in trials}.values()
+        # Trials that share their tokens, and then their counts, run one after another.
+        pending = self._pending(sorted(distinct, key=lambda trial: repr(trial.config.counts_identity)))
         _log.info("%d of %d trials are still to run.", len(pending), len(trials))
         with sharing(), execution.folder() as cache:
             execution = dataclasses.replace(execution, cache_dir=cache, store=self.folder.trained)
@@ -152,7 +142,7 @@ class Worker:
         """Claims the first trial that is free, and those that can run under one `vmap` with it."""
         batch: list[Trial] = []
         for trial in pending:
-            if (not batch or batch_key(trial) == batch_key(batch[0])) and self.folder.claim(trial, claims):
+            if (not batch or trial.batch_key == batch[0].batch_key) and self.folder.claim(trial, claims):
                 batch.append(trial)
                 most = batch[0].config.trials_at_once()
                 if len(batch) >= min(most, self.trials_at_once or most):
@@ -162,45 +152,34 @@ class Worker:
     def _run(self, batch: list[Trial], execution: Execution) -> None:
         together = dataclasses.replace(execution, batch=tuple(trial.config for trial in batch))
         for place, trial in enumerate(batch):
-            _log.info("Trial %s", trial.label)
-            failure = self._attempt(trial, together)
-            if failure and len(batch) > 1:  # The fault may be that of any trial in the batch.
+            _log.info("Trial %s", trial.label())
+            error, is_the_trials = self._attempt(trial, together)
+            if error and len(batch) > 1:  # The fault may be that of any trial in the batch.
                 _log.info("A batch of trials failed, so each runs alone.")
                 for alone in batch[place:]:
                     self._run([alone], execution)
                 return
-            if failure:
-                _log.warning("Trial %s failed: %s", trial.label, failure.message)
-                if failure.is_the_trials:
-                    self.folder.record_failure(trial, failure.message)
-                else:
-                    self.folder.give_up(trial, f"{failure.message} (The next worker tries it again.)")
+            if error:
+                _log.warning("Trial %s failed: %s", trial.label(), error)
+                self.folder.fail(trial, error, for_all=is_the_trials)
 
-    def _attempt(self, trial: Trial, execution: Execution) -> _Failure | None:
-        """Returns what went wrong, if anything did."""
+    def _attempt(self, trial: Trial, execution: Execution) -> tuple[str | None, bool]:
+        """Returns what went wrong, if anything did, and whether it would recur on any machine."""
         # A folder belongs to one trial for good, so there is no other run to protect.
         destination = Destination(workdir=str(self.folder.workdir(trial)), overwrite=True)
         try:
             store(self.experiment, trial.config, destination, self.values, execution)
         except (InputError, IntegrityError) as error:
-            return _Failure(
-                flags.with_flags(str(error), set(self.values)), not _comes_from_the_machine(error)
-            )
+            return flags.with_flags(str(error), set(self.values)), not _comes_from_the_machine(error)
         except OSError:
             raise  # A full disk would fail all other trials too.
         except Exception as error:  # A device, its memory, an import or a plugin: nothing blames the trial.
             traceback.print_exc()
-            return _Failure(f"{type(error).__name__}: {error}", is_the_trials=False)
-        return None
+            return f"{type(error).__name__}: {error}", False
+        return None, False
 
 
 def _comes_from_the_machine(error: BaseException) -> bool:
     """Tells whether a refusal stands for a missing package, an unreadable file or a lack of memory."""
     cause = error.__cause__ or error.__context__
     return cause is not None and (isinstance(cause, _OF_THE_MACHINE) or _comes_from_the_machine(cause))
-
-
-def _in_sharing_order(trials: list[Trial]) -> list[Trial]:
-    """Returns each trial once, with those that share their tokens, and then their counts, side by side."""
-    distinct = {trial.identity: trial for trial in trials}.values()
-    return sorted(distinct, key=lambda trial: repr(trial.config.counts_identity))

@@ -27,23 +27,27 @@ class CommonLines:
         self._scored = np.unique(events.line)  # By any run.
         self._repeated: dict[str, np.ndarray] = {}  # By run, its lines that occur in its training text.
         self._overlaps: dict[str, Overlap] = {}
+        self._tokenizers: set[str | None] = set()
+        self.bleu_tokenizer: str | None = None  # The last run's, with which all are scored.
 
     def accepts(self, events: SplitScores) -> bool:
         """Tells whether these events are the same as the others, but for whole lines that one side lacks."""
         known = self.events
         if events.sha256 == known.sha256:
             return True
-        if "group" in (events.unit, known.unit) or _differing(events, known) - {"score_repeats"}:
+        if "group" in (events.unit, known.unit) or _differing(events, known).keys() - {"score_repeats"}:
             return False
         ours, theirs = known.on_lines(events.line), events.on_lines(known.line)
         return len(ours.line) > 0 and all(
             np.array_equal(getattr(ours, name), getattr(theirs, name)) for name in ("line", "token", "weight")
         )
 
-    def add(self, name: str, events: SplitScores, overlap: Overlap | None = None) -> None:
+    def add(self, name: str, events: SplitScores, overlap: Overlap | None, bleu_tokenizer: str | None) -> None:
         """Adds a run whose events are accepted."""
         self.events = self.events.on_lines(events.line)
         self._scored = np.union1d(self._scored, events.line)
+        self.bleu_tokenizer = bleu_tokenizer
+        self._tokenizers.add(bleu_tokenizer)
         if overlap:
             self._overlaps[name] = overlap
         if events.repeated is not None:
@@ -69,13 +73,13 @@ class CommonLines:
     def notes(self) -> Iterator[str]:
         """Says which lines are left out, and which should be but cannot."""
         lines, new = self.lines, len(self.new_lines)
+        if len(self._tokenizers) > 1:
+            yield f"The runs' BLEU had different tokens. Here all have `bleu_tokenizer={self.bleu_tokenizer}`."
         if unshared := len(self._scored) - len(lines):
             yield f"Not all scored the same lines, so {unshared:,} of {len(self._scored):,} are left out."
         saw = [name for name, repeated in self._repeated.items() if np.isin(repeated, lines).any()]
         texts = {self._overlaps[name].training_sha256 for name in saw if name in self._overlaps}
-        saw += [
-            name for name, seen in self._overlaps.items() if seen.training_sha256 in texts and name not in saw
-        ]
+        saw += [name for name, (_, text) in self._overlaps.items() if text in texts and name not in saw]
         if saw:
             outcome = f"The figures are for the other {new:,}."
             if not new:
@@ -111,16 +115,15 @@ class CommonLines:
 
 def why_events_differ(events: SplitScores, other: SplitScores) -> str:
     """Returns the end of a sentence that says why two runs' events cannot be paired."""
-    ours, theirs = _definition(events), _definition(other)
-    if ours["task"] != theirs["task"]:
-        first, second = (_PREDICTED.get(task, task) for task in (ours["task"], theirs["task"]))
+    differing = _differing(events, other)
+    if "task" in differing:
+        first, second = (_PREDICTED.get(task, task) for task in differing["task"])
         return f"one predicts {first}, and the other {second}."
-    differing = [name for name in ours if name in _differing(events, other)]
     causes = [
         f"their {name.removesuffix('_sha256').replace('_', ' ')} differs"
         if name.endswith("_sha256")
-        else f"`{name}` is {ours[name]} and {theirs.get(name)}"
-        for name in differing
+        else f"`{name}` is {ours} and {theirs}"
+        for name, (ours, theirs) in differing.items()
     ]
     if not causes:
         return "their training text differs, and so do their targets and contexts."
@@ -130,14 +133,12 @@ def why_events_differ(events: SplitScores, other: SplitScores) -> str:
     return f"{', and '.join(causes)}.{advice}"
 
 
-def _definition(events: SplitScores) -> dict[str, Any]:
-    """Returns what chose the events. Release 0.2.0 always scored repeated lines, and did not record that."""
-    return events.defined_by | {"score_repeats": events.defined_by.get("score_repeats", True)}
-
-
-def _differing(events: SplitScores, other: SplitScores) -> set[str]:
-    ours, theirs = _definition(events), _definition(other)
-    return {name for name in ours | theirs if ours.get(name) != theirs.get(name)}
+def _differing(events: SplitScores, other: SplitScores) -> dict[str, tuple[Any, Any]]:
+    """Returns both values of each setting or hash that chose the events, where they differ."""
+    # Release 0.2.0 always scored repeated lines, and did not record that.
+    ours, theirs = ({"score_repeats": True} | side.defined_by for side in (events, other))
+    pairs = {name: (ours.get(name), theirs.get(name)) for name in ours | theirs}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def _named(names: list[str]) -> str:

@@ -2,9 +2,11 @@
 
 import dataclasses
 import logging
+import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,13 +96,10 @@ def sign_of(measure: str) -> int:
     return -1 if measure.endswith("nll") else 1
 
 
-def lead_over_seeds(measure: str, ours: BySeed, theirs: BySeed) -> paired.Bounds:
-    """Returns how much better `ours` is, with a 95% interval over the seeds."""
-    return paired.over_seeds(*(ours, theirs)[:: sign_of(measure)])
-
-
-def one_tokenizer_note(tokenizer: str | None) -> str:
-    return f"BLEU was recorded with different tokens. Here all are scored with `bleu_tokenizer={tokenizer}`."
+def lead_over_seeds(measure: str, ours: BySeed, theirs: BySeed) -> paired.Bounds | None:
+    """Returns how much better `ours` is, with a 95% interval over the seeds, if either has several."""
+    has_several = max(len(ours), len(theirs)) > 1
+    return paired.over_seeds(*(ours, theirs)[:: sign_of(measure)]) if has_several else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,12 +114,8 @@ class Measured:
 
     @property
     def by_seed(self) -> BySeed:
-        return {
-            model.seed: self.metric.score(row)
-            if self.metric
-            else float(np.average(row, 0, self.events.weight))
-            for model, row in zip(self.models, self.values, strict=True)
-        }
+        score = self.metric.score if self.metric else partial(np.average, weights=self.events.weight)
+        return {model.seed: float(score(row)) for model, row in zip(self.models, self.values, strict=True)}
 
     @property
     def value(self) -> float:
@@ -152,13 +147,6 @@ class ScoredRun:
         translations = run.results["tables"].get("translations", ())
         return cls(EventScores.of_run(run), run.results["data"], translations)
 
-    @classmethod
-    def of(cls, results: "Results | EventScores | ScoredRun") -> "ScoredRun":
-        if not isinstance(results, Results):
-            return cls(results) if isinstance(results, EventScores) else results
-        translations = [vars(row) for row in getattr(results, "translations", ())]
-        return cls(results.event_scores, results.basis.facts, translations)
-
     def measures(self, split: str) -> list[str]:
         events = self.scores.splits[split]
         if events.defined_by.get("task") == MINIMAL_PAIRS:
@@ -166,11 +154,10 @@ class ScoredRun:
         has = {"nll": True, "top1": events.rank is not None, "line_nll": bool(self.scores.tokens_by_model)}
         return [*filter(has.get, has), *OF_TRANSLATIONS * bool(self.translations)]
 
-    @property
-    def bleu_tokenizer(self) -> str | None:
-        """The tokenizer that sacreBLEU's signature names, for a run of translators."""
-        parts = (part.partition(":") for part in self.facts.get("bleu_signature", "").split("|"))
-        return next((value for key, _, value in parts if key == "tok"), None)
+    def tokenizer_of(self, measure: str) -> str | None:
+        """Returns the tokenizer that sacreBLEU's signature of this measure names. Only BLEU has one."""
+        named = re.search(r"\btok:([^|]*)", self.facts.get(f"{measure}_signature", ""))
+        return named[1] if named else None
 
     def overlap(self, split: str) -> Overlap | None:
         """Returns the share of the split's lines that also occur in training, if the run recorded it."""
@@ -218,21 +205,20 @@ class ScoredRun:
         rows: Sequence[int],
         measure: str,
         split: str,
-        lines: Integer[np.ndarray, " lines"],
+        lines: Integer[np.ndarray, " lines"] | None = None,
         bleu_tokenizer: str | None = None,
     ) -> Measured:
-        """Measures the models in these rows, which are the seeds of one design, on these lines."""
+        """Measures the models in these rows, which are the seeds of one design, on these or all lines."""
         models, events = [self.scores.models[row] for row in rows], self.events(rows, measure, split)
+        lines = events.line if lines is None else lines
         kept, events = np.flatnonzero(np.isin(events.line, lines)), events.on_lines(lines)
         if measure not in OF_TRANSLATIONS:
             values = events.nll if measure.endswith("nll") else events.rank == 1
             return Measured(measure, models, events, np.asarray(values, np.float64))
-        tables = [
-            [table[at] for at in kept] for table in (self._translated(model, split) for model in models)
-        ]
-        references = [row["reference"].split("\t") for row in tables[0]]
-        metric = bleu.metrics(references, bleu_tokenizer or str(self.bleu_tokenizer))[measure]
-        statistics = [metric.statistics([row["translation"] for row in table]) for table in tables]
+        tables = [self._translated(model, split) for model in models]
+        references = [tables[0][at]["reference"].split("\t") for at in kept]
+        metric = bleu.metrics(references, bleu_tokenizer or str(self.tokenizer_of("bleu")))[measure]
+        statistics = [metric.statistics([table[at]["translation"] for at in kept]) for table in tables]
         return Measured(measure, models, events, np.array(statistics), metric)
 
     def _translated(self, model: Model, split: str) -> list[Row]:
@@ -259,21 +245,25 @@ def differences(
     It raises an InputError if there is no such measure.
     """
     measures = [name for name in ours.run.measures(split) if name in theirs.run.measures(split)] or ["nll"]
-    found, notes, refusals = list[Difference](), list[str](), dict[str, InputError]()
+    found, notes, refusals = list[Difference](), list[str](), dict[str, str]()
     for measure in measures:
-        try:
-            common = _common_lines(ours, theirs, measure, split)
-        except InputError as error:  # Translators with different tokenizers still compare by BLEU.
-            refusals[MEASURES[measure]] = error
+        events = [side.run.events(side.rows, measure, split) for side in (ours, theirs)]
+        common, title = CommonLines(events[0]), MEASURES[measure]
+        if not common.accepts(events[1]):  # Translators with different tokenizers still compare by BLEU.
+            refusals[title] = f"{ours.name} and {theirs.name} scored different events, so they cannot be "
+            refusals[title] += f"paired: {why_events_differ(*events)}"
             continue
-        notes += common.notes()
-        found += _by_unit(ours, theirs, measure, split, common, seed, resamples)
+        for (name, run, _), its_events in zip((ours, theirs), events, strict=True):
+            common.add(name, its_events, run.overlap(split), run.tokenizer_of(measure))
+        if len(common.new_lines):
+            notes += common.notes()
+            found += _by_unit(ours, theirs, measure, split, common, seed, resamples)
+        else:
+            refusals[title] = " ".join(common.notes())
     if not found:
-        raise [*refusals.values()][-1]
+        raise InputError([*refusals.values()][-1])
     if refusals:
         notes.append(f"There is no row for {' or '.join(refusals)}. {next(iter(refusals.values()))}")
-    if "bleu" in measures and ours.run.bleu_tokenizer != theirs.run.bleu_tokenizer:
-        notes.append(one_tokenizer_note(theirs.run.bleu_tokenizer))
     return found, list(dict.fromkeys(notes))
 
 
@@ -285,8 +275,11 @@ def _side(run: Run, role: str, model: str | None, split: str) -> Side:
         if not all(found[0].results["checks"].values()):
             _log.warning("%s failed a check, so its scores may be wrong.", run)
         scored = ScoredRun.stored(found[0])
+    elif isinstance(run, Results):
+        translations = [vars(row) for row in getattr(run, "translations", ())]
+        name, scored = role, ScoredRun(run.event_scores, run.basis.facts, translations)
     else:
-        name, scored = role, ScoredRun.of(run)
+        name, scored = role, ScoredRun(run) if isinstance(run, EventScores) else run
     scores = scored.scores
     if split not in scores.splits:
         raise InputError(f"{name} has no scores on {split}. Set `split` to {' or '.join(scores.splits)}.")
@@ -296,34 +289,17 @@ def _side(run: Run, role: str, model: str | None, split: str) -> Side:
         raise InputError(f"{name}: {error}") from None
 
 
-def _common_lines(ours: Side, theirs: Side, measure: str, split: str) -> CommonLines:
-    """Returns the lines on which the two compare under this measure, or refuses them."""
-    events = [side.run.events(side.rows, measure, split) for side in (ours, theirs)]
-    common = CommonLines(events[0])
-    if not common.accepts(events[1]):
-        raise InputError(
-            f"{ours.name} and {theirs.name} scored different events, so they cannot be paired: "
-            f"{why_events_differ(*events)}"
-        )
-    for side, its_events in zip((ours, theirs), events, strict=True):
-        common.add(side.name, its_events, side.run.overlap(split))
-    if not len(common.new_lines):
-        raise InputError(" ".join(common.notes()))
-    return common
-
-
 def _by_unit(
     ours: Side, theirs: Side, measure: str, split: str, common: CommonLines, seed: int, resamples: int
 ) -> Iterator[Difference]:
     """Yields the difference with its interval by line and, if there are several seeds, over those."""
     lines = common.new_lines
     model, rival = (
-        side.run.measured(side.rows, measure, split, lines, theirs.run.bleu_tokenizer)
-        for side in (ours, theirs)
+        side.run.measured(side.rows, measure, split, lines, common.bleu_tokenizer) for side in (ours, theirs)
     )
     intervals = {model.events.unit: model.lead_over(rival, seed, resamples)}
-    if max(len(ours.rows), len(theirs.rows)) > 1:
-        intervals["seed"] = lead_over_seeds(measure, model.by_seed, rival.by_seed)
+    if over_seeds := lead_over_seeds(measure, model.by_seed, rival.by_seed):
+        intervals["seed"] = over_seeds
     for unit, (mean, low, high) in intervals.items():
         yield Difference(
             workdir=ours.name,

@@ -1,12 +1,17 @@
-"""Puts runs in order on dev, for a sweep's table and for the report."""
+"""Puts runs in order on dev, as the rows of a sweep's table and of the report's."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..evaluation.common_lines import CommonLines
-from .comparisons import BySeed, Measured, ScoredRun, one_tokenizer_note, sign_of
+from ..storage.results import Row, plain
+from .comparisons import BySeed, Measured, ScoredRun, lead_over_seeds, sign_of
+
+# The columns of a run's lead over the best of its set, with a 95% interval.
+BY_LINE = ("mean", "low", "high")
+OVER_SEEDS = ("seed_mean", "seed_low", "seed_high")
 
 
 class Entry(NamedTuple):
@@ -16,92 +21,100 @@ class Entry(NamedTuple):
     load: Callable[[], ScoredRun]
     model: str | None  # None stands for the run's headline.
     measure: str
+    setting: str  # It is equal for runs that differ only in their seeds.
+    resamples: int = 1000
 
 
-@dataclass(eq=False)
-class Place:
-    """One design of a run, on the lines of its set."""
-
-    entry: Entry
-    rows: list[int]  # Of the run's scores.
-    model: str
-    nll: float
-    value: float  # Under the entry's measure.
-    by_seed: BySeed
-    same_as: "Place | None" = None  # An earlier run with the very same scores, which is ranked in its stead.
-
-    @property
-    def loss(self) -> float:
-        """The value as a loss: lower is better, and an undefined one is worst."""
-        return math.inf if math.isnan(self.value) else -sign_of(self.entry.measure) * self.value
-
-
-@dataclass(eq=False)
-class EventSet:
+class EventSet(NamedTuple):
     """Runs that can be compared with each other."""
 
-    measure: str
     common: CommonLines
-    bleu_tokenizer: str | None  # The first run's, with which all are scored.
-    places: list[Place] = field(default_factory=list)  # In the order of the entries.
-    notes: list[str] = field(default_factory=list)
+    # By name, in the order of the entries. `same_as` names an earlier run with the very same scores, which is
+    # ranked in its stead. None is `best` if the lines allow no fair ranking, or if all scores are the same.
+    rows: dict[str, Row]
 
-    @property
-    def best(self) -> Place | None:
-        """The best place, or None if the lines allow no fair ranking or all runs have the same scores."""
-        distinct = [place for place in self.places if place.same_as is None]
-        if not self.common.can_rank or len(distinct) == 1 < len(self.places):
-            return None
-        return min(distinct, key=lambda place: place.loss)
 
-    def measured(self, place: Place) -> Measured:
-        return self._measured(place.entry.load(), place.rows, self.measure)
-
-    def candidates(self, entry: Entry) -> list[Place]:
-        """Returns a place for each design that the entry's model stands for."""
-        run, places = entry.load(), []
-        for rows in run.scores.designs(entry.model):
-            measured, nll = (self._measured(run, rows, measure) for measure in (self.measure, "nll"))
-            places.append(
-                Place(entry, rows, measured.models[0].name, nll.value, measured.value, measured.by_seed)
-            )
-        return places
-
-    def _measured(self, run: ScoredRun, rows: list[int], measure: str) -> Measured:
-        new = self.common.new_lines  # If there are none, the figures are shown but not ranked.
-        return run.measured(rows, measure, "dev", new if len(new) else self.common.lines, self.bleu_tokenizer)
+class _Design(NamedTuple):
+    entry: Entry
+    seeds: list[int]  # The rows of the run's scores.
+    by_seed: BySeed
+    row: Row
 
 
 def rank(entries: Sequence[Entry]) -> list[EventSet]:
     """Groups the runs by their events, and measures each on the lines that no run of its set saw."""
-    members: dict[EventSet, list[Entry]] = {}
+    members: dict[CommonLines, list[Entry]] = defaultdict(list)
     for entry in entries:
         run = entry.load()
         events = run.events(run.scores.choose(entry.model), entry.measure, "dev")
-        found = next((known for known in members if known.common.accepts(events)), None)
-        found = found or EventSet(entry.measure, CommonLines(events), run.bleu_tokenizer)
-        found.common.add(entry.name, events, run.overlap("dev"))
-        members.setdefault(found, []).append(entry)
-        if entry.measure == "bleu" and run.bleu_tokenizer != found.bleu_tokenizer:
-            found.notes = [one_tokenizer_note(found.bleu_tokenizer)]
-    for found, its_entries in members.items():
-        found.notes += found.common.notes()
-        found.places = _one_design([found.candidates(entry) for entry in its_entries])
-        first_with: dict[tuple[float, ...], Place] = {}
-        for place in found.places:
-            first = first_with.setdefault(tuple(place.by_seed.values()), place)
-            place.same_as = None if first is place else first
-    return list(members)
+        common = next((known for known in members if known.accepts(events)), CommonLines(events))
+        common.add(entry.name, events, run.overlap("dev"), run.tokenizer_of(entry.measure))
+        members[common].append(entry)
+    sets = []
+    for number, (common, its_entries) in enumerate(members.items(), 1):
+        designs = _one_design([list(_designs(common, entry)) for entry in its_entries])
+        _compare_with_best(common, designs)
+        rows = {design.entry.name: design.row | {"event_set": number} for design in designs}
+        sets.append(EventSet(common, plain(rows)))
+    return sets
 
 
-def _one_design(by_run: list[list[Place]]) -> list[Place]:
+def measure_of(row: Row) -> str:
+    return row.get("measure", "nll")  # Release 0.2.0 ranked by NLL alone.
+
+
+def loss_of(row: Row) -> float:
+    """Returns the row's score as a loss: lower is better, and an undefined one is worst."""
+    value = row[measure_of(row)]
+    return math.inf if value is None or math.isnan(value) else -sign_of(measure_of(row)) * value
+
+
+def _measured(common: CommonLines, run: ScoredRun, seeds: list[int], measure: str) -> Measured:
+    new = common.new_lines  # If there are none, the figures are shown but not ranked.
+    return run.measured(seeds, measure, "dev", new if len(new) else common.lines, common.bleu_tokenizer)
+
+
+def _designs(common: CommonLines, entry: Entry) -> Iterator[_Design]:
+    """Measures each design that the entry's model stands for."""
+    run = entry.load()
+    for seeds in run.scores.designs(entry.model):
+        measured, nll = (_measured(common, run, seeds, measure) for measure in (entry.measure, "nll"))
+        row: Row = {"model": measured.models[0].name, "measure": entry.measure, "nll": nll.value}
+        row |= {entry.measure: measured.value, "best": False}
+        yield _Design(entry, seeds, measured.by_seed, row | dict.fromkeys((*BY_LINE, *OVER_SEEDS, "same_as")))
+
+
+def _one_design(by_run: list[list[_Design]]) -> list[_Design]:
     """Keeps one design of each run.
 
     If all runs have the same designs, it is the one that gives the best score of all. Otherwise they differ
     in which designs exist, as under an axis of depths, and each keeps its best.
     """
-    best = [min(places, key=lambda place: place.loss) for places in by_run]
-    if len({tuple(place.model for place in places) for places in by_run}) > 1:
-        return best
-    model = min(best, key=lambda place: place.loss).model
-    return [next(place for place in places if place.model == model) for places in by_run]
+    if len({tuple(design.row["model"] for design in designs) for designs in by_run}) > 1:
+        return [_best(designs) for designs in by_run]
+    return list(min(zip(*by_run, strict=True), key=lambda designs: loss_of(_best(designs).row)))
+
+
+def _best(designs: Sequence[_Design]) -> _Design:
+    return min(designs, key=lambda design: loss_of(design.row))
+
+
+def _compare_with_best(common: CommonLines, designs: list[_Design]) -> None:
+    """Fills in `same_as`, `best` and the leads."""
+    distinct: dict[tuple[float, ...], _Design] = {}
+    by_setting: dict[str, BySeed] = defaultdict(dict)
+    for design in designs:
+        by_setting[design.entry.setting] |= design.by_seed
+        if (first := distinct.setdefault(tuple(design.by_seed.values()), design)) is not design:
+            design.row["same_as"] = first.entry.name
+    if not common.can_rank or len(distinct) == 1 < len(designs):
+        return
+    best = _best(designs)
+    of_best = _measured(common, best.entry.load(), best.seeds, best.entry.measure)
+    for entry, seeds, _, row in distinct.values():
+        row["best"], lead = row is best.row, (0.0, 0.0, 0.0)
+        if not row["best"]:
+            lead = _measured(common, entry.load(), seeds, entry.measure).lead_over(of_best, 0, entry.resamples)
+        row.update(zip(BY_LINE, lead, strict=True))
+        if bounds := lead_over_seeds(entry.measure, by_setting[entry.setting], by_setting[best.entry.setting]):
+            row.update(zip(OVER_SEEDS, bounds, strict=True))

@@ -12,7 +12,7 @@ from treeheap_jax.sentence.catalogue import CONTROLS
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.runs import FinishedRun
 
-from ...findings import Answer, Example, Examples, lead_columns, lowest, verdict
+from ...findings import Answer, Examples, lead_columns, lowest, verdict
 from ...output.rows import distinct, mean_of, select
 from ...output.tables import Claim, Figures
 from ...output.wording import Lead, claim_needs, number, percent
@@ -226,23 +226,17 @@ def _against_other(models: _Models, other: str) -> str:
 
 
 def examples(results: Record) -> Examples | None:
-    """Returns what the sentence models wrote, or what the translators made of some sources."""
-    tables = results["tables"]
-    if rows := tables.get("samples"):
-        task = results["flags"]["task"]
-        items = [_example(select(rows, line=line), "prompt", "output") for line in distinct(rows, "line")]
-        return Examples(_CAPTIONS[task], "given", "hidden" if task == "gap" else "the text", items)
-    if rows := select(tables.get("translations", []), split="dev"):
-        lines = distinct(rows, "line")
-        shown = lines[:: -(-len(lines) // _TRANSLATIONS)]
-        items = [_example(select(rows, line=line), "source", "translation") for line in shown]
-        return Examples(_CAPTIONS["translation"], "source", "reference", items)
-    return None
-
-
-def _example(rows: Sequence[Row], given: str, output: str) -> Example:
-    outputs: dict[str, str] = {}
-    for row in rows:
+    """Returns what the first seed of each model wrote, or made of some sources."""
+    if rows := results["tables"].get("samples"):
+        task, given, output, lines = results["flags"]["task"], "prompt", "output", distinct(rows, "line")
+    elif rows := select(results["tables"].get("translations", []), split="dev"):
+        task, given, output, lines = "translation", "source", "translation", distinct(rows, "line")
+        lines = lines[:: -(-len(lines) // _TRANSLATIONS)]
+    else:
+        return None
+    items: dict[int, dict[str, str]] = {}
+    for row in (row for row in rows if row["line"] in lines):
+        item = items.setdefault(row["line"], {given: row[given], "reference": row["reference"]})
         sureness = "" if row.get("probability") is None else f" ({percent(row['probability'])})"
-        outputs.setdefault(row["model"], row[output] + sureness)
-    return Example(rows[0][given], rows[0]["reference"], outputs)
+        item.setdefault(f"`{row['model']}`", row[output] + sureness)
+    return Examples(_CAPTIONS[task], list(items.values()))
