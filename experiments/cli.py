@@ -1,11 +1,13 @@
 """Finds the command, parses its flags, and turns failures into exit statuses."""
 
+import re
 import sys
 from collections.abc import Sequence
 
 from absl import flags as absl_flags
 
 from treeheap_jax.errors import InputError, IntegrityError
+from treeheap_jax.settings import empty_path
 from treeheap_jax.stopping import Stopped
 
 from . import catalog, flags
@@ -15,17 +17,10 @@ from .process import mode, signals
 from .process.plugins import Plugins
 
 _HELP = ("-h", "--help")
+_CORPUS = re.compile("--?corpus(=|$)")
 # `verify` first reads its runs' mode, `gpu_check` leaves the card to its steps, and `report` needs no card.
 _START_NO_DEVICE = ("verify", "gpu_check", "report")
-_DECIDE_DEVICE_MEMORY = (
-    "seed_group",
-    "batch_size",
-    "dims",
-    "dim",
-    "max_tokens",
-    "target_vocab",
-    "context_vocab",
-)
+_DECIDE_MEMORY = "seed_group", "batch_size", "dims", "dim", "max_tokens", "target_vocab", "context_vocab"
 
 
 def parse(name: str, arguments: Sequence[str]) -> flags.Values:
@@ -38,7 +33,9 @@ def parse(name: str, arguments: Sequence[str]) -> flags.Values:
         raise InputError(f"Unexpected argument {stray[0]!r}. Write --name=value, with commas in lists.")
     values.plugins = plugins
     values["flagfile"].value = [str(file) for file in files]
-    flags.refuse_empty_corpus(values, arguments)
+    # A flagfile may have `--corpus=`, as the first release's do for the default text.
+    if "corpus" in values and not values.corpus and any(map(_CORPUS.match, arguments)):
+        raise InputError(empty_path("corpus"))
     return values
 
 
@@ -94,9 +91,8 @@ def _outcome(arguments: Sequence[str], owns_process: bool) -> tuple[int, str]:
         return 141, ""
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        return 2, reword(
-            f"{cause}. Check the space and permissions of --workdir and --cache_dir, then rerun."
-        )
+        advice = "Check the space and permissions of --workdir and --cache_dir, then rerun."
+        return 2, reword(f"{cause}. {advice}")
     except MemoryError:
         return 2, "Out of memory. Lower --target_vocab, --context_vocab or --max_lines."
     except (Stopped, KeyboardInterrupt) as stop:
@@ -104,11 +100,9 @@ def _outcome(arguments: Sequence[str], owns_process: bool) -> tuple[int, str]:
     except (RuntimeError, ValueError) as error:  # JAX raises either when XLA cannot allocate.
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        sizes = ", ".join(f"--{name}" for name in _DECIDE_DEVICE_MEMORY if name in names)
-        return (
-            2,
-            f"The device is out of memory. End other jobs on it{sizes and f', or lower one of {sizes}'}.",
-        )
+        sizes = ", ".join(f"--{name}" for name in _DECIDE_MEMORY if name in names)
+        advice = f", or lower one of {sizes}" if sizes else ""
+        return 2, f"The device is out of memory. End other jobs on it{advice}."
     return 0, ""
 
 
@@ -147,9 +141,7 @@ def _flag_set(name: str, arguments: Sequence[str]) -> flags.Values:
     _fill(values, name, arguments, known_only=True)
     values["plugins"].value = plugins
     command.define_flags(values)
-    absl_flags.DEFINE_multi_string(
-        "flagfile", [], "Read flags from a file, such as a run's flags.txt.", values
-    )
+    absl_flags.DEFINE_multi_string("flagfile", [], "Read flags from a file, such as flags.txt.", values)
     return values
 
 
@@ -171,9 +163,7 @@ def _help(arguments: Sequence[str]) -> str:
         return "\n".join(["Usage: treeheap COMMAND [--flag=value ...] [--help]", "", *lines])
     values = _flag_set(name, _with_subject_as_flag(name, [word for word in words if word != name]))
     lines = [f"treeheap {name}: {COMMANDS[name].purpose}", ""]
-    for flag in sorted(
-        (values[key] for key in values), key=lambda flag: flag.name in ("plugins", "flagfile")
-    ):
+    for flag in (values[key] for key in sorted(values, key=lambda key: key in ("plugins", "flagfile"))):
         unset = flag.default is None or flag.default is False or flag.default == []
         lines.append(f"  --{flag.name:18} {flag.help}{'' if unset else f' (default: {flag.default_as_str})'}")
     return "\n".join(lines)

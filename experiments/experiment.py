@@ -37,9 +37,7 @@ class Presentation:
     Every function reads only what the run stored, so the runs of earlier releases get today's wording.
     """
 
-    answer: Callable[[FinishedRun], Answer] = (
-        findings.best_model_answer
-    )  # Words the question and the run's answer to it.
+    answer: Callable[[FinishedRun], Answer] = findings.best_model_answer  # Words the question and finding.
     state_claim: State | None = None  # Words a claim. Without it, a claim keeps its stored statement.
     figures: Callable[[Tables], dict[str, Drawing]] = lambda tables: {}  # By name, in reading order.
     explanations: Explanations = field(default_factory=Explanations)  # Of its tables, columns and terms.
@@ -52,9 +50,7 @@ class Presentation:
 
     def claims(self, results: Record) -> list[tuple[str, str]]:
         """Returns each claim's verdict and statement."""
-        return [
-            findings.worded_claim(name, claim, self.state_claim) for name, claim in results["claims"].items()
-        ]
+        return [findings.worded_claim(*item, self.state_claim) for item in results["claims"].items()]
 
     def draw(self, tables: Mapping[str, list[Row]]) -> dict[str, Drawing]:
         """Draws the figures of these stored tables."""
@@ -63,12 +59,14 @@ class Presentation:
 
     def show(self, run: FinishedRun) -> None:
         """Prints the claims, the answer and the notes that the run's report has."""
-        answer = self.answer(run)
-        terminal.print_claims(self.claims(run.results))
+        answer, claims = self.answer(run), self.claims(run.results)
+        width = max((len(verdict) for verdict, _ in claims), default=0)
+        judged = [f"{verdict.replace('fails', 'FAILS'):{width}}  {text}" for verdict, text in claims]
+        terminal.print_section("claims (one that fails is a finding, not an error)", judged)
         sentences = answer.verdict, answer.finding, *answer.details
         lines = *answer.warnings, " ".join(filter(None, sentences)), self.scoring(run.results, answer.split)
         terminal.print_section(answer.question, list(filter(None, lines)))
-        terminal.print_notes(run.results.get("notes", []))
+        terminal.print_section("notes", run.results.get("notes", []))
 
     def flag_help(self) -> dict[str, str]:
         """Returns what each of the command's settings does, by name."""

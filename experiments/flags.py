@@ -9,17 +9,12 @@ from typing import Any, TypeVar
 from absl import flags
 
 from treeheap_jax.errors import InputError
-from treeheap_jax.settings import Setting, Settings, declared, defaults, empty_path
+from treeheap_jax.settings import Setting, Settings, declared, defaults
 
 Values = flags.FlagValues
 Declared = TypeVar("Declared", bound=Settings)
 
-_DEFINERS = {
-    bool: flags.DEFINE_bool,
-    int: flags.DEFINE_integer,
-    float: flags.DEFINE_float,
-    str: flags.DEFINE_string,
-}
+_DEFINERS = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
 
 
 class _PathsParser(flags.ListParser):
@@ -51,27 +46,14 @@ def define(
             items = None if default is None else list(default)
             flags.DEFINE(parser, name, items, _help(setting), values, flags.CsvListSerializer(","))
         else:
-            _DEFINERS[setting.kind](name, default, _help(setting), flag_values=values)  # type: ignore[operator]
-
-
-def refuse_empty_corpus(values: Values, arguments: Sequence[str]) -> None:
-    """Refuses a typed `--corpus=`. A flagfile may have it, as the first release's do for the default text."""
-    if (
-        "corpus" in values
-        and not values.corpus
-        and any(re.match("--?corpus(=|$)", word) for word in arguments)
-    ):
-        raise InputError(empty_path("corpus"))
+            definer: Any = _DEFINERS.get(setting.kind, flags.DEFINE_string)
+            definer(name, default, _help(setting), flag_values=values)
 
 
 def build(values: Values, owner: type[Declared], **given: Any) -> Declared:
     """Builds the class from its flags, as far as the command has them. The class checks the values."""
-    parsed = {
-        name: _value(name, setting, values[name].value)
-        for name, setting in declared(owner).items()
-        if name in values
-    }
-    return owner(**parsed | given)
+    settings = {name: setting for name, setting in declared(owner).items() if name in values}
+    return owner(**{name: _value(name, settings[name], values[name].value) for name in settings} | given)
 
 
 def parse_value(values: Values, name: str, setting: Setting, text: str) -> Any:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 from treeheap_jax.errors import InputError
 from treeheap_jax.experiments import compare
@@ -37,7 +38,14 @@ def define_flags(values: flags.Values) -> None:
 
 def main(values: flags.Values) -> None:
     config = flags.build(values, CompareConfig)
-    *runs, (against, against_model) = _runs(config)
+    named = config.model or config.reader
+    models: Sequence[str | None] = named.split(",") if named else [None]
+    workdirs = list(config.workdir) * (len(models) if len(config.workdir) == 1 else 1)
+    if len(workdirs) < 2:
+        raise InputError("Name two runs, as in --workdir=A,B, or one run and two of its models in --model.")
+    if len(models) not in (1, len(workdirs)):
+        raise InputError(f"--model has {len(models)} names for {len(workdirs)} runs. Give one, or one each.")
+    *runs, (against, against_model) = zip(workdirs, cycle(models))
     options = {"split": config.split, "resamples": config.resamples, "seed": config.seed}
     rows = [
         difference.record()
@@ -47,23 +55,7 @@ def main(values: flags.Values) -> None:
     if config.json:
         print(*map(json.dumps, rows), sep="\n")
         return
-    title = (
-        f"On {config.split}, how much better than {rows[0]['against_model']} of {against}, "
-        "with 95% intervals over each unit"
-    )
+    title = f"On {config.split}, how much better than {rows[0]['against_model']} of {against}, "
+    title += "with 95% intervals over each unit"
     counts = ("lines", "repeated_lines") if any(row["repeated_lines"] for row in rows) else ()
     terminal.print_table(title + ", on the lines that neither run saw" * bool(counts), rows, _SHOWN + counts)
-
-
-def _runs(config: CompareConfig) -> list[tuple[str, str | None]]:
-    """Returns each workdir with the name of its model."""
-    named = config.model or config.reader
-    models: Sequence[str | None] = named.split(",") if named else [None]
-    workdirs = list(config.workdir) * (len(models) if len(config.workdir) == 1 else 1)
-    if len(workdirs) < 2:
-        raise InputError("Name two runs, as in --workdir=A,B, or one run and two of its models in --model.")
-    if len(models) not in (1, len(workdirs)):
-        raise InputError(
-            f"--model has {len(models)} names for {len(workdirs)} runs. Give one, or one for each."
-        )
-    return list(zip(workdirs, list(models) * (len(workdirs) // len(models)), strict=True))

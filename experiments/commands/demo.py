@@ -63,24 +63,15 @@ def main(values: flags.Values) -> None:
             pass  # Refuse now what would be refused minutes from now.
     for experiment, config in published:
         launch(experiment, config, folder_of(experiment), values)
-    third = flags.build(
-        values,
-        CalibrationConfig,
-        readers=_readers_for(read_results(root / "posterior")["data"]["tokens"]),
-        orders=[max(CalibrationConfig.orders)],
-        contexts=[max(first.contexts)],
-        chain_controls=["none"],
-    )
+    readers = ["kneser_ney", "chain"]
+    if read_results(root / "posterior")["data"]["tokens"] > _MOST_TOKENS_FOR_CHAIN:
+        _log.info("On this much text chain needs many GB, so the demo fits backoff in its place.")
+        readers = ["backoff"]
+    widest = {"orders": [max(CalibrationConfig.orders)], "contexts": [max(first.contexts)]}
+    third = flags.build(values, CalibrationConfig, readers=readers, chain_controls=["none"], **widest)
     launch(calibration.EXPERIMENT, third, folder_of(calibration.EXPERIMENT), values)
     write_report([root / name for name in ("posterior", "codec", "calibration")], root)
     _show_a_gap_and_next_steps(first, root)
-
-
-def _readers_for(tokens: int) -> list[str]:
-    if tokens <= _MOST_TOKENS_FOR_CHAIN:
-        return ["kneser_ney", "chain"]
-    _log.info("On this much text chain needs many GB, so the demo fits backoff in its place.")
-    return ["backoff"]
 
 
 def _show_a_gap_and_next_steps(config: Config, root: Path) -> None:
@@ -91,15 +82,13 @@ def _show_a_gap_and_next_steps(config: Config, root: Path) -> None:
     words = load(root / "codec").words
     word = max(words[: len(words) // 4 + 1], key=lambda word: (word.isalpha(), len(word)))
     workdir = root.relative_to(Path.cwd()) if root.is_relative_to(Path.cwd()) else root
-    print("\nTry next:")
-    for command, name, value in (
-        ("predict", "text", text),
-        ("score", "text", sentence),
-        ("embed", "text", word),
-        ("embed", "output", str(workdir / "roots.vec")),
-    ):
-        line = f"{_program()} {command} --workdir={shlex.quote(str(workdir))} --{name}={shlex.quote(value)}"
-        print(f"  {terminal.printable(line)}")
+    program = shlex.quote(os.environ.get("TREEHEAP_LAUNCHER", "treeheap"))  # It may not be on the path.
+    steps = [("predict", "text", text), ("score", "text", sentence), ("embed", "text", word)]
+    lines = [
+        f"{program} {command} --workdir={shlex.quote(str(workdir))} --{flag}={shlex.quote(value)}"
+        for command, flag, value in (*steps, ("embed", "output", str(workdir / "roots.vec")))
+    ]
+    terminal.print_section("Try next:", lines)
     print("predict, score and embed also take a file, as --corpus=FILE.")
 
 
@@ -119,8 +108,3 @@ def _example(config: Config, model: TextModel) -> tuple[str, str, str]:
     places = [at for at, i in enumerate(ids) if i in targets]
     at = min(places, key=lambda at: (len(tokenizer.pieces[ids[at]]) < 5, abs(at - len(ids) // 2)))
     return tokenizer.decode(ids), with_gap(tokenizer, ids, at), tokenizer.pieces[ids[at]]
-
-
-def _program() -> str:
-    """Returns the program as the user can type it. Without an active environment it is not on the path."""
-    return shlex.quote(os.environ.get("TREEHEAP_LAUNCHER", "treeheap"))

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,7 @@ from pathlib import Path
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.experiments.config import Config
 from treeheap_jax.settings import setting, with_default
-from treeheap_jax.storage.replacing import set_aside
+from treeheap_jax.storage.replacing import drafts_of, set_aside
 from treeheap_jax.storage.results import Record, Row, read_results
 from treeheap_jax.storage.runs import has_saved_training
 from treeheap_jax.storage.workdir import workdir_path
@@ -29,6 +29,7 @@ from ..running import Destination
 _BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks" / "peers.py"
 _TREEHEAP = "-m", __name__.partition(".")[0]
 _POLL_SECONDS = 0.05
+_FINDING = {"required": False}  # Such a row cannot fail the check.
 _log = logging.getLogger(__name__)
 
 _CODEC = "codec", "--dims=16", "--seeds=1,2,3,4,5,6,7,8", "--seed_group=8"
@@ -81,29 +82,28 @@ def main(values: flags.Values) -> None:
 
     rows: list[Row] = []
     summary = {"format": 1, "device": card, "quick": config.quick, "finished": False, "steps": rows}
-    _write_summary(root / "gpu_check.json", summary)
-    for row in run_steps(root, "cuda", arguments, [] if with_benchmarks else None, config.quick, config.jobs):
+    _write_summary(root, summary)
+    for row in Check(root, "cuda", arguments, config.quick, config.jobs).rows(with_benchmarks):
         rows.append(row)
         _log.info("%s: %s", row["step"], "passed" if row["passed"] else "did not pass")
-        _write_summary(root / "gpu_check.json", summary)
-    _write_summary(root / "gpu_check.json", summary | {"finished": True})
+        _write_summary(root, summary)
+    _write_summary(root, summary | {"finished": True})
     terminal.print_table(f"checks on {card}", rows)
     if failed := [row["step"] for row in rows if row["required"] and not row["passed"]]:
         raise IntegrityError(f"Failed on {card}: {'; '.join(failed)}.")
 
 
-def _write_summary(path: Path, summary: Record) -> None:
-    """Only an earlier summary is replaced, and a kill leaves a whole one."""
+def _write_summary(root: Path, summary: Record) -> None:
+    """Writes gpu_check.json. It replaces only an earlier summary, and a kill leaves a whole one."""
+    path = root / "gpu_check.json"
     if path.exists() and not path.read_bytes().startswith(b'{\n "format": 1,\n "device": '):
         set_aside(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(json.dumps(summary, indent=1))
-    draft.replace(path)
+    with drafts_of(path) as (draft,):
+        draft.write_text(json.dumps(summary, indent=1))
 
 
 def device_name(platform: str) -> str:
-    """If JAX cannot start there, the error has its own words, which name a driver's fault."""
+    """Returns the card's name. If JAX cannot start, the error quotes it, which names a driver's fault."""
     probe = [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"]
     done = subprocess.run(probe, env=os.environ | {"JAX_PLATFORMS": platform}, capture_output=True, text=True)
     if not done.returncode:
@@ -116,153 +116,128 @@ def device_name(platform: str) -> str:
     )
 
 
-def run_steps(
-    root: Path,
-    platform: str,
-    arguments: Sequence[str],
-    benchmark_arguments: Sequence[str] | None,
-    quick: bool = False,
-    jobs: int = 1,
-) -> Iterator[Row]:
-    """`arguments` go to every experiment, after its own. JAX may use `platform` and no other."""
-    runs = QUICK if quick else FULL
-    steps = _Steps(root / "quick" if quick else root, platform, runs, arguments)
-    repeated = ["codec"] if quick else ["codec", "gap"]
-    training = [partial(steps.run, "numerics", "numerics", "default")] if "numerics" in runs else []
-    training += [
-        partial(steps.run, f"{name}, deterministic", name, "deterministic", "--deterministic")
-        for name in runs
-        if name != "numerics"
-    ]
-    training += [
-        partial(steps.stop_and_resume, f"{name}, deterministic, stopped and resumed", name, "resumed")
-        for name in repeated
-    ]
-    reloading = [
-        partial(steps.verify, "bitwise verify in a fresh process", platform, "deterministic", "--bitwise"),
-        partial(steps.verify, "the CPU reloads the device's checkpoints", "cpu", "deterministic"),
-    ]
-    if not quick:
-        training += [partial(steps.run, f"{name}, in the default mode", name, "default") for name in repeated]
-        training += [
-            partial(steps.run, "codec again, in the default mode", "codec", "again"),
-            partial(steps.run, "codec on the CPU", "codec", "on_cpu", "--seeds=1", "--epochs=2", on="cpu"),
-        ]
-        reloading += [partial(steps.verify, "the device reloads the CPU's checkpoints", platform, "on_cpu")]
+class Check:
+    """Runs the steps, each of which gives a row of the summary. A run's workdir is `root/folder/name`.
 
-    yield from _side_by_side(training, jobs)
-    yield from _side_by_side(reloading, jobs)
-    for name in repeated:
-        yield steps.same_bytes(f"{name}: resuming gives equal bytes", name, "deterministic", "resumed", True)
-    if not quick:
-        yield steps.same_bytes("two equal runs give equal bytes", "codec", "default", "again", False)
-    if not quick and jobs == 1:  # Runs that share the card say nothing of speed.
-        for name in repeated:
-            yield from steps.cost_of_determinism(name)
-    if benchmark_arguments is not None:
-        yield steps.benchmarks(benchmark_arguments)
+    `arguments` go to every experiment, after its own. JAX may use `platform` and no other.
+    """
 
+    def __init__(self, root: Path, platform: str, arguments: Sequence[str], quick: bool, jobs: int) -> None:
+        self.root, self.runs = (root / "quick", QUICK) if quick else (root, FULL)
+        self.platform, self.arguments, self.quick, self.jobs = platform, arguments, quick, jobs
+        self.repeated = ["codec"] if quick else ["codec", "gap"]
 
-def _side_by_side(steps: Sequence[Callable[[], Row]], jobs: int) -> Iterator[Row]:
-    """The rows of up to `jobs` steps at a time, each as soon as its step has ended."""
-    if jobs == 1:
-        yield from (step() for step in steps)
-        return
-    with ThreadPoolExecutor(jobs) as pool:
-        yield from (done.result() for done in as_completed([pool.submit(step) for step in steps]))
+    def rows(self, with_benchmarks: bool) -> Iterator[Row]:
+        for steps in (self._training(), self._reloading()):
+            if self.jobs == 1:
+                yield from (step() for step in steps)
+                continue
+            with ThreadPoolExecutor(self.jobs) as pool:
+                yield from (done.result() for done in as_completed(map(pool.submit, steps)))
+        for name in self.repeated:
+            yield self._same_bytes(f"{name}: resuming gives equal bytes", name, "deterministic", "resumed")
+        if not self.quick:
+            yield self._same_bytes("two equal runs give equal bytes", "codec", "default", "again") | _FINDING
+        if not self.quick and self.jobs == 1:  # Runs that share the card say nothing of speed.
+            yield from self._costs_of_determinism()
+        if with_benchmarks:
+            yield self._benchmarks()
 
+    def _training(self) -> Iterator[Callable[[], Row]]:
+        for name in self.runs:
+            if name == "numerics":
+                yield partial(self._run, name, name, "default")
+            else:
+                yield partial(self._run, f"{name}, deterministic", name, "deterministic", "--deterministic")
+        yield from (partial(self._stop_and_resume, name) for name in self.repeated)
+        if not self.quick:
+            for name in self.repeated:
+                yield partial(self._run, f"{name}, in the default mode", name, "default")
+            yield partial(self._run, "codec again, in the default mode", "codec", "again")
+            yield partial(self._run, "codec on the CPU", "codec", "on_cpu", "--seeds=1", "--epochs=2")
 
-@dataclass(frozen=True)
-class _Steps:
-    """Each method gives a row of the summary. A run's workdir is `root/folder/name`."""
+    def _reloading(self) -> Iterator[Callable[[], Row]]:
+        def verify(step: str, on: str, folder: str, *more: str) -> Callable[[], Row]:
+            command = "verify", f"--workdir={self.root / folder}", *self._given("--plugins="), *more
+            return partial(_in_a_process, step, on, [*_TREEHEAP, *command])
 
-    root: Path
-    platform: str
-    runs: Mapping[str, Sequence[str]]
-    arguments: Sequence[str]
+        yield verify("bitwise verify in a fresh process", self.platform, "deterministic", "--bitwise")
+        yield verify("the CPU reloads the device's checkpoints", "cpu", "deterministic")
+        if not self.quick:
+            yield verify("the device reloads the CPU's checkpoints", self.platform, "on_cpu")
 
-    def run(self, step: str, name: str, folder: str, *own: str, on: str | None = None) -> Row:
-        return _in_a_process(step, on or self.platform, self._command(name, folder, *own))
+    def _run(self, step: str, name: str, folder: str, *more: str) -> Row:
+        on = "cpu" if folder == "on_cpu" else self.platform
+        return _in_a_process(step, on, self._command(name, folder, *more))
 
-    def verify(self, step: str, on: str, folder: str, *own: str) -> Row:
-        plugins = [argument for argument in self.arguments if argument.startswith("--plugins=")]
-        return _in_a_process(
-            step, on, [*_TREEHEAP, "verify", f"--workdir={self.root / folder}", *plugins, *own]
-        )
-
-    def stop_and_resume(self, step: str, name: str, folder: str) -> Row:
-        command, workdir = self._command(name, folder, "--deterministic"), self.root / folder / name
-        _log.info("%s", step)
-        with _start(self.platform, [*command, "--checkpoint_seconds=0"]) as first:
+    def _stop_and_resume(self, name: str) -> Row:
+        step, workdir = f"{name}, deterministic, stopped and resumed", self.root / "resumed" / name
+        command = self._command(name, "resumed", "--deterministic")
+        with _start(step, self.platform, [*command, "--checkpoint_seconds=0"]) as first:
             while first.poll() is None and not has_saved_training(workdir):
                 time.sleep(_POLL_SECONDS)
             first.terminate()
         if not has_saved_training(workdir):
-            return _row(step, self.platform, False, note="it ended without saved training")
+            return _row(step, self.platform, False, "it ended without saved training")
         return _in_a_process(step, self.platform, command)
 
-    def same_bytes(self, step: str, name: str, first: str, second: str, required: bool) -> Row:
-        one, other = self._results(name, first), self._results(name, second)
-        equal = one is not None and other is not None and one["checkpoints"] == other["checkpoints"]
-        return _row(step, self.platform, equal, required)
+    def _same_bytes(self, step: str, name: str, *folders: str) -> Row:
+        pair = self._results(name, *folders)
+        return _row(step, self.platform, bool(pair) and pair[0]["checkpoints"] == pair[1]["checkpoints"])
 
-    def cost_of_determinism(self, name: str) -> Iterator[Row]:
-        """A finding, from one run in each mode."""
-        slow, usual = self._results(name, "deterministic"), self._results(name, "default")
-        if slow is not None and usual is not None:
-            for what, seconds in _training_seconds(slow).items():
-                note = f"{seconds / _training_seconds(usual)[what]:.2f} times as long"
-                yield _row(f"deterministic mode's cost: {what}", self.platform, True, False, note=note)
+    def _costs_of_determinism(self) -> Iterator[Row]:
+        """Yields findings, from one run in each mode."""
+        for pair in filter(None, (self._results(name, "deterministic", "default") for name in self.repeated)):
+            slow, usual = map(_training_seconds, pair)
+            for what in slow:
+                note = f"{slow[what] / usual[what]:.2f} times as long"
+                yield _row(f"deterministic mode's cost: {what}", self.platform, True, note) | _FINDING
 
-    def benchmarks(self, own: Sequence[str]) -> Row:
-        corpus = [argument for argument in self.arguments if argument.startswith(("--corpus=", "--column="))]
-        command = [str(_BENCHMARKS), *corpus, *own]
+    def _benchmarks(self) -> Row:
+        command = [str(_BENCHMARKS), *self._given("--corpus=", "--column=")]
         if find_spec("torch") and find_spec("sklearn"):
             return _in_a_process("benchmarks", self.platform, command)
         row = _in_a_process("benchmarks", self.platform, [*command, "--stages=counting,bootstrap"])
         return row | {"note": row["note"] or "only against SciPy and NumPy: the extra `peers` is missing"}
 
-    def _command(self, name: str, folder: str, *own: str) -> list[str]:
-        """Without a cache each process compiles anew, which is what most often changes a GPU's bytes."""
-        workdir = f"--workdir={self.root / folder / name}"
-        return [*_TREEHEAP, *self.runs[name], "--cache_dir=", *own, *self.arguments, workdir]
+    def _given(self, *starts: str) -> list[str]:
+        return [argument for argument in self.arguments if argument.startswith(starts)]
 
-    def _results(self, name: str, folder: str) -> Record | None:
+    def _command(self, name: str, folder: str, *more: str) -> list[str]:
+        """Returns a run's command. It has no cache, as compiling is what most often changes a GPU's bytes."""
+        workdir = f"--workdir={self.root / folder / name}"
+        return [*_TREEHEAP, *self.runs[name], "--cache_dir=", *more, *self.arguments, workdir]
+
+    def _results(self, name: str, *folders: str) -> list[Record]:
+        """Returns the run's results from each folder, or none at all if one of their steps has failed."""
         try:
-            return read_results(self.root / folder / name)
-        except InputError:  # Its own step has failed.
-            return None
+            return [read_results(self.root / folder / name) for folder in folders]
+        except InputError:
+            return []
 
 
 def _training_seconds(results: Record) -> dict[str, float]:
-    """A codec's whole training, and a sentence network's time for a token in its median epoch."""
+    """Returns a codec's training time, or a sentence network's time for a token in its median epoch."""
     if results["experiment"] == "sentence":
         rows = results["tables"]["runs"]
         return {f"a step of {row['model']}": 1 / row["tokens_per_second"] for row in rows}
     stages = results["seconds"].items()
-    return {f"{name.split()[0]}, compiling included": own for name, own in stages if " seed " in name}
+    return {f"{name.split()[0]}, compiling included": seconds for name, seconds in stages if " seed " in name}
 
 
-def _start(on: str, command: Sequence[str]) -> subprocess.Popen[bytes]:
+def _start(step: str, on: str, command: Sequence[str]) -> subprocess.Popen[bytes]:
+    _log.info("%s", step)
     process = subprocess.Popen([sys.executable, *command], env=os.environ | {"JAX_PLATFORMS": on})
     signals.before_exit.append(process.terminate)  # It does nothing once the step has ended.
     return process
 
 
 def _in_a_process(step: str, on: str, command: Sequence[str]) -> Row:
-    _log.info("%s", step)
     start = time.perf_counter()
-    status = _start(on, command).wait()
-    note = f"exit status {status}" if status else None
-    return _row(step, on, not status, seconds=time.perf_counter() - start, note=note)
+    status = _start(step, on, command).wait()
+    row = _row(step, on, not status, f"exit status {status}" if status else None)
+    return row | {"seconds": time.perf_counter() - start}
 
 
-def _row(
-    step: str,
-    on: str,
-    passed: bool,
-    required: bool = True,
-    seconds: float | None = None,
-    note: str | None = None,
-) -> Row:
-    return {"step": step, "on": on, "required": required, "passed": passed, "seconds": seconds, "note": note}
+def _row(step: str, on: str, passed: bool, note: str | None = None) -> Row:
+    return {"step": step, "on": on, "required": True, "passed": passed, "seconds": None, "note": note}

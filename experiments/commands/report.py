@@ -54,13 +54,15 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         for folder in found.unfinished:
             _log.warning("%s is unfinished, and is left out.", folder)
     output = (output / NAME if output.is_dir() else output).resolve()
-    if output.exists():
-        with output.open("rb") as stream:
-            if _MARK not in stream.read(1024):
-                raise InputError(f"{output} exists and is not a report. Name another file with `output`.")
+    earlier = output.read_bytes() if output.exists() else None
+    if earlier is not None and _MARK not in earlier[:1024]:
+        raise InputError(f"{output} exists and is not a report. Name another file with `output`.")
     shared = os.path.commonpath([folder.parent for folder in runs])
     page = render({str(folder.relative_to(shared)): run for folder, run in runs.items()})
-    _replace(output, _signed(page.encode()))
+    with drafts_of(output) as (draft,):
+        draft.write_bytes(_signed(page.encode()))
+        if earlier and _HASH_FOLLOWS in earlier and earlier != _signed(earlier.rpartition(_HASH_FOLLOWS)[0]):
+            set_aside(output)  # It has been edited.
     _log.info("The report is %s", output)
 
 
@@ -71,12 +73,3 @@ def _reading_order(run: FinishedRun) -> int:
 
 def _signed(page: bytes) -> bytes:
     return page + _HASH_FOLLOWS + hashlib.sha256(page).hexdigest().encode() + b" -->\n"
-
-
-def _replace(output: Path, page: bytes) -> None:
-    """Writes the page, and sets aside an earlier report that has been edited."""
-    with drafts_of(output) as (draft,):
-        draft.write_bytes(page)
-        earlier = output.read_bytes() if output.exists() else b""
-        if _HASH_FOLLOWS in earlier and earlier != _signed(earlier.rpartition(_HASH_FOLLOWS)[0]):
-            set_aside(output)

@@ -88,7 +88,9 @@ def main(values: flags.Values) -> None:
         chosen = {"model": criterion.model, "measure": criterion.measure_of(experiment), "over": over}
         notes = [flags.with_flags(note, set(values)) for note in notes]
         findings = {"flags": record["flags"] | chosen, "best": best, "notes": notes}
-        publish(workdir, record | findings, {"trials": Table(list(rows[0]), ([*row.values()] for row in rows))})
+        publish(
+            workdir, record | findings, {"trials": Table(list(rows[0]), ([*row.values()] for row in rows))}
+        )
     _show(rows, best, axes, root)
     if all(row["status"] == "failed" for row in rows):
         raise InputError(f"Every trial failed. The first says: {rows[0]['error']}")

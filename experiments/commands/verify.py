@@ -1,7 +1,7 @@
 """`verify`: checks that all that a run wrote is still there, and that its models compute what they did."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -10,22 +10,18 @@ from treeheap_jax.devices.startup import start_devices
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.models.stored import load_from_run
 from treeheap_jax.settings import Settings, setting
+from treeheap_jax.storage import runs as storage
 from treeheap_jax.storage.checkpoints import PROBE_OUTPUT
 from treeheap_jax.storage.results import Row
-from treeheap_jax.storage.runs import (
-    FinishedRun,
-    has_saved_training,
-    problems,
-    read_run,
-    survey,
-    written_files,
-)
+from treeheap_jax.storage.runs import FinishedRun
 
 from .. import flags
 from ..output import terminal
+from ..output.rows import select
 
 _TOLERANCE = 1e-3  # In nats. Another device, or another JAX, may round differently.
 _MOST_NAMED = 10
+_RERUN = "Run it again, or copy all of it."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,19 +36,14 @@ def define_flags(values: flags.Values) -> None:
 
 def main(values: flags.Values) -> None:
     config = flags.build(values, VerifyConfig)
-    runs, unfinished = survey(config.workdir, any_depth=True)
+    runs, unfinished = storage.survey(config.workdir, any_depth=True)
     rows: list[Row] = []
-    failures = [
-        f"{folder} is unfinished: it has no results.json. Run it again, or copy all of it."
-        for folder in unfinished
-    ]
-    for trial in dict.fromkeys(folder for run in runs for folder in _trials(run)):
+    failures = [f"{path} is unfinished: it has no results.json. {_RERUN}" for path in unfinished]
+    for trial in dict.fromkeys(run.folder / row["trial"] for run in runs for row in _trials(run, "finished")):
         try:
-            runs.append(read_run(trial))
+            runs.append(storage.read_run(trial))
         except (InputError, IntegrityError):
-            failures.append(
-                f"The trial {trial} is missing or damaged. Delete what is left, and run its sweep again."
-            )
+            failures.append(f"The trial {trial} is missing or damaged. Delete the rest, and rerun its sweep.")
     if any(map(_is_deterministic, runs)):
         make_deterministic()
     start_devices()
@@ -63,22 +54,19 @@ def main(values: flags.Values) -> None:
             except IntegrityError as error:
                 outcome = "FAILED"
                 failures.append(str(error))
-            rows.append(
-                {"run": run.folder.name, "checkpoint": name, "sha256": digest[:12], "outputs": outcome}
-            )
-        failures += problems(run)
+            labels = {"run": run.folder.name, "checkpoint": name}
+            rows.append(labels | {"sha256": digest[:12], "outputs": outcome})
+        failures += storage.problems(run)
     terminal.print_table("checkpoints", rows)
-    terminal.print_notes([note for run in runs for note in _notes(run)])
+    terminal.print_section("notes", [note for run in runs for note in _notes(run)])
     if named := list(dict.fromkeys(failures)):
         more = f" There are {len(named) - _MOST_NAMED} more." if len(named) > _MOST_NAMED else ""
         raise IntegrityError(" ".join(named[:_MOST_NAMED]) + more)
     print(f"\n{len(rows)} checkpoint(s) and all other files of {len(runs)} run(s) are intact.")
 
 
-def _trials(run: FinishedRun) -> list[Path]:
-    """Returns the workdirs of a sweep's finished trials."""
-    rows = run.results["tables"].get("trials", [])
-    return [run.folder / row["trial"] for row in rows if row["status"] == "finished"]
+def _trials(run: FinishedRun, status: str) -> list[Row]:
+    return select(run.results["tables"].get("trials", []), status=status)
 
 
 def _is_deterministic(run: FinishedRun) -> bool:
@@ -101,19 +89,15 @@ def _probe(run: FinishedRun, name: str, bitwise: bool) -> str:
     return f"within {error:.0e}"
 
 
-def _notes(run: FinishedRun) -> list[str]:
-    notes = []
-    if failed := sum(row["status"] == "failed" for row in run.results["tables"].get("trials", [])):
-        notes.append(f"{run.folder} has {failed} failed trial(s), which were not checked.")
+def _notes(run: FinishedRun) -> Iterator[str]:
+    if failed := _trials(run, "failed"):
+        yield f"{run.folder} has {len(failed)} failed trial(s), which were not checked."
     if run.moving_in:
-        notes.append(
-            f"{run.folder} was stopped while its files were moved into place. Any run there completes that."
-        )
-    elif has_saved_training(run.folder):
-        notes.append(f"{run.folder} also holds unfinished training.")
-    if None in written_files(run).values():
-        notes.append(
+        yield f"{run.folder} was stopped while its files were moved into place. Any run there completes that."
+    elif storage.has_saved_training(run.folder):
+        yield f"{run.folder} also holds unfinished training."
+    if None in storage.written_files(run).values():
+        yield (
             f"{run.folder} has no hashes of its tree, flags, figures and curves, since the first release "
             "recorded none. Those were only checked for being whole."
         )
-    return notes

@@ -34,19 +34,6 @@ def print_table(title: str, rows: Sequence[Mapping[str, Any]], columns: Sequence
     print(f"\n{printable(title)}\n{tabulate(cells, columns, disable_numparse=True, colalign=sides)}")
 
 
-def print_claims(claims: Sequence[tuple[str, str]]) -> None:
-    """Prints each claim's verdict and statement."""
-    width = max((len(verdict) for verdict, _ in claims), default=0)
-    lines = [
-        f"{'FAILS' if verdict == 'fails' else verdict:{width}}  {statement}" for verdict, statement in claims
-    ]
-    print_section("claims (one that fails is a finding, not an error)", lines)
-
-
-def print_notes(notes: Sequence[str]) -> None:
-    print_section("notes", notes)
-
-
 def print_section(title: str, lines: Sequence[str]) -> None:
     """Prints indented lines under a title, or nothing if there are no lines."""
     if lines:

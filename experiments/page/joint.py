@@ -36,20 +36,19 @@ def together(sections: Sequence[Section]) -> Joint:
     unscored = [name for name, section in named.items() if section.answer.model and name not in entries]
     sets, rows = rank(list(entries.values())), []
     for found in sets:
-        of_set = [row | {"run": name} for name, row in found.rows.items()]
-        if len(of_set) == 1:
-            of_set[0] |= _UNPAIRED
+        of_set = [row | (_UNPAIRED if len(found.rows) == 1 else {}) for row in found.rows]
         rows += sorted(of_set, key=loss_of) if found.common.can_rank else of_set
     for event_set, name in enumerate(unscored, len(sets) + 1):
         scores = {"model": named[name].answer.model, "nll": plain(named[name].answer.dev_nll)}
-        rows.append({"run": name, "event_set": event_set} | scores | _UNPAIRED)
+        rows.append({"name": name, "event_set": event_set} | scores | _UNPAIRED)
     texts = list(dict.fromkeys(section.text for section in sections))
 
     def labels(row: Row) -> Row:
-        section = named[row["run"]]
+        section = named[row["name"]]
         return {"run": section.name} | ({"text": texts.index(section.text) + 1} if len(texts) > 1 else {})
 
-    shown = standings.table(rows, labels)
+    twins = {row["name"]: named[row["same_as"]].name for row in rows if row.get("same_as")}
+    shown = standings.table([row | {"same_as": twins.get(row["name"])} for row in rows], labels)
     return Joint(
         findings=[_finding(found, named) for found in sets if len(found.rows) > 1],
         notes=list(_notes(sets, unscored)),
@@ -70,13 +69,13 @@ def _entry(name: str, section: Section) -> Entry | None:
 
 
 def _finding(found: EventSet, named: Mapping[str, Section]) -> str:
-    rows = [row | {"run": name} for name, row in found.rows.items()]
+    rows = found.rows
     runs = f"the {len(rows)} runs that scored the same events on dev"
     why = f" They all have the very same {MEASURES[measure_of(rows[0])]}." * found.common.can_rank
     finding = f"None of {runs} is named best.{why}"
     for ranked in standings.ranked(rows):
-        finding = f"Of {runs}, {standings.about_best(ranked, lambda row: row['run'])}"
-        if len({named[row["run"]].experiment for row in ranked[:2]}) > 1:
+        finding = f"Of {runs}, {standings.about_best(ranked, lambda row: row['name'])}"
+        if len({named[row["name"]].experiment for row in ranked[:2]}) > 1:
             finding += " Those two get different information, so each is better judged by its own baselines."
     return " ".join([finding, *found.common.notes()])
 
@@ -85,7 +84,7 @@ def _notes(sets: Sequence[EventSet], unscored: Sequence[str]) -> Iterator[str]:
     if unscored:
         yield f"Paired intervals need per-event scores, and there are none for {listed(unscored)}."
     for other in sets[1:]:
-        names = listed(next(iter(found.rows)) for found in (sets[0], other))
+        names = listed(found.rows[0]["name"] for found in (sets[0], other))
         why = why_events_differ(sets[0].common.events, other.common.events)
         yield f"{names} scored different events, so their NLLs do not compare: {why}"
     for found in sets:  # The notes of a larger set are in its finding.
@@ -99,12 +98,12 @@ def _plot(rows: Sequence[Row], named: Mapping[str, Section]) -> Drawing:
     drawn = by_nll or paired or rows
     measure = measure_of(drawn[0]) if paired else "nll"
     caption = f"The {MEASURES[measure]} of each run's headline model on dev."
-    if others := [row["run"] for row in rows if row not in drawn]:
+    if others := [row["name"] for row in rows if row not in drawn]:
         caption += f" Left out, since they are not ranked by it against another run: {listed(others)}."
 
     def label(row: Row) -> str:
         event_set = f", set {row['event_set']}" * standings.have_several_sets(drawn)
-        return f"{named[row['run']].name}: {row['model']}{event_set}"
+        return f"{named[row['name']].name}: {row['model']}{event_set}"
 
     return standings.dots(drawn, label, measure, caption)
 

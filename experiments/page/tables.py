@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping, Sequence
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import NamedTuple
 
 from treeheap_jax.storage.results import Row, csv_bytes, plain
@@ -66,9 +66,8 @@ def _column(name: str, rows: Sequence[Row], cells: Sequence[Mapping[str, str]]) 
     header = max(map(len, name.split("_"))) + 1  # It may break after an underscore.
     if not any(isinstance(row.get(name), str | list) for row in rows):
         return Column(name, "number", max(widest, header) + _PADDING)
-    return Column(
-        name, "text" if widest > _WRAPPED else "word", max(min(widest, _WRAPPED), header) + _PADDING
-    )
+    kind = "text" if widest > _WRAPPED else "word"
+    return Column(name, kind, max(min(widest, _WRAPPED), header) + _PADDING)
 
 
 def _width(text: str) -> int:
@@ -79,11 +78,10 @@ def _parts(columns: list[Column], rows: Sequence[Row]) -> list[list[Column]]:
     """Cuts a wide table between columns. Each part repeats the first labels that tell its rows apart."""
     if sum(column.width for column in columns) <= _SHEET:
         return [columns]
-    leading = takewhile(
-        lambda column: not any(isinstance(row.get(column.name), float) for row in rows), columns
-    )
     labels: list[Column] = []
-    for column in leading:
+    for column in columns:
+        if any(isinstance(row.get(column.name), float) for row in rows):
+            break
         varies = len({repr(row.get(column.name)) for row in rows}) > 1
         if (varies or column == columns[0]) and sum(kept.width for kept in (*labels, column)) <= _LABELS:
             labels.append(column)

@@ -3,7 +3,6 @@
 import logging
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
 
 from matplotlib import font_manager
 from matplotlib.font_manager import FontProperties, fontManager
@@ -18,27 +17,17 @@ _NAMED_CHARACTERS = 5
 logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
 
 
-class Fonts(NamedTuple):
-    families: list[str]  # Each character is taken from the first that has it.
-    lacking: set[str]  # The characters that none has.
-
-
-class _Installed(NamedTuple):
-    path: str
-    characters: frozenset[int]
-
-
-def for_text(text: str) -> Fonts:
-    """Chooses as few fonts as cover the characters of this text."""
+def for_text(text: str) -> tuple[list[str], set[str]]:
+    """Returns as few font families as cover the text, in order of preference, and the characters left."""
     families = [_DEFAULT]
     lacking = {ord(letter) for letter in text if not letter.isspace()} - _default_characters()
     while lacking:
-        best = max(installed(), key=lambda font: len(lacking & font.characters), default=None)
-        if best is None or lacking.isdisjoint(best.characters):
+        best = max(installed(), key=lambda path: len(lacking & installed()[path]), default=None)
+        if best is None or lacking.isdisjoint(installed()[best]):
             break
-        families.append(_family(best.path))
-        lacking -= best.characters
-    return Fonts(families, set(map(chr, lacking)))
+        families.append(_family(best))
+        lacking -= installed()[best]
+    return families, set(map(chr, lacking))
 
 
 def advice(lacking: set[str]) -> str:
@@ -52,7 +41,7 @@ def advice(lacking: set[str]) -> str:
 
 def inches(text: str, size: float) -> float:
     """Measures the width of a line of text."""
-    font = FontProperties(family=for_text(text).families, size=size)
+    font = FontProperties(family=for_text(text)[0], size=size)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / _POINTS_PER_INCH
 
 
@@ -66,16 +55,16 @@ def shortened(text: str, size: float, width: float) -> str:
 
 
 @cache
-def installed() -> list[_Installed]:
-    """Lists the upright fonts, sans-serif first. Matplotlib's cached list misses newly installed fonts."""
-    fonts = []
+def installed() -> dict[str, set[int]]:
+    """Returns each upright font file's characters, sans-serif first. Matplotlib's list misses new fonts."""
+    fonts = {}
     for path in sorted(font_manager.findSystemFonts(), key=lambda path: ("Sans" not in path, path)):
         with suppress(OSError, RuntimeError):  # It cannot be read.
             font = FT2Font(path)
             is_plain = font.style_name in ("Regular", "Book", "Medium", "Light", "Normal", "Roman", "W3")
             # A last resort has a box for every character.
             if is_plain and font.scalable and "lastresort" not in font.family_name.lower().replace(" ", ""):
-                fonts.append(_Installed(path, frozenset(font.get_charmap())))
+                fonts[path] = set(font.get_charmap())
     return fonts
 
 

@@ -128,7 +128,9 @@ def make_trials(experiment: Experiment, values: flags.Values, axes: Axes) -> lis
     plugin_hashes = sorted(_hashes_in(plugin_facts(values.plugins)).values())
     for point in (dict(zip(axes, chosen, strict=True)) for chosen in product(*axes.values())):
         if point.get("open_sealed") or ("open_sealed" in values and values.open_sealed):
-            raise InputError("A sweep chooses on dev and opens nothing. Give `open_sealed` to its best trial.")
+            raise InputError(
+                "A sweep chooses on dev and opens nothing. Give `open_sealed` to its best trial."
+            )
         config = flags.build(values, experiment.config, **_same_events(values, point) | point)
         record, files = plain(config.record()), _file_hashes(config, hash_of)
         flags.flagfile(record)

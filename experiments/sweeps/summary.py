@@ -57,8 +57,8 @@ def summarize(
         raise InputError(f"{lacking[0]} The trials are kept, so another `model` reruns none.")
 
     sets, best = rank(entries), []
-    for name, ranked in (item for found in sets for item in found.rows.items()):
-        row = rows[name]
+    for ranked in (dict(row) for found in sets for row in found.rows):
+        row = rows[name := ranked.pop("name")]
         row |= ranked | {"same_as": ranked["same_as"] and rows[ranked["same_as"]]["trial"]}
         if row["best"]:
             command = _command(read_run(root / row["trial"]).results, named[name])
@@ -100,7 +100,7 @@ def _command(results: Record, trial: Trial) -> str:
 
 
 def _notes(sets: list[EventSet], trials: dict[str, Trial]) -> Iterator[str]:
-    rows = {name: row for found in sets for name, row in found.rows.items()}
+    rows = {row["name"]: row for found in sets for row in found.rows}
     if any(trials[name].config.scores_sealed for name in rows):
         yield "Each trial also scored `sealed_corpus` as its test, and logged that. This table ignores it."
     if len(sets) > 1:
@@ -120,7 +120,6 @@ def _notes(sets: list[EventSet], trials: dict[str, Trial]) -> Iterator[str]:
         )
     for number, found in enumerate(sets, 1):
         yield from (f"Event set {number}: " * (len(sets) > 1) + note for note in found.common.notes())
-        leads = {name: row["seed_mean"] or 0 for name, row in found.rows.items()}
-        if max(leads.values()) > 0:
-            leader = trials[max(leads, key=leads.__getitem__)].label(without="seeds")
+        if ahead := [row for row in found.rows if (row["seed_mean"] or 0) > 0]:
+            leader = trials[max(ahead, key=lambda row: row["seed_mean"])["name"]].label(without="seeds")
             yield f"The best trial owes its place to its seed. Over all the seeds, {leader} is best."

@@ -15,6 +15,7 @@ from treeheap_experiments import catalog
 from treeheap_experiments.output.rows import select
 from treeheap_experiments.output.tables import Table
 from treeheap_experiments.plotting import fonts, plots
+from treeheap_experiments.running import figure_files
 
 CHINESE = "的我们"
 
@@ -178,7 +179,7 @@ def test_chinese_is_drawn_with_whichever_installed_fonts_have_it(installed, chin
     installed += [str(tmp_path / "Broken.ttf"), write_font(tmp_path / "LastResort.ttf", CHINESE)]
     drawing = draw("pyramid", chinese_tables)["tree"]
     assert drawing.font_advice is None and not missing_glyphs(drawing)
-    assert fonts.for_text(CHINESE).families[1:] == ["Most", "Rest"]
+    assert fonts.for_text(CHINESE)[0][1:] == ["Most", "Rest"]
 
 
 def test_without_such_a_font_the_run_and_the_caption_name_one(installed, chinese_tables, tmp_path, caplog):

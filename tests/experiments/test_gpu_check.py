@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from treeheap_experiments import cli
+from treeheap_experiments import catalog, cli
 from treeheap_experiments.commands import gpu_check
 
 ROOT = Path(__file__).parents[2]
@@ -25,7 +25,7 @@ def test_the_drivers_error_is_shown(treeheap, tmp_path, monkeypatch):
 @pytest.mark.parametrize("line", [*gpu_check.FULL.values(), *gpu_check.QUICK.values()])
 def test_its_runs_have_valid_settings(line):
     values = cli.parse(line[0], line[1:])
-    cli.flags.build(values, cli.command_module(line[0]).EXPERIMENT.config)
+    cli.flags.build(values, catalog.experiment(line[0]).config)
 
 
 @pytest.mark.slow
@@ -36,7 +36,7 @@ def test_its_steps_on_the_cpu(treeheap, tmp_path, monkeypatch, capfd, caplog):
 
     def in_this_process(step, on, command):
         if command[0] != "-m":
-            return in_a_process(step, on, command)
+            return in_a_process(step, on, [*command, *sizes, "--stages=counting", "--rounds=1"])
         outcome = treeheap.exactly(*command[2:])
         return gpu_check._row(step, on, outcome.status == 0, note=outcome.err)
 
@@ -49,8 +49,7 @@ def test_its_steps_on_the_cpu(treeheap, tmp_path, monkeypatch, capfd, caplog):
     }
     monkeypatch.setattr(gpu_check, "FULL", {name: (*gpu_check.QUICK[name], *tiny[name]) for name in tiny})
     sizes = ["--target_vocab=32", "--context_vocab=64"]
-    benchmarks = [*sizes, "--stages=counting", "--rounds=1"]
-    rows = list(gpu_check.run_steps(tmp_path, "cpu", [*treeheap.shared, *sizes], benchmarks))
+    rows = list(gpu_check.Check(tmp_path, "cpu", [*treeheap.shared, *sizes], False, 1).rows(True))
     assert [row for row in rows if not row["passed"]] == [] and len(rows) == 18
     assert [row["step"].split(": ")[1] for row in rows if "times as long" in (row["note"] or "")] == [
         "addressed, compiling included",
@@ -71,7 +70,7 @@ def test_the_quick_form_writes_each_result_as_it_goes(treeheap, tmp_path, monkey
 
     monkeypatch.setattr(gpu_check, "device_name", lambda _: "a stand-in")
     monkeypatch.setattr(gpu_check, "_in_a_process", in_a_process)
-    monkeypatch.setattr(gpu_check._Steps, "stop_and_resume", lambda own, *step: own.run(*step))
+    monkeypatch.setattr(gpu_check.Check, "_stop_and_resume", lambda check, name: check._run("", name, "x"))
     assert treeheap("gpu_check", tmp_path, "--quick", f"--corpus={tmp_path / 'my.txt'}").status == 130
     assert [(len(one["steps"]), one["finished"]) for one in written] == [(done, False) for done in range(5)]
     assert [command[2] for command in commands] == ["codec", "calibration", "sentence", "codec", "verify"]
@@ -88,9 +87,9 @@ def test_jobs_train_side_by_side_and_verify_afterwards(tmp_path, monkeypatch):
         return gpu_check._row(step, on, True)
 
     monkeypatch.setattr(gpu_check, "_in_a_process", in_a_process)
-    monkeypatch.setattr(gpu_check._Steps, "stop_and_resume", lambda own, *step: own.run(*step))
-    monkeypatch.setattr(gpu_check._Steps, "cost_of_determinism", lambda *_: pytest.fail("It was timed."))
-    assert len(list(gpu_check.run_steps(tmp_path, "cuda", [], None, jobs=11))) == 17
+    monkeypatch.setattr(gpu_check.Check, "_stop_and_resume", lambda check, name: check._run("", name, "x"))
+    monkeypatch.setattr(gpu_check.Check, "_costs_of_determinism", lambda *_: pytest.fail("It was timed."))
+    assert len(list(gpu_check.Check(tmp_path, "cuda", [], False, 11).rows(False))) == 17
     assert started[11:] == ["verify"] * 3
 
 
@@ -100,6 +99,6 @@ def test_a_failed_step_fails_the_check_unless_it_is_a_finding(
 ):
     monkeypatch.setattr(gpu_check, "device_name", lambda _: "a stand-in")
     monkeypatch.setattr(
-        gpu_check, "run_steps", lambda *_: [{"step": "x", "required": required, "passed": False}]
+        gpu_check.Check, "rows", lambda *_: [{"step": "x", "required": required, "passed": False}]
     )
     assert treeheap("gpu_check", tmp_path).status == status

@@ -184,11 +184,11 @@ def test_the_command_on_the_page_repeats_the_run(treeheap, report, tmp_path):
 def test_runs_on_the_same_events_are_paired_as_compare_pairs_them(treeheap, report, records):
     workdirs = [treeheap.finished("posterior", *flags) for flags in ([], ["--alpha=3"])]
     sections = [section_of(path.name, read_run(path)) for path in [*workdirs, treeheap.finished("codec")]]
-    together = joint.together(sections, [[section.name for section in sections]])
+    together = joint.together(sections)
     best, other, codec = csv.DictReader(together.table.csv.decode().splitlines())
     by_name = {path.name: path for path in workdirs}
     paired = records("compare", f"{by_name[best['run']]},{by_name[other['run']]}")[0]
-    assert [float(other[key]) for key in ("behind", "low", "high")] == pytest.approx(
+    assert [-float(other[key]) for key in ("mean", "high", "low")] == pytest.approx(
         [paired[key] for key in ("mean", "low", "high")]
     )
     assert (best["best"], codec["event_set"], codec["low"]) == ("True", "2", "")
@@ -200,7 +200,7 @@ def test_runs_on_the_same_events_are_paired_as_compare_pairs_them(treeheap, repo
 def test_runs_on_different_texts_get_a_warning_and_no_interval(treeheap, report, release):
     page = report(treeheap.finished("posterior"), release.workdirs / "posterior")
     assert re.search("different texts.*addresses.txt.*State of the Union", first_screen(page))
-    assert "Paired intervals need per-event scores" in page and "a lower NLL need not mean" in page
+    assert "Paired intervals need per-event scores" in page and "a better score need not mean" in page
 
 
 @slow
@@ -248,7 +248,7 @@ def test_damaged_scores_cost_only_their_intervals(treeheap, report, tmp_path, ca
     [("codec", "not learned. It puts the contexts in order of frequency"), ("unbroken", "was learned")],
 )
 def test_a_tree_says_what_it_is(release, name, said):
-    assert said in section_of(name, read_run(release.workdirs / name)).tree.description
+    assert said in section_of(name, read_run(release.workdirs / name)).tree_description
 
 
 def test_a_table_that_the_page_does_not_know_is_shown_whole():

@@ -36,7 +36,7 @@ def stamps(workdir):
 
 def side_by_side(*workdirs):
     sections = [section_of(path.name, read_run(path)) for path in workdirs]
-    together = joint.together(sections, [[section.name for section in sections]])
+    together = joint.together(sections)
     return together, list(csv.DictReader(together.table.csv.decode().splitlines()))
 
 
@@ -176,7 +176,7 @@ def test_translators_are_ranked_by_bleu_and_another_measure_reruns_nothing(
     (found,) = select(records("compare", ",".join(map(str, trials))), measure="bleu")
     assert found["mean"] == pytest.approx(expected[0] - expected[1])
     assert "has the highest BLEU" in side_by_side(*trials)[0].findings[0]
-    assert f"is {max(expected):.3f}" in section_of("sweep", read_run(tmp_path)).answer.finding
+    assert f"highest BLEU, {max(expected):.3f}" in section_of("sweep", read_run(tmp_path)).answer.finding
 
     before = stamps(tmp_path)
     results = treeheap.results("sweep translation", tmp_path, *flags, "--measure=nll")

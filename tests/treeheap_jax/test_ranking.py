@@ -27,7 +27,21 @@ def scores(nll, repeated=None, kept=slice(None), token=TOKEN, **rule):
 
 def ranked(*runs, measure="nll"):
     runs = [run if isinstance(run, ScoredRun) else ScoredRun(run) for run in runs]
-    return rank([Entry(f"run{at}", lambda run=run: run, "tree", measure) for at, run in enumerate(runs)])
+    return rank(
+        [Entry(f"run{at}", lambda run=run: run, "tree", measure, f"{at}") for at, run in enumerate(runs)]
+    )
+
+
+def column(found, key):
+    return [row[key] for row in found.rows]
+
+
+def best(found):
+    return next((row["name"] for row in found.rows if row["best"]), None)
+
+
+def notes(found):
+    return list(found.common.notes())
 
 
 def of_an_earlier_release(nll, seen, text):
@@ -56,13 +70,13 @@ def test_without_a_new_line_nothing_is_compared_or_named_best():
         treeheap_jax.compare(*runs)
     for group in (runs, runs[:1], (of_an_earlier_release(0.1, 40, "a"), of_an_earlier_release(3.0, 0, "b"))):
         (found,) = ranked(*group)
-        assert found.best is None and "No line is left" in found.notes[0]
+        assert best(found) is None and "No line is left" in notes(found)[0]
 
 
 def test_all_of_a_set_are_ranked_on_the_lines_that_none_saw():
     first, second = np.where(LINE < 10, 0.0, 2.5), np.where(LINE < 10, 9.0, 2.0)
     (found,) = ranked(scores(first, LINE < 0), scores(second, LINE < 0), scores(3.0, LINE < 10))
-    assert [place.value for place in found.places] == [2.5, 2, 3] and found.best.entry.name == "run1"
+    assert column(found, "nll") == [2.5, 2, 3] and best(found) == "run1"
 
 
 @pytest.mark.parametrize("rule", [{}, {"score_repeats": False}])
@@ -89,27 +103,27 @@ def test_other_events_on_a_line_are_still_refused(other, reason):
 
 def test_unmarked_repeats_are_reported_and_stop_a_ranking_only_if_they_are_unequal():
     (equal,) = ranked(of_an_earlier_release(2.0, 4, "a"), of_an_earlier_release(3.0, 4, "a"))
-    assert equal.best.value == 2 and "10.0% of the held-out lines" in equal.notes[0]
+    assert best(equal) == "run0" and "10.0% of the held-out lines" in notes(equal)[0]
     (unequal,) = ranked(of_an_earlier_release(2.0, 30, "a"), of_an_earlier_release(3.0, 4, "b"))
-    assert unequal.best is None and "75.0%" in unequal.notes[0] and "more than another" in unequal.notes[0]
+    assert best(unequal) is None and "75.0%" in notes(unequal)[0] and "more than another" in notes(unequal)[0]
     facts = {"dev_lines": 40, "dev_lines_in_training": 3, "corpus_sha256": "a"}
     (mixed,) = ranked(of_an_earlier_release(2.0, 4, "a"), ScoredRun(scores(3.0, LINE < 3), facts))
-    assert mixed.best.value == 2 and len(mixed.common.new_lines) == 37 and len(mixed.notes) == 1
-    assert "training text of run1 and run0" in mixed.notes[0]
+    assert best(mixed) == "run0" and len(mixed.common.new_lines) == 37 and len(notes(mixed)) == 1
+    assert "training text of run1 and run0" in notes(mixed)[0]
 
 
 def test_the_same_scores_are_never_ranked_against_each_other():
-    assert ranked(scores(2.0), scores(2.0))[0].best is None
+    assert best(*ranked(scores(2.0), scores(2.0))) is None
     (found,) = ranked(scores(3.0), scores(3.0), scores(2.0), scores(2.0))
-    first, _, third, _ = found.places
-    assert [place.same_as for place in found.places] == [None, first, None, third] and found.best is third
+    assert column(found, "same_as") == [None, "run0", None, "run2"] and best(found) == "run2"
+    assert column(found, "mean") == [-1, None, 0, None]
 
 
 def test_a_family_stands_for_one_design_unless_the_runs_have_different_ones():
     (same,) = ranked(scores({"d4": 3.0, "d8": 4.0}), scores({"d4": 2.5, "d8": 2.0}))
-    assert [(place.model, place.value) for place in same.places] == [("d8", 4), ("d8", 2)]
+    assert (column(same, "model"), column(same, "nll")) == (["d8", "d8"], [4, 2])
     (different,) = ranked(scores({"d4": 3.0}), scores({"d4": 3.0, "d8": 2.0}))
-    assert [place.model for place in different.places] == ["d4", "d8"]
+    assert column(different, "model") == ["d4", "d8"]
 
 
 @pytest.mark.parametrize(
@@ -141,8 +155,8 @@ def test_translators_are_ranked_as_sacrebleu_scores_their_new_lines_whatever_the
         measure=measure,
     )
     expected = [score(side[12:], [references[12:]]).score for side in (memorised, general)]
-    assert [place.value for place in found.places] == pytest.approx(expected)
-    assert found.best is found.places[1]
+    assert column(found, measure) == pytest.approx(expected)
+    assert best(found) == "run1"
 
 
 def test_a_tab_parts_two_references():
@@ -152,4 +166,4 @@ def test_a_tab_parts_two_references():
         for one, two, text in zip(first, second, translations, strict=True)
     ]
     (found,) = ranked(ScoredRun(scores(1.0), {"bleu_signature": "tok:13a"}, rows), measure="bleu")
-    assert found.best.value == pytest.approx(sacrebleu.corpus_bleu(translations, [first, second]).score)
+    assert found.rows[0]["bleu"] == pytest.approx(sacrebleu.corpus_bleu(translations, [first, second]).score)

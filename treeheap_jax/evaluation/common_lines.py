@@ -42,7 +42,9 @@ class CommonLines:
             np.array_equal(getattr(ours, name), getattr(theirs, name)) for name in ("line", "token", "weight")
         )
 
-    def add(self, name: str, events: SplitScores, overlap: Overlap | None, bleu_tokenizer: str | None) -> None:
+    def add(
+        self, name: str, events: SplitScores, overlap: Overlap | None, bleu_tokenizer: str | None
+    ) -> None:
         """Adds a run whose events are accepted."""
         self.events = self.events.on_lines(events.line)
         self._scored = np.union1d(self._scored, events.line)
@@ -74,7 +76,7 @@ class CommonLines:
         """Says which lines are left out, and which should be but cannot."""
         lines, new = self.lines, len(self.new_lines)
         if len(self._tokenizers) > 1:
-            yield f"The runs' BLEU had different tokens. Here all have `bleu_tokenizer={self.bleu_tokenizer}`."
+            yield f"BLEU had different tokens. Here all runs get `bleu_tokenizer={self.bleu_tokenizer}`."
         if unshared := len(self._scored) - len(lines):
             yield f"Not all scored the same lines, so {unshared:,} of {len(self._scored):,} are left out."
         saw = [name for name, repeated in self._repeated.items() if np.isin(repeated, lines).any()]

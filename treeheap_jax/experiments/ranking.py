@@ -29,9 +29,9 @@ class EventSet(NamedTuple):
     """Runs that can be compared with each other."""
 
     common: CommonLines
-    # By name, in the order of the entries. `same_as` names an earlier run with the very same scores, which is
-    # ranked in its stead. None is `best` if the lines allow no fair ranking, or if all scores are the same.
-    rows: dict[str, Row]
+    # In the order of the entries. `same_as` names an earlier run with the very same scores, which is ranked
+    # in its stead. No row is `best` if the lines allow no fair ranking, or if all scores are the same.
+    rows: list[Row]
 
 
 class _Design(NamedTuple):
@@ -54,8 +54,7 @@ def rank(entries: Sequence[Entry]) -> list[EventSet]:
     for number, (common, its_entries) in enumerate(members.items(), 1):
         designs = _one_design([list(_designs(common, entry)) for entry in its_entries])
         _compare_with_best(common, designs)
-        rows = {design.entry.name: design.row | {"event_set": number} for design in designs}
-        sets.append(EventSet(common, plain(rows)))
+        sets.append(EventSet(common, plain([design.row | {"event_set": number} for design in designs])))
     return sets
 
 
@@ -79,8 +78,8 @@ def _designs(common: CommonLines, entry: Entry) -> Iterator[_Design]:
     run = entry.load()
     for seeds in run.scores.designs(entry.model):
         measured, nll = (_measured(common, run, seeds, measure) for measure in (entry.measure, "nll"))
-        row: Row = {"model": measured.models[0].name, "measure": entry.measure, "nll": nll.value}
-        row |= {entry.measure: measured.value, "best": False}
+        row: Row = {"name": entry.name, "model": measured.models[0].name, "measure": entry.measure}
+        row |= {"nll": nll.value, entry.measure: measured.value, "best": False}
         yield _Design(entry, seeds, measured.by_seed, row | dict.fromkeys((*BY_LINE, *OVER_SEEDS, "same_as")))
 
 
@@ -112,9 +111,9 @@ def _compare_with_best(common: CommonLines, designs: list[_Design]) -> None:
     best = _best(designs)
     of_best = _measured(common, best.entry.load(), best.seeds, best.entry.measure)
     for entry, seeds, _, row in distinct.values():
-        row["best"], lead = row is best.row, (0.0, 0.0, 0.0)
+        measure, lead, row["best"] = entry.measure, (0.0, 0.0, 0.0), row is best.row
         if not row["best"]:
-            lead = _measured(common, entry.load(), seeds, entry.measure).lead_over(of_best, 0, entry.resamples)
+            lead = _measured(common, entry.load(), seeds, measure).lead_over(of_best, 0, entry.resamples)
         row.update(zip(BY_LINE, lead, strict=True))
-        if bounds := lead_over_seeds(entry.measure, by_setting[entry.setting], by_setting[best.entry.setting]):
+        if bounds := lead_over_seeds(measure, by_setting[entry.setting], by_setting[best.entry.setting]):
             row.update(zip(OVER_SEEDS, bounds, strict=True))

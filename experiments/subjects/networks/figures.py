@@ -25,42 +25,32 @@ _AUDITS = {
 }
 
 
-def of_sentence(tables: Tables) -> dict[str, Drawing]:
+def draw(tables: Tables) -> dict[str, Drawing]:
     drawn, runs = {}, tables["runs"]
+    last = runs[runs.split == runs.split.iloc[-1]]  # Sealed, if it was opened.
     if idea.can_draw(tables):
         drawn["idea"] = idea.of_pyramid(tables, runs[runs.model == "tree"].top1.iloc[0])
-    split, last = _last_split(runs)
-    task = "fills a gap from both sides" if runs.task.iloc[0] == "gap" else "predicts the next token"
-    drawn["models"] = Drawing(
-        plots.bar_chart(f"Each model on {split}", "NLL, nats", last.nll, last.model, digits=3),
-        f"How well each model {task}, on the {split} lines. {plots.NLL}{plots.seed_spread(last, 'whisker')}",
-    )
-    return drawn | _curves_and_audits(tables) | {"reliability": _reliability(tables["reliability"], last)}
-
-
-def of_translation(tables: Tables) -> dict[str, Drawing]:
-    split, last = _last_split(tables["runs"])
-    bleu = Drawing(
-        plots.bar_chart(f"Each translator on {split}", "BLEU", last.bleu, last.model, digits=1),
-        f"BLEU measures how many runs of words the translations of the {split} lines share with their "
-        f"references, from 0 to 100. Higher is better.{plots.seed_spread(last, 'whisker')}",
-    )
-    return {"models": bleu} | _curves_and_audits(tables)
-
-
-def _last_split(runs: pd.DataFrame) -> tuple[str, pd.DataFrame]:
-    """Returns sealed and its rows if it was opened, and otherwise dev and its rows."""
-    split = runs.split.iloc[-1]
-    return split, runs[runs.split == split]
-
-
-def _curves_and_audits(tables: Tables) -> dict[str, Drawing]:
-    drawn = {}
+    drawn["models"] = _models(last)
     if len(tables["training"]):
-        drawn["training"] = _learning_curves(tables["training"], tables["runs"])
+        drawn["training"] = _learning_curves(tables["training"], runs)
     if len(tables["audits"]):
         drawn["audits"] = _audits(tables["audits"])
+    if "reliability" in tables:
+        drawn["reliability"] = _reliability(tables["reliability"], last)
     return drawn
+
+
+def _models(runs: pd.DataFrame) -> Drawing:
+    split, spread = runs.split.iloc[0], plots.seed_spread(runs, "whisker")
+    if "bleu" in runs:
+        return Drawing(
+            plots.bar_chart(f"Each translator on {split}", "BLEU", runs.bleu, runs.model, digits=1),
+            f"BLEU measures how many runs of words the translations of the {split} lines share with their "
+            f"references, from 0 to 100. Higher is better.{spread}",
+        )
+    task = "fills a gap from both sides" if runs.task.iloc[0] == "gap" else "predicts the next token"
+    chart = plots.bar_chart(f"Each model on {split}", "NLL, nats", runs.nll, runs.model, digits=3)
+    return Drawing(chart, f"How well each model {task}, on the {split} lines. {plots.NLL}{spread}")
 
 
 def _look_of(model: str, runs: pd.DataFrame) -> plots.Style:
@@ -123,7 +113,5 @@ def _reliability(points: pd.DataFrame, runs: pd.DataFrame) -> Drawing:
         plots.curve(axes, rows, "confidence", "top1", **_look_of(model, runs))
     reliability.diagonal(axes)
     plots.legend(figure)
-    return Drawing(
-        figure,
-        f"Whether each model's confidence can be trusted. {reliability.CAPTION}{plots.seed_spread(runs)}",
-    )
+    caption = f"Whether each model's confidence can be trusted. {reliability.CAPTION}"
+    return Drawing(figure, caption + plots.seed_spread(runs))

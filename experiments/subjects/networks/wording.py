@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from treeheap_jax.experiments import TranslationResults
+from treeheap_jax.experiments.comparisons import sign_of
 from treeheap_jax.sentence.catalogue import CONTROLS
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.runs import FinishedRun
@@ -20,7 +21,7 @@ from ...output.wording import Lead, claim_needs, number, percent
 Measures = Sequence[str]  # What a task's models are compared by. The first chooses the strongest rival.
 OF_SENTENCES = ("nll",)
 OF_TRANSLATORS = ("bleu", "nll")
-N_GRAM_MODELS = ("kneser_ney", "chain")
+N_GRAMS = ("kneser_ney", "chain")
 
 _MEASURES = {"nll": ("NLL", "lower", 3), "bleu": ("BLEU", "higher", 2)}  # Name, better direction, decimals.
 _NOT_RIVALS = ("tree", "tree_chain", *CONTROLS)
@@ -57,10 +58,8 @@ def judge(comparisons: Sequence[Row], measures: Measures) -> Iterator[Claim]:
     models = dict.fromkeys(row[side] for row in comparisons for side in ("model", "against"))
     rivals = [name for name in models if name not in _NOT_RIVALS]
     suffixes = ["", *(f"_{measure}" for measure in measures[1:])]
-    for name in [
-        *(f"beats_{rival}{suffix}" for rival in rivals for suffix in suffixes),
-        *_CLAIMS_ABOUT_PARTS,
-    ]:
+    contests = [f"beats_{rival}{suffix}" for rival in rivals for suffix in suffixes]
+    for name in (*contests, *_CLAIMS_ABOUT_PARTS):
         if not (leads := _leads(comparisons, *_contest(name, measures))):
             continue
         figures = {"split": comparisons[-1]["split"], **leads[0]._asdict()}
@@ -92,9 +91,8 @@ def state(name: str, figures: Figures, measures: Measures) -> str:
         )
     model, rival, measure = _contest(name, measures)
     title, better, decimals = _MEASURES[measure]
-    measured = (
-        f"On {figures['split']}, the {title} of `{model}` is {_than(Lead.of(figures), rival, measure)}."
-    )
+    lead = _than(Lead.of(figures), rival, measure)
+    measured = f"On {figures['split']}, the {title} of `{model}` is {lead}."
     if "seeds_low" not in figures:
         return f"{measured} {claim_needs(better=better)}"
     return (
@@ -134,48 +132,30 @@ def _than(lead: Lead, rival: str, measure: str, role: str = "") -> str:
     return lead.than(f"that of {role}`{rival}`", better, decimals)
 
 
-class _Models:
-    """A run's models on its last split. The headline model is `tree`, or else the best on dev."""
-
-    def __init__(self, tables: Mapping[str, list[Row]]) -> None:
-        self.runs, self._comparisons = tables["runs"], tables["comparisons"]
-        self.split, names = self.runs[-1]["split"], distinct(self.runs, "model")
-        self.headline = "tree" if "tree" in names else lowest(names, self.dev_nll)
-        self.others = [name for name in names if name != self.headline]
-
-    def mean(self, model: str, column: str) -> float:
-        """Averages a column over the model's seeds."""
-        return mean_of(self.runs, column, model=model, split=self.split)
-
-    def dev_nll(self, model: str) -> float:
-        return mean_of(self.runs, "nll", model=model, split="dev")
-
-    def leads(self, other: str, measure: str) -> list[Lead]:
-        """Returns the headline model's lead over another: by line, and then over the seeds."""
-        return _leads(self._comparisons, self.headline, other, measure) or [Lead(math.nan)]
-
-    def strongest_rival(self, measure: str) -> str | None:
-        rivals, sign = (
-            [name for name in self.others if name not in _NOT_RIVALS],
-            1 if measure == "nll" else -1,
-        )
-        return lowest(rivals, lambda name: sign * self.mean(name, measure)) if rivals else None
-
-
 def answer(run: FinishedRun, measures: Measures) -> Answer:
+    """Sets `tree`, or else the best model on dev, against its strongest rival on the last split."""
     tables, translates = run.results["tables"], "bleu" in measures
-    models = _Models(tables)
-    name, rival = models.headline, models.strongest_rival(measures[0])
-    nll = number(models.mean(name, "nll"))
+    split, names = tables["runs"][-1]["split"], distinct(tables["runs"], "model")
+
+    def mean(model: str, column: str, split: str = split) -> float:
+        return mean_of(tables["runs"], column, model=model, split=split)
+
+    def leads(other: str, measure: str = measures[0]) -> list[Lead]:
+        return _leads(tables["comparisons"], name, other, measure) or [Lead(math.nan)]
+
+    name = "tree" if "tree" in names else lowest(names, lambda model: mean(model, "nll", "dev"))
+    others, nll = [model for model in names if model != name], number(mean(name, "nll"))
     if translates:
-        finding = f"`{name}` scores {number(models.mean(name, 'bleu'), 2)} BLEU, with an NLL of {nll}."
+        finding = f"`{name}` scores {number(mean(name, 'bleu'), 2)} BLEU, with an NLL of {nll}."
     else:
-        top1 = percent(models.mean(name, "top1"))
+        top1 = percent(mean(name, "top1"))
         finding = f"`{name}` has an NLL of {nll}, and its first guess is right {top1} of the time."
-    word, contest = _against_rival(models, rival, measures) if rival else ("This run has no rival.", "")
-    details = [
-        _against_other(models, other) for other in models.others if other not in (rival, *N_GRAM_MODELS)
-    ]
+    word, rival = "This run has no rival.", None
+    if rivals := [model for model in others if model not in _NOT_RIVALS]:
+        rival = lowest(rivals, lambda model: -sign_of(measures[0]) * mean(model, measures[0]))
+        word, contest = _against_rival(rival, {measure: leads(rival, measure) for measure in measures})
+        finding += f" {contest}"
+    details = [_against(model, *leads(model, "nll")) for model in others if model not in (rival, *N_GRAMS)]
     if shuffled := select(tables["audits"], model=name, audit="shuffled_sources"):
         found = Lead(-mean_of(shuffled, "damage")).than("with the right one")
         details.append(f"Given another pair's source, its NLL on a sample of dev is {found}.")
@@ -184,43 +164,41 @@ def answer(run: FinishedRun, measures: Measures) -> Answer:
     return Answer(
         question=f"Does a network that {goal} better than its rivals?",
         verdict=word if name == "tree" else "This run has no `tree`.",
-        finding=f"{finding} {contest}".strip(),
-        details=[*details, _CHOSEN_ON_DEV] if models.split == "dev" else details,
-        split=models.split,
+        finding=finding,
+        details=[*details, _CHOSEN_ON_DEV] if split == "dev" else details,
+        split=split,
         main=[
-            {"model": model, "parameters": select(models.runs, model=model)[0]["parameters"]}
-            | {column: models.mean(model, column) for column in columns}
-            | lead_columns(None if model == name else models.leads(model, measures[0])[0])
-            for model in (name, *sorted(models.others, key=lambda other: models.mean(other, "nll")))
+            {"model": model, "parameters": select(tables["runs"], model=model)[0]["parameters"]}
+            | {column: mean(model, column) for column in columns}
+            | lead_columns(None if model == name else leads(model)[0])
+            for model in (name, *sorted(others, key=lambda other: mean(other, "nll")))
         ],
-        headline={"runs": {"model": name, "split": models.split}},
+        headline={"runs": {"model": name, "split": split}},
         model=name,
-        dev_nll=models.dev_nll(name),
+        dev_nll=mean(name, "nll", "dev"),
     )
 
 
-def _against_rival(models: _Models, rival: str, measures: Measures) -> tuple[str, str]:
-    """Returns the verdict on the contest with the strongest rival, and the sentences that bear it out."""
-    leads = {measure: models.leads(rival, measure) for measure in measures}
-    words = {_MEASURES[measure][0]: verdict(*leads[measure]) for measure in measures}
-    first, (title, _, decimals) = measures[0], _MEASURES[measures[0]]
+def _against_rival(rival: str, leads: Mapping[str, list[Lead]]) -> tuple[str, str]:
+    """Returns the verdict on the leads by each measure, and the sentences that bear it out."""
+    words = {_MEASURES[measure][0]: verdict(*leads[measure]) for measure in leads}
+    first, *others = leads
+    (title, _, decimals), (by_line, *by_seed) = _MEASURES[first], leads[first]
     word = words[title]
     if len(set(words.values())) > 1:
         word = " ".join(f"In {name}: {said.lower()}" for name, said in words.items())
-    found = f"Its {title} is {_than(leads[first][0], rival, first, 'its strongest rival here, ')}"
-    for measure in measures[1:]:
+    found = f"Its {title} is {_than(by_line, rival, first, 'its strongest rival here, ')}"
+    for measure in others:
         found += f", and its {_MEASURES[measure][0]} is {_than(leads[measure][0], rival, measure)}"
-    seeds = "With one seed, an interval says nothing of how far another training run would differ."
-    if len(select(models.runs, model=models.headline, split=models.split)) > 1:
-        by_seed = leads[first][1] if len(leads[first]) > 1 else Lead(leads[first][0].mean)
-        seeds = f"Over the seeds, its lead in {title} over `{rival}` is {by_seed.figures(decimals)}."
+    seeds = "No interval is over seeds, so none says how far another training run would differ."
+    if by_seed:
+        seeds = f"Over the seeds, its lead in {title} over `{rival}` is {by_seed[0].figures(decimals)}."
     return word, f"{found}. {seeds}"
 
 
-def _against_other(models: _Models, other: str) -> str:
-    by_line, *by_seed = models.leads(other, "nll")
+def _against(other: str, by_line: Lead, by_seed: Lead | None = None) -> str:
     found = _than(by_line, other, "nll", "the control " if other in CONTROLS else "")
-    if not by_line.includes_zero and any(lead.includes_zero for lead in by_seed):
+    if by_seed and by_seed.includes_zero and not by_line.includes_zero:
         found += ", though the interval over the seeds includes zero"
     return f"Its NLL is {found}."
 
