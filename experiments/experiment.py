@@ -50,7 +50,8 @@ class Presentation:
 
     def claims(self, results: Record) -> list[tuple[str, str]]:
         """Returns each claim's verdict and statement."""
-        return [findings.worded_claim(*item, self.state_claim) for item in results["claims"].items()]
+        stored = results["claims"]
+        return [findings.worded_claim(name, stored[name], self.state_claim) for name in stored]
 
     def draw(self, tables: Mapping[str, list[Row]]) -> dict[str, Drawing]:
         """Draws the figures of these stored tables."""

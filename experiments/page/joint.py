@@ -34,7 +34,7 @@ def together(sections: Sequence[Section]) -> Joint:
     named = {f"`{section.name}`": section for section in sections}
     entries = {name: entry for name, section in named.items() if (entry := _entry(name, section))}
     unscored = [name for name, section in named.items() if section.answer.model and name not in entries]
-    sets, rows = rank(list(entries.values())), []
+    sets, rows = rank(list(entries.values())), list[Row]()
     for found in sets:
         of_set = [row | (_UNPAIRED if len(found.rows) == 1 else {}) for row in found.rows]
         rows += sorted(of_set, key=loss_of) if found.common.can_rank else of_set

@@ -39,7 +39,8 @@ def summarize(
     measure = criterion.measure_of(experiment)
     scores = "model", "measure", "nll", measure
     blank = dict.fromkeys(("trial", "status", *scores, *BY_LINE, *OVER_SEEDS, "event_set", "best", "same_as"))
-    named, rows, entries, lacking = {f"[{trial.label()}]": trial for trial in trials}, {}, [], []
+    named = {f"[{trial.label()}]": trial for trial in trials}
+    rows, entries, lacking = dict[str, Row](), [], []
     for name, trial in named.items():
         workdir, model, error = folder.workdir(trial), criterion.model_of(experiment, trial), None
         try:
@@ -50,9 +51,9 @@ def summarize(
             error = f"{damage} Delete its folder to run it again."
         except _NoSuchModel as lack:
             lacking.append(lack)
-        row = rows[name] = {axis: cell(value) for axis, value in trial.point.items()} | blank
+        row: Row = {axis: cell(value) for axis, value in trial.point.items()} | blank
         row |= {"trial": workdir.relative_to(root).as_posix(), "status": "failed" if error else "finished"}
-        row |= {"measure": measure, "best": False, "error": error}
+        rows[name] = row | {"measure": measure, "best": False, "error": error}
     if lacking and not entries:
         raise InputError(f"{lacking[0]} The trials are kept, so another `model` reruns none.")
 
