@@ -17,7 +17,6 @@ class Listing(NamedTuple):
 
     definition: "str | Experiment"  # The place of the command, or the experiment that a plugin registered.
     purpose: str  # Its line in `treeheap --help`.
-    presentation: str | None = None  # The place of its `Presentation`, for a tool that writes a workdir.
 
 
 EXPERIMENTS = Registry[Listing]("experiment")
@@ -39,6 +38,7 @@ _add("translation", "networks.commands:TRANSLATION", "trains the tree pair and i
 _add("numerics", "numerics:EXPERIMENT", "JAX against the float64 reference")
 
 # The other commands. Each module or class has `define_flags(values)` and `main(values)`.
+# One that writes a workdir also has a `PRESENTATION`.
 TOOLS = {
     "demo": Listing("commands.demo", "posterior, one codec and the reader chain, a report and a filled gap"),
     "predict": Listing("commands.predict:Predict", "fills each ____ in a text or file, from a stored model"),
@@ -46,16 +46,8 @@ TOOLS = {
     "embed": Listing("commands.embed:Embed", "writes a stored model's vectors, or lists a word's neighbours"),
     "generate": Listing("commands.writing:Generate", "writes lines with a stored model of the next token"),
     "translate": Listing("commands.writing:Translate", "translates a text or file, with a stored model"),
-    "evaluate": Listing(
-        "commands.evaluate",
-        "scores stored models on new text or on minimal pairs, with paired intervals",
-        presentation="commands.evaluate:PRESENTATION",
-    ),
-    "sweep": Listing(
-        "commands.sweep",
-        "runs an experiment over a grid of settings, as in `sweep posterior --over=alpha=0.05,1`",
-        presentation="subjects.sweep:PRESENTATION",
-    ),
+    "evaluate": Listing("commands.evaluate", "scores stored models on new text or on minimal pairs"),
+    "sweep": Listing("commands.sweep", "runs a grid of settings, as in `sweep posterior --over=alpha=1,3`"),
     "compare": Listing("commands.compare", "paired intervals for the difference between runs"),
     "verify": Listing("commands.verify", "checks all that a run wrote"),
     "report": Listing("commands.report", "draws workdirs as one HTML page"),
@@ -86,8 +78,7 @@ def presentation(name: str) -> "Presentation":
     """Returns how the runs of this command are shown. An unknown command gets the defaults."""
     if name in EXPERIMENTS:
         return experiment(name)
-    place = TOOLS[name].presentation if name in TOOLS else None
-    return _load(place or "experiment:DEFAULTS")
+    return command(name).PRESENTATION if name in TOOLS else _load("experiment:DEFAULTS")
 
 
 def _load(place: "str | Experiment") -> Any:

@@ -28,10 +28,9 @@ def parse(name: str, arguments: Sequence[str]) -> flags.Values:
     arguments = _with_subject_as_flag(name, arguments)
     expanded, files = flags.expand_flagfiles(arguments)
     values = _flag_set(name, expanded)
-    plugins = values.plugins
     if stray := _fill(values, name, expanded):
         raise InputError(f"Unexpected argument {stray[0]!r}. Write --name=value, with commas in lists.")
-    values.plugins = plugins
+    values.plugins = Plugins(plugins=values.plugins or None).load()  # As a run records them.
     values["flagfile"].value = [str(file) for file in files]
     # A flagfile may have `--corpus=`, as the first release's do for the default text.
     if "corpus" in values and not values.corpus and any(map(_CORPUS.match, arguments)):
@@ -114,32 +113,27 @@ def _report(status: int, message: str) -> int:
 
 def _with_subject_as_flag(name: str, arguments: Sequence[str]) -> Sequence[str]:
     """Turns `sweep posterior` into `sweep --command=posterior`, which a flagfile can hold."""
-    starts_with_word = arguments and not arguments[0].startswith("-")
-    if starts_with_word and name in COMMANDS and hasattr(catalog.command(name), "Subject"):
+    if name == "sweep" and arguments and not arguments[0].startswith("-"):
         return [f"--command={arguments[0]}", *arguments[1:]]
     return arguments
 
 
-def _load_plugins(name: str, arguments: Sequence[str]) -> list[str]:
-    """Imports the plugins that these arguments name, and returns them as a run records them."""
+def _common_flags(name: str, arguments: Sequence[str]) -> flags.Values:
+    """Defines the flags of every command, and imports the plugins, which may add commands and choices."""
     values = flags.Values()
     values.set_gnu_getopt()
     flags.define(values, Plugins)
+    flags.define(values, mode.Mode)
     _fill(values, name, arguments, known_only=True)
-    return Plugins(plugins=values.plugins or None).load()
+    Plugins(plugins=values.plugins or None).load()
+    return values
 
 
 def _flag_set(name: str, arguments: Sequence[str]) -> flags.Values:
-    """Defines the command's flags. Plugins are imported first, since they may add commands and choices."""
-    plugins = _load_plugins(name, arguments)
-    command, values = catalog.command(name), flags.Values()
-    values.set_gnu_getopt()
-    flags.define(values, Plugins)
-    flags.define(values, mode.Mode)
-    if hasattr(command, "Subject"):
+    values, command = _common_flags(name, arguments), catalog.command(name)
+    if name == "sweep":  # Its experiment decides which other flags there are.
         flags.define(values, command.Subject)
-    _fill(values, name, arguments, known_only=True)
-    values["plugins"].value = plugins
+        _fill(values, name, arguments, known_only=True)
     command.define_flags(values)
     absl_flags.DEFINE_multi_string("flagfile", [], "Read flags from a file, such as flags.txt.", values)
     return values
@@ -156,7 +150,7 @@ def _fill(values: flags.Values, name: str, arguments: Sequence[str], known_only:
 
 def _help(arguments: Sequence[str]) -> str:
     words = flags.expand_flagfiles([word for word in arguments if word not in (*_HELP, "help")])[0]
-    _load_plugins("COMMAND", words)
+    _common_flags("COMMAND", words)
     name = next((word for word in words if word in COMMANDS), None)
     if name is None:
         lines = [f"  {command:12} {listing.purpose}" for command, listing in COMMANDS.items()]

@@ -42,8 +42,8 @@ def about_best(rows: Sequence[Row], name: Label) -> str:
     better, extreme = _direction(measure)
     found = f"{name(best)} has the {extreme} {MEASURES[measure]}, {number(best[measure])}, "
     found += f"with `{best['model']}`."
-    for second in others[:1]:
-        found += f" That is {Lead.of(second).reversed().than(f'the next best, {name(second)}', better)}."
+    if second := next(iter(others), None):
+        found += f" That is {Lead.of(second).reversed().than(f'that of {name(second)}', better)}."
         if second["seed_low"] is not None:
             found += f" Over the seeds, its lead is {Lead.of(second, *OVER_SEEDS).reversed().figures()}."
     return found

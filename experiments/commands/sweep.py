@@ -21,6 +21,7 @@ from ..output.tables import Table
 from ..process import mode
 from ..process.plugins import plugin_facts
 from ..running import Destination, publish, show
+from ..subjects.sweep import PRESENTATION
 from ..sweeps import grid
 from ..sweeps.grid import Criterion
 from ..sweeps.summary import summarize
@@ -119,4 +120,4 @@ def _show(rows: list[Row], winners: list[Row], axes: grid.Axes, root: Path) -> N
     for best in winners:
         among = f" in event set {best['event_set']}" if len(winners) > 1 else ""
         terminal.print_section(f"The best on dev{among} is {best['trial']}. To repeat it:", [best["command"]])
-    show(catalog.presentation("sweep"), root, views=[])
+    show(PRESENTATION, root, views=[])

@@ -184,6 +184,19 @@ def test_translators_are_ranked_by_bleu_and_another_measure_reruns_nothing(
     assert stamps(tmp_path) == before
 
 
+def test_a_sweeps_lines_go_through_its_values_in_order_with_bars_around_the_scores():
+    columns = "alpha", "window", "trial", "measure", "bleu", "mean", "low", "high", "event_set", "best"
+    rows = [
+        (3, 1, "a", "bleu", 20.0, 0.0, 0.0, 0.0, 1, True),
+        (1, 1, "b", "bleu", 18.0, -2.0, -3.0, -1.5, 1, False),
+    ]
+    trials = [dict(zip(columns, row, strict=True)) for row in rows]
+    (axes,) = catalog.presentation("sweep").draw({"trials": trials})["by_alpha"].figure.axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["1", "3"]
+    assert axes.lines[0].get_xydata().tolist() == [[0, 18], [1, 20]]
+    assert axes.collections[0].get_segments()[0].tolist() == [[0, 17], [0, 18.5]]
+
+
 def raises(error):
     def fault():
         raise error

@@ -190,7 +190,7 @@ def _against_rival(rival: str, leads: Mapping[str, list[Lead]]) -> tuple[str, st
     found = f"Its {title} is {_than(by_line, rival, first, 'its strongest rival here, ')}"
     for measure in others:
         found += f", and its {_MEASURES[measure][0]} is {_than(leads[measure][0], rival, measure)}"
-    seeds = "No interval is over seeds, so none says how far another training run would differ."
+    seeds = "With one seed, an interval says nothing of how far another training run would differ."
     if by_seed:
         seeds = f"Over the seeds, its lead in {title} over `{rival}` is {by_seed[0].figures(decimals)}."
     return word, f"{found}. {seeds}"
