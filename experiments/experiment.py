@@ -1,6 +1,5 @@
 """Defines an experiment's command, and how the runs that it stores are shown."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +18,7 @@ from .admission import keep_earlier_defaults
 from .explanations import Explanations
 from .findings import Answer, Examples
 from .output import terminal
-from .output.tables import Output, State, Table
+from .output.tables import Output, State, tables_of
 from .plotting.drawing import Drawing, styled
 from .plotting.plots import Tables
 from .running import Destination, launch
@@ -76,11 +75,7 @@ class Presentation:
 
 def records_as_tables(results: Results, saved: Mapping[str, Saved]) -> Output:
     """Makes a table of each list of dataclasses in the results, and has all of them printed."""
-    tables = {
-        name: Table.of(type(records[0]), records)
-        for name, records in vars(results).items()
-        if isinstance(records, list) and records and dataclasses.is_dataclass(records[0])
-    }
+    tables = tables_of(results)
     return Output(tables, [table.view(name) for name, table in tables.items()])
 
 

@@ -66,5 +66,14 @@ class Output(NamedTuple):
     claims: Iterable[Claim] = ()
 
 
+def tables_of(results: Any, prefix: str = "") -> dict[str, Table]:
+    """Makes a table of each field that holds a list of dataclasses, unless it is empty."""
+    return {
+        prefix + name: Table.of(type(records[0]), records)
+        for name, records in vars(results).items()
+        if isinstance(records, list) and records and dataclasses.is_dataclass(records[0])
+    }
+
+
 def columns_of(record: type) -> list[str]:
     return [field.name for field in dataclasses.fields(record)]

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from treeheap_jax.evaluation import measures
-from treeheap_jax.evaluation.paired import Comparison
 from treeheap_jax.experiments import CalibrationConfig, CalibrationResults, run_calibration
 from treeheap_jax.experiments.calibration import COMPARISON_COLUMNS
 from treeheap_jax.models.stored import Saved
@@ -63,12 +63,28 @@ _TARGETS = {
 
 
 def present(results: CalibrationResults, saved: Mapping[str, Saved]) -> Output:
+    sizes: dict[Setup, int] = {}
+    parameters: list[tuple] = []
+    bins: list[tuple] = []
+    for setup, reader in results.readers.items():
+        labels = setup.reader, setup.tree, setup.contexts
+        sizes[setup] = sum(array.size for array in reader.free_params.values())
+        for name, array in reader.free_params.items():
+            parameters += ((*labels, name, " ".join(map(str, at)), x) for at, x in np.ndenumerate(array))
+        for split, by_setup in results.scores.items():
+            bins += ((*labels, split, *row) for row in reliability.rows(by_setup[setup]))
+    readers = (
+        (*setup, split, sizes[setup], *measures.summarize(scores))
+        for split, by_setup in results.scores.items()
+        for setup, scores in by_setup.items()
+    )
     tables = {
-        "readers": _readers(results),
-        "parameters": _parameters(results),
-        "reliability": _reliability_table(results),
+        "readers": Table((*Setup._fields, "split", "parameters", *measures.Summary._fields), readers),
+        "parameters": Table((*_LABELS, "name", "index", "value"), parameters),
+        "reliability": Table((*_LABELS, "split", *reliability.COLUMNS), bins),
         "comparisons": Table.of(COMPARISON_COLUMNS, results.comparisons),
     }
+    most = dict(sorted((setup.reader, setup.contexts) for setup in results.readers))  # Each reader's largest.
     views = [
         tables["readers"].view(
             "readers", "reader tree split bins contexts sees parameters nll entropy top1 ece"
@@ -77,88 +93,34 @@ def present(results: CalibrationResults, saved: Mapping[str, Saved]) -> Output:
             "comparisons: how far the reader's NLL is lower, with 95% intervals by line "
             "(more in comparisons.csv)",
             "reader tree contexts against against_tree against_contexts split mean low high",
-            where=lambda row: (
-                row["measure"] == "nll" and (row["reader"], row["contexts"]) in _widest(results)
-            ),
+            where=lambda row: row["measure"] == "nll" and row["contexts"] >= min(4, most[row["reader"]]),
         ),
     ]
     return Output(tables, views, judge(results))
 
 
-def _widest(results: CalibrationResults) -> set[tuple[str, int]]:
-    """Returns the variants with four contexts or more, or else with the most that their reader has."""
-    most = {
-        setup.reader: setup.contexts for setup in sorted(results.readers, key=lambda setup: setup.contexts)
-    }
-    return {
-        (setup.reader, setup.contexts)
-        for setup in results.readers
-        if setup.contexts >= min(4, most[setup.reader])
-    }
-
-
-def _readers(results: CalibrationResults) -> Table:
-    sizes = {
-        setup: sum(array.size for array in reader.free_params.values())
-        for setup, reader in results.readers.items()
-    }
-    rows = (
-        (*setup, split, sizes[setup], *measures.summarize(scores))
-        for split, by_setup in results.scores.items()
-        for setup, scores in by_setup.items()
-    )
-    return Table((*Setup._fields, "split", "parameters", *measures.Summary._fields), rows)
-
-
-def _parameters(results: CalibrationResults) -> Table:
-    rows = (
-        (setup.reader, setup.tree, setup.contexts, name, " ".join(map(str, index)), value)
-        for setup, reader in results.readers.items()
-        for name, array in reader.free_params.items()
-        for index, value in np.ndenumerate(array)
-    )
-    return Table(("reader", "tree", "contexts", "name", "index", "value"), rows)
-
-
-def _reliability_table(results: CalibrationResults) -> Table:
-    rows = (
-        (setup.reader, setup.tree, setup.contexts, split, *row)
-        for setup in results.readers
-        for split, by_setup in results.scores.items()
-        for row in reliability.rows(by_setup[setup])
-    )
-    return Table(("reader", "tree", "contexts", "split", *reliability.COLUMNS), rows)
-
-
 def judge(results: CalibrationResults) -> Iterator[Claim]:
-    """Tests the claims about the readers, on each split that was scored."""
+    """Tests the claims on each scored split. They are about `chain`, or m = 4, on a learned tree."""
+    judged = [
+        row
+        for row in results.comparisons
+        if (row.contexts == 4 or row.reader == "chain") and row.tree not in ("uncompressed", *CONTROL_TREES)
+    ]
     for split in results.scores:
-        rows = [row for row in results.comparisons if row.split == split and _is_judged(row)]
-        yield from _remedies(split, rows)
-        by_pair = {
-            (row.reader, row.against, row.against_tree if row.against_tree in CONTROL_TREES else None): row
-            for row in rows
-            if row.measure == "nll"
-        }
+        gains: dict[str, dict[str, float]] = defaultdict(dict)
+        leads = {}
+        for row in select(judged, split=split):
+            reader, against, tree, measure = itemgetter("reader", "against", "against_tree", "measure")(row)
+            if READERS[reader].remedy and reader != "naive" and against == BASELINE and measure != "entropy":
+                gains[reader][measure] = row["mean"]
+            if measure == "nll":
+                leads[reader, against, tree if tree in CONTROL_TREES else None] = Lead.of(row)
+        for remedy, by_measure in gains.items():
+            yield Claim.stated(state, f"{remedy}_succeeds_{split}", min(by_measure.values()) > 0, by_measure)
         for name, target in _TARGETS.items():
-            if row := by_pair.get((target.reader, target.against, target.control)):
-                holds = row.mean >= target.least and row.low > 0
-                yield Claim.stated(state, f"{name}_{split}", holds, Lead.of(row)._asdict())
-
-
-def _is_judged(row: Comparison) -> bool:
-    """Says whether a claim covers this row: `chain`, or another reader at m = 4, on its learned tree."""
-    return (row.contexts == 4 or row.reader == "chain") and row.tree not in ("uncompressed", *CONTROL_TREES)
-
-
-def _remedies(split: str, rows: list[Comparison]) -> Iterator[Claim]:
-    gains: dict[str, dict[str, float]] = defaultdict(dict)
-    for row in rows:
-        if READERS[row.reader].remedy and row.against == BASELINE and row.measure != "entropy":
-            gains[row.reader][row.measure] = row.mean
-    gains.pop("naive", None)  # It is what the remedies remedy.
-    for remedy, by_measure in gains.items():
-        yield Claim.stated(state, f"{remedy}_succeeds_{split}", min(by_measure.values()) > 0, by_measure)
+            if lead := leads.get((target.reader, target.against, target.control)):
+                holds = lead.mean >= target.least and lead.low > 0
+                yield Claim.stated(state, f"{name}_{split}", holds, lead._asdict())
 
 
 def state(name: str, figures: Figures) -> str:

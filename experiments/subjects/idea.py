@@ -52,18 +52,21 @@ class _Span(NamedTuple):
 class _Picture:
     """What both kinds of tree share: the line on top, a row for each depth, and its candidates."""
 
-    def __init__(self, candidates: pd.DataFrame, tokens: pd.DataFrame, foot: float) -> None:
-        """Starts an empty picture, with `foot` inches below its last row."""
-        self._candidates = candidates
+    def __init__(self, tables: Tables, line: str, tree: str, foot: float) -> None:
+        """Starts a picture with headings for the `line` and the `tree`, and `foot` inches below its rows."""
+        self._candidates, tokens = tables["example"], tables["example_tokens"]
         self._marks_words = 3 * tokens.token.str.startswith(SPACE).sum() > len(tokens)
         self.tokens = tokens.assign(name=tokens.token.map(self.name).mask(tokens.is_hidden, "?"))
-        depths = candidates.depth.unique()
+        depths = self._candidates.depth.unique()
         shown = depths[np.unique(np.linspace(0, len(depths) - 1, _MOST_ROWS).round().astype(int))]
         self.rows = {int(depth): _FIRST_ROW + _ROW * row for row, depth in enumerate(shown)}
         self.height = max(self.rows.values()) + _ROW / 2 + foot + 0.35
         self.figure = Figure((_WIDTH, self.height))
         self.axes = self.figure.add_axes((0, 0, 1, 1), xlim=(0, _WIDTH), ylim=(self.height, 0))
         self.axes.axis("off")
+        self.text(0.15, 0.25, f"1. {line}", 11.5, weight="bold")
+        self.text(0.15, 1.3, f"2. {tree}", 11.5, weight="bold")
+        self.text(_TREE_RIGHT + 0.25, 1.3, "3. The guess at each level", 11.5, weight="bold")
 
     def name(self, token: str) -> str:
         """Returns a token without its mark for a space. A piece that continues a word gets a hyphen."""
@@ -82,9 +85,8 @@ class _Picture:
         style: Style = {"ha": "center", "zorder": 4, "color": _GREY if look is _UNREAD else look["edgecolor"]}
         self.text(span.middle, y - 0.09 * bool(below), fonts.shortened(text, size, width), size, **style)
         if below:
-            self.text(
-                span.middle, y + 0.12, fonts.shortened(below, 8.5, width), 8.5, **style | {"color": _GREY}
-            )
+            style["color"] = _GREY
+            self.text(span.middle, y + 0.12, fonts.shortened(below, 8.5, width), 8.5, **style)
 
     def side_by_side(self, names: list[str], within: _Span, size: float) -> tuple[list[_Span], float]:
         """Returns a place for each name, and the size of text at which all fit, if that is legible."""
@@ -92,14 +94,6 @@ class _Picture:
         scale = (within.right - within.left) / widths.sum()
         edges = accumulate(widths * scale, initial=within.left)
         return [_Span(*pair) for pair in pairwise(edges)], float(np.clip(size * scale, 6.5, size))
-
-    def headings(self, line: str, tree: str) -> None:
-        for x, y, heading in (
-            (0.15, 0.25, f"1. {line}"),
-            (0.15, 1.3, f"2. {tree}"),
-            (_TREE_RIGHT + 0.25, 1.3, "3. The guess at each level"),
-        ):
-            self.text(x, y, heading, 11.5, weight="bold")
 
     def line(self, tokens: pd.DataFrame) -> None:
         width = min(sum(fonts.inches(name, 12) + 0.24 for name in tokens.name), _WIDTH - 0.3)
@@ -113,15 +107,12 @@ class _Picture:
         self.text(0.15, y, label, 9.5, color=_GREY)
         self.axes.plot([0.15, _WIDTH - 0.1], [y - _ROW / 2] * 2, color="#e8e8e8", linewidth=0.8, zorder=0)
         for place, guess in enumerate(candidates.itertuples()):
-            at, colour = (
-                y + _CANDIDATE * (place - (len(candidates) - 1) / 2),
-                _ORANGE if guess.is_hidden else _GREY,
-            )
+            at = y + _CANDIDATE * (place - (len(candidates) - 1) / 2)
+            colour, fill = (_ORANGE, _ORANGE) if guess.is_hidden else (_GREY, "#b5b5b5")
             width = _BARS_WIDTH * guess.probability / self._candidates.probability.max()
             name = fonts.shortened(self.name(guess.token), 9.5, _BARS_LEFT - _TREE_RIGHT - 0.15)
             rank = f", rank {guess.rank:,}" if guess.rank > place + 1 and width < 0.5 * _BARS_WIDTH else ""
             self.text(_BARS_LEFT - 0.06, at, name, 9.5, ha="right", color=colour)
-            fill = _ORANGE if guess.is_hidden else "#b5b5b5"
             self.axes.add_patch(Rectangle((_BARS_LEFT, at - 0.06), width, 0.12, facecolor=fill))
             self.text(_BARS_LEFT + width + 0.05, at, _percent(guess.probability) + rank, 8.5, color=colour)
 
@@ -132,11 +123,8 @@ class _Picture:
         among = counted(first.chosen_from, "held-out gap")
         foot = f"Orange is the hidden token, “{name}”. This is the best of {among}, and not a typical one."
         self.text(0.15, self.height - 0.2, foot, 9.5, color=_GREY)
-        rule = (
-            "Of those that the model gets right"
-            if last["rank"] == 1
-            else "None is guessed right. Of them all"
-        )
+        is_right = last["rank"] == 1
+        rule = "Of those that the model gets right" if is_right else "None is guessed right. Of them all"
         names = {word for text in self.axes.texts for word in text.get_text().split()}
         has_piece = any(re.match(r"-\w", word) for word in names)
         marks = " A hyphen marks a later piece of a word." if has_piece else ""
@@ -167,26 +155,18 @@ def can_draw(tables: Tables) -> bool:
 
 
 def of_context_tree(tables: Tables, top1: float) -> Drawing:
-    picture = _Picture(tables["example"], tables["example_tokens"], foot=0.25)
-    picture.headings(
-        "A token of a held-out line is hidden. The nearest common tokens are the clues",
-        "A tree sorts tokens into ever smaller groups. Only the clues' groups are used",
-    )
+    line = "A token of a held-out line is hidden. The nearest common tokens are the clues"
+    tree = "A tree sorts tokens into ever smaller groups. Only the clues' groups are used"
+    picture = _Picture(tables, line, tree, foot=0.25)
     picture.line(picture.tokens)
-    clues, depths = picture.tokens.dropna(subset="path"), list(picture.rows)
-    leaves = _leaves(set(clues.path), depths[-1])
-    for above, depth in pairwise([0, *depths]):
-        ends = {0: "the root:\n", depths[-1]: "the leaves:\n"}
+    clues, rows = picture.tokens.dropna(subset="path"), picture.rows
+    leaves, ends = _leaves(set(clues.path), max(rows)), {0: "the root:\n", max(rows): "the leaves:\n"}
+    for above, depth in pairwise([0, *rows]):
         picture.row(depth, ends.get(depth, "") + counted(2**depth, "group"))
         for path in dict.fromkeys(leaf[:depth] for leaf in leaves):
-            span, y, members = (
-                _span(leaves, path),
-                picture.rows[depth],
-                clues[clues.path.str.startswith(path)],
-            )
-            edge = _READ_EDGE if len(members) else _UNREAD_EDGE
-            parent = _span(leaves, path[:above]).middle, picture.rows[above]
-            picture.axes.plot([parent[0], span.middle], [parent[1], y], **edge)
+            span, members = _span(leaves, path), clues[clues.path.str.startswith(path)]
+            x, y = (_span(leaves, path[:above]).middle, span.middle), (rows[above], rows[depth])
+            picture.axes.plot(x, y, **_READ_EDGE if len(members) else _UNREAD_EDGE)
             if len(members):
                 _group(picture, span, depth, members)
     return picture.finished(
@@ -227,11 +207,8 @@ def _group(picture: _Picture, span: _Span, depth: int, clues: pd.DataFrame) -> N
 
 
 def of_pyramid(tables: Tables, top1: float) -> Drawing:
-    picture = _Picture(tables["example"], tables["example_tokens"], foot=0)
-    picture.headings(
-        "A token of a held-out line is hidden",
-        "The line is folded into a tree. The gap reads the blue nodes, from the top down",
-    )
+    tree = "The line is folded into a tree. The gap reads the blue nodes, from the top down"
+    picture = _Picture(tables, "A token of a held-out line is hidden", tree, foot=0)
     tokens, leaf_depth = picture.tokens, max(picture.rows)
     is_mark = tokens.token == END_MARK
     picture.line(tokens[~is_mark].assign(read_to=0))
@@ -247,9 +224,7 @@ def of_pyramid(tables: Tables, top1: float) -> Drawing:
             picture.box(span, y, " ".join(members.name), look, size)
             if depth:
                 x = _span(leaves, path[:above]).middle, span.middle
-                picture.axes.plot(
-                    x, [picture.rows[above] + _BOX / 2, y - _BOX / 2], color="#a0a0a0", linewidth=1
-                )
+                picture.axes.plot(x, [picture.rows[above] + _BOX / 2, y - _BOX / 2], color="#a0a0a0", lw=1)
     return picture.finished(
         "The idea, on one dev line. The model folds neighbouring tokens in pairs, and those pairs in pairs, "
         "up to one root. Each box is one vector, and ¶ marks the line's ends. The gap reads the blue boxes, "

@@ -1,6 +1,5 @@
 """`numerics`: checks the fast path against the float64 reference, on real data and the device at hand."""
 
-import math
 from collections.abc import Mapping
 
 import jax
@@ -8,7 +7,6 @@ import jax
 from treeheap_jax.evaluation.numerics import Deviation
 from treeheap_jax.experiments import NumericsConfig, NumericsResults, run_numerics
 from treeheap_jax.models.stored import Saved
-from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun
 
 from ..experiment import Experiment
@@ -29,7 +27,7 @@ def present(results: NumericsResults, saved: Mapping[str, Saved]) -> Output:
 
 
 def answer(run: FinishedRun) -> Answer:
-    rows = sorted(run.results["tables"]["errors"], key=_share_of_tolerance, reverse=True)
+    rows = sorted(run.results["tables"]["errors"], key=lambda row: -Deviation(**row).share_of_tolerance())
     worst, failed = rows[0], sum(not row["passed"] for row in rows)
     size = "an error that is not a finite number"
     if None not in (worst["max_abs_error"], worst["tolerance"]):
@@ -46,24 +44,12 @@ def answer(run: FinishedRun) -> Answer:
     )
 
 
-def _share_of_tolerance(row: Row) -> float:
-    if row["max_abs_error"] is None or not row["tolerance"]:
-        return 0 if row["passed"] else math.inf
-    return row["max_abs_error"] / row["tolerance"]
-
-
 def figures(tables: Tables) -> dict[str, Drawing]:
     rows = tables["errors"].query("tolerance > 0 and max_abs_error > 0")
     figure, (axes,) = plots.panels(["Error as a share of the tolerance"], "error / tolerance")
     for index, (dtype, errors) in enumerate(rows.groupby("dtype")):
-        marker = plots.look(index)["marker"]
-        axes.scatter(
-            errors.max_abs_error / errors.tolerance,
-            errors.function.tolist(),
-            label=dtype,
-            s=18,
-            marker=marker,
-        )
+        shares, marker = errors.max_abs_error / errors.tolerance, plots.look(index)["marker"]
+        axes.scatter(shares, errors.function.tolist(), label=dtype, s=18, marker=marker)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")

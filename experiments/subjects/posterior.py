@@ -1,21 +1,20 @@
 """`posterior`: guesses a masked token from the bins of its neighbours, against random trees and the prior."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
+from operator import itemgetter
 
 import pandas as pd
 
 from treeheap_jax.experiments import PosteriorConfig, PosteriorResults, run_posterior
-from treeheap_jax.experiments.posterior import Margin, Score
 from treeheap_jax.models.stored import Saved
-from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun
 
 from ..experiment import SEVERAL_HOSTS, Experiment
 from ..explanations import Explanations
 from ..findings import Answer, held_out_text, kept_scores, lead_columns, lowest, paired_lead, verdict
 from ..output.rows import mean_of, select
-from ..output.tables import Claim, Figures, Output, Table
+from ..output.tables import Claim, Figures, Output, tables_of
 from ..output.wording import Lead, claim_needs, counted, number, percent
 from ..plotting import plots
 from ..plotting.drawing import Drawing
@@ -32,24 +31,16 @@ _PANELS = {"nll": "NLL of the hidden token", "entropy": "Uncertainty (entropy) o
 
 
 def present(results: PosteriorResults, saved: Mapping[str, Saved]) -> Output:
-    tables: dict[str, Table] = {}
-    views, most = [], max(score.contexts for score in results.scores)
-    by_prefix = {
-        "": (results.scores, results.margins),
-        "sealed_": (results.sealed_scores, results.sealed_margins),
-    }
-    for prefix, (split_scores, split_margins) in by_prefix.items():
-        if not split_scores:
-            continue
-        scores, margins = Table.of(Score, split_scores), Table.of(Margin, split_margins)
-        tables |= {f"{prefix}scores": scores, f"{prefix}margins": margins}
+    tables, views = tables_of(results), []
+    most = max(score.contexts for score in results.scores)
+    for prefix in ("", "sealed_") if results.sealed_scores else ("",):
         views += [
-            scores.view(
+            tables[f"{prefix}scores"].view(
                 f"{prefix}scores (random trees are in {prefix}scores.csv)",
                 "arm bins contexts nll entropy top1 top5 mrr ece",
                 where=lambda row: row["arm"] != "random",
             ),
-            margins.view(
+            tables[f"{prefix}margins"].view(
                 f"{prefix}margins: random-tree NLL minus learned NLL, 95% intervals",
                 where=lambda row: row["contexts"] == most,
             ),
@@ -106,9 +97,9 @@ def answer(run: FinishedRun) -> Answer:
 
     margin = {"bins": bins, "contexts": m, "unit": "line"}
     leads, kept = {"random trees": Lead.of(select(tables[f"{prefix}margins"], **margin)[0])}, kept_scores(run)
+    names = {name: "{arm}-K{bins}-m{contexts}".format(**labels) for name, labels in models.items()}
     for name in ("prior", "uncompressed"):
-        pair = ("{arm}-K{bins}-m{contexts}".format(**labels) for labels in (finest, models[name]))
-        leads[name] = paired_lead(run, kept, next(pair), next(pair), split, nll[name] - nll[tree])
+        leads[name] = paired_lead(run, kept, names[tree], names[name], split, nll[name] - nll[tree])
 
     against_prior = leads["prior"].than("the prior's")
     strongest = lowest(leads, nll.__getitem__)
@@ -120,7 +111,10 @@ def answer(run: FinishedRun) -> Answer:
     if word == "Yes." and leads["uncompressed"].high < 0:
         word = "Yes, but less than the words themselves."
     for name, subject in ((tree, f"The {tree}"), ("uncompressed", "`uncompressed`")):
-        ending += _with_fewer_neighbours(subject, scores, models[name])
+        best = lowest(select(scores, arm=models[name]["arm"], bins=models[name]["bins"]), itemgetter("nll"))
+        if best["contexts"] != m and best["nll"] is not None:
+            fewer = counted(best["contexts"], "neighbour")
+            ending += f" {subject} does better with {fewer}: {number(best['nll'])}."
     controls = len(select(scores, **models["random trees"]))
     top1 = {name: mean_of(scores, "top1", **labels) for name, labels in models.items()}
     return Answer(
@@ -140,17 +134,9 @@ def answer(run: FinishedRun) -> Answer:
             for name, labels in models.items()
         ],
         headline={f"{prefix}scores": finest, f"{prefix}margins": margin},
-        model=f"learned-K{bins}-m{m}",
+        model=names[tree],
         dev_nll=mean_of(tables["scores"], "nll", **finest),
     )
-
-
-def _with_fewer_neighbours(subject: str, scores: Sequence[Row], labels: Row) -> str:
-    """Returns a sentence if the model with these labels does better with fewer neighbours."""
-    best = lowest(select(scores, arm=labels["arm"], bins=labels["bins"]), lambda row: row["nll"])
-    if best["contexts"] == labels["contexts"] or best["nll"] is None:
-        return ""
-    return f" {subject} does better with {counted(best['contexts'], 'neighbour')}: {number(best['nll'])}."
 
 
 def figures(tables: Tables) -> dict[str, Drawing]:

@@ -1,25 +1,23 @@
 """`pyramid`: measures retrieval, the mass pyramid and the coarse-to-fine recursion, against two controls."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from functools import partial
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from treeheap_jax.experiments import PyramidConfig, PyramidResults, run_pyramid
-from treeheap_jax.experiments.pyramid import Depth, Reconstruction, Retrieval, Topology
 from treeheap_jax.experiments.results import RunContext
 from treeheap_jax.models.stored import Saved
 from treeheap_jax.storage.runs import FinishedRun
 
-from ..experiment import SEVERAL_HOSTS, Experiment
 from ..explanations import Explanations
-from ..findings import Answer, held_out_text, lowest
+from ..findings import Answer, lowest
 from ..output import terminal
 from ..output.rows import distinct, mean_of, select
-from ..output.tables import Claim, Figures, Output, Table
+from ..output.tables import Claim, Figures, Output, Table, tables_of
 from ..output.wording import counted, number, percent
 from ..plotting import fonts, plots
 from ..plotting.drawing import Drawing
@@ -60,10 +58,7 @@ _TEXT_SIZE = 10
 
 
 def present(results: PyramidResults, saved: Mapping[str, Saved]) -> Output:
-    tables = _held_out_tables(results) | {
-        "reconstruction": Table.of(Reconstruction, results.reconstruction),
-        "leaves": _leaves(results.basis),
-    }
+    tables = tables_of(results) | {"leaves": _leaves(results.basis)}
     views = [
         tables["topologies"].view("topologies"),
         tables["depths"].view(
@@ -74,18 +69,10 @@ def present(results: PyramidResults, saved: Mapping[str, Saved]) -> Output:
         ),
     ]
     if results.sealed:
-        tables |= {f"sealed_{name}": table for name, table in _held_out_tables(results.sealed).items()}
+        tables |= tables_of(results.sealed, "sealed_")
+        del tables["sealed_reconstruction"]  # It does not depend on the held-out text.
         views.append(tables["sealed_topologies"].view("sealed_topologies"))
     return Output(tables, views, judge(results))
-
-
-def _held_out_tables(results: PyramidResults) -> dict[str, Table]:
-    """Builds the tables that depend on the held-out text."""
-    return {
-        "topologies": Table.of(Topology, results.topologies),
-        "depths": Table.of(Depth, results.depths),
-        "retrieval": Table.of(Retrieval, results.retrieval),
-    }
 
 
 def _leaves(run_context: RunContext) -> Table:
@@ -100,17 +87,11 @@ def _leaves(run_context: RunContext) -> Table:
 
 def judge(results: PyramidResults) -> Iterator[Claim]:
     """Tests the published claims. A control's figure is the mean over its trees, undefined if any is."""
-    means = (
-        pd.DataFrame(results.topologies)
-        .groupby("arm", sort=False)
-        .agg(lambda column: column.mean(skipna=False))
-    )
+    by_arm = pd.DataFrame(results.topologies).groupby("arm", sort=False)
+    means = by_arm.agg(lambda column: column.mean(skipna=False))
     front, js, r2, gain = means.front_loading, means.top4_js, means.quadratic_r2, means.total_gain["learned"]
-    is_early = (
-        front["learned"] - front["random"] >= 0.15
-        and front["learned"] - front["permutation"] >= 0.10
-        and gain >= 0.10
-    )
+    lead = front["learned"] - front
+    is_early = lead["random"] >= 0.15 and lead["permutation"] >= 0.10 and gain >= 0.10
     yield Claim.stated(state, "front_loading", is_early, {**front, "total_gain": gain})
     rebuilds = 1e-6 < js["learned"] <= 0.95 * js[[*_CONTROLS]].min(skipna=False)
     yield Claim.stated(state, "top4_reconstruction", rebuilds, dict(js))
@@ -216,10 +197,7 @@ def _tree(rows: pd.DataFrame) -> Drawing:
             low, high = middle - span / 4, middle + span / 4
             axes.plot([child, parent, parent, child], [low, low, high, high], color="grey", linewidth=1)
     left = depth * _PER_LEVEL + 0.1
-    table = [
-        ("path", "tokens", "the most frequent of them"),
-        *rows[["path", "contexts", "tokens"]].to_numpy(),
-    ]
+    table = [("path", "tokens", "the most frequent of them"), *rows[["path", "contexts", "tokens"]].values]
     for place, (path, count, tokens) in enumerate(table, -1):
         style: Style = {"va": "center", "size": _TEXT_SIZE, "color": "black" if place >= 0 else "dimgrey"}
         words = terminal.printable(tokens.replace(" ", "   ") if place >= 0 else tokens)
@@ -234,17 +212,15 @@ def _tree(rows: pd.DataFrame) -> Drawing:
     )
 
 
-EXPERIMENT = Experiment(
+EXPERIMENT = dataclasses.replace(
+    posterior.EXPERIMENT,
     name="pyramid",
     config=PyramidConfig,
     run=run_pyramid,
     present=present,
-    execution_flags=SEVERAL_HOSTS,
     answer=answer,
     state_claim=state,
     figures=figures,
     explanations=Explanations.read(__file__, "bins.toml", "pyramid.toml"),
-    scoring=partial(held_out_text, only_targets=True),
-    task=posterior.TASK,
-    model_names=posterior.EXPERIMENT.model_names,
+    measures=("nll",),
 )

@@ -43,8 +43,8 @@ def test_pairs_that_share_their_draws_get_the_intervals_that_they_get_alone(rng,
         measures.Scores(*rng.random((3, 60), np.float32), rng.integers(1, 3, 60, np.int32)) for _ in range(4)
     ]
     pairs, key, lines = [(side, sides[0]) for side in sides[1:]], jax.random.key(0), np.arange(60) // 3
-    for pair, found in zip(pairs, comparison.improvements_of_pairs(key, pairs, lines, 50), strict=True):
-        alone = comparison.improvements(key, *pair, lines, 50)
+    for pair, found in zip(pairs, comparison.improvements(key, pairs, lines, 50), strict=True):
+        (alone,) = comparison.improvements(key, [pair], lines, 50)
         np.testing.assert_allclose(jax.tree.leaves(found), jax.tree.leaves(alone), atol=1e-6)
 
 
@@ -52,8 +52,9 @@ def test_improvements_are_the_differences_of_the_summaries(rng):
     gold = rng.integers(5, size=400)
     noise = rng.normal(size=(400, 5))
     good, bad = (jax.device_get(jax.vmap(measures.score)(x, gold)) for x in (noise + np.eye(5)[gold], noise))
-    found = comparison.improvements(jax.random.key(0), good, bad, np.arange(400) // 4, 200)
+    (found,) = comparison.improvements(jax.random.key(0), [(good, bad)], np.arange(400) // 4, 200)
     for name, sign in (("nll", -1), ("entropy", -1), ("top1", 1), ("ece", -1)):
         gain = sign * (getattr(measures.summarize(good), name) - getattr(measures.summarize(bad), name))
-        assert found[name]["mean"] == pytest.approx(float(gain), abs=1e-5)
-    assert 0 < found["nll"]["low"] < found["nll"]["mean"] < found["nll"]["high"]
+        assert found[name][0] == pytest.approx(float(gain), abs=1e-5)
+    mean, low, high = found["nll"]
+    assert 0 < low < mean < high

@@ -62,7 +62,7 @@ def test_an_event_that_cannot_be_scored_is_no_hit(logits, gold):
     summary = measures.summarize(scores)
     assert np.isnan([summary.nll, summary.top1, summary.top5, summary.mrr, summary.ece]).all()
     scores = jax.device_get(scores)
-    assert np.isnan(comparison.improvements(KEY, scores, scores, np.arange(2), 4)["top1"]["mean"])
+    assert np.isnan(next(comparison.improvements(KEY, [(scores, scores)], np.arange(2), 4))["top1"][0])
 
 
 def test_the_confidence_has_the_derivative_of_the_top_probability():

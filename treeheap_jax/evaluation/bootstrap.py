@@ -16,6 +16,7 @@ from ..devices.sharding import map_rows
 from ..errors import InputError
 
 Combine = Callable[[Array], Array]
+Bounds = tuple[float, float, float]  # The mean, and the interval's ends.
 
 
 class Interval(NamedTuple):
@@ -23,9 +24,9 @@ class Interval(NamedTuple):
     low: Float[Array, "*statistics"]
     high: Float[Array, "*statistics"]
 
-    def at(self, statistic: int) -> dict[str, float]:
-        """Returns one statistic's mean and bounds, by name."""
-        return {name: float(np.asarray(field)[statistic]) for name, field in self._asdict().items()}
+    def bounds(self) -> list[Bounds]:
+        """Returns each statistic's mean and ends as Python's floats."""
+        return list(zip(*(np.asarray(field).tolist() for field in self), strict=True))
 
 
 class Units(NamedTuple):

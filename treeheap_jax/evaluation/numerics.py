@@ -22,6 +22,12 @@ class Deviation(NamedTuple):
     tolerance: float
     passed: bool
 
+    def share_of_tolerance(self) -> float:
+        """Returns the error as a share of the tolerance. If that is undefined, it is 0 for a pass, or ∞."""
+        if self.tolerance and self.max_abs_error is not None and not np.isnan(self.max_abs_error):
+            return self.max_abs_error / self.tolerance
+        return 0.0 if self.passed else np.inf
+
 
 def compare(
     fast: Callable[..., Any],
@@ -52,24 +58,17 @@ def compare(
     _require_comparable(found, expected)
     label, epsilon = name or str(getattr(fast, "__name__", "function")), float(jnp.finfo(dtype).eps)
 
-    def compare_output(got: np.ndarray, want: np.ndarray) -> Deviation:
-        got, want = got.astype(np.float64), want.astype(np.float64)
+    outputs = []
+    for got, want in (pair for pair in zip(found, expected, strict=True) if pair[0].size):
+        got, want = (side.astype(np.float64).ravel() for side in (got, want))
         errors = np.abs(np.subtract(got, want, out=np.zeros_like(want), where=got != want))
         sizes = np.where(np.isfinite(want), np.abs(want), 0)
-        error, tolerance = (
-            float(errors.max()),
-            float(roundings * epsilon * sizes.max(initial=least_scale) + floor),
-        )
+        error = float(errors.max())
+        tolerance = float(roundings * epsilon * sizes.max(initial=least_scale) + floor)
         relative = float((errors[sizes > tolerance] / sizes[sizes > tolerance]).max(initial=0))
-        return Deviation(label, dtype, error, relative, tolerance, error <= tolerance)
-
-    outputs = [
-        compare_output(got.ravel(), want.ravel())
-        for got, want in zip(found, expected, strict=True)
-        if got.size
-    ]
+        outputs.append(Deviation(label, dtype, error, relative, tolerance, error <= tolerance))
     relative = float(np.max([output.max_rel_error for output in outputs]))
-    return max(outputs, key=_share_of_tolerance)._replace(max_rel_error=relative)
+    return max(outputs, key=Deviation.share_of_tolerance)._replace(max_rel_error=relative)
 
 
 def _require_comparable(found: list[np.ndarray], expected: list[np.ndarray]) -> None:
@@ -85,12 +84,6 @@ def _require_comparable(found: list[np.ndarray], expected: list[np.ndarray]) -> 
     for leaf in expected:
         if jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.dtype.itemsize < 8:
             raise InputError(f"The reference must compute in float64, and it returned {leaf.dtype}.")
-
-
-def _share_of_tolerance(output: Deviation) -> float:
-    if output.tolerance > 0 and not np.isnan(output.max_abs_error):
-        return output.max_abs_error / output.tolerance
-    return 0.0 if output.passed else np.inf
 
 
 def directional_derivative(

@@ -10,15 +10,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy import stats
 
-from .bootstrap import Interval, Units, bootstrap, sharded_bootstrap
+from .bootstrap import Bounds, Units, bootstrap, sharded_bootstrap
 from .measures import ECE_BINS, Scores, confidence_bin
 
 MEASURES = ("nll", "entropy", "top1", "ece")
 
 _STATISTICS = 3 + 2 * ECE_BINS
 _MOST_VALUES = 1 << 24
-
-Bounds = tuple[float, float, float]  # The mean, and the interval's ends.
 
 
 class Comparison(dict[str, Any]):
@@ -59,8 +57,8 @@ def by_line(
         return mean, math.nan, math.nan
     sums, sizes = (np.bincount(line, values) for values in (weights * (differences - mean), weights))
     units = Units(*(np.asarray(field, np.float32) for field in ([0], sums[:, None], sizes)))  # type: ignore[arg-type]
-    around: Interval = bootstrap(key, jax.device_put(units), resamples)
-    return mean, mean + float(around.low[0]), mean + float(around.high[0])
+    ((_, low, high),) = bootstrap(key, jax.device_put(units), resamples).bounds()
+    return mean, mean + low, mean + high
 
 
 def over_seeds(first: Mapping[int | None, float], second: Mapping[int | None, float]) -> Bounds:
@@ -95,26 +93,13 @@ def student_interval(differences: Float[np.ndarray, " seeds"]) -> Bounds:
 
 
 def improvements(
-    key: PRNGKeyArray,
-    scores: Scores,
-    against: Scores,
-    lines: Int[np.ndarray, " events"],
-    resamples: int = 1000,
-) -> dict[str, dict[str, float]]:
-    """Returns by measure how much better `scores` is, with a 95% interval from resampling whole lines.
+    key: PRNGKeyArray, pairs: Sequence[Sequence[Scores]], lines: Int[np.ndarray, " events"], resamples: int
+) -> Iterator[dict[str, Bounds]]:
+    """Yields by measure how much better each pair's first is, with an interval from resampling whole lines.
 
     Better means a higher top-1, and a lower value of the others. ECE is computed anew in each resample.
+    Several pairs share one draw of the resamples.
     """
-    return next(improvements_of_pairs(key, [(scores, against)], lines, resamples))
-
-
-def improvements_of_pairs(
-    key: PRNGKeyArray,
-    pairs: Sequence[tuple[Scores, Scores]],
-    lines: Int[np.ndarray, " events"],
-    resamples: int,
-) -> Iterator[dict[str, dict[str, float]]]:
-    """Yields the `improvements` of each pair. Several pairs share one draw of the resamples."""
     at_once = max(1, min(len(pairs), _MOST_VALUES // (max(len(lines), resamples) * _STATISTICS)))
     for start in range(0, len(pairs), at_once):
         some = pairs[start : start + at_once]
@@ -122,8 +107,8 @@ def improvements_of_pairs(
         for number, pair in enumerate(some):
             values[:, number] = _values(*pair)
         interval = sharded_bootstrap(key, values.reshape(len(lines), -1), lines, resamples, combine=_measures)
-        for number in range(len(some)):
-            yield {measure: interval.at(number * len(MEASURES) + i) for i, measure in enumerate(MEASURES)}
+        bounds = iter(interval.bounds())
+        yield from ({measure: next(bounds) for measure in MEASURES} for _ in some)
 
 
 def _values(scores: Scores, against: Scores) -> Float[np.ndarray, "events statistics"]:

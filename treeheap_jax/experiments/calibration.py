@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Int
 
 from .. import readers
 from ..allocator import give_back_freed_memory, host_memory
@@ -16,7 +15,7 @@ from ..data.events import Events
 from ..errors import InputError
 from ..evaluation.event_scores import Model
 from ..evaluation.measures import Scores
-from ..evaluation.paired import Comparison, improvements_of_pairs
+from ..evaluation.paired import Comparison, improvements
 from ..models import StoredModel
 from ..progress import stage
 from ..readers import Reader, TrainingData
@@ -43,9 +42,10 @@ from .results import Results
 from .tree_config import BUILT_TREES, TreeConfig
 
 # A comparison says how much better a reader is than its rival, with an interval from resampling lines.
-_LABELS = ("reader", "tree", "contexts", "against", "against_tree", "against_contexts", "split", "measure")
-COMPARISON_COLUMNS = (*_LABELS, "mean", "low", "high")
-
+COMPARISON_COLUMNS = (
+    *("reader", "tree", "contexts", "against", "against_tree", "against_contexts"),
+    *("split", "measure", "mean", "low", "high"),
+)
 _GIVEN_TO_READERS = (
     *("smoothing", "alpha", "seed", "window", "contexts"),
     *("beta", "band_cuts", "class_depths", "chain_controls"),
@@ -104,11 +104,6 @@ class CalibrationConfig(TreeConfig):
         """Returns the `orders`, lowered to what the window allows."""
         return sorted({min(order, self.window + 1) for order in self.orders})
 
-    @property
-    def definitions(self) -> list[ReaderDefinition]:
-        """Returns the named readers and the baseline."""
-        return [READERS[name] for name in READERS if name in (BASELINE, *self.readers)]
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CalibrationResults(Results):
@@ -132,14 +127,10 @@ def run_calibration(
     events, scores = held_out_events(config, data), {"dev": dev}  # Nothing is chosen after this point.
     if "sealed" in events:
         with stage("sealed"):
-            scores["sealed"] = evaluate(fitted, events["sealed"])
+            variants = _sharing_evidence(fitted.items())
+            scores["sealed"] = {setup: reader.score(events["sealed"]) for setup, reader in variants}
     with stage("bootstrap"):
-        pairs = [(setup, rival) for setup in dev for rival in _rivals(setup, dev)]
-        comparisons = [
-            row
-            for split in events
-            for row in _compare(config, pairs, split, scores[split], events[split].line)
-        ]
+        comparisons = list(_compare(config, events, scores))
     by_event = {split: by_setup.values() for split, by_setup in scores.items()}
     finite = all(np.isfinite(row.nll).all() for rows in by_event.values() for row in rows)
     return CalibrationResults(
@@ -162,21 +153,27 @@ def fit(
     It returns the dev scores too, because fitting has already gathered their inputs, which is slow.
     Weights that an earlier run has stored are not fitted again. Variants that see the same stand together.
     """
-    training, fitted, dev = _training_data(config, data), {}, {}
-    weights = {reader.name: reader.weights(training) for reader in config.definitions if reader.weights}
+    training = TrainingData(
+        _corpus=data.corpus,
+        _text_identity=config.text_identity,
+        vocabulary=data.basis.vocabulary,
+        counts=data.counts,
+        tree=data.basis.tree,
+        tree_name=str(config.tree) if config.tree in BUILT_TREES else "file",
+        orders=config.ngram_orders,
+        **{name: getattr(config, name) for name in _GIVEN_TO_READERS},
+    )
+    definitions = [READERS[name] for name in READERS if name in (BASELINE, *config.readers)]
+    weights = {reader.name: reader.weights(training) for reader in definitions if reader.weights}
     require_events(weights, len(data.events.gold), config.events)
-    with made_ahead(_variants(config, training)) as variants:  # Later ones are counted meanwhile.
+    fitted, dev = {}, {}
+    with made_ahead(_variants(definitions, training)) as variants:  # Later ones are counted meanwhile.
         for setup, reader in _sharing_evidence(variants):
             with stage(f"{setup.reader}, {setup.tree}, {setup.contexts} context(s)"):
                 fitted[setup], dev[setup] = _fit_variant(config, execution, data, setup, reader)
     views = [setup.sees for setup in fitted]
     order = sorted(fitted, key=lambda setup: views.index(setup.sees))
     return {setup: fitted[setup] for setup in order}, {setup: dev[setup] for setup in order}
-
-
-def evaluate(fitted: Mapping[Setup, Reader], events: Events) -> dict[Setup, Scores]:
-    """Scores the events under each fitted variant."""
-    return {setup: reader.score(events) for setup, reader in _sharing_evidence(fitted.items())}
 
 
 def _require_memory_for_ngrams(config: CalibrationConfig, text: Tokenized, execution: Execution) -> None:
@@ -228,25 +225,11 @@ def require_memory(
     ) from MemoryError()  # The cause tells a sweep that another machine may run this trial.
 
 
-def _training_data(config: CalibrationConfig, data: Prepared) -> TrainingData:
-    """Gathers what readers are built from: the training lines, their counts, the tree and the settings."""
-    return TrainingData(
-        _corpus=data.corpus,
-        _text_identity=config.text_identity,
-        vocabulary=data.basis.vocabulary,
-        counts=data.counts,
-        tree=data.basis.tree,
-        tree_name=str(config.tree) if config.tree in BUILT_TREES else "file",
-        orders=config.ngram_orders,
-        **{name: getattr(config, name) for name in _GIVEN_TO_READERS},
-    )
-
-
-def _variants(config: CalibrationConfig, training: TrainingData) -> Iterator[tuple[Setup, Reader]]:
+def _variants(definitions: list[ReaderDefinition], training: TrainingData) -> Iterator[tuple[Setup, Reader]]:
     """Builds the variants of all readers, with their counts but unfitted."""
     seen = set()
     with stage("readers' counts and trees"):
-        for definition in config.definitions:
+        for definition in definitions:
             name = definition.name
             for reader, contexts, sees, tree, bins in definition.variants(training):
                 if (setup := Setup(name, tree, bins, contexts, sees)) in seen:
@@ -316,15 +299,14 @@ def _rivals(setup: Setup, dev: Mapping[Setup, Scores]) -> list[Setup]:
 
 
 def _compare(
-    config: CalibrationConfig,
-    pairs: Sequence[tuple[Setup, Setup]],
-    split: str,
-    scores: Mapping[Setup, Scores],
-    lines: Int[np.ndarray, " events"],
+    config: CalibrationConfig, events: Mapping[str, Events], scores: Mapping[str, Mapping[Setup, Scores]]
 ) -> Iterator[Comparison]:
-    sides = [(scores[setup], scores[rival]) for setup, rival in pairs]
-    found = improvements_of_pairs(jax.random.key(config.seed), sides, lines, config.resamples)
-    for (setup, rival), by_measure in zip(pairs, found, strict=True):
-        labels = setup.reader, setup.tree, setup.contexts, rival.reader, rival.tree, rival.contexts, split
-        for measure, interval in by_measure.items():
-            yield Comparison(zip(_LABELS, (*labels, measure), strict=True), **interval)
+    """Compares each variant with its rivals, on each split."""
+    pairs = [(setup, rival) for setup in scores["dev"] for rival in _rivals(setup, scores["dev"])]
+    for split, by_setup in scores.items():
+        sides = [(by_setup[setup], by_setup[rival]) for setup, rival in pairs]
+        found = improvements(jax.random.key(config.seed), sides, events[split].line, config.resamples)
+        for (setup, rival), by_measure in zip(pairs, found, strict=True):
+            labels = setup.reader, setup.tree, setup.contexts, rival.reader, rival.tree, rival.contexts, split
+            for measure, bounds in by_measure.items():
+                yield Comparison(zip(COMPARISON_COLUMNS, (*labels, measure, *bounds), strict=True))

@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
-from itertools import product
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -28,7 +28,7 @@ from ..storage.checkpoints import PROBE_INPUT, PROBE_ROWS
 from ..text import Tokenized
 from .config import Execution, open_sealed_setting
 from .example import Example, ExampleToken, best_gap, candidates_by_depth, places_around, token_names
-from .prepare import LabelledTree, Prepared, held_out_events, leaves_of_contexts, prepare, with_controls
+from .prepare import Prepared, held_out_events, leaves_of_contexts, prepare, with_controls
 from .results import Results
 from .tree_config import TreeConfig
 
@@ -109,13 +109,6 @@ class PosteriorResults(Results):
     example: Example = field(default=Example(), repr=False)
 
 
-class Posteriors(NamedTuple):
-    """The pair counts, and the trees that pool them into bins. The learned tree comes first."""
-
-    counts: Int[np.ndarray, "targets contexts"]
-    trees: list[LabelledTree]
-
-
 class _Tables(NamedTuple):
     """The figures of one value of α on one split."""
 
@@ -130,16 +123,11 @@ def run_posterior(
     """Scores the posterior at each scale and number of contexts. Its model is called `posterior`."""
     execution = execution or Execution()
     data = prepare(config, execution, text, [SEALED])
-    models, events = fit(config, data), held_out_events(config, data)
-
-    def tabulate(split: str) -> _Tables:
-        def for_trials(trials: Sequence[PosteriorConfig]) -> list[_Tables]:
-            scores = evaluate(config, models, events[split], [trial.alpha for trial in trials])
-            return _tabulate(config, scores, events[split].line, len(trials))
-
-        return execution.in_batch(f"{split} scores", config, for_trials)
-
-    tables = {split: tabulate(split) for split in events}
+    events = held_out_events(config, data)
+    tables = {
+        split: execution.in_batch(f"{split} scores", config, partial(evaluate, data, held_out))
+        for split, held_out in events.items()
+    }
     dev, sealed = tables["dev"], tables.get("sealed", _Tables([], [], {}))
 
     leaves, shown = data.basis.tree.leaves, headline(config)
@@ -164,62 +152,39 @@ def run_posterior(
     )
 
 
-def fit(config: TreeConfig, data: Prepared, permutations: bool = False) -> Posteriors:
-    """Draws the learned tree's controls. A posterior has no weights, so counts and trees are all of it."""
-    return Posteriors(data.counts, with_controls(data.basis.tree, config, permutations))
+def evaluate(data: Prepared, events: Events, trials: Sequence[PosteriorConfig]) -> list[_Tables]:
+    """Scores the events under each variant, for trials that differ only in α. Returns each one's figures."""
+    config, found = trials[0], [_Tables([], [], {}) for _ in trials]
+    log_prior = posterior.log_prior(data.counts.sum(1, keepdims=True))
+    nlls: dict[tuple[int, int, int], list[np.ndarray]] = defaultdict(list)  # The learned tree's come first.
 
+    def score(arm: str, replicate: int, tables: jax.Array, bins: np.ndarray, first_trial: int = 0) -> None:
+        for m in config.contexts:
+            variant = Variant(arm, replicate, tables.shape[1], m)
+            by_trial = score_under_tables(log_prior, tables, bins[:, :m], events.gold)
+            for trial, scores in enumerate(map(Scores, *by_trial), first_trial):
+                found[trial].scores.append(Score(*astuple(variant), *map(float, measures.summarize(scores))))
+                if arm != "random":
+                    found[trial].by_event[variant] = scores
+                if arm != "uncompressed":
+                    nlls[trial, variant.bins, m].append(np.asarray(scores.nll))
 
-def evaluate(
-    config: TreeConfig, models: Posteriors, events: Events, alphas: Sequence[float]
-) -> Iterator[tuple[Variant, Scores]]:
-    """Scores the events under each variant in turn. The scores have a row for each of the `alphas`."""
-    log_prior = posterior.log_prior(models.counts.sum(1, keepdims=True))
-
-    def by_contexts(tables: jax.Array, bins: np.ndarray) -> list[Scores]:
-        return [score_under_tables(log_prior, tables, bins[:, :m], events.gold) for m in config.contexts]
-
-    all_scales = jax.vmap(posterior.all_scales, (None, None, 0))
-    for arm, replicate, tree in track(models.trees, "trees"):
-        leaf_counts = pool_counts(models.counts, tree.leaves, 2**tree.depth)
-        for depth, tables in enumerate(all_scales(leaf_counts, config.smoothing, jnp.array(alphas))):
-            scores = by_contexts(tables, leaves_of_contexts(tree.cut(depth), events))
-            yield from zip(
-                (Variant(arm, replicate, 2**depth, m) for m in config.contexts), scores, strict=True
-            )
-    uncompressed = [  # These tables are too large to hold several.
-        by_contexts(posterior.log_conditionals(models.counts, alpha=alpha)[None], events.contexts)
-        for alpha in alphas
-    ]
-    for m, *by_alpha in zip(config.contexts, *uncompressed, strict=True):
-        joined = jax.tree.map(lambda *rows: np.concatenate(rows), *by_alpha)
-        yield Variant("uncompressed", 0, models.counts.shape[1], m), joined
-
-
-def _tabulate(
-    config: TreeConfig,
-    scored: Iterable[tuple[Variant, Scores]],
-    lines: Int[np.ndarray, " events"],
-    alphas: int,
-) -> list[_Tables]:
-    """Summarises what `evaluate` yields, and bootstraps the margins of all values of α together."""
-    tables = [_Tables([], [], {}) for _ in range(alphas)]
-    nlls: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)  # The learned tree's come first.
+    alphas, all_scales = [trial.alpha for trial in trials], jax.vmap(posterior.all_scales, (None, None, 0))
+    by_context = partial(posterior.log_conditionals, data.counts)
     with stage("scores"):
-        for variant, by_alpha in scored:
-            for table, scores in zip(tables, map(Scores, *by_alpha), strict=True):
-                table.scores.append(Score(*astuple(variant), *map(float, measures.summarize(scores))))
-                if variant.arm != "random":
-                    table.by_event[variant] = scores
-            if variant.arm != "uncompressed":
-                nlls[variant.bins, variant.contexts].append(np.asarray(by_alpha.nll))
+        for arm, replicate, tree in track(with_controls(data.basis.tree, config), "trees"):
+            leaf_counts = pool_counts(data.counts, tree.leaves, 2**tree.depth)
+            for depth, tables in enumerate(all_scales(leaf_counts, config.smoothing, jnp.array(alphas))):
+                score(arm, replicate, tables, leaves_of_contexts(tree.cut(depth), events))
+        for trial, alpha in enumerate(alphas):  # These tables are too large to hold several.
+            score("uncompressed", 0, by_context(alpha=alpha)[None], events.contexts, trial)
     with stage("bootstrap"):
-        margins = [(np.stack(random) - learned).mean(0) for learned, *random in nlls.values()]
-        values = np.column_stack([margin[index] for index in range(alphas) for margin in margins])
-        for unit, groups in (("event", None), ("line", lines)):
-            interval = sharded_bootstrap(jax.random.key(config.seed), values, groups, config.resamples)
-            for column, (table, (bins, m)) in enumerate(product(tables, nlls)):
-                table.margins.append(Margin(bins, m, unit, **interval.at(column)))
-    return tables
+        margins = np.column_stack([(np.stack(random) - ours).mean(0) for ours, *random in nlls.values()])
+        for unit, groups in (("event", None), ("line", events.line)):
+            interval = sharded_bootstrap(jax.random.key(config.seed), margins, groups, config.resamples)
+            for (trial, bins, m), bounds in zip(nlls, interval.bounds(), strict=True):
+                found[trial].margins.append(Margin(bins, m, unit, *bounds))
+    return found
 
 
 def headline(config: TreeConfig) -> Variant:
@@ -282,12 +247,10 @@ def _example(config: PosteriorConfig, data: Prepared, model: TreePosterior, scor
     event, is_known = events.take(np.array([row])), events.contexts[row] >= 0
     leaves = all_leaves[row, is_known]
 
-    log_posteriors = {}
-    for depth in range(config.depth + 1):
-        table = posterior.log_conditionals(model.leaf_counts, 2**depth, config.alpha, config.smoothing)
-        bins = leaves >> (config.depth - depth)
-        log_posteriors[depth] = np.asarray(posterior.log_posterior(model.log_prior, table, bins))
-
+    log_posteriors = {
+        depth: np.asarray(posterior.log_posterior(model.log_prior, table, leaves >> (config.depth - depth)))
+        for depth, table in enumerate(posterior.all_scales(model.leaf_counts, config.smoothing, config.alpha))
+    }
     ranks, gap = _line_and_place(data, event)
     neighbours = (gap + np.array(offsets(config.window))[events.slots[row, is_known]]).tolist()
 

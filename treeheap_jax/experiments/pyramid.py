@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float
 
 from ..data.corpus import HELDOUT, OWN_SEALED, SEALED
 from ..data.counts import pool_counts
@@ -21,8 +21,8 @@ from ..progress import stage, track
 from ..settings import setting
 from ..text import Tokenized
 from .config import Execution, open_sealed_setting
-from .posterior import CountsConfig, Posteriors, fit, headline, overfitting_notes, posterior_row
-from .prepare import LabelledTree, Prepared, held_out_events, leaves_of_contexts, prepare
+from .posterior import CountsConfig, headline, overfitting_notes, posterior_row
+from .prepare import LabelledTree, Prepared, held_out_events, leaves_of_contexts, prepare, with_controls
 from .results import Results
 
 
@@ -112,83 +112,23 @@ def run_pyramid(
 ) -> PyramidResults:
     """Measures the learned tree, random trees and permutations of its leaves."""
     data = prepare(config, execution, text, [SEALED, HELDOUT] + [OWN_SEALED] * config.open_sealed)
-    models, events = fit(config, data, permutations=True), held_out_events(config, data)
-    pairs, results = {"dev": data.heldout, "sealed": data.sealed}, {}
-    for split, held_out in events.items():
-        counts = pairs[split]
-        assert counts is not None
-        results[split] = _results(config, data, split, held_out, evaluate(config, models, held_out, counts))
-    dev, sealed = results["dev"], results.get("sealed")
-    if sealed is None:
+    events = held_out_events(config, data)
+    dev = evaluate(config, data, "dev", events["dev"])
+    if "sealed" not in events:
         return dev
-    splits = {**dev.event_scores.splits, **sealed.event_scores.splits}
+    sealed = evaluate(config, data, "sealed", events["sealed"])
+    scores = replace(dev.event_scores, splits={**dev.event_scores.splits, **sealed.event_scores.splits})
     checks = {"closure": dev.checks["closure"] and sealed.checks["closure"]}
-    return replace(dev, sealed=sealed, checks=checks, event_scores=replace(dev.event_scores, splits=splits))
+    return replace(dev, sealed=sealed, checks=checks, event_scores=scores)
 
 
-def evaluate(
-    config: PyramidConfig, models: Posteriors, events: Events, heldout: Int[np.ndarray, "targets contexts"]
-) -> list[TreeScores]:
-    """Measures each tree on a split's events and on its pair counts."""
+def evaluate(config: PyramidConfig, data: Prepared, split: str, events: Events) -> PyramidResults:
+    """Measures each tree on a split's events and on its pair counts. The learned tree comes first."""
+    heldout = data.heldout if split == "dev" else data.sealed
+    assert heldout is not None
     with stage("measures"):
-        return [
-            _measure(config, tree, (models.counts, heldout), events) for tree in track(models.trees, "trees")
-        ]
-
-
-def _measure(
-    config: PyramidConfig, labelled: LabelledTree, pairs: Sequence[np.ndarray], events: Events
-) -> TreeScores:
-    """Measures one tree. `pairs` are the training counts and the held-out counts."""
-    arm, replicate, tree = labelled
-    counts, heldout = (pool_counts(table, tree.leaves, 2**tree.depth) for table in pairs)
-    log_prior = posterior.log_prior(counts)
-    scales = posterior.all_scales(counts, config.smoothing, config.alpha)
-    fields, prior, totals = np.exp(scales[-1].T), np.exp(np.asarray(log_prior, np.float64)), heldout.sum(1)
-    heldout_fields = (heldout / np.maximum(totals, 1)[:, None]).astype(np.float32)
-
-    steps = trace_events(log_prior, scales, leaves_of_contexts(tree, events), events.gold)
-    gain, entropy_drop, kl = (step.mean(0, np.float64) for step in (steps.gain, steps.entropy_drop, steps.kl))
-    energy = np.average(pyramid.detail_energy(fields), 0, prior)
-    cross_entropy = np.average(
-        pyramid.cross_entropy_by_depth(heldout_fields, fields), 0, prior * (totals > 0)
-    )
-    by_depth = np.column_stack([energy, cross_entropy, gain, entropy_drop, kl]).tolist()
-    js = {
-        k: float(np.average(pyramid.jensen_shannon(fields, pyramid.top_k_field(fields, k)), 0, prior))
-        for k in {4, *config.kept_splits}
-    }
-    retrieval = []
-    for table in scales:
-        found = measures.summarize(
-            retrieve(log_prior, table, heldout.reshape(len(heldout), len(table), -1).sum(2))
-        )
-        retrieval.append(
-            Retrieval(arm, replicate, len(table), float(found.nll), float(found.top1), float(found.mrr))
-        )
-    topology = Topology(
-        arm,
-        replicate,
-        closure_error=float(steps.closure_error.max()),
-        total_gain=float(gain.sum()),
-        front_loading=front_loading(np.asarray(gain)),
-        top4_js=js[4],
-        linear_r2=float(pyramid.edge_r2(fields, quadratic=False)),
-        quadratic_r2=float(pyramid.edge_r2(fields)),
-    )
-    return TreeScores(
-        topology,
-        [Depth(arm, replicate, depth, *values) for depth, values in enumerate(by_depth, 1)],
-        retrieval,
-        [Reconstruction(arm, replicate, k, js[k]) for k in sorted(config.kept_splits)],
-        -np.asarray(log_prior)[events.gold] - np.asarray(steps.gain).sum(1),
-    )
-
-
-def _results(
-    config: PyramidConfig, data: Prepared, split: str, events: Events, trees: list[TreeScores]
-) -> PyramidResults:
-    """Gathers the trees' measures on one split into tables. The learned tree comes first."""
+        controls = track(with_controls(data.basis.tree, config, permutations=True), "trees")
+        trees = [_measure(config, tree, (data.counts, heldout), events) for tree in controls]
     learned, topologies = trees[0], [tree.topology for tree in trees]
     scores = data.basis.token_scores(
         data.corpus, split, events.gold, events.line, [learned.nll], rule=config.event_rule
@@ -204,6 +144,41 @@ def _results(
         depths=[row for tree in trees for row in tree.depths],
         retrieval=[row for tree in trees for row in tree.retrieval],
         reconstruction=[row for tree in trees for row in tree.reconstruction],
+    )
+
+
+def _measure(
+    config: PyramidConfig, labelled: LabelledTree, pairs: Sequence[np.ndarray], events: Events
+) -> TreeScores:
+    """Measures one tree. `pairs` are the training counts and the held-out counts."""
+    arm, replicate, tree = labelled
+    counts, heldout = (pool_counts(table, tree.leaves, 2**tree.depth) for table in pairs)
+    log_prior = posterior.log_prior(counts)
+    scales = posterior.all_scales(counts, config.smoothing, config.alpha)
+    fields, prior, totals = np.exp(scales[-1].T), np.exp(np.asarray(log_prior, np.float64)), heldout.sum(1)
+    heldout_fields = (heldout / np.maximum(totals, 1)[:, None]).astype(np.float32)
+
+    def divergence(k: int) -> float:
+        return float(np.average(pyramid.jensen_shannon(fields, pyramid.top_k_field(fields, k)), 0, prior))
+
+    def retrieval(table: Array) -> Retrieval:
+        by_bin = heldout.reshape(len(heldout), len(table), -1).sum(2)
+        found = measures.summarize(retrieve(log_prior, table, by_bin))
+        return Retrieval(arm, replicate, len(table), float(found.nll), float(found.top1), float(found.mrr))
+
+    steps = trace_events(log_prior, scales, leaves_of_contexts(tree, events), events.gold)
+    gain, entropy_drop, kl = (step.mean(0, np.float64) for step in (steps.gain, steps.entropy_drop, steps.kl))
+    energy = np.average(pyramid.detail_energy(fields), 0, prior)
+    cost = np.average(pyramid.cross_entropy_by_depth(heldout_fields, fields), 0, prior * (totals > 0))
+    by_depth = np.column_stack([energy, cost, gain, entropy_drop, kl]).tolist()
+    gains = float(steps.closure_error.max()), float(gain.sum()), front_loading(np.asarray(gain))
+    r2 = (float(pyramid.edge_r2(fields, quadratic)) for quadratic in (False, True))
+    return TreeScores(
+        Topology(arm, replicate, *gains, divergence(4), *r2),
+        [Depth(arm, replicate, depth, *values) for depth, values in enumerate(by_depth, 1)],
+        [retrieval(table) for table in scales],
+        [Reconstruction(arm, replicate, k, divergence(k)) for k in sorted(config.kept_splits)],
+        -np.asarray(log_prior)[events.gold] - np.asarray(steps.gain).sum(1),
     )
 
 

@@ -5,14 +5,16 @@ interval below zero. Otherwise it is unsettled. One seed gives no interval, so a
 """
 
 import math
-from collections.abc import Iterator
-from statistics import fmean
+from collections.abc import Iterator, Sequence
+from functools import partial
 
-import numpy as np
+import pandas as pd
 
 from treeheap_jax.evaluation.paired import Comparison, student_interval
 from treeheap_jax.experiments.codec.run import Baseline, CodecRun
+from treeheap_jax.storage.results import Row
 
+from ...output.rows import select
 from ...output.tables import Claim, Figures
 from ...output.wording import Lead, number
 
@@ -30,24 +32,27 @@ _RIVALS = {  # What the arm is compared with, and where it must be better.
 
 
 def judge(comparisons: list[Comparison], runs: list[CodecRun], baselines: list[Baseline]) -> Iterator[Claim]:
-    def between(arm: str, rival: str) -> list[Comparison]:
-        return [row for row in comparisons if (row.arm, row.against) == (arm, rival)]
-
+    """Yields each claim for which the run has comparisons, judged on the weakest of them."""
+    between = partial(select, comparisons)
     largest = max((row.dim for row in comparisons), default=0)
-    yield from _claim("beats_prior", [row for row in between("evidence_fold", "prior") if row.dim == largest])
-    yield from _claim("beats_residual", between("evidence_fold", "residual_a19"))
-    yield from _claim("improves_with_size", [row for row in comparisons if row.against.startswith("dim=")])
-
-    if multiscale := between("evidence_fold", "evidence_multiscale"):
-        yield from _claim("multiscale_loses", multiscale)
-        yield _smoothing_claim(runs)
-
-    learned = [row for row in comparisons if (row.topology, row.against) == ("learned", "topology=frequency")]
-    yield from _claim("learned_topology", learned)
-    yield from _claim("compact", between("compact", "evidence_fold"))
     budgets = {row.dim: row.parameters or 0 for row in baselines if row.name == "low_rank"}
-    within = all(run.parameters <= budgets[run.dim] for run in runs if run.arm == "addressed")
-    yield from _claim("addressed", between("addressed", "low_rank"), within)
+    is_too_large = any(run.parameters > budgets[run.dim] for run in runs if run.arm == "addressed")
+    covered: dict[str, Sequence[Row]] = {
+        "beats_prior": between(arm="evidence_fold", against="prior", dim=largest),
+        "beats_residual": between(arm="evidence_fold", against="residual_a19"),
+        "improves_with_size": [row for row in comparisons if row.against.startswith("dim=")],
+        "multiscale_loses": between(arm="evidence_fold", against="evidence_multiscale"),
+        "learned_topology": between(topology="learned", against="topology=frequency"),
+        "compact": between(arm="compact", against="evidence_fold"),
+        "addressed": between(arm="addressed", against="low_rank"),
+    }
+    for name, rows in covered.items():
+        if rows:
+            weakest = min(rows, key=_weakness)
+            labels = {key: weakest[key] for key in ("arm", "dim", "seeds")}
+            yield _judged(name, Lead.of(weakest), labels, refuted=name == "addressed" and is_too_large)
+            if name == "multiscale_loses":
+                yield _smoothing_claim(runs)
 
 
 def state(name: str, figures: Figures) -> str:
@@ -77,46 +82,26 @@ def _beyond_noise(figures: Figures) -> str:
     return ". One seed gives no interval." if "seeds" in figures else "."
 
 
-def _claim(name: str, rows: list[Comparison], also: bool = True) -> Iterator[Claim]:
-    """Yields the claim, judged on its weakest comparison, or nothing if the run has none."""
-    if not rows:
-        return
-    weakest = min(rows, key=lambda row: _weakness(Lead(row.mean, row.low, row.high), row.seeds))
-    lead = Lead(weakest.mean, weakest.low, weakest.high)
-    yield _judged(name, lead, weakest.seeds, {"arm": weakest.arm, "dim": weakest.dim}, also)
-
-
 def _smoothing_claim(runs: list[CodecRun]) -> Claim:
     """Compares the two arms' rises seed by seed, each averaged over its designs."""
-    seeds = list(dict.fromkeys(run.seed for run in runs))
-
-    def rises(arm: str) -> np.ndarray:
-        return np.array(
-            [
-                fmean(run.dev_depth_rise for run in runs if (run.arm, run.seed) == (arm, seed))
-                for seed in seeds
-            ]
-        )
-
-    multiscale, fold = rises("evidence_multiscale"), rises("evidence_fold")
-    figures = {"multiscale": fmean(multiscale), "fold": fmean(fold)}
-    return _judged("multiscale_smooths", Lead(*student_interval(fold - multiscale)), len(seeds), figures)
+    rises = pd.DataFrame(map(vars, runs)).groupby(["arm", "seed"]).dev_depth_rise
+    means = rises.agg(lambda column: column.mean(skipna=False))
+    multiscale, fold = (means[arm].to_numpy() for arm in ("evidence_multiscale", "evidence_fold"))
+    figures = {"multiscale": multiscale.mean(), "fold": fold.mean(), "seeds": len(fold)}
+    return _judged("multiscale_smooths", Lead(*student_interval(fold - multiscale)), figures)
 
 
-def _judged(name: str, lead: Lead, seeds: int, labels: Figures, also: bool = True) -> Claim:
-    noise = {"low": lead.low, "high": lead.high} if seeds > 1 else {"margin": _ONE_SEED_MARGIN}
-    figures, (low, high) = {**labels, "seeds": seeds, "mean": lead.mean, **noise}, _bounds(lead, seeds)
-    holds, fails = also and low > 0, not also or high <= 0
+def _judged(name: str, lead: Lead, labels: Figures, refuted: bool = False) -> Claim:
+    noise = {"low": lead.low, "high": lead.high} if labels["seeds"] > 1 else {"margin": _ONE_SEED_MARGIN}
+    figures = {**labels, "mean": lead.mean, **noise}
+    may_hold, low = _weakness(figures)
+    holds, fails = not refuted and low > 0, refuted or not may_hold
     return Claim.stated(state, name, holds, figures, unsettled=not (holds or fails))
 
 
-def _bounds(lead: Lead, seeds: int) -> tuple[float, float]:
-    """Returns the range in which the true lead may lie. An undefined lead may lie anywhere."""
-    low, high = lead[1:] if seeds > 1 else (lead.mean - _ONE_SEED_MARGIN, lead.mean + _ONE_SEED_MARGIN)
-    return (-math.inf, math.inf) if math.isnan(low) else (low, high)
-
-
-def _weakness(lead: Lead, seeds: int) -> tuple[bool, float]:
-    """Sorts first the leads that refute a claim, and then by how low they may be."""
-    low, high = _bounds(lead, seeds)
-    return high > 0, low
+def _weakness(row: Figures) -> tuple[bool, float]:
+    """Returns whether the true lead may be positive, and how low it may be. Refuted leads sort first."""
+    mean, low, high = Lead.of(row)
+    if row["seeds"] == 1:
+        low, high = mean - _ONE_SEED_MARGIN, mean + _ONE_SEED_MARGIN
+    return (True, -math.inf) if math.isnan(low) else (high > 0, low)

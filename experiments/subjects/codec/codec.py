@@ -1,7 +1,7 @@
 """`codec`: trains the arms, and measures what their roots keep. Its claims are in claims.py."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 
 import pandas as pd
@@ -18,7 +18,7 @@ from treeheap_jax.storage.runs import FinishedRun
 from ...experiment import TRAINING, Experiment
 from ...explanations import Explanations
 from ...findings import Answer, has_split_files, held_out_text, lead_columns, lowest, over_seeds
-from ...output.rows import mean_of, select
+from ...output.rows import distinct, mean_of, select
 from ...output.tables import Output, Table, columns_of
 from ...output.wording import Lead, as_float, counted, number, percent
 from ...plotting import plots
@@ -50,10 +50,8 @@ def present(results: CodecResults, saved: Mapping[str, Saved]) -> Output:
         runs.append((*astuple(run), saved[run.name].reload_exact, saved[run.name].sha256))
         curves = zip(results.depth_curves[run.name], results.dev_depth_curves[run.name], strict=True)
         depths += [(*design, depth, *nlls) for depth, nlls in enumerate(curves)]
-        training += [
-            (*design, epoch, *point)
-            for epoch, point in enumerate(zip(*results.curves[run.name], strict=True), 1)
-        ]
+        points = zip(*results.curves[run.name], strict=True)
+        training += [(*design, epoch, *point) for epoch, point in enumerate(points, 1)]
     tables = {
         "baselines": Table.of(Baseline, results.baselines),
         "runs": Table((*columns_of(CodecRun), "reload_exact", "state_sha256"), runs),
@@ -63,9 +61,7 @@ def present(results: CodecResults, saved: Mapping[str, Saved]) -> Output:
         "comparisons": Table.of(COMPARISON_COLUMNS, results.comparisons),
         "dev_comparisons": Table.of(COMPARISON_COLUMNS, results.dev_comparisons),
     }
-    varied = [
-        key for key in ("seed", "topology", "recipe") if len({getattr(run, key) for run in results.runs}) > 1
-    ]
+    varied = [key for key in ("seed", "topology", "recipe") if len(distinct(tables["runs"].rows, key)) > 1]
     shown_labels = " ".join(["arm", "dim", *varied])
     views = [
         tables["baselines"].view("baselines"),
@@ -106,13 +102,18 @@ def answer(run: FinishedRun) -> Answer:
         finding += f"It is {leads[strongest].than(f'that of the strongest baseline, `{strongest}`')}. "
     sizes = seeds[0]["parameters"], baselines["low_rank"]["parameters"]
     finding += "It has {:,} parameters, and `low_rank` {:,}. ".format(*sizes)
+    stores = "It stores the {target_vocab:,} commonest tokens, and counts the {context_vocab:,} commonest"
+    details = [f"{stores.format(**run.results['flags'])} as neighbours."]
+    if unseen := select(tables.get("unseen", []), **design):
+        of_unseen = percent(mean_of(unseen, "share"))
+        details.append(f"On rarer tokens that it was never trained on, its share is {of_unseen}.")
     labels = {"model": design["arm"], "dim": design["dim"], "parameters": seeds[0]["parameters"]}
     return Answer(
         question="How much of what is known about a token's neighbours survives when it is squeezed into a "
         "few numbers?",
         verdict=_share_kept(share, leads["prior"], as_float(baselines["low_rank"][share_key])),
         finding=finding + about_seeds(len(seeds)),
-        details=list(_details(run, design)),
+        details=details,
         split=split,
         main=[
             labels | {"nll": nll, "share": share} | lead_columns(None),
@@ -127,17 +128,6 @@ def answer(run: FinishedRun) -> Answer:
         model=design_name(design),
         dev_nll=mean_of(seeds, "dev_nll"),
     )
-
-
-def _details(run: FinishedRun, design: Row) -> Iterator[str]:
-    flags = run.results["flags"]
-    yield (
-        f"It stores the {flags['target_vocab']:,} commonest tokens, and counts the "
-        f"{flags['context_vocab']:,} commonest as neighbours."
-    )
-    if unseen := select(run.results["tables"].get("unseen", []), **design):
-        share = percent(mean_of(unseen, "share"))
-        yield f"On rarer tokens that it was never trained on, its share is {share}."
 
 
 def _share_kept(share: float, over_prior: Lead, of_low_rank: float) -> str:
@@ -163,9 +153,8 @@ def design_name(design: Row) -> str:
 
 def described(design: Row, rows: Sequence[Row]) -> str:
     designs = len({design_name(row) for row in rows})
-    return f"the codec `{design['arm']}`" + (
-        f", the best of {designs} designs on dev," if designs > 1 else ""
-    )
+    among = f", the best of {designs} designs on dev," if designs > 1 else ""
+    return f"the codec `{design['arm']}`{among}"
 
 
 def about_seeds(seeds: int) -> str:
@@ -210,9 +199,8 @@ def figures(tables: Tables) -> dict[str, Drawing]:
         "so a level helps where the curve falls. Above the dotted line, stopping there is worse than "
         f"ignoring the token.{spread}",
     )
-    runs, low_rank = (
-        rows.assign(gain=prior[nll] - rows[nll]) for rows in (runs, baselines[baselines.name == "low_rank"])
-    )
+    low_rank = baselines[baselines.name == "low_rank"]
+    runs, low_rank = (rows.assign(gain=prior[nll] - rows[nll]) for rows in (runs, low_rank))
     return {"training": training, "depths": depths, "shares": _shares(runs, low_rank, keys, split)}
 
 

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from treeheap_jax.experiments import DistortionConfig, DistortionResults, run_distortion
-from treeheap_jax.experiments.codec.distortion import Parts
 from treeheap_jax.models.stored import Saved
 from treeheap_jax.storage.runs import FinishedRun
 
 from ...explanations import Explanations
 from ...findings import Answer, lowest, over_seeds
 from ...output.rows import mean_of, select
-from ...output.tables import Output, Table
+from ...output.tables import Output, tables_of
 from ...plotting import plots
 from ...plotting.drawing import Drawing
 from ...plotting.plots import Tables
@@ -26,9 +25,9 @@ _LOST = {"fold": "in FOLD", "read": "in READ", "capacity": "to the root's size"}
 
 
 def present(results: DistortionResults, saved: Mapping[str, Saved]) -> Output:
-    dev, test = Table.of(Parts, results.dev_parts), Table.of(Parts, results.parts)
-    views = [dev.view("dev_parts: nats lost on dev", _SHOWN), test.view("parts: nats lost on test", _SHOWN)]
-    return Output({"dev_parts": dev, "parts": test}, views)
+    tables = tables_of(results)
+    titles = {"dev_parts": "dev_parts: nats lost on dev", "parts": "parts: nats lost on test"}
+    return Output(tables, [tables[name].view(title, _SHOWN) for name, title in titles.items()])
 
 
 def answer(run: FinishedRun) -> Answer:

@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 
 from treeheap_jax.experiments import OccurrenceConfig, OccurrenceResults, run_occurrence
-from treeheap_jax.experiments.codec.occurrence import COMPARISON_COLUMNS, RIVALS, Score, Weight
+from treeheap_jax.experiments.codec.occurrence import COMPARISON_COLUMNS, RIVALS
 from treeheap_jax.models.stored import Saved
 from treeheap_jax.storage.runs import FinishedRun
 
 from ...explanations import Explanations
 from ...findings import Answer, held_out_text, lead_columns, lowest, verdict
 from ...output.rows import distinct, select
-from ...output.tables import Claim, Figures, Output, Table
+from ...output.tables import Claim, Figures, Output, Table, tables_of
 from ...output.wording import Lead, number
 from ...plotting import plots
 from ...plotting.drawing import Drawing
@@ -24,11 +24,7 @@ _ARMS = {"occurrence": "its own left neighbours", "swapped": "those of another o
 
 
 def present(results: OccurrenceResults, saved: Mapping[str, Saved]) -> Output:
-    tables = {
-        "weights": Table.of(Weight, results.weights),
-        "arms": Table.of(Score, results.arms),
-        "comparisons": Table.of(COMPARISON_COLUMNS, results.comparisons),
-    }
+    tables = tables_of(results) | {"comparisons": Table.of(COMPARISON_COLUMNS, results.comparisons)}
     views = [
         tables["arms"].view("arms: NLL of the right neighbours", "arm codec split weight nll"),
         tables["comparisons"].view(
@@ -43,10 +39,9 @@ def judge(results: OccurrenceResults) -> Iterator[Claim]:
     """Tests each claim on the weakest codec, and on sealed if it was opened."""
     split = results.comparisons[-1].split
     for name, rival in _CLAIMS.items():
-        rows = [row for row in results.comparisons if (row.against, row.split) == (rival, split)]
-        weakest = min(rows, key=lambda row: row.low)
-        figures = {"split": split, "mean": weakest.mean, "low": weakest.low, "high": weakest.high}
-        yield Claim.stated(state, name, weakest.low > 0, figures)
+        leads = map(Lead.of, select(results.comparisons, against=rival, split=split))
+        weakest = min(leads, key=lambda lead: lead.low)
+        yield Claim.stated(state, name, weakest.low > 0, {"split": split, **weakest._asdict()})
 
 
 def state(name: str, figures: Figures) -> str:

@@ -1,10 +1,10 @@
 """`distortion` tells how much of a codec's loss is due to FOLD, to READ, and to the root's size."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import astuple, dataclass, field
+from itertools import pairwise
 
 import numpy as np
-from jaxtyping import Array, Float
 
 from ...codec import TrainedCodec, pair_nll
 from ...progress import stage
@@ -13,7 +13,7 @@ from ...text import Tokenized
 from ..config import Execution
 from ..results import Results
 from .config import CodecConfig
-from .training import NO_TEST, Data, Labels, Trained, fit, low_rank, pair_scores, prepare_codec, results_of
+from .training import NO_TEST, Labels, fit, low_rank, pair_scores, prepare_codec, results_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,39 +54,21 @@ def run_distortion(
     with stage("baselines"):
         of_low_rank = {dim: low_rank(config, execution, data, dim).logits for dim in config.dims}
     whole, free = fit(config, execution, data), fit(config, execution, data, free=True)
-    parts = [evaluate(data, *pair, of_low_rank[pair[0].labels.dim]) for pair in zip(whole, free, strict=True)]
+    dev_parts: list[Parts] = []
+    parts: list[Parts] = []
+    for (labels, codec, *_), (_, roots, *_) in zip(whole, free, strict=True):
+        of_free_roots = roots.read(roots.fold_leaves(np.eye(len(data.p))))
+        ladder = codec.read(codec.fold(data.p)), of_free_roots, of_low_rank[labels.dim], np.log(data.p)
+        for rows, counts in ((dev_parts, data.counts.dev), (parts, data.counts.test)):
+            nlls = [float(pair_nll(logits, counts)) for logits in ladder]
+            steps = (before - after for before, after in pairwise(nlls))
+            rows.append(Parts(*astuple(labels), *steps, nlls[0] - nlls[-1], *nlls))
     shared = results_of(data, whole, pair_scores(config, data, whole))
     shared["curves"] |= {f"free-{model.labels.name}": model.curve for model in free}
     return DistortionResults(
         **shared,
         notes=[*data.notes] if data.test_split else [NO_TEST],
-        dev_parts=[dev for dev, _ in parts],
-        parts=[test for _, test in parts],
+        dev_parts=dev_parts,
+        parts=parts,
         free_roots={model.labels.name: model.codec for model in free},
-    )
-
-
-def evaluate(
-    data: Data, whole: Trained, free: Trained, of_low_rank: Float[Array | np.ndarray, "targets contexts"]
-) -> list[Parts]:
-    """Returns the parts of a codec's loss on dev and on test. `of_low_rank` are that baseline's logits."""
-    of_free_roots = free.codec.read(free.codec.fold_leaves(np.eye(len(data.p))))
-    logits = whole.codec.read(whole.codec.fold(data.p)), of_free_roots, of_low_rank, np.log(data.p)
-    return [
-        _parts(whole.labels, *(float(pair_nll(table, counts)) for table in logits))
-        for counts in (data.counts.dev, data.counts.test)
-    ]
-
-
-def _parts(labels: Labels, codec: float, free: float, factorised: float, direct: float) -> Parts:
-    return Parts(
-        **asdict(labels),
-        fold=codec - free,
-        read=free - factorised,
-        capacity=factorised - direct,
-        total=codec - direct,
-        codec_nll=codec,
-        free_nll=free,
-        low_rank_nll=factorised,
-        direct_nll=direct,
     )

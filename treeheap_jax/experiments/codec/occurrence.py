@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from ...codec.measures import MIX_WEIGHTS, Occurrences, collect_occurrences, neighbour_nll, swap_neighbours
 from ...data.corpus import HELDOUT
@@ -19,13 +19,12 @@ from ..config import Execution, open_sealed_setting
 from ..results import Results
 from ..tree_config import TreeConfig
 from .config import CodecConfig
-from .training import Data, Trained, fit, prepare_codec, results_of
+from .training import Data, fit, prepare_codec, results_of
 
 RIVALS = ("type", "swapped")  # No neighbours, and those of another occurrence of the token.
 
 # A comparison says how far the NLL of `occurrence` is lower, with an interval from resampling lines.
-_LABELS = ("arm", "against", "codec", "dim", "seed", "split")
-COMPARISON_COLUMNS = (*_LABELS, "mean", "low", "high")
+COMPARISON_COLUMNS = ("arm", "against", "codec", "dim", "seed", "split", "mean", "low", "high")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,76 +91,47 @@ def run_occurrence(
     """Trains each codec, chooses the weight of the left neighbours on dev, and scores the right ones."""
     execution = execution or Execution()
     data = prepare_codec(config, execution, text)
-    dev = _occurrences(config, data, HELDOUT)
+    splits = {"dev": _occurrences(config, data, HELDOUT)}
     models = fit(config, execution, data)
-    with stage("weights"):
-        tried = [_try_weights(config, data, model, dev) for model in models]
-    splits = {"dev": dev}
     if config.open_sealed:  # Nothing is chosen on it.
         splits["sealed"] = _occurrences(config, data, data.corpus.sealed)
+    weights: list[Weight] = []
     arms: list[Score] = []
     comparisons: list[Comparison] = []
     by_event: dict[str, list[np.ndarray]] = {split: [] for split in splits}
-    for model, rows in zip(models, tried, strict=True):
-        weight = min((row for row in rows if row.arm == "occurrence"), key=lambda row: row.nll).weight
-        for split, events in splits.items():
-            nlls = evaluate(data, model, weight, events)
-            labels = model.labels.name, model.labels.dim, model.labels.seed, split
-            arms += (
-                Score(arm, *labels, 0.0 if arm == "type" else weight, float(nll.mean()))
-                for arm, nll in nlls.items()
-            )
-            comparisons += _compare(config, labels, nlls, events["occurrence"])
+    for labels, codec, *_ in models:
+        nll = partial(neighbour_nll, codec, data.p)
+        with stage("weights"):
+            tried = [
+                Weight(arm, labels.name, weight, float(nll(events, weight).mean()))
+                for weight in track(sorted({0.0, *config.mix_weights}), "mixing weights")
+                for arm, events in splits["dev"].items()
+            ]
+        weights += tried
+        best = min((row for row in tried if row.arm == "occurrence"), key=lambda row: row.nll).weight
+        mixes = {"type": 0.0, "occurrence": best, "swapped": best}
+        for split, by_arm in splits.items():
+            events, where = by_arm["occurrence"], (labels.name, labels.dim, labels.seed, split)
+            nlls = {arm: nll(by_arm.get(arm, events), weight) for arm, weight in mixes.items()}
             by_event[split].append(nlls["occurrence"])
+            arms += (Score(arm, *where, mixes[arm], float(nlls[arm].mean())) for arm in nlls)
+            gains = np.stack([nlls[rival] - nlls["occurrence"] for rival in RIVALS], 1)
+            interval = sharded_bootstrap(jax.random.key(config.seed), gains, events.line, config.resamples)
+            comparisons += (
+                Comparison(zip(COMPARISON_COLUMNS, ("occurrence", rival, *where, *bounds), strict=True))
+                for rival, bounds in zip(RIVALS, interval.bounds(), strict=True)
+            )
     scores = {
         split: _packed(config, data, split, splits[split]["occurrence"], by_event[split]) for split in splits
     }
-    return OccurrenceResults(
-        **results_of(data, models, scores, events=len(dev["occurrence"].target)),
-        weights=[row for rows in tried for row in rows],
-        arms=arms,
-        comparisons=comparisons,
-    )
-
-
-def evaluate(
-    data: Data, model: Trained, weight: float, events: dict[str, Occurrences]
-) -> dict[str, Float[np.ndarray, " events"]]:
-    """Returns by arm the NLL of each event's right neighbours, when the left ones have this weight."""
-    nlls = {arm: neighbour_nll(model.codec, data.p, found, weight) for arm, found in events.items()}
-    return {"type": neighbour_nll(model.codec, data.p, events["occurrence"], 0.0), **nlls}
+    shared = results_of(data, models, scores, events=len(scores["dev"].line))
+    return OccurrenceResults(**shared, weights=weights, arms=arms, comparisons=comparisons)
 
 
 def _occurrences(config: OccurrenceConfig, data: Data, split: tuple[int, ...]) -> dict[str, Occurrences]:
     """Draws a split's events, once with their true left neighbours and once with swapped ones."""
     found = collect_occurrences(data.corpus, data.basis.vocabulary, config.events, split, config.window)
     return {"occurrence": found, "swapped": swap_neighbours(np.random.default_rng(config.seed), found)}
-
-
-def _try_weights(
-    config: OccurrenceConfig, data: Data, model: Trained, dev: dict[str, Occurrences]
-) -> list[Weight]:
-    return [
-        Weight(
-            arm, model.labels.name, weight, float(neighbour_nll(model.codec, data.p, found, weight).mean())
-        )
-        for weight in track(sorted({0.0, *config.mix_weights}), "mixing weights")
-        for arm, found in dev.items()
-    ]
-
-
-def _compare(
-    config: OccurrenceConfig,
-    labels: tuple[str, int, int, str],
-    nlls: dict[str, np.ndarray],
-    events: Occurrences,
-) -> list[Comparison]:
-    gains = np.stack([nlls[rival] - nlls["occurrence"] for rival in RIVALS], 1)
-    interval = sharded_bootstrap(jax.random.key(config.seed), gains, events.line, config.resamples)
-    return [
-        Comparison(zip(_LABELS, ("occurrence", rival, *labels), strict=True), **interval.at(column))
-        for column, rival in enumerate(RIVALS)
-    ]
 
 
 def _packed(

@@ -45,6 +45,9 @@ NO_TEST = (
 ORDER_SAW_DEV = (
     "With `joint_thinning`, the learned order has seen most of the dev pairs, which flatters the dev scores."
 )
+_ORDER_SAW_SEALED = (
+    "the first release trained it on an order that had seen the sealed lines, so that progress is not used."
+)
 
 # These settings shape a model only through its recipe, its architecture, its order or its counts.
 _HASHED_APART = (
@@ -237,8 +240,11 @@ def _train(
         rates=[member.hyperparams() for member in recipes] if len(trials) > 1 else (),
     )
     if execution.resume_dir is not None:
-        leaked = design.topology == "learned" and config.TRAINS_ON_SEALED and not data.corpus.has_own_splits
-        _take_over_released_progress(job, Path(execution.resume_dir).expanduser().resolve(), leaked)
+        folder = Path(execution.resume_dir).expanduser().resolve()
+        if design.topology != "learned" or not config.TRAINS_ON_SEALED or data.corpus.has_own_splits:
+            migrate_progress(job, folder)  # It converts what release 0.1.0 saved.
+        elif released_progress(job, folder):
+            _log.warning("%s: %s", job.name, _ORDER_SAW_SEALED)
     return [
         Trained(
             Labels(design.arm, design.dim, fitted.seed, design.topology, design.recipe),
@@ -248,18 +254,6 @@ def _train(
         )
         for fitted in execution.fit(job, config.seeds_in_a_group(), alone=True)
     ]
-
-
-def _take_over_released_progress(job: training.Job, resume_dir: Path, leaked: bool) -> None:
-    """Converts what release 0.1.0 saved of this job, unless its order had seen the sealed lines."""
-    if not leaked:
-        migrate_progress(job, resume_dir)
-    elif released_progress(job, resume_dir):
-        _log.warning(
-            "%s: the first release trained it on an order that had seen the sealed lines, so that progress "
-            "is not used.",
-            job.name,
-        )
 
 
 def pair_scores(config: CodecConfig, data: Data, models: list[Trained]) -> dict[str, SplitScores]:
@@ -341,9 +335,5 @@ def results_of(
         model = run_context.stored("codec", codec, dataclasses.asdict(labels), probe, max(data.p.shape))
         stored[labels.name], curves[labels.name] = dataclasses.replace(model, roots=codec.fold(data.p)), curve
         rows.append(Model(labels.design.name, labels.design._asdict(), labels.arm, seed=labels.seed))
-    return {
-        "basis": run_context,
-        "models": stored,
-        "curves": curves,
-        "event_scores": EventScores(rows, scores),
-    }
+    packed = EventScores(rows, scores)
+    return {"basis": run_context, "models": stored, "curves": curves, "event_scores": packed}

@@ -129,11 +129,8 @@ class LineTask(Task[SentenceConfig]):
         sides = [
             join_scores([seed.tokens for seed in side] * (seeds // len(side))) for side in (ours, theirs)
         ]
-        found = paired.improvements(key, sides[0], sides[1], np.tile(lines, seeds), resamples)
-        leads = {
-            name: (found[name]["mean"], found[name]["low"], found[name]["high"])
-            for name in ("nll", "top1", "ece")
-        }
+        (leads,) = paired.improvements(key, [sides], np.tile(lines, seeds), resamples)
+        del leads["entropy"]
         if new.any():
             gains = (np.mean([seed.nll for seed in theirs], 0) - np.mean([seed.nll for seed in ours], 0))[new]
             leads["new_nll"] = paired.by_line(key, gains, np.ones_like(gains), lines[new], resamples)

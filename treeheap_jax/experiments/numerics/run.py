@@ -12,7 +12,7 @@ from ...codec.base import check_contexts
 from ...data.corpus import HELDOUT, SEALED
 from ...data.counts import pool_counts
 from ...errors import InputError
-from ...evaluation.event_scores import EventScores
+from ...evaluation.measures import Scores
 from ...evaluation.numerics import DTYPES, Deviation, compare
 from ...probability import posterior
 from ...probability.recursion import closure_tolerance
@@ -22,7 +22,7 @@ from ...settings import setting
 from ...text import Tokenized
 from ..config import Execution
 from ..posterior import CountsConfig, event_scores, headline, posterior_row
-from ..prepare import Prepared, leaves_of_contexts, prepare
+from ..prepare import leaves_of_contexts, prepare
 from ..results import Results
 from .cases import codec_cases, posterior_cases, pyramid_cases, sentence_cases
 
@@ -71,37 +71,23 @@ def run_numerics(
         errors = [
             compare(dtype=dtype, **case._asdict()) for case in track(cases, "functions") for dtype in DTYPES
         ]
-    with stage("closure"):
-        errors += [_closure(config, data, dtype) for dtype in DTYPES]
+    tree, events = data.basis.tree, data.events
+    counts, leaves = pool_counts(data.counts, tree.leaves, 2**tree.depth), leaves_of_contexts(tree, events)
+    for dtype in DTYPES:  # The closure compares the recursive posterior with the direct one, both in JAX.
+        with stage("closure"), jax.enable_x64(dtype == "float64"):
+            tables = posterior.all_scales(counts.astype(dtype), config.smoothing, config.alpha)
+            steps = trace_events(posterior.log_prior(counts.astype(dtype)), tables, leaves, events.gold)
+        error, tolerance = float(steps.closure_error.max()), closure_tolerance(dtype, tree.depth)
+        errors.append(Deviation("closure", dtype, error, np.nan, tolerance, error <= tolerance))
+
+    # So that runs can be compared, the dev events are scored under the posterior that was checked.
+    table = posterior.log_conditionals(counts, alpha=config.alpha)
+    scores = map(Scores, *score_under_tables(posterior.log_prior(counts), table[None], leaves, events.gold))
+    rows = [posterior_row(config, headline(config))]
     return NumericsResults(
         basis=data.basis,
-        event_scores=_event_scores(config, data),
+        event_scores=event_scores(config, data, rows, {"dev": events}, {"dev": scores}),
         checks={f"{row.function} in {row.dtype}": row.passed for row in errors},
         notes=["The closure has no relative error: it is a difference whose right value is zero."],
         errors=errors,
     )
-
-
-def _event_scores(config: NumericsConfig, data: Prepared) -> EventScores:
-    """Scores the dev events under the posterior that was checked, at its leaves."""
-    tree, events = data.basis.tree, data.events
-    counts = pool_counts(data.counts, tree.leaves, 2**tree.depth)
-    table = posterior.log_conditionals(counts, alpha=config.alpha)
-    scores = score_under_tables(
-        posterior.log_prior(counts), table[None], leaves_of_contexts(tree, events), events.gold
-    )
-    rows, by_event = [posterior_row(config, headline(config))], [jax.tree.map(lambda x: x[0], scores)]
-    return event_scores(config, data, rows, {"dev": events}, {"dev": by_event})
-
-
-def _closure(config: NumericsConfig, data: Prepared, dtype: str) -> Deviation:
-    """Compares the recursive posterior with the direct one over all events. JAX computes both."""
-    tree, events = data.basis.tree, data.events
-    counts = pool_counts(data.counts, tree.leaves, 2**tree.depth).astype(dtype)
-    with jax.enable_x64(dtype == "float64"):
-        tables = posterior.all_scales(counts, config.smoothing, config.alpha)
-        steps = trace_events(
-            posterior.log_prior(counts), tables, leaves_of_contexts(tree, events), events.gold
-        )
-    error, tolerance = float(steps.closure_error.max()), closure_tolerance(dtype, tree.depth)
-    return Deviation("closure", dtype, error, np.nan, tolerance, error <= tolerance)
