@@ -4,6 +4,7 @@ import sys
 
 from treeheap_jax import allocator
 
+from .catalog import EXPERIMENTS
 from .process import signals
 
 
@@ -14,7 +15,8 @@ def main() -> None:
             file=sys.stderr,
         )
         sys.exit(2)
-    if {"sentence", "translation"} & set(sys.argv[1:3]):  # Also as the subject of a sweep.
+    named = sys.argv[1:3]  # The command, or the subject of a sweep.
+    if any(listing.one_heap for name, listing in EXPERIMENTS.items() if name in named):
         allocator.use_one_heap()
     signals.watch()  # Before anything that is slow to import, so that Ctrl-C works from the start.
     from . import cli

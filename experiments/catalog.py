@@ -17,13 +17,14 @@ class Listing(NamedTuple):
 
     definition: "str | Experiment"  # The place of the command, or the experiment that a plugin registered.
     purpose: str  # Its line in `treeheap --help`.
+    one_heap: bool = False  # Its networks train faster after `use_one_heap`, which precedes all imports.
 
 
 EXPERIMENTS = Registry[Listing]("experiment")
 
 
 def _add(name: str, place: str, purpose: str) -> None:
-    EXPERIMENTS.add(name, Listing(f"subjects.{place}", purpose))
+    EXPERIMENTS.add(name, Listing(f"subjects.{place}", purpose, one_heap=place.startswith("networks.")))
 
 
 # A report shows runs in this order, in which later experiments build on earlier ones.

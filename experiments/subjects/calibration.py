@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -109,12 +108,13 @@ def judge(results: CalibrationResults) -> Iterator[Claim]:
     for split in results.scores:
         gains: dict[str, dict[str, float]] = defaultdict(dict)
         leads = {}
-        for row in select(judged, split=split):
-            reader, against, tree, measure = itemgetter("reader", "against", "against_tree", "measure")(row)
-            if READERS[reader].remedy and reader != "naive" and against == BASELINE and measure != "entropy":
-                gains[reader][measure] = row["mean"]
-            if measure == "nll":
-                leads[reader, against, tree if tree in CONTROL_TREES else None] = Lead.of(row)
+        for row in (row for row in judged if row.split == split):
+            if READERS[row.reader].remedy and row.against == BASELINE and row.measure != "entropy":
+                gains[row.reader][row.measure] = row.mean
+            if row.measure == "nll":
+                control = row.against_tree if row.against_tree in CONTROL_TREES else None
+                leads[row.reader, row.against, control] = Lead.of(row)
+        gains.pop("naive", None)  # It is what the remedies remedy.
         for remedy, by_measure in gains.items():
             yield Claim.stated(state, f"{remedy}_succeeds_{split}", min(by_measure.values()) > 0, by_measure)
         for name, target in _TARGETS.items():
