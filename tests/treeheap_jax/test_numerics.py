@@ -88,4 +88,4 @@ def test_the_reference_loads_neither_jax_nor_the_fast_path():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
     assert "jax" not in modules
     loaded = {name.split(".")[1] for name in modules if name.startswith("treeheap_jax.")}
-    assert loaded == {"moved", "reference"}
+    assert loaded == {"reference"}

@@ -63,10 +63,8 @@ class TreeConfig(Config):
             )
         reach, needed = self.event_rule.values()
         if needed > 2 * reach:
-            wide, many = (
-                "event_window" if self.event_window else "window",
-                "event_contexts" if self.event_contexts else "contexts",
-            )
+            wide = "event_window" if self.event_window else "window"
+            many = "event_contexts" if self.event_contexts else "contexts"
             raise InputError(
                 f"`{wide}={reach}` has room for {2 * reach} contexts, and an event needs {needed}. "
                 f"Raise `{wide}`, or lower `{many}`."

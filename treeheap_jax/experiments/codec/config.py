@@ -137,9 +137,8 @@ class CodecConfig(Config):
             "clip": self.clip,
             "cosine": None if self.schedule is None else self.schedule == "cosine",
         }
-        return dataclasses.replace(
-            make_recipe(name, arm), **{k: v for k, v in given.items() if v is not None}
-        )
+        changes = {field: value for field, value in given.items() if value is not None}
+        return dataclasses.replace(make_recipe(name, arm), **changes)
 
     def module_of(self, arm: str, dim: int) -> Codec:
         """Builds the arm's module, with those of this run's settings that it has as fields."""

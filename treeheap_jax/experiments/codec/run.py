@@ -2,8 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -101,13 +100,6 @@ class _Nll(NamedTuple):
     test: float
 
 
-class Evaluated(NamedTuple):
-    """A codec's figures, and its NLLs when READ stops after 0, 1, … levels."""
-
-    run: CodecRun
-    by_depth: list[_Nll]
-
-
 def run_codec(
     config: CodecConfig, execution: Execution | None = None, *, text: Tokenized | None = None
 ) -> CodecResults:
@@ -115,52 +107,55 @@ def run_codec(
     execution = execution or Execution()
     data = prepare_codec(config, execution, text)
     with stage("baselines"):
-        baselines, bounds = _baselines(config, execution, data)
+        baselines = _baselines(config, execution, data)
+    bounds = {row.name: _Nll(row.dev_nll, row.test_nll) for row in baselines}
     models, has_test = fit(config, execution, data), data.test_split is not None
     with stage("measures"):
-        evaluated = [evaluate(config, data, model, bounds) for model in models]
+        by_depth = [evaluate(config, data, model, bounds) for model in models]
         unseen = [_unseen(config, data, model) for model in models if has_test and data.unseen.test.any()]
         scores = pair_scores(config, data, models)
-    runs = [run for run, _ in evaluated]
+    # Without branches, READ must give all contexts one logit: the background, or equal odds.
+    branchless_errors = (
+        abs(nlls[0].dev - bounds["prior" if ARMS[run.arm].adds_background else "uniform"].dev)
+        for run, nlls in by_depth
+    )
+    runs = [run for run, _ in by_depth]
     return CodecResults(
         **results_of(data, models, scores),
-        checks={"branchless_is_prior": all(_is_flat_without_branches(model, bounds) for model in evaluated)},
+        checks={"branchless_is_prior": all(error <= _BRANCHLESS_TOLERANCE for error in branchless_errors)},
         notes=[*data.notes, *_notes(config, has_test, bounds, unseen)],
         baselines=baselines,
         runs=runs,
         unseen=unseen,
         comparisons=_compare(runs, baselines, "test_nll") if has_test else [],
         dev_comparisons=_compare(runs, baselines, "dev_nll"),
-        depth_curves={run.name: [nll.test for nll in by_depth] for run, by_depth in evaluated},
-        dev_depth_curves={run.name: [nll.dev for nll in by_depth] for run, by_depth in evaluated},
+        depth_curves={run.name: [nll.test for nll in nlls] for run, nlls in by_depth},
+        dev_depth_curves={run.name: [nll.dev for nll in nlls] for run, nlls in by_depth},
     )
 
 
-def evaluate(config: CodecConfig, data: Data, model: Trained, bounds: dict[str, _Nll]) -> Evaluated:
-    """Measures a codec on the dev counts and the test counts. `bounds` are the baselines' NLLs."""
-    roots = model.codec.fold(data.p)
+def evaluate(
+    config: CodecConfig, data: Data, model: Trained, bounds: dict[str, _Nll]
+) -> tuple[CodecRun, list[_Nll]]:
+    """Returns a codec's figures, and its NLLs after 0, 1, … levels of READ. `bounds` are the baselines'."""
+    roots, rng = model.codec.fold(data.p), np.random.default_rng(config.seed)
     levels = model.codec.read_levels(roots)
     by_depth = [_nll(logits, data) for logits in levels]
     nll, (rank, cosine) = by_depth[-1], measures.geometry(roots)
     dev_rise, test_rise = np.diff(by_depth, axis=0).clip(min=0).sum(0).tolist()
-    run = CodecRun(
+    return CodecRun(
         **asdict(model.labels),
-        **_shares(nll, bounds),
+        **_figures(nll, bounds),
         parameters=model.codec.parameters,
-        dev_nll=nll.dev,
-        test_nll=nll.test,
         perplexity=math.inf if nll.test > _LARGEST_EXPONENT else float(np.exp(nll.test)),
         gain=bounds["prior"].test - nll.test,
-        shuffle_damage=measures.shuffle_damage(
-            np.random.default_rng(config.seed), levels[-1], data.counts.test
-        ),
+        shuffle_damage=measures.shuffle_damage(rng, levels[-1], data.counts.test),
         branchless_nll=by_depth[0].test,
         depth_rise=test_rise,
         dev_depth_rise=dev_rise,
         effective_rank=float(rank),
         mean_cosine=float(cosine),
-    )
-    return Evaluated(run, by_depth)
+    ), by_depth
 
 
 def _unseen(config: CodecConfig, data: Data, model: Trained) -> Unseen:
@@ -168,57 +163,37 @@ def _unseen(config: CodecConfig, data: Data, model: Trained) -> Unseen:
     p = smooth(counts, config.alpha)
     logits = *measures.baseline_logits(p, data.background).values(), model.codec.read(model.codec.fold(p))
     _, prior, direct, nll = (float(pair_nll(table, test)) for table in logits)
-    return Unseen(
-        **asdict(model.labels),
-        targets=len(counts),
-        prior_nll=prior,
-        direct_nll=direct,
-        test_nll=nll,
-        gain=prior - nll,
-        share=measures.share(nll, prior, direct),
-    )
+    share = measures.share(nll, prior, direct)
+    return Unseen(*astuple(model.labels), len(counts), prior, direct, nll, prior - nll, share)
 
 
-def _baselines(
-    config: CodecConfig, execution: Execution, data: Data
-) -> tuple[list[Baseline], dict[str, _Nll]]:
-    """Fits and scores the baselines. Returns their rows, and by name the NLLs of those without a root."""
-    tables, penalties = measures.baseline_logits(data.p, data.background), {}
-    tables["smoothed"], penalties["smoothed"] = choose_smoothing(
-        data.counts.fit, data.counts.dev, config.alpha
-    )
-    bounds = {name: _nll(logits, data) for name, logits in tables.items()}
-    rows = [
-        Baseline(name, None, None, penalties.get(name), *nll, **_shares(nll, bounds))
-        for name, nll in bounds.items()
-    ]
+def _baselines(config: CodecConfig, execution: Execution, data: Data) -> list[Baseline]:
+    """Fits and scores the baselines."""
+    smoothed, strength = choose_smoothing(data.counts.fit, data.counts.dev, config.alpha)
+    tables = measures.baseline_logits(data.p, data.background) | {"smoothed": smoothed}
+    bounds, penalties = {name: _nll(logits, data) for name, logits in tables.items()}, {"smoothed": strength}
+    rows = [Baseline(key, None, None, penalties.get(key), **_figures(bounds[key], bounds)) for key in bounds]
     for dim in config.dims:
-        fitted = low_rank(config, execution, data, dim)
-        nll = _nll(fitted.logits, data)
-        rows.append(
-            Baseline("low_rank", dim, fitted.parameters, fitted.penalty, *nll, **_shares(nll, bounds))
-        )
-    return rows, bounds
+        logits, penalty, parameters = low_rank(config, execution, data, dim)
+        rows.append(Baseline("low_rank", dim, parameters, penalty, **_figures(_nll(logits, data), bounds)))
+    return rows
 
 
 def _nll(logits: Float[Array | np.ndarray, "targets contexts"], data: Data) -> _Nll:
     return _Nll(float(pair_nll(logits, data.counts.dev)), float(pair_nll(logits, data.counts.test)))
 
 
-def _shares(nll: _Nll, bounds: dict[str, _Nll]) -> dict[str, Any]:
+def _figures(nll: _Nll, bounds: dict[str, _Nll]) -> dict[str, Any]:
+    """Returns the columns that codecs and baselines share."""
     prior, direct, smoothed = bounds["prior"], bounds["direct"], bounds["smoothed"]
     return {
+        "dev_nll": nll.dev,
+        "test_nll": nll.test,
         "dev_share": measures.share(nll.dev, prior.dev, direct.dev),
         "share": measures.share(nll.test, prior.test, direct.test),
         "dev_smoothed_share": measures.share(nll.dev, prior.dev, smoothed.dev),
         "smoothed_share": measures.share(nll.test, prior.test, smoothed.test),
     }
-
-
-def _is_flat_without_branches(model: Evaluated, bounds: dict[str, _Nll]) -> bool:
-    """Checks that READ without branches gives all contexts one logit: the background, or equal odds."""
-    flat = bounds["prior" if ARMS[model.run.arm].adds_background else "uniform"]
-    return abs(model.by_depth[0].dev - flat.dev) <= _BRANCHLESS_TOLERANCE
 
 
 def _compare(runs: list[CodecRun], baselines: list[Baseline], column: str) -> list[Comparison]:
@@ -227,9 +202,13 @@ def _compare(runs: list[CodecRun], baselines: list[Baseline], column: str) -> li
     for run in runs:
         nlls[run.design].append(getattr(run, column))
     fixed = {(row.name, row.dim): getattr(row, column) for row in baselines}
-    dims, rows = sorted({design.dim for design in nlls}), []
+    steps, rows = list(pairwise(sorted({design.dim for design in nlls}))), []
     for design, by_seed in nlls.items():
-        for against, rival in _rivals(design, dims):
+        rivals = {arm: design._replace(arm=arm) for arm in ARMS[design.arm].rivals}
+        rivals |= {f"dim={dim}": design._replace(dim=dim) for dim, larger in steps if larger == design.dim}
+        rivals["topology=frequency"] = design._replace(topology="frequency")
+        rivals["recipe=published"] = design._replace(recipe="published")
+        for against, rival in rivals.items():
             other = nlls.get(rival, fixed.get((rival.arm, rival.dim), fixed.get((rival.arm, None))))
             if rival != design and other is not None:
                 labels = {"arm": design.arm, "against": against, **design._asdict(), "seeds": len(by_seed)}
@@ -237,37 +216,21 @@ def _compare(runs: list[CodecRun], baselines: list[Baseline], column: str) -> li
     return rows
 
 
-def _rivals(design: Design, dims: list[int]) -> Iterator[tuple[str, Design]]:
-    for arm in ARMS[design.arm].rivals:
-        yield arm, design._replace(arm=arm)
-    for smaller, larger in pairwise(dims):
-        if larger == design.dim:
-            yield f"dim={smaller}", design._replace(dim=smaller)
-    yield "topology=frequency", design._replace(topology="frequency")
-    yield "recipe=published", design._replace(recipe="published")
-
-
 def _notes(config: CodecConfig, has_test: bool, bounds: dict[str, _Nll], unseen: list[Unseen]) -> list[str]:
     """Says which figures are blank or undefined, and why."""
     notes = [] if has_test else [NO_TEST]
-    undefined = {name for name, share in _shares(bounds["prior"], bounds).items() if math.isnan(share)}
-    if not has_test:
-        undefined -= {"share", "smoothed_share"}
-    advice = "Add text, or lower `target_vocab` and `context_vocab`."
-    for columns, ceiling, instead in (
-        (("dev_share", "share"), "direct", "Its counts are too sparse. Read gain or smoothed_share."),
-        (
-            ("dev_smoothed_share", "smoothed_share"),
-            "smoothed",
-            "The counts tell nothing about their targets.",
-        ),
+    prior, figures = bounds["prior"], _figures(bounds["prior"], bounds)
+    for share, ceiling, instead in (
+        ("share", "direct", "Its counts are too sparse. Read gain or smoothed_share."),
+        ("smoothed_share", "smoothed", "The counts tell nothing about their targets."),
     ):
-        if blank := [name for name in columns if name in undefined]:
-            best, prior = bounds[ceiling], bounds["prior"]
+        columns, best = (f"dev_{share}", share) if has_test else (f"dev_{share}",), bounds[ceiling]
+        if blank := [name for name in columns if math.isnan(figures[name])]:
             notes.append(
                 f"Undefined: {' and '.join(blank)}. The {ceiling} baseline is no better than the prior (dev "
                 f"NLL {best.dev:.3f} against {prior.dev:.3f}, test {best.test:.3f} against "
-                f"{prior.test:.3f}), so there is no gain to take a share of. {instead} {advice}"
+                f"{prior.test:.3f}), so there is no gain to take a share of. {instead} "
+                "Add text, or lower `target_vocab` and `context_vocab`."
             )
     if has_test and not unseen:
         notes.append("No unseen targets are scored: no token beyond the vocabulary has held-out counts.")

@@ -225,6 +225,7 @@ def _train(
         codec = TrainedCodec(module, variables, frame, order)
         return float(codecs.pair_nll(codec.read(codec.fold_leaves(inputs)), data.counts.dev))
 
+    sources = [definition_sha256(ARMS, design.arm)]
     job = training.Job(
         name,
         codec_trainer(module, recipe, len(counts)),
@@ -234,9 +235,7 @@ def _train(
         shared=Tables(inputs, frame, counts),
         evaluate=dev_nll,
         data_identity=arrays_sha256({"fit": counts, "alpha": np.array(config.alpha)}),  # As in 0.2.0.
-        identity=_identity(
-            config, data, arrays_sha256({"order": order}), [definition_sha256(ARMS, design.arm)]
-        ),
+        identity=_identity(config, data, arrays_sha256({"order": order}), sources),
         rates=[member.hyperparams() for member in recipes] if len(trials) > 1 else (),
     )
     if execution.resume_dir is not None:
@@ -279,7 +278,7 @@ def _scores_by_line(data: Data, split: Sequence[int], source: str, nlls: PairNll
     )
     in_source = corpus.line_in_source(numbers)
     defined_by = run_context.defined_by("pairs", source, ("window",))
-    scores = _scores_by_unit(run_context, pairs, in_source, nlls, defined_by)
+    scores = _scores_by_unit(data, pairs, in_source, nlls, defined_by)
     return scores._replace(repeated=corpus.is_repeated(numbers[np.isin(in_source, scores.line)]))
 
 
@@ -295,15 +294,11 @@ def _scores_by_random_group(config: CodecConfig, data: Data, nlls: PairNlls) -> 
     defined_by = data.basis.defined_by("pairs", "corpus_sha256", ("window", "split_seed", "fit_share"))
     defined_by["joint_thinning"] = config.thins_jointly
     groups = np.arange(_GROUPS, dtype=np.int32)
-    return _scores_by_unit(data.basis, pairs(), groups, nlls, defined_by)._replace(unit="group")
+    return _scores_by_unit(data, pairs(), groups, nlls, defined_by)._replace(unit="group")
 
 
 def _scores_by_unit(
-    run_context: RunContext,
-    pairs: Iterable[Pairs],
-    units: np.ndarray,
-    nlls: PairNlls,
-    defined_by: dict[str, Any],
+    data: Data, pairs: Iterable[Pairs], units: np.ndarray, nlls: PairNlls, defined_by: dict[str, Any]
 ) -> SplitScores:
     """Averages each model's NLLs over the pairs of each unit, and leaves out the units without pairs."""
     sums, sizes = np.zeros((len(nlls), len(units))), np.zeros(len(units), np.int64)
@@ -313,13 +308,13 @@ def _scores_by_unit(
         np.add.at(counts, (target, context), 1)
         for total, table in zip(sums, nlls, strict=True):
             np.add.at(total, unit, table[target, context])
-    used, tokens = sizes > 0, run_context.vocabulary.ids[: max(counts.shape)]
+    used, tokens = sizes > 0, data.basis.vocabulary.ids[: max(counts.shape)]
     contents = arrays_sha256({"counts": counts, "units": units[used], "sizes": sizes[used]})
     return SplitScores(
         line=units[used],
         weight=sizes[used].astype(np.float32),
         nll=(sums[:, used] / sizes[used]).astype(np.float32),
-        sha256=json_sha256([contents, [run_context.tokenizer.pieces[i] for i in tokens]]),
+        sha256=json_sha256([contents, [data.basis.tokenizer.pieces[i] for i in tokens]]),
         defined_by=defined_by,
     )
 
