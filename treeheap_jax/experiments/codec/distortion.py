@@ -61,8 +61,8 @@ def run_distortion(
         ladder = codec.read(codec.fold(data.p)), of_free_roots, of_low_rank[labels.dim], np.log(data.p)
         for rows, counts in ((dev_parts, data.counts.dev), (parts, data.counts.test)):
             nlls = [float(pair_nll(logits, counts)) for logits in ladder]
-            steps = (before - after for before, after in pairwise(nlls))
-            rows.append(Parts(*astuple(labels), *steps, nlls[0] - nlls[-1], *nlls))
+            lost = [before - after for before, after in pairwise(nlls)] + [nlls[0] - nlls[-1]]
+            rows.append(Parts(*astuple(labels), *lost, *nlls))
     shared = results_of(data, whole, pair_scores(config, data, whole))
     shared["curves"] |= {f"free-{model.labels.name}": model.curve for model in free}
     return DistortionResults(

@@ -163,8 +163,8 @@ def _unseen(config: CodecConfig, data: Data, model: Trained) -> Unseen:
     p = smooth(counts, config.alpha)
     logits = *measures.baseline_logits(p, data.background).values(), model.codec.read(model.codec.fold(p))
     _, prior, direct, nll = (float(pair_nll(table, test)) for table in logits)
-    share = measures.share(nll, prior, direct)
-    return Unseen(*astuple(model.labels), len(counts), prior, direct, nll, prior - nll, share)
+    figures: tuple = len(counts), prior, direct, nll, prior - nll, measures.share(nll, prior, direct)
+    return Unseen(*astuple(model.labels), *figures)
 
 
 def _baselines(config: CodecConfig, execution: Execution, data: Data) -> list[Baseline]:

@@ -198,7 +198,7 @@ def codec_cases(data: Prepared, arm: codecs.Arm, seed: int) -> Iterator[Case]:
     weights = _noisy_weights(rng, seed, module, p, frame)
     units, structure = jax.tree.flatten(jax.tree.map(lambda x: rng.normal(0, x.size**-0.5, x.shape), weights))
     # One direction for each weight array: a unit vector for it, and zero for all the others.
-    ways = [structure.unflatten(unit * (unit is moved) for unit in units) for moved in units]
+    ways = [jax.tree.unflatten(structure, [unit * (unit is moved) for unit in units]) for moved in units]
 
     def fast(weights: Any, p: jax.Array, frame: Frame, counts: jax.Array) -> tuple[Any, Any]:
         bound = module.bind({"params": weights})
