@@ -168,7 +168,7 @@ def _noisy_weights(rng: np.random.Generator, seed: int, module: nn.Module, *exam
 
 
 def _model_cases(
-    name: str, fast: Model, slow: Model, arguments: Sequence[Any], directions: list[Any], roundings: float
+    name: str, fast: Model, slow: Model, arguments: list[Any], directions: list[Any], roundings: int
 ) -> list[Case]:
     """Returns the cases of a model's logits, its loss, and its gradient along these directions."""
     both = jax.jit(jax.value_and_grad(fast, has_aux=True))
