@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from treeheap_experiments import cli
+from treeheap_experiments import catalog, cli
 from treeheap_experiments.output.rows import mean_of, select
 from treeheap_experiments.subjects.codec.claims import judge
 from treeheap_experiments.subjects.networks import wording
@@ -241,7 +241,7 @@ def test_occurrence_chooses_on_dev_alone(treeheap, tmp_path, with_lines_changed)
 
 
 def test_a_sweep_over_topologies_draws_the_same_dev_pairs_for_all():
-    experiment = cli.command_module("codec").EXPERIMENT
+    experiment = catalog.experiment("codec")
     values = cli.parse("sweep", ["codec", "--over=topology=frequency,learned"])
     trials = grid.make_trials(experiment, values, grid.parse_axes(experiment, values, values.over))
     assert [trial.config.thins_jointly for trial in trials] == [False, False] and CodecConfig().thins_jointly

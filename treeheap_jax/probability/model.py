@@ -1,7 +1,7 @@
 """Holds the posterior of one tree with its counted tables, in the form in which a run stores it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import jax
@@ -12,6 +12,8 @@ from ..data.counts import pool_counts
 from ..data.events import Events
 from ..storage.checkpoints import PROBE_INPUT
 from . import posterior
+
+_over_events = jax.vmap(posterior.log_posterior, (None, None, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class TreePosterior:
 
     def probe(self, arrays: Mapping[str, np.ndarray]) -> Float[np.ndarray, "events targets"]:
         """Returns the log posteriors of the few events that are stored with the model."""
-        return self.given_bins(arrays[PROBE_INPUT])
+        return np.asarray(_over_events(self.log_prior, self.log_conditionals, arrays[PROBE_INPUT]))
 
     @property
     def depth(self) -> int:
@@ -61,11 +63,5 @@ class TreePosterior:
 
     def log_posteriors(self, events: Events) -> Float[np.ndarray, "events targets"]:
         """Returns each event's log posterior over the targets. A missing context adds no evidence."""
-        with_zeros = replace(self, log_conditionals=np.pad(self.log_conditionals, ((0, 1), (0, 0))))
         bins = np.where(events.contexts < 0, len(self.log_conditionals), self.leaves[events.contexts])
-        return with_zeros.given_bins(bins)
-
-    def given_bins(self, bins: Int[np.ndarray, "events seen"]) -> Float[np.ndarray, "events targets"]:
-        """Returns the log posteriors of events whose contexts fell in these leaves."""
-        over_events = jax.vmap(posterior.log_posterior, (None, None, 0))
-        return np.asarray(over_events(self.log_prior, self.log_conditionals, bins))
+        return np.asarray(_over_events(self.log_prior, np.pad(self.log_conditionals, ((0, 1), (0, 0))), bins))

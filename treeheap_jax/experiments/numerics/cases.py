@@ -152,9 +152,9 @@ def pyramid_cases(data: Prepared, alpha: float) -> Iterator[Case]:
         ("jensen_shannon", [heldout, fields]),
     ):
         yield Case(name, getattr(pyramid, name), getattr(slow, name), arguments, _sum_of(size))
-    losses = np.vectorize(slow.path_loss, signature="(n),()->()")
+    losses = np.vectorize(lambda row, leaf: slow.path_loss(row, int(leaf)), signature="(n),()->()")
     yield Case("path_loss", jax.vmap(pyramid.path_loss), losses, [splits, np.arange(len(fields)) % size])
-    top_k = np.vectorize(slow.top_k_field, signature="(n),()->(n)")
+    top_k = np.vectorize(slow.top_k_field, signature="(n)->(n)", excluded=[1])
     yield Case("top_k_field", pyramid.top_k_field, top_k, [fields, 4])
     for quadratic in (False, True):
         name = f"edge_r2, {'quadratic' if quadratic else 'linear'}"
