@@ -15,10 +15,11 @@ from treeheap_jax.experiments import CodecConfig
 from treeheap_jax.experiments.config import Config
 from treeheap_jax.experiments.identity import EARLIER_DEFAULTS, first_defaults
 from treeheap_jax.storage import results, runs
+from treeheap_jax.storage.digests import inode
 from treeheap_jax.storage.replacing import kept_name
 from treeheap_jax.storage.results import Record
-from treeheap_jax.storage.runs import PARTIAL, TRAINED, FinishedRun, read_run
-from treeheap_jax.storage.workdir import Workdir, differences, recorded_flags, workdir_path
+from treeheap_jax.storage.runs import PARTIAL, TRAINED, FinishedRun
+from treeheap_jax.storage.workdir import Workdir, differences, finished_runs, recorded_flags, workdir_path
 from treeheap_jax.text.tokenizer import AnyTokenizer, load_tokenizer
 
 from . import catalog, flags
@@ -125,7 +126,7 @@ class Admission:
 
     def _has_the_same_pieces(self, other: Record) -> bool:
         """Compares the tokenizer with that of a finished run of a release that hashed no tokens."""
-        for run in Workdir(self.root, False).finished_runs():
+        for run in finished_runs(self.root):
             if self.tokenizer and run.results["data"] == other["data"]:
                 with suppress(IntegrityError):
                     old, new = load_tokenizer(run.tokenizer_model()), self.tokenizer
@@ -147,15 +148,12 @@ def require_safe(root: Path, experiment: str, configs: Sequence[Config], values:
 
     A run may read the earlier run's flags.txt, tokenizer.model and tree.tsv if it writes them again.
     """
-    try:
-        earlier = read_run(root)
-    except (InputError, IntegrityError):
-        earlier = None
+    earlier = runs.find_run(root)
     names = _written_by(experiment, root) | set(runs.written_files(earlier) if earlier else ())
-    at_risk = {_inode(root / name): name for name in names if (root / name).is_file()}
+    at_risk = {inode(root / name): name for name in names if (root / name).is_file()}
     for config in configs:
         for flag, path in _inputs(config, values):
-            name = at_risk.get(_inode(path))
+            name = at_risk.get(inode(path))
             if name and earlier and _is_written_again(name, flag, earlier, experiment, config):
                 continue
             if name or any(path.resolve().is_relative_to(root / folder) for folder in _FOLDERS):
@@ -212,9 +210,3 @@ def _has_the_same_contexts(earlier: FinishedRun, config: Config) -> bool:
     names = {"depth", *settings.declared(Config)}.difference(_DO_NOT_SHAPE_A_TREE_FILE)
     tokenizers = before.get("tokenizer"), str(earlier.folder / _REUSABLE["tokenizer"])
     return now["tokenizer"] in tokenizers and all(before.get(name, now[name]) == now[name] for name in names)
-
-
-def _inode(path: Path) -> tuple[int, int]:
-    """Returns what a file is known by, also through a link or on a disk that ignores case."""
-    status = path.stat()
-    return status.st_dev, status.st_ino

@@ -2,12 +2,9 @@
 
 import json
 import logging
-import os
-import stat
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, tee
 from pathlib import Path
@@ -16,8 +13,9 @@ from typing import Any, ClassVar, TextIO, TypeVar
 from treeheap_jax.errors import InputError
 from treeheap_jax.models import TextModel
 from treeheap_jax.models.loading import load_preferring
-from treeheap_jax.settings import Settings, setting, with_default
+from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage.cache import Cache
+from treeheap_jax.storage.digests import inode
 from treeheap_jax.storage.results import plain
 from treeheap_jax.storage.runs import names_of_a_run, survey
 from treeheap_jax.text.lines import STANDARD_INPUT
@@ -68,7 +66,7 @@ class Choice(Settings):
 
     def require_unread(self, output: Path | TextIO) -> None:
         """Refuses a path or an open stream that is one of the inputs or a run's file, by whichever link."""
-        if (identity := _identity(output)) is None:
+        if (identity := inode(output)) is None:
             return
         name = output if isinstance(output, Path) else "Standard output"
         of_runs = [
@@ -78,7 +76,7 @@ class Choice(Settings):
             of_runs += filter(_is_of_a_run, (output, output.resolve()))
         for files, what in ((self._inputs(), "the input"), (of_runs, "a run's file,")):
             for file in files:
-                if _identity(sys.stdin if file == STANDARD_INPUT else file) == identity:
+                if inode(sys.stdin if file == STANDARD_INPUT else file) == identity:
                     raise InputError(
                         f"{name} is {what} {file}, and writing would destroy it. Name another output."
                     )
@@ -88,7 +86,7 @@ class Choice(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Query(Choice):
+class Query(Reading, Choice):
     """A command that also takes files, and answers each of their lines."""
 
     corpus: Sequence[str] = setting(
@@ -99,12 +97,6 @@ class Query(Choice):
         path=True,
         choices=("-",),
     )
-    column: str | None = with_default(Reading, "column", None)
-    format: str | None = with_default(Reading, "format", None)
-    encoding: str = with_default(Reading, "encoding", Reading.encoding)
-    max_lines: int | None = with_default(Reading, "max_lines", None)
-    split_sentences: bool = with_default(Reading, "split_sentences", False)
-    wrap: int | None = with_default(Reading, "wrap", None)
     skip_bad_rows: bool = setting(
         bool, False, "Give an empty record for a malformed row, or a line that is too long for the model."
     )
@@ -158,43 +150,29 @@ class Query(Choice):
 
     @property
     def _source(self) -> ReadOnce:
-        names = "column", "format", "encoding", "split_sentences", "wrap", "skip_bad_rows"
         paths = [STANDARD_INPUT if path == "-" else Path(path) for path in self.corpus]
-        return ReadOnce(paths, **{name: getattr(self, name) for name in names})
+        return self.build(ReadOnce, paths=paths, max_lines=None)  # `answers` counts blank lines too.
 
 
 class UnknownTokens:
     """Counts the tokens of each text that a model's tokenizer lacks, and sums them up for the user."""
 
     def __init__(self, count: Callable[[str], int]) -> None:
-        self._count = count
-        self._lines = self._affected = self._tokens = 0
+        self._count, self._lines = count, Counter[int]()  # The lines, by their number of unknown tokens.
 
     def count(self, text: str) -> int:
         unknown = self._count(text)
-        self._lines += 1
-        self._affected += unknown > 0
-        self._tokens += unknown
+        self._lines[unknown] += 1
         return unknown
 
     def warn(self) -> None:
-        if self._tokens:
+        if tokens := sum(unknown * lines for unknown, lines in self._lines.items()):
+            counts = tokens, self._lines.total() - self._lines[0], self._lines.total()
             _log.warning(
                 "%d token(s) in %d of %d line(s) are unknown to the model, which cannot read them. Write the "
                 "text as training had it, in the same script and letter case.",
-                self._tokens,
-                self._affected,
-                self._lines,
+                *counts,
             )
-
-
-def _identity(file: Path | TextIO) -> tuple[int, int] | None:
-    """Returns the device and inode behind a path or a stream, or None if that is no regular file."""
-    with suppress(OSError):
-        status = os.stat(file if isinstance(file, Path) else file.fileno())
-        if stat.S_ISREG(status.st_mode):
-            return status.st_dev, status.st_ino
-    return None
 
 
 def _is_of_a_run(file: Path) -> bool:

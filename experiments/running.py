@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treeheap_jax import progress, trees
+from treeheap_jax import trees
 from treeheap_jax.errors import IntegrityError
 from treeheap_jax.evaluation import event_scores
 from treeheap_jax.experiments import Execution, Results
@@ -17,14 +17,15 @@ from treeheap_jax.experiments.config import Config
 from treeheap_jax.experiments.prepare import read_text
 from treeheap_jax.experiments.results import NewLines
 from treeheap_jax.models import save_model
+from treeheap_jax.progress import stage, stopwatch
 from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage import checkpoints
 from treeheap_jax.storage import results as stored
 from treeheap_jax.storage.environment import environment
 from treeheap_jax.storage.results import Record, Row
-from treeheap_jax.storage.runs import read_run
+from treeheap_jax.storage.runs import find_run, read_run
 from treeheap_jax.storage.trained import TrainedModels
-from treeheap_jax.storage.workdir import Workdir, open_workdir, workdir_path
+from treeheap_jax.storage.workdir import Workdir, finished_runs, open_workdir, workdir_path
 from treeheap_jax.text import Tokenized
 
 from . import admission, catalog, flags
@@ -75,10 +76,7 @@ def store(
     execution: Execution,
 ) -> tuple[Output, Record]:
     """Runs the experiment and commits its workdir. Returns what is to be shown, and its record."""
-    with (
-        admitted(experiment, config, destination, values) as (workdir, record),
-        progress.stopwatch() as seconds,
-    ):
+    with admitted(experiment, config, destination, values) as (workdir, record), stopwatch() as seconds:
         with execution.hosts.joined():
             text = _read(config, execution, values)
             record["data"] = text.facts
@@ -89,19 +87,25 @@ def store(
             results = experiment.run(config, execution, text=text)
         if config.scores_sealed:  # Before anything about it is shown or kept.
             when = datetime.now(UTC).isoformat(timespec="seconds")
-            workdir.log_sealed_opening(
-                f"{when}\t{experiment.name}\t{' '.join(flags.flagfile(record['flags']).splitlines())}"
-            )
+            arguments = " ".join(flags.as_arguments(record["flags"]))
+            workdir.log_sealed_opening(f"{when}\t{experiment.name}\t{arguments}")
         output, findings = _write(experiment, workdir, results, execution.trained)
         notes = [flags.with_flags(note, set(values)) for note in results.notes]
         record |= findings | {"data": text.facts | results.basis.facts, "notes": notes, "seconds": seconds}
         admission.keep_if_changed(workdir, config)
-        has_results = (workdir.root / stored.NAME).exists()
-        earlier = read_run(workdir.root) if not destination.overwrite and has_results else None
+        earlier = None if destination.overwrite else find_run(workdir.root)
         if earlier and rules.would_lose(earlier.results, record):
             workdir.keep_earlier(earlier)
         publish(workdir, record, output.tables)
     return output, record
+
+
+def new_record(experiment: str, settings: Record, values: flags.Values) -> Record:
+    """Returns a run's first record, with its plugins and mode. It refuses what flags.txt could not hold."""
+    plugins = {"plugins": values.plugins} if values.plugins else {}
+    record = stored.new_results(experiment, settings | plugins | mode.recorded(values))
+    flags.flagfile(record["flags"])
+    return record
 
 
 @contextmanager
@@ -109,9 +113,7 @@ def admitted(
     experiment: "Experiment", config: Config, destination: Destination, values: flags.Values
 ) -> Iterator[tuple[Workdir, Record]]:
     """Yields the locked workdir and the run's first record, unless its settings rule the workdir out."""
-    plugins = {"plugins": values.plugins} if values.plugins else {}
-    record = stored.new_results(experiment.name, config.record() | plugins | mode.recorded(values))
-    flags.flagfile(record["flags"])
+    record = new_record(experiment.name, config.record(), values)
     conflict = admission.Admission(config, workdir_path(destination.workdir)).conflict
     with open_workdir(destination.workdir, destination.overwrite, conflict) as workdir:
         admission.require_safe(workdir.root, experiment.name, [config], values)
@@ -128,7 +130,7 @@ def publish(workdir: Workdir, record: Record, tables: Mapping[str, Table]) -> No
     record |= {"tables": {name: table.rows for name, table in tables.items()}, "environment": environment()}
     workdir.publish(record)
     try:
-        with progress.stage("figures"):
+        with stage("figures"):
             files = figure_files(record["experiment"], record["tables"])
     except Exception:
         _log.warning(
@@ -160,7 +162,7 @@ def _within(workdir: Workdir, record: Record, execution: Execution) -> Execution
     """Returns the execution that trains in this workdir. A sweep's trials bring the store that they share."""
     lenders = tuple(
         run
-        for run in workdir.finished_runs()
+        for run in finished_runs(workdir.root)
         if not admission.has_store(run.results) and not workdir.conflict(run.results, record)
     )
     if record["flags"]["keep_sealed_tenth"]:
@@ -181,7 +183,7 @@ def _write(
     for name, curve in results.curves.items():
         tensorboard.write_curve(out / "tensorboard" / name, curve)
     saved, folders = {}, [trained.folder, out / "checkpoints", workdir.root / "checkpoints"]
-    with progress.stage("checkpoints"):
+    with stage("checkpoints"):
         for name, model in results.models.items():
             saved[name] = save_model(out / "checkpoints" / name, model)
             others = (path for folder in folders if folder for path in folder.glob("[!.]*"))

@@ -6,9 +6,11 @@ import numbers
 import os
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import InputError
+
+Built = TypeVar("Built")
 
 _KEY = "setting"
 _ACCEPTED = {
@@ -121,3 +123,8 @@ class Settings:
     def record(self) -> dict[str, Any]:
         """Returns the values by name, sorted, as results.json and stored models hold them."""
         return {name: getattr(self, name) for name in sorted(declared(self))}
+
+    def build(self, kind: type[Built], **given: Any) -> Built:
+        """Builds a dataclass from the `given` values, and from the settings that are named as its fields."""
+        names = {field.name for field in dataclasses.fields(kind)} & declared(self).keys()  # type: ignore[arg-type]
+        return kind(**{name: getattr(self, name) for name in names} | given)

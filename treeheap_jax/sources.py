@@ -1,5 +1,6 @@
 """Hashes the code that a user registers, so that an edited plugin never gets an earlier one's models."""
 
+import argparse
 import ast
 import dataclasses
 import functools
@@ -10,12 +11,15 @@ import json
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 _OURS = "treeheap_jax", "treeheap_experiments"
 _INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+_NAMESPACES = argparse.Namespace, SimpleNamespace
 _REMEMBERED = "__treeheap_source_sha256__"  # Kept in the module, so that it is forgotten with the module.
 
 
@@ -49,10 +53,12 @@ def _files_sha256(module: str) -> str:
         return ""
     sources, waiting = {}, [module]
     while waiting:
-        found = sys.modules.get(name := waiting.pop())
-        if found and name not in sources and _is_users(found, package=module.partition(".")[0]):
-            sources[name] = Path(str(found.__file__)).read_bytes()
-            waiting += _imports(sources[name], found.__package__)
+        file = _users_file(name := waiting.pop(), package=module.partition(".")[0])
+        if file and name not in sources:
+            sources[name] = file.read_bytes()
+            package = name if file.stem == "__init__" else name.rpartition(".")[0]
+            with suppress(SyntaxError):  # A file that is imported only within a function may be a draft.
+                waiting += _imports(sources[name], package)
     return _sha256(repr(sorted(sources.values())))
 
 
@@ -65,12 +71,20 @@ def _imports(source: bytes, package: str | None) -> Iterator[str]:
             yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
-def _is_users(module: ModuleType | None, package: str = "") -> bool:
-    """Says whether a module is a Python file in this `package`, or in none that is installed."""
-    file = Path(getattr(module, "__file__", None) or "")
-    if not module or file.suffix != ".py" or (top := module.__name__.partition(".")[0]) in _OURS:
-        return False
-    return file.is_file() and (top == package or not any(map(file.is_relative_to, _INSTALLED)))
+def _users_file(module: str, package: str = "") -> Path | None:
+    """Returns a module's Python file if that is in this `package`, or in none that is installed."""
+    file, top = Path(getattr(_spec(module), "origin", None) or ""), module.partition(".")[0]
+    is_users = top not in _OURS and (top == package or not any(map(file.is_relative_to, _INSTALLED)))
+    return file if is_users and file.suffix == ".py" and file.is_file() else None
+
+
+def _spec(module: str) -> ModuleSpec | None:
+    """Finds a module without importing it, since a function may import it only when it is called."""
+    if module in sys.modules:
+        return getattr(sys.modules[module], "__spec__", None)
+    package, _, name = module.rpartition(".")
+    folders = getattr(_spec(package), "submodule_search_locations", None) if package else sys.path
+    return PathFinder.find_spec(name, folders) if folders else None
 
 
 def _described(value: Any, seen: dict[int, Any]) -> Any:
@@ -97,18 +111,28 @@ def _parts(value: Any) -> tuple[Any, ...]:
         return value.func, value.args, value.keywords
     if isinstance(value, property):
         return (value.fget,)
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
     if not isinstance(value, type | ModuleType) and not inspect.isfunction(value := inspect.unwrap(value)):
         if hasattr(value, "tobytes"):
             return (value.tobytes(),)
-        fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-        return type(value), *(getattr(value, field.name, None) for field in fields if field.name != "parent")
+        return type(value), _attributes(value)
     module = value.__name__ if isinstance(value, ModuleType) else value.__module__
     if module != "__main__":
-        return value.__name__, _is_users(sys.modules.get(module)) and source_sha256(module)
+        return value.__name__, _users_file(module or "") and source_sha256(module)
     if isinstance(value, type):
         return value.__bases__, {k: v for k, v in vars(value).items() if callable(v) or k[0] != "_"}
     used = [value.__globals__.get(name) for name in _names(value.__code__)]
-    return value.__code__, value.__defaults__, used, [cell.cell_contents for cell in value.__closure__ or ()]
+    used += [cell.cell_contents for cell in value.__closure__ or ()]
+    return value.__code__, value.__defaults__, value.__kwdefaults__, used
+
+
+def _attributes(value: Any) -> Any:
+    """Returns what the user has put into an object. The state of a library's object is left out."""
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, x.name, None) for x in dataclasses.fields(value) if x.name != "parent"]
+    is_users = (module := type(value).__module__) == "__main__" or _users_file(module)
+    return getattr(value, "__dict__", None) if is_users or isinstance(value, _NAMESPACES) else None
 
 
 def _names(code: CodeType) -> list[str]:

@@ -49,9 +49,8 @@ class Embed(Query):
         if files or self.json:
             _export(self, _records(self, model, unknown), files, vectors.table.shape[1])
         else:
-            rows = [
-                {"token": name, "cosine": cosine} for name, cosine in model.neighbours(self.text, self.top)
-            ]
+            nearest = model.neighbours(self.text, self.top)
+            rows = [{"token": name, "cosine": cosine} for name, cosine in nearest]
             terminal.print_table(f"{model.name}: nearest to {self.text}", rows)
             unknown.count(self.text)
         unknown.warn()
@@ -81,9 +80,7 @@ def _records(config: Embed, model: TextModel, unknown: UnknownTokens) -> Iterato
         for line, found in config.answers(model.sentence_vectors.in_context, check):
             unknown.count(line.text)
             unknown_token = model.tokenizer.pieces[model.tokenizer.unknown_id]
-            for position, (token, vector) in enumerate(
-                zip(found["tokens"], found["vectors"], strict=True), 1
-            ):
+            for position, token, vector in zip(count(1), found["tokens"], found["vectors"]):
                 record = {"text": token, "vector": vector, "unknown": int(token == unknown_token)}
                 yield {**record, **place(line), "position": position}
         return

@@ -1,8 +1,8 @@
 """`evaluate`: scores stored models on new text into a workdir, and words and draws the result."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 
@@ -19,7 +19,7 @@ from treeheap_jax.storage import results as stored
 from treeheap_jax.storage.cache import Cache
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.runs import FinishedRun
-from treeheap_jax.storage.workdir import Workdir, open_workdir
+from treeheap_jax.storage.workdir import open_workdir
 
 from .. import admission, flags, running
 from ..experiment import Presentation
@@ -30,7 +30,6 @@ from ..output.tables import Table, View, columns_of
 from ..output.wording import Lead, as_float, counted, number
 from ..plotting import plots
 from ..plotting.drawing import Drawing
-from ..process import mode
 
 _NAME = "evaluate"
 _COMPARISONS = [name for name in columns_of(Difference) if not name.endswith("labels")]
@@ -49,19 +48,26 @@ def define_flags(values: flags.Values) -> None:
 
 
 def main(values: flags.Values) -> None:
-    config = flags.build(values, EvaluateConfig)
+    config, destination = flags.build(values, EvaluateConfig), flags.build(values, Destination)
     with progress.stopwatch() as seconds:
         inputs = read_inputs(config)
-        with _begun(config, inputs, values) as (workdir, record):
-            results = run_evaluate(config, inputs=inputs)
-            results.scores.save(workdir.out / event_scores.NAME)
-            tables = {"runs": _table(results.runs)}
-            tables["comparisons"] = Table.of(_COMPARISONS, results.comparisons)
-            if results.translations:
-                tables["translations"] = _table(results.translations)
-            notes = [flags.with_flags(note, set(values)) for note in results.notes]
-            record.update(data=dict(results.facts), checks=results.checks, notes=notes, seconds=seconds)
-            running.publish(workdir, record, tables)
+        _require_apart(Path(destination.output).resolve(), config, inputs)
+        record = running.new_record(_NAME, config.record(), values) | {"data": inputs.facts}
+        try:
+            with open_workdir(destination.output, destination.overwrite) as workdir:
+                admission.require_safe(workdir.root, _NAME, [config], values)  # type: ignore[list-item]
+                workdir.begin(record)
+                results = run_evaluate(config, inputs=inputs)
+                results.scores.save(workdir.out / event_scores.NAME)
+                tables = {"runs": _table(results.runs)}
+                tables["comparisons"] = Table.of(_COMPARISONS, results.comparisons)
+                if results.translations:
+                    tables["translations"] = _table(results.translations)
+                notes = [flags.with_flags(note, set(values)) for note in results.notes]
+                record.update(data=dict(results.facts), checks=results.checks, notes=notes, seconds=seconds)
+                running.publish(workdir, record, tables)
+        except InputError as error:
+            raise InputError(str(error).replace("another `workdir`", "another `output`")) from None
     running.show(PRESENTATION, workdir.root, _views(tables["runs"], tables["comparisons"]))
 
 
@@ -81,21 +87,12 @@ def _views(runs: Table, comparisons: Table) -> Iterator[View]:
 def _named(comparisons: Sequence[Row], runs: Sequence[Row]) -> list[Row]:
     """Returns the comparisons with the two models' names as `model` and `against`."""
     names = {(row["workdir"], row["model"]): row["name"] for row in runs}
-    return [
-        row
-        | {
-            "model": names[row["workdir"], row["model"]],
-            "against": names[row["against"], row["against_model"]],
-        }
-        for row in comparisons
-    ]
+    sides = {"model": itemgetter("workdir", "model"), "against": itemgetter("against", "against_model")}
+    return [row | {side: names[key(row)] for side, key in sides.items()} for row in comparisons]
 
 
-@contextmanager
-def _begun(config: EvaluateConfig, inputs: Inputs, values: flags.Values) -> Iterator[tuple[Workdir, Record]]:
-    """Yields the locked output and the run's first record, unless writing there would harm anything."""
-    destination = flags.build(values, Destination)
-    root = Path(destination.output).resolve()
+def _require_apart(root: Path, config: EvaluateConfig, inputs: Inputs) -> None:
+    """Refuses an output that is a file, or that overlaps one of the runs."""
     if root.is_file():
         raise InputError(f"`output={root}` is a file. Name a folder for the new workdir.")
     named = [folder for folder in map(Path, config.workdir) if (folder / stored.NAME).exists()]  # type: ignore[arg-type]
@@ -104,18 +101,6 @@ def _begun(config: EvaluateConfig, inputs: Inputs, values: flags.Values) -> Iter
             raise InputError(
                 f"`output={root}` overlaps the run in {folder}, which must stay as it is. Name another."
             )
-    plugins = {"plugins": values.plugins} if values.plugins else {}
-    record = stored.new_results(_NAME, config.record() | plugins | mode.recorded(values))
-    record["data"] = inputs.facts
-    flags.flagfile(record["flags"])  # It refuses a value that flags.txt could not hold.
-    with ExitStack() as stack:
-        try:
-            workdir = stack.enter_context(open_workdir(destination.output, destination.overwrite))
-            admission.require_safe(workdir.root, _NAME, [config], values)  # type: ignore[list-item]
-            workdir.begin(record)
-        except InputError as error:
-            raise InputError(str(error).replace("another `workdir`", "another `output`")) from None
-        yield workdir, record
 
 
 def _table(rows: Sequence[Row]) -> Table:

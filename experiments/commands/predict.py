@@ -54,9 +54,8 @@ class Predict(Query):
             for gap in range(count_gaps(text) if self.candidates else 0):
                 filler.candidate_ranks(text, gap, self.candidates or ())
 
-        for line, filled in self.answers(
-            partial(filler.fill, top=self.top, candidates=self.candidates), check
-        ):
+        fill = partial(filler.fill, top=self.top, candidates=self.candidates)
+        for line, filled in self.answers(fill, check):
             without_gap += bool(line.text) and not filled["gaps"]
             if self.json:
                 print_json({**filled, **place(line)})

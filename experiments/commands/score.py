@@ -71,11 +71,8 @@ def _in_words(summary: dict[str, Any], model: TextModel) -> Iterator[str]:
     yield from (f"  {summary[name]:,} {cause}" for name, cause in causes.items() if summary[name])
     if summary["tokens"] > summary["scored"]:
         yield "  In total_nll, each of these costs as much as the least likely target would in its place."
-    for prefix, count, what in (
-        ("total_", "tokens", "total_nll of a token"),
-        ("", "scored", "NLL of a scored token"),
-    ):
-        if summary[count]:
+    for prefix, what in {"total_": "total_nll of a token", "": "NLL of a scored token"}.items():
+        if summary[f"{prefix}nll"] is not None:
             interval = "" if summary[f"{prefix}low"] is None else ", with a 95% interval by line"
             yield f"{what}{interval}: {nll(prefix)}"
     if summary["events"] and not model.filler.predicts_next:

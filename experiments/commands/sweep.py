@@ -9,7 +9,6 @@ from absl import flags as absl_flags
 from treeheap_jax.errors import InputError
 from treeheap_jax.experiments import Execution
 from treeheap_jax.settings import Settings, setting
-from treeheap_jax.storage import results as stored
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.workdir import open_workdir, workdir_path
 
@@ -18,9 +17,8 @@ from ..catalog import EXPERIMENTS
 from ..experiment import HOST_FLAGS, Experiment
 from ..output import terminal
 from ..output.tables import Table
-from ..process import mode
 from ..process.plugins import plugin_facts
-from ..running import Destination, publish, show
+from ..running import Destination, new_record, publish, show
 from ..subjects.sweep import PRESENTATION
 from ..sweeps import grid
 from ..sweeps.grid import Criterion
@@ -106,10 +104,9 @@ def _record(experiment: Experiment, values: flags.Values, axes: grid.Axes, first
     """Returns what tells this sweep from another: all but its axes, which may grow, and what it ranks."""
     fixed = {name: value for name, value in first.config.record().items() if name not in axes}
     fixed |= {name: values[name].value for name in fixed.keys() & grid.KEEP_THE_EVENTS}
-    plugins = {"plugins": values.plugins} if values.plugins else {}
     files = {f"{name}_files_sha256": digest for name, digest in first.files.items() if name not in axes}
-    recorded = {"command": experiment.name} | fixed | plugins | mode.recorded(values)
-    return stored.new_results("sweep", recorded) | {"data": files | plugin_facts(values.plugins)}
+    record = new_record("sweep", {"command": experiment.name} | fixed, values)
+    return record | {"data": files | plugin_facts(values.plugins)}
 
 
 def _show(rows: list[Row], winners: list[Row], axes: grid.Axes, root: Path) -> None:

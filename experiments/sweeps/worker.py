@@ -20,7 +20,6 @@ from treeheap_jax.experiments import Execution
 from treeheap_jax.sharing import sharing
 from treeheap_jax.storage import results
 from treeheap_jax.storage.replacing import drafts_of
-from treeheap_jax.storage.runs import TRAINED
 from treeheap_jax.storage.trained import TrainedModels
 from treeheap_jax.storage.workdir import recorded_flags
 
@@ -49,7 +48,7 @@ class TrialFolder:
     def __init__(self, sweep: Path) -> None:
         self._root, self._claims = sweep / NAME, sweep / NAME / ".claims"
         self._claims.mkdir(parents=True, exist_ok=True)
-        self.trained = TrainedModels(sweep / TRAINED)  # All trials and workers share it.
+        self.trained = TrainedModels(sweep)  # All trials and workers share it.
         self._known: dict[str, Path] = {}
         self._failed_here: dict[str, str] = {}  # By identity, the errors that only this worker knows of.
         self.refresh()

@@ -125,6 +125,8 @@ def test_a_moved_plugin_trains_nothing_and_an_edited_one_is_trained_again(
         assert [run("here", ARM, *arguments), run("there", ARM, *arguments)] == [4, 0]
         assert "its plugin mine had other contents" in run("there", edited, *arguments)
         assert run("there", edited, *arguments, "--overwrite") == 4
+    # The sweep that overwrote has kept its models, so a trial with one more seed trains only that.
+    assert run("there", edited, "sweep codec", "sweep", '--over=seeds="1,2"') == 4
 
 
 def test_a_network_of_release_0_2_0_is_lent_even_after_a_run_without_it(

@@ -66,7 +66,7 @@ def test_a_corpus_is_known_by_its_lines_and_not_by_its_path_or_format(treeheap, 
 def test_an_error_in_a_plot_loses_no_result(treeheap, tmp_path, monkeypatch, caplog):
     with monkeypatch.context() as patch:
         patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: 1 / 0)
-        results = treeheap.results("posterior", tmp_path)
+        results = treeheap.results("posterior", tmp_path, draw=True)
     assert results["tables"] == treeheap.read(treeheap.finished("posterior"))["tables"]
     assert "`report` draws them again" in caplog.text and not list(tmp_path.glob("*.png"))
     assert treeheap("verify", tmp_path).status == treeheap("report", tmp_path).status == 0

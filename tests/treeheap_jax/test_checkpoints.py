@@ -19,10 +19,10 @@ ARRAYS = {
 }
 
 
-@pytest.fixture(params=[checkpoints.save, checkpoints.save_tables])
+@pytest.fixture(params=[False, True], ids=["orbax", "tables"])
 def saved(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    request.param("relative", ARRAYS, {"kind": "test"})
+    checkpoints.save("relative", ARRAYS, {"kind": "test"}, tables=request.param)
     return tmp_path / "relative"
 
 
@@ -83,7 +83,7 @@ def test_large_tables_are_mapped_and_a_damaged_twin_is_not_shared(tmp_path, monk
     monkeypatch.setattr(checkpoints, "_LARGEST_COPIED", 0)
     first, second, third, arrays = *(tmp_path / name for name in "abc"), {"table": np.arange(1000)}
     for path in (first, second, third):
-        checkpoints.save_tables(path, arrays, {})
+        checkpoints.save(path, arrays, tables=True)
     (file,) = first.glob("arrays/*")
     checkpoints.link_equal_files(second, [first])
     loaded = checkpoints.load(second).arrays["table"]

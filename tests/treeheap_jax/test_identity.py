@@ -82,11 +82,30 @@ def test_a_plugin_is_known_by_the_source_that_was_imported_and_by_its_helpers(tm
     assert imported("here", 4) == imported("there", 4) != imported("edited", 5)
 
 
+def test_a_helper_that_only_a_function_imports_counts_too(tmp_path, monkeypatch):
+    (tmp_path / "my_layers").mkdir()
+    (tmp_path / "my_model.py").write_text("def build():\n    from my_layers import widths\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    digests = set()
+    for source in ("WIDTH = 4", "WIDTH = 5", "WIDTH ="):
+        (tmp_path / "my_layers/widths.py").write_text(source)
+        digests.add(sources.source_sha256("my_model"))
+    assert len(digests) == 3 and "my_layers" not in sys.modules
+
+
 NOTEBOOK = """
+import types
 import flax.linen as nn
 SCALE = 2
-def squash(x):
-    return SCALE * nn.tanh(x)
+OPTIONS = types.SimpleNamespace(shift=5)
+class Power:
+    def __init__(self, exponent):
+        self.exponent = exponent
+    def of(self, x):
+        return x**self.exponent
+power = Power(6).of
+def squash(x, *, gain=7):
+    return SCALE * nn.tanh(gain * power(x)) + OPTIONS.shift
 class Mine(nn.Module):
     width: int = 3
     @nn.compact
@@ -105,6 +124,10 @@ table.add("mine", lambda: Mine())
         ("= 2", "= 3", True),
         ("= 3", "= 4", True),
         ("squash(nn", "-squash(nn", True),
+        ("shift=5", "shift=1", True),
+        ("Power(6)", "Power(1)", True),
+        ("x**self", "x*self", True),
+        ("gain=7", "gain=1", True),
         ('"dev"', '"sealed"', False),
         ("SCALE = 2", "# A comment.\nSCALE = 2", False),
     ],
@@ -132,7 +155,24 @@ def test_two_workers_that_want_one_model_train_it_once(tmp_path):
     np.testing.assert_equal(found, [first])
 
 
+def test_two_workers_may_commit_a_model_that_neither_has_claimed(tmp_path, monkeypatch):
+    def commit(value):
+        TrainedModels(tmp_path).save("a", "1", {"x": np.array(value)}, {})
+
+    def load_while_the_other_commits(path):
+        monkeypatch.undo()
+        other.start()
+        other.join(0.3)  # It would replace the draft in this time if it did not wait.
+        return checkpoints.load(path)
+
+    other = threading.Thread(target=commit, args=[2])
+    monkeypatch.setattr(checkpoints, "load", load_while_the_other_commits)
+    commit(1)
+    other.join()
+    assert TrainedModels(tmp_path).load("a", "1")[0]["x"] == 1
+
+
 def test_a_newer_store_is_refused_by_name(tmp_path):
-    checkpoints.save_tables(tmp_path / "a-1", {}, {"format": 2})
+    checkpoints.save(tmp_path / ".trained/a-1", {}, {"format": 2}, tables=True)
     with pytest.raises(InputError, match="a-1 has format 2"):
         TrainedModels(tmp_path).load("a", "1")

@@ -20,6 +20,7 @@ from treeheap_jax import stopping, training
 from treeheap_jax.devices.hosts import Hosts
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.storage import snapshots
+from treeheap_jax.storage.trained import TrainedModels
 
 X = np.random.default_rng(0).normal(size=(42, 3)).astype(np.float32)
 Y = X @ np.array([1, -2, 0.5], np.float32) + 1
@@ -228,7 +229,7 @@ def test_weights_of_bfloat16_come_back_as_they_were(tmp_path):
 
     trainer = training.Trainer(nn.Dense(1, param_dtype=jnp.bfloat16), loss, RECIPE, 1)
     job = dataclasses.replace(PLAIN, trainer=trainer, evaluate=None)
-    first, second = (training.fit(job, store=training.store_in(tmp_path)) for _ in range(2))
+    first, second = (training.fit(job, store=TrainedModels(tmp_path)) for _ in range(2))
     assert as_bytes(first) == as_bytes(second)
 
 

@@ -1,8 +1,8 @@
 """The settings that all experiments share. A config decides the results, and an `Execution` changes none."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -29,6 +29,11 @@ _MAX_VOCABULARY = 1 << 18
 
 AnyConfig = TypeVar("AnyConfig", bound="Config")
 Value = TypeVar("Value")
+Paths = Sequence[str | Path] | str | Path
+
+# The settings that find, read and tokenise the text shape training only through the tokens that they give.
+_of_text = partial(setting, trains=False)
+_files = partial(_of_text, str, many=True, path=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +61,7 @@ class Execution(Cache):
     @property
     def trained(self) -> TrainedModels:
         """The store of finished models. It keeps none if there is no folder, or on any host but the first."""
-        if self.process_id:
-            return TrainedModels()
-        return self.store or training.store_in(self.resume_dir)
+        return TrainedModels() if self.process_id else self.store or TrainedModels(self.resume_dir)
 
     def fit(self, job: training.Job, group: int | None = None, alone: bool = False) -> list[training.Fitted]:
         """Trains the seeds of a job that are not trained yet, on all hosts or on this one `alone`."""
@@ -77,42 +80,18 @@ class Execution(Cache):
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Settings):
-    """Describes the corpus, its splits, its tokens and its counts.
-
-    The settings that find, read and tokenise the text shape training only through the tokens that they give.
-    """
+    """Describes the corpus, its splits, its tokens and its counts."""
 
     VMAPPED: ClassVar[tuple[str, ...]] = ()  # Trials that differ only in these can run under one `vmap`.
     KEEPS_UNKNOWN: ClassVar[bool] = False  # Characters that a given tokenizer lacks keep their place.
     TRAINS_ON_SEALED: ClassVar[bool] = False  # It trains on all nine tenths that are not dev.
 
     seed: int = setting(int, 0, "Seeds the control trees, shuffles and bootstrap.", **SEED)
-    corpus: Sequence[str | Path] | str | Path = setting(
-        str,
-        (),
-        "Files, folders or globs. The State of the Union addresses if absent.",
-        many=True,
-        path=True,
-        trains=False,
-    )
-    dev_corpus: Sequence[str | Path] | str | Path | None = setting(
-        str,
-        None,
-        "Your own dev files. The whole corpus is then training text.",
-        many=True,
-        path=True,
-        trains=False,
-    )
-    sealed_corpus: Sequence[str | Path] | str | Path | None = setting(
-        str,
-        None,
-        "Your own test files. Nothing is trained or chosen on them.",
-        many=True,
-        path=True,
-        trains=False,
-    )
-    keep_sealed_tenth: bool | None = setting(
-        bool, None, "With sealed_corpus, still keep the corpus's sealed tenth out of training.", trains=False
+    corpus: Paths = _files((), "Files, folders or globs. The State of the Union addresses if absent.")
+    dev_corpus: Paths | None = _files(None, "Your own dev files. The whole corpus is then training text.")
+    sealed_corpus: Paths | None = _files(None, "Your own test files. Nothing is trained or chosen on them.")
+    keep_sealed_tenth: bool | None = _of_text(
+        bool, None, "With sealed_corpus, still keep the corpus's sealed tenth out of training."
     )
     block_lines: int = setting(
         int, 1, "Split the corpus by blocks of this many lines.", low=1, high=2**31 - 1
@@ -129,26 +108,20 @@ class Config(Settings):
     )
     split_sentences: bool = with_default(Reading, "split_sentences", False, trains=False)
     wrap: int | None = with_default(Reading, "wrap", None, trains=False)
-    dedupe: bool = setting(bool, False, "Drop lines that stood earlier in the corpus.", trains=False)
+    dedupe: bool = _of_text(bool, False, "Drop lines that stood earlier in the corpus.")
     skip_bad_rows: bool = with_default(Reading, "skip_bad_rows", False, trains=False)
-    tokenizer: str | Path | None = setting(
+    tokenizer: str | Path | None = _of_text(
         str,
         None,
         "A SentencePiece model, or words to split at white space. A model is trained if absent.",
         choices=(WORDS,),
         path=True,
-        trains=False,
     )
-    pieces: int = setting(
-        int,
-        16_000,
-        "The most pieces of a tokenizer that is trained.",
-        low=8,
-        high=_MAX_VOCABULARY,
-        trains=False,
+    pieces: int = _of_text(
+        int, 16_000, "The most pieces of a tokenizer that is trained.", low=8, high=_MAX_VOCABULARY
     )
-    lossy_tokenizer: bool = setting(
-        bool, False, "Train the tokenizer of release 0.2.0, which drops the rarest characters.", trains=False
+    lossy_tokenizer: bool = _of_text(
+        bool, False, "Train the tokenizer of release 0.2.0, which drops the rarest characters."
     )
     target_vocab: int = setting(
         int, 8192, "How many of the top tokens are targets.", low=2, high=_MAX_VOCABULARY
@@ -201,9 +174,8 @@ class Config(Settings):
         """Returns facts about what the settings only name, such as a file. Their hashes identify a run."""
         return {}
 
-    def _source(self, paths: Any, **changes: Any) -> Source:
-        options = [field.name for field in dataclasses.fields(Source) if field.name != "paths"]
-        return Source(paths, **{name: getattr(self, name) for name in options} | changes)
+    def _source(self, paths: Paths, **changes: Any) -> Source:
+        return self.build(Source, paths=paths, **changes)
 
     def _limit_cells(self, most: int) -> None:
         if self.target_vocab * self.context_vocab > most:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, TRAINING, UNSEALED
-from ..errors import InputError, IntegrityError
+from ..errors import InputError
 from ..settings import declared
-from ..storage.results import Record, read_results
+from ..storage.results import Record
+from ..storage.runs import FinishedRun, find_run
 from ..text.source import Line, fingerprint
 from ..text.tokenizer import normalise
 from .config import Config
@@ -31,13 +32,12 @@ def check_origins(config: Config, facts: dict[str, Any]) -> dict[str, float]:
     for setting in _FILES:
         if not (origin := _origin(setting, getattr(config, setting, None))):
             continue
-        folder, record = origin
-        for split, share in _shares_seen(config, facts, folder, record).items():
+        for split, share in _shares_seen(config, facts, origin).items():
             found[f"{setting}_saw_{split}"] = share
             if share <= NOTABLE_SHARE:
                 continue
             leak = (
-                f"`{setting}` comes from the run in {folder}, which split its text in another way and "
+                f"`{setting}` comes from the run in {origin.folder}, which split its text in another way and "
                 f"trained on {share:.0%} of this run's {split} lines."
             )
             advice = f"Use that run's flags for the text and its splits, or leave `{setting}` out."
@@ -70,27 +70,25 @@ def _text_settings(record: Record) -> Config:
     return kind(**{name: record["flags"][name] for name in names})
 
 
-def _origin(setting: str, path: str | None) -> tuple[Path, Record] | None:
+def _origin(setting: str, path: str | None) -> FinishedRun | None:
     """Returns the run that built the file, which may have come through other runs' workdirs."""
     visited = set()
     while path and Path(path).name == _FILES[setting]:
         visited.add(folder := Path(path).parent)
-        try:
-            record = read_results(folder)
-        except (InputError, IntegrityError):  # The file lies in no finished run's workdir.
+        if not (run := find_run(folder)):
             break
-        path = record["flags"].get(setting)
+        path = run.results["flags"].get(setting)
         # A rerun may have been given the file in its own workdir.
         if not path or not Path(path).is_absolute() or Path(path).parent in visited:
-            return folder, record
+            return run
     return None
 
 
-def _shares_seen(config: Config, facts: dict[str, Any], folder: Path, record: Record) -> dict[str, float]:
+def _shares_seen(config: Config, facts: dict[str, Any], run: FinishedRun) -> dict[str, float]:
     """Returns the share of each split's lines that the origin trained on and this run does not."""
-    origin = _text_settings(record)
-    same_text = record["data"].get("corpus_sha256") == facts["corpus_sha256"]
-    has_own_files = any(run.dev_corpus or run.sealed_corpus for run in (config, origin))
+    origin = _text_settings(run.results)
+    same_text = run.results["data"].get("corpus_sha256") == facts["corpus_sha256"]
+    has_own_files = any(side.dev_corpus or side.sealed_corpus for side in (config, origin))
     if same_text and not has_own_files and origin.block_lines == config.block_lines:
         return {}
     is_cut_alike = (origin.split_sentences, origin.wrap) == (config.split_sentences, config.wrap)
@@ -102,7 +100,7 @@ def _shares_seen(config: Config, facts: dict[str, Any], folder: Path, record: Re
         lines = origin.splits.read("corpus", config.source if same_text else origin.source)
         seen = {key(line) for part, line in lines if part in UNSEALED}
     except InputError as error:
-        _log.warning("Cannot tell whether the run in %s trained on the held-out lines: %s", folder, error)
+        _log.warning("Cannot tell whether the run in %s trained on the held-out lines: %s", run.folder, error)
         return {}
     if is_cut_alike:  # What this run trains on too is a repeat, and no leak of the file.
         seen -= {key(line) for part, line in _lines(config) if part in UNSEALED}

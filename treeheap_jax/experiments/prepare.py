@@ -109,15 +109,8 @@ def count_splits(
                 for split in (UNSEALED, *splits)
             }
             hashes = text.facts["tokens_sha256"], text.facts.get("sealed_corpus_sha256")
-            sizes = (
-                vocabulary.targets,
-                vocabulary.contexts,
-                config.window,
-                config.max_tokens,
-                config.block_lines,
-                config.score_repeats,
-            )
-            hosts.add_up(list(tables.values()), [hashes, sizes, splits])
+            rules = config.window, config.max_tokens, config.block_lines, config.score_repeats, splits
+            hosts.add_up(list(tables.values()), [hashes, vocabulary.targets, vocabulary.contexts, rules])
         return tables
 
     tables = shared("counts", (config.counts_identity, splits), count)
@@ -129,10 +122,7 @@ def count_splits(
 
 
 def prepare(
-    config: TreeConfig,
-    execution: Execution | None,
-    text: Tokenized | None,
-    splits: Sequence[tuple[int, ...]],
+    config: TreeConfig, execution: Execution | None, text: Tokenized | None, splits: Sequence[tuple[int, ...]]
 ) -> Prepared:
     """All that `posterior`, `pyramid`, `numerics` and `calibration` start from.
 

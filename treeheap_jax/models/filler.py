@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import NamedTuple, NotRequired, TypedDict
 
 import jax
@@ -25,6 +25,8 @@ from .stored import StoredModel
 _FILLED_AT_ONCE = 2_048
 _SCORED_AT_ONCE = 32_768
 
+Marks = Bool[np.ndarray, " tokens"]  # Picks some of a batch's tokens.
+
 
 class Candidate(TypedDict):
     token: str
@@ -43,7 +45,7 @@ class Tokens(NamedTuple):
     ranks: Int[np.ndarray, " tokens"]
     lines: Int[np.ndarray, " tokens"]
 
-    def take(self, kept: Bool[np.ndarray, " tokens"]) -> "Tokens":
+    def take(self, kept: Marks) -> "Tokens":
         return Tokens(self.ranks[kept], self.lines[kept])
 
 
@@ -135,12 +137,11 @@ class Filler:
 
     def score(self, texts: Iterable[str], max_tokens: int | None, per_token: bool) -> Iterator[LineScore]:
         """Yields a record for each text."""
-        number = 0
+        numbers, names = count(1), self.tokens if per_token else None
         for batch in batches(texts):
             scores = self.score_tokens(batch, max_tokens)
             for start, end in pairwise(np.searchsorted(scores.line, np.arange(len(batch) + 1))):
-                number += 1
-                yield scores.take(slice(start, end)).record(number, self.tokens if per_token else None)
+                yield scores.take(slice(start, end)).record(next(numbers), names)
 
     def score_tokens(
         self, texts: Sequence[str], max_tokens: int | None = None, event_tokens: int | None = None
@@ -169,9 +170,7 @@ class Filler:
         """Returns how many tokens of each line the model reads before the cut."""
         return np.full(len(texts), max_tokens)
 
-    def _has_contexts(
-        self, tokens: Tokens, read: Bool[np.ndarray, " tokens"], event_tokens: int | None
-    ) -> Bool[np.ndarray, " tokens"]:
+    def _has_contexts(self, tokens: Tokens, read: Marks, event_tokens: int | None) -> Marks:
         """Tells which tokens have as many contexts as an event of the model's run needed."""
         left_out, contexts = self._tokenizer.left_out, self._stored.contexts
         seen = read.copy() if left_out is None else read & (tokens.ranks != self._ranks[left_out])
@@ -184,9 +183,7 @@ class Filler:
             found[places[block]] = has_contexts(events, contexts, needed)
         return found
 
-    def _unscored_nlls(
-        self, tokens: Tokens, read: Bool[np.ndarray, " tokens"], scored: Bool[np.ndarray, " tokens"]
-    ) -> Float[np.ndarray, " tokens"]:
+    def _unscored_nlls(self, tokens: Tokens, read: Marks, scored: Marks) -> Float[np.ndarray, " tokens"]:
         """Gives each token that is not scored the NLL of the least likely target in its place.
 
         A run of tokens that the model does not read, since they are left out or cut, is one gap to it.
@@ -205,13 +202,11 @@ class Filler:
         """Yields the log posterior of each gap, in order. The other gaps stay hidden from it."""
         raise NotImplementedError
 
-    def _nlls(self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]) -> Float[np.ndarray, " marked"]:
+    def _nlls(self, tokens: Tokens, marked: Marks) -> Float[np.ndarray, " marked"]:
         """Returns the NLL of each marked token, when it is hidden from the model."""
         raise NotImplementedError
 
-    def _highest_nlls(
-        self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]
-    ) -> Float[np.ndarray, " marked"]:
+    def _highest_nlls(self, tokens: Tokens, marked: Marks) -> Float[np.ndarray, " marked"]:
         """Returns the NLL of the least likely target at each marked place, among those that are possible."""
         raise NotImplementedError
 
@@ -245,19 +240,16 @@ class GapFiller(Filler):
             if len(places) <= ONE_BY_ONE:
                 yield from self.reader.log_posteriors_one_by_one(self._events(tokens, places, False))
             else:
-                yield from self.reader.log_posteriors(self._events(tokens, _padded(places), False))[
-                    : len(places)
-                ]
+                events = self._events(tokens, _padded(places), False)
+                yield from self.reader.log_posteriors(events)[: len(places)]
 
-    def _nlls(self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]) -> Float[np.ndarray, " marked"]:
+    def _nlls(self, tokens: Tokens, marked: Marks) -> Float[np.ndarray, " marked"]:
         nll = np.zeros(len(marked))
         for places in map(_padded, blocks(np.flatnonzero(marked), _SCORED_AT_ONCE)):
             nll[places] = self.reader.score(self._events(tokens, places, with_gold=True)).nll
         return nll[marked]
 
-    def _highest_nlls(
-        self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]
-    ) -> Float[np.ndarray, " marked"]:
+    def _highest_nlls(self, tokens: Tokens, marked: Marks) -> Float[np.ndarray, " marked"]:
         nll = np.zeros(len(marked))
         for places in map(_padded, blocks(np.flatnonzero(marked), _SCORED_AT_ONCE)):
             events = self._events(tokens, places, with_gold=False)

@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 _COUNTS = ("tokens", "scored", "rare", "unknown", "cut", "events")
+# By the prefix of a mean's keys, the key of the tokens that it covers.
+_MEANS = {"total_": "tokens", "": "scored", "events_": "events"}
 
 
 class TokenScore(TypedDict):
@@ -76,34 +78,6 @@ class TokenScores(NamedTuple):
         return record
 
 
-class _MeanByLine:
-    """Estimates a token's NLL as a ratio of two sums over lines, in constant memory."""
-
-    def __init__(self) -> None:
-        self._lines = self._tokens = self._tokens_squared = 0
-        self._nll = self._nll_squared = self._products = 0.0
-
-    def add(self, nll: float, tokens: int) -> None:
-        self._lines += tokens > 0
-        self._tokens += tokens
-        self._tokens_squared += tokens**2
-        self._nll += nll
-        self._nll_squared += nll**2
-        self._products += nll * tokens
-
-    def bounds(self) -> tuple[float | None, float | None, float | None]:
-        """Returns the mean and the delta method's 95% interval. These need a token, and two lines."""
-        mean = self._nll / self._tokens if self._tokens else None
-        if mean is None or self._lines < 2:
-            return mean, None, None
-        residuals = self._nll_squared - 2 * mean * self._products + mean**2 * self._tokens_squared
-        error = math.sqrt(max(residuals, 0) * self._lines / (self._lines - 1)) / self._tokens
-        from scipy import special  # It is slow to import, and filling a gap does not need it.
-
-        half = float(special.stdtrit(self._lines - 1, 0.975)) * error
-        return mean, max(mean - half, 0.0), mean + half
-
-
 def summarize_scores(scores: Iterable[LineScore]) -> dict[str, int | float | None]:
     """Adds up the lines' counts, and gives the `coverage` and the mean NLL of scored tokens and of events.
 
@@ -111,16 +85,28 @@ def summarize_scores(scores: Iterable[LineScore]) -> dict[str, int | float | Non
     `low` and `high` are a 95% interval that takes the lines as independent. What is undefined is None.
     """
     totals: Counter[str] = Counter(dict.fromkeys(("lines", *_COUNTS), 0))
-    of_all, of_tokens, of_events = _MeanByLine(), _MeanByLine(), _MeanByLine()
-    for score in scores:
-        totals.update({name: score[name] for name in _COUNTS}, lines=1)  # type: ignore[literal-required]
-        of_all.add(score["total_nll"], score["tokens"])
-        of_tokens.add(score["nll"], score["scored"])
-        of_events.add(score["events_nll"], score["events"])
-    return {
-        **totals,
-        "coverage": totals["scored"] / totals["tokens"] if totals["tokens"] else None,
-        **dict(zip(("total_nll", "total_low", "total_high"), of_all.bounds(), strict=True)),
-        **dict(zip(("nll", "low", "high"), of_tokens.bounds(), strict=True)),
-        **dict(zip(("events_nll", "events_low", "events_high"), of_events.bounds(), strict=True)),
-    }
+    moments = np.zeros((len(_MEANS), 3, 3))  # Sums of products, so that memory does not grow with the lines.
+    for score in cast("Iterable[dict[str, Any]]", scores):
+        totals.update({name: score[name] for name in _COUNTS}, lines=1)
+        sums = np.array([(score[f"{prefix}nll"], score[n], score[n] > 0) for prefix, n in _MEANS.items()])
+        moments += sums[:, :, None] * sums[:, None]
+    summary = {**totals, "coverage": totals["scored"] / totals["tokens"] if totals["tokens"] else None}
+    for prefix, of_mean in zip(_MEANS, moments, strict=True):
+        summary |= zip((f"{prefix}nll", f"{prefix}low", f"{prefix}high"), _mean(of_mean), strict=True)
+    return summary
+
+
+def _mean(moments: Float[np.ndarray, "3 3"]) -> tuple[float | None, float | None, float | None]:
+    """Returns a token's mean NLL and the delta method's 95% interval. These need a token, and two lines.
+
+    `moments` sums the outer product of (NLL, tokens, 1) over the lines that have a token.
+    """
+    from scipy import special  # It is slow to import, and filling a gap does not need it.
+
+    nll, tokens, lines = moments[2].tolist()
+    if lines < 2:
+        return nll / tokens if tokens else None, None, None
+    residual = np.array([1, -(mean := nll / tokens), 0])
+    error = math.sqrt(max(residual @ moments @ residual, 0) * lines / (lines - 1)) / tokens
+    half = float(special.stdtrit(lines - 1, 0.975)) * error
+    return mean, max(mean - half, 0.0), mean + half

@@ -31,9 +31,8 @@ class StoredRun(NamedTuple):
 
     def named(self, name: str | None) -> list[str]:
         """Returns the checkpoint of this name, or those of this arm or design. None stands for all."""
-        return [
-            held for held in self.run.results["checkpoints"] if not name or f"{held}-".startswith(f"{name}-")
-        ]
+        start = f"{name}-" if name else ""
+        return [held for held in self.run.results["checkpoints"] if f"{held}-".startswith(start)]
 
     def open(self, checkpoint: str) -> TextModel:
         stored, tokenizer = load_from_run(self.run, checkpoint), load_tokenizer(self.run.tokenizer_model())
@@ -85,14 +84,12 @@ def load_preferring(
     if by_folder and not any(found.named(name) for found in runs):
         runs, name = by_folder, None
     require_model(runs, name)
-    by_experiment: dict[str, list[StoredRun]] = {}
-    for found in runs:
-        if found.named(name):
-            by_experiment.setdefault(found.run.results["experiment"], []).append(found)
-    preferred = next((known for known in experiments if known in by_experiment), min(by_experiment))
-    chosen, *others = by_experiment[preferred]
+    runs = [found for found in runs if found.named(name)]
+    held = {found.run.results["experiment"] for found in runs}
+    preferred = next((known for known in experiments if known in held), min(held))
+    chosen, *others = (found for found in runs if found.run.results["experiment"] == preferred)
     if others:
-        folders = ", ".join(str(found.run.folder) for found in by_experiment[preferred])
+        folders = ", ".join(str(found.run.folder) for found in (chosen, *others))
         raise InputError(f"There are several runs of {preferred}: {folders}. Name one as `workdir`.")
     return chosen.open(chosen.best(chosen.named(name), needs_vectors=experiments == FOR_VECTORS))
 
@@ -138,8 +135,7 @@ def _scores_of_first_release(results: Record) -> EventScores:
     models = []
     for row, (checkpoint, _) in enumerate(figures):
         design, _, seed = checkpoint.partition("-seed")
-        models.append(
-            Model(design, {} if seed else {"variant": row}, design, seed=int(seed) if seed else None)
-        )
+        labels, number = ({}, int(seed)) if seed else ({"variant": row}, None)
+        models.append(Model(design, labels, design, seed=number))
     nll = np.array([figure for _, figure in figures], float)[:, None]
     return EventScores(models, {"dev": SplitScores(np.zeros(1, int), np.ones(1), nll, "", {})})

@@ -1,10 +1,11 @@
 """Sentence models and translators on strings. This module imports Flax, so it is loaded only for them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, product
 from typing import TypedDict
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from ..data.events import HIDDEN
 from ..errors import InputError
@@ -18,7 +19,7 @@ from ..text.source import batches, clean
 from ..text.tokenizer import AnyTokenizer, Tokenizer
 from ..translation import pairs
 from ..translation.trained import TrainedTranslator
-from .filler import Filler, Tokens, blocks
+from .filler import Filler, Marks, Tokens, blocks
 from .line_scores import TokenScores
 from .stored import StoredModel
 from .vectors import Vectors, unit
@@ -74,15 +75,9 @@ class SentenceFiller(Filler):
         tokenizer, ids = self._tokenizer, self._stored.token_ids
         prompts = [self._encoder.encode_prompt(text) for text in texts]
         require_short_enough([len(prompt.ids) for prompt in prompts])
-        never = (
-            np.flatnonzero(~tokenizer.ordinary)
-            if isinstance(tokenizer, Tokenizer)
-            else [tokenizer.unknown_id]
-        )
-        for start in range(0, len(texts) * count, _WRITTEN_AT_ONCE):
-            draws = [
-                divmod(n, count) for n in range(start, min(start + _WRITTEN_AT_ONCE, len(texts) * count))
-            ]
+        never = ~tokenizer.ordinary if isinstance(tokenizer, Tokenizer) else [tokenizer.unknown_id]
+        pending = product(range(len(texts)), range(count))
+        while draws := list(islice(pending, _WRITTEN_AT_ONCE)):
             written = continue_lines(
                 self.model,
                 [self._ranks[prompts[text].ids].tolist() for text, _ in draws],
@@ -99,27 +94,24 @@ class SentenceFiller(Filler):
                 added = whole[len(tokenizer.decode(prompt.ids)) :]
                 yield prompt.text + (added.lstrip(" ") if prompt.text.endswith(" ") else added)
 
-    def _lines(self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]) -> Lines:
+    def _lines(self, tokens: Tokens, marked: Marks) -> Lines:
         """Packs the lines that have a token. If `tokens` hold the end marks, those may be marked too."""
         is_token = tokens.ranks < len(self._ranks)
         lengths = np.unique(tokens.lines[is_token], return_counts=True)[1]
         lines = Lines.of(tokens.ranks[is_token], lengths, len(self._ranks))
-        return lines._replace(
-            scored=np.insert(marked, np.cumsum(lengths), False) if is_token.all() else marked
-        )
+        scored = np.insert(marked, np.cumsum(lengths), False) if is_token.all() else marked
+        return lines._replace(scored=scored)
 
     def _log_posteriors(self, tokens: Tokens) -> Iterator[np.ndarray]:
         for log_q in self._posteriors_in_blocks(tokens, tokens.ranks == HIDDEN):
             yield from log_q
 
-    def _highest_nlls(
-        self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]
-    ) -> Float[np.ndarray, " marked"]:
+    def _highest_nlls(self, tokens: Tokens, marked: Marks) -> Float[np.ndarray, " marked"]:
         posteriors = self._posteriors_in_blocks(tokens, marked)
         return -np.concatenate([log_q.min(1, where=log_q != -np.inf, initial=0) for log_q in posteriors])
 
     def _posteriors_in_blocks(
-        self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]
+        self, tokens: Tokens, marked: Marks
     ) -> Iterator[Float[np.ndarray, "places targets"]]:
         """Yields the log posteriors of the marked places, in order."""
         lines = self._lines(tokens, marked)
@@ -127,7 +119,7 @@ class SentenceFiller(Filler):
             block = lines._replace(scored=np.isin(np.arange(len(lines.scored)), places))
             yield from map(self.model.log_posteriors, block.in_parts(_READ_AT_ONCE))
 
-    def _nlls(self, tokens: Tokens, marked: Bool[np.ndarray, " tokens"]) -> Float[np.ndarray, " marked"]:
+    def _nlls(self, tokens: Tokens, marked: Marks) -> Float[np.ndarray, " marked"]:
         require_short_enough(np.bincount(tokens.lines) - self.predicts_next)
         return np.asarray(self.model.scores(self._lines(tokens, marked)).nll) if marked.any() else np.zeros(0)
 
@@ -200,9 +192,8 @@ class Translator:
         self, sources: Sequence[str], targets: Sequence[str], max_tokens: int | None
     ) -> TokenScores:
         """Scores each token of the targets, and their end marks. A cut target has its end mark as `cut`."""
-        (source, _, _), (target, unknown, cut) = (
-            self._encoded(side, max_tokens) for side in (sources, targets)
-        )
+        source, _, _ = self._encoded(sources, max_tokens)
+        target, unknown, cut = self._encoded(targets, max_tokens)
         nll = np.asarray(self._model.scores(pairs.Pairs(source, target)).nll, np.float64)
         return TokenScores(target.symbols, target.line, nll * ~unknown, nll, ~unknown, unknown, cut, ~unknown)
 

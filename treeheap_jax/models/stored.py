@@ -77,11 +77,9 @@ def save_model(path: str | Path, stored: StoredModel) -> Saved:
         "settings": stored.settings,
         "vocabulary": {"targets": stored.targets, "contexts": stored.contexts, "tokens": stored.tokens},
     }
-    save = checkpoints.save_tables if model.is_counted else checkpoints.save
-    reloaded = save(path, arrays, plain(about))
-    return Saved(
-        reloaded.sha256, _from_checkpoint(reloaded, path).probe_output().tobytes() == output.tobytes()
-    )
+    reloaded = checkpoints.save(path, arrays, plain(about), tables=model.is_counted)
+    output_again = _from_checkpoint(reloaded, path).probe_output()
+    return Saved(reloaded.sha256, output_again.tobytes() == output.tobytes())
 
 
 def load_model(path: str | Path) -> StoredModel:
@@ -125,15 +123,11 @@ def _completed(checkpoint: checkpoints.Checkpoint, run: FinishedRun) -> checkpoi
     if "vocabulary" in checkpoint.about:
         return checkpoint
     settings, pieces = run.results["flags"], load_tokenizer(run.tokenizer_model()).pieces
-    vocabulary = {
-        "targets": settings["target_vocab"],
-        "contexts": settings["context_vocab"],
-        "tokens": [pieces[i] for i in checkpoint.arrays["token_ids"]],
-    }
+    sizes = {"targets": settings["target_vocab"], "contexts": settings["context_vocab"]}
     added = {
         "tokenizer_sha256": run.results["data"]["tokenizer_sha256"],
         "settings": settings,
-        "vocabulary": vocabulary,
+        "vocabulary": sizes | {"tokens": [pieces[i] for i in checkpoint.arrays["token_ids"]]},
     }
     return checkpoint._replace(about=checkpoint.about | added)
 
@@ -153,9 +147,7 @@ def _from_checkpoint(checkpoint: checkpoints.Checkpoint, path: object) -> Stored
             contexts=about["vocabulary"]["contexts"],
             settings=about["settings"],
             roots=arrays.get("roots"),
-            probe={
-                name: array for name, array in arrays.items() if name.startswith((PROBE_INPUT, PROBE_OUTPUT))
-            },
+            probe={name: arrays[name] for name in arrays if name.startswith((PROBE_INPUT, PROBE_OUTPUT))},
         )
     except (KeyError, TypeError) as error:
         raise IntegrityError(

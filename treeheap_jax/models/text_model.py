@@ -74,13 +74,7 @@ class TextModel:
         chosen = None if candidates is None else _strings(candidates, "Candidates")
         if chosen == []:
             raise InputError("`candidates` is empty. Name some, or leave it out.")
-
-        def fill(batch: list[str]) -> list[Any]:
-            for text in batch:
-                require_gap(text)
-            return list(self.filler.fill(batch, top, chosen))
-
-        return _one_or_many(fill, texts)
+        return _one_or_many(lambda batch: self.filler.fill(map(require_gap, batch), top, chosen), texts)
 
     def score(self, texts: Texts, max_tokens: int | None = None, per_token: bool = False) -> Any:
         """Returns a `LineScore` for each text: each token is hidden in turn, and their NLLs are added.
@@ -89,7 +83,7 @@ class TextModel:
         """
         if max_tokens is not None:
             _COUNT.checked("max_tokens", max_tokens)
-        return _one_or_many(lambda batch: list(self.filler.score(batch, max_tokens, per_token)), texts)
+        return _one_or_many(lambda batch: self.filler.score(batch, max_tokens, per_token), texts)
 
     def embed(self, texts: Texts, per_token: bool = False) -> Any:
         """Returns a row for each text: a token's vector, or the mean over a sentence's tokens that have one.
@@ -97,10 +91,9 @@ class TextModel:
         With `per_token`, a sentence model gives `{"tokens", "vectors"}`: each token's vector in its sentence.
         """
         if per_token:
-            return _one_or_many(lambda batch: list(self.sentence_vectors.in_context(batch)), texts)
-        vectors = self.vectors
-        shape = -1, vectors.table.shape[1]
-        return _one_or_many(lambda batch: np.reshape(vectors.of_all(batch), shape), texts)
+            return _one_or_many(self.sentence_vectors.in_context, texts)
+        rows = _one_or_many(self.vectors.of_all, texts)
+        return rows if isinstance(texts, str) else np.reshape(rows, (-1, self.vectors.table.shape[1]))
 
     def generate(
         self,
@@ -115,16 +108,11 @@ class TextModel:
 
         A space at a text's end finishes its last word.
         """
-        sampling = Sampling(
-            count=1 if count is None else count,
-            temperature=temperature,
-            top_p=top_p,
-            seed=seed,
-            max_tokens=max_tokens,
-        )
+        each = 1 if count is None else count
+        drawn = Sampling(count=each, temperature=temperature, top_p=top_p, seed=seed, max_tokens=max_tokens)
 
         def generate(batch: list[str]) -> list[Any]:
-            lines = list(self.writer.generate(batch, **sampling.record()))
+            lines = list(self.writer.generate(batch, **drawn.record()))
             return lines if count is None else [lines[at : at + count] for at in range(0, len(lines), count)]
 
         return _one_or_many(generate, texts)
@@ -134,7 +122,7 @@ class TextModel:
     ) -> Any:
         """Returns each text's translation. The search is by default that of the translator's run."""
         search = Search(beam=beam, length_penalty=length_penalty)
-        return _one_or_many(lambda batch: list(self.translated(batch, search)), texts)
+        return _one_or_many(lambda batch: self.translated(batch, search), texts)
 
     def translated(self, texts: Iterable[str], search: Search) -> Iterator[str]:
         """Yields the translations of a stream of texts."""
@@ -152,7 +140,7 @@ class TextModel:
                 return 0
             return count_unknown(tokenizer, canonical(text) if kind == "translator" else clean(text))
 
-        return _one_or_many(lambda batch: [count(text) for text in batch], texts)
+        return _one_or_many(lambda batch: map(count, batch), texts)
 
     def neighbours(self, texts: Texts, top: int = 10) -> Any:
         """Returns each text's `top` nearest tokens as (name, cosine)."""
@@ -236,15 +224,17 @@ class TextModel:
         return InputError(f"The {kind} {self.name!r} {what}. That takes a run of {runs}{there}.")
 
 
-def require_gap(text: str) -> None:
+def require_gap(text: str) -> str:
+    """Returns the text, unless it has no gap."""
     if not count_gaps(text):
         raise InputError(
             f'The text {text[:60]!r} has no gap. Write ____ for a hidden token, as in "of the ____ States".'
         )
+    return text
 
 
-def _one_or_many(function: Callable[[list[str]], Any], texts: Any) -> Any:
-    found = function(_strings(texts, "Texts"))
+def _one_or_many(function: Callable[[list[str]], Iterable[Any]], texts: Any) -> Any:
+    found = list(function(_strings(texts, "Texts")))
     return found[0] if isinstance(texts, str) else found
 
 

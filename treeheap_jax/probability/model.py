@@ -23,7 +23,7 @@ class TreePosterior:
     leaves: Int[np.ndarray, " contexts"]
     leaf_counts: Int[np.ndarray, "targets leaves"]
     log_prior: Float[np.ndarray, " targets"]
-    log_conditionals: Float[np.ndarray, "leaves targets"]
+    log_conditionals: Float[np.ndarray, "bins targets"]
 
     is_counted: ClassVar[bool] = True  # A checkpoint of it holds counted tables, and not weights.
 

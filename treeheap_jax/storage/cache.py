@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import platformdirs
@@ -10,14 +11,12 @@ import platformdirs
 from ..settings import Settings, setting
 from ..stopping import temporary_folder
 
-
-def _user_cache() -> str:
-    return platformdirs.user_cache_dir("treeheap_jax")
+_USER_CACHE = partial(platformdirs.user_cache_dir, "treeheap_jax")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cache(Settings):
-    cache_dir: str | Path = setting(str, _user_cache, "Keeps tokens and compiled code. Empty for none.")
+    cache_dir: str | Path = setting(str, _USER_CACHE, "Keeps tokens and compiled code. Empty for none.")
 
     @contextmanager
     def folder(self) -> Iterator[Path]:

@@ -4,7 +4,7 @@ import filecmp
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from .digests import arrays_sha256, file_sha256, files_sha256, folder_sha256, js
 FORMAT = 2  # The newest. Format 1 holds its arrays through Orbax, and format 2 as `.npy` files.
 
 _LARGEST_COPIED = 1 << 25  # Bytes. A larger file is mapped, so that only what is looked up takes memory.
+_SIGNS_OF_DAMAGE = FileNotFoundError, json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError
 
 # A probe is a few inputs that are stored with a model. Their output shows whether it still computes the same.
 PROBE_INPUT, PROBE_OUTPUT = "probe.input", "probe.output"
@@ -31,25 +32,14 @@ class Checkpoint(NamedTuple):
     sha256: str  # Of the arrays.
 
 
-def save(path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any] | None = None) -> Checkpoint:
+def save(
+    path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any] | None = None, tables: bool = False
+) -> Checkpoint:
     """Writes a new checkpoint, reloads it, and returns what was reloaded once it matches byte for byte.
 
     `path` appears only when the checkpoint is whole. It must not exist yet.
+    `tables` go into `.npy` files named by their hashes, which open quickly and can be shared.
     """
-    return _save(path, arrays, about, _write_with_orbax)
-
-
-def save_tables(path: str | Path, arrays: Mapping[str, Any], about: Mapping[str, Any]) -> Checkpoint:
-    """Saves as `save` does, into `.npy` files named by their hashes, which open quickly and can be shared."""
-    return _save(path, arrays, about, _write_as_files)
-
-
-def _save(
-    path: str | Path,
-    arrays: Mapping[str, Any],
-    about: Mapping[str, Any] | None,
-    write: Callable[[Path, dict[str, np.ndarray]], dict[str, Any]],
-) -> Checkpoint:
     path = Path(path).resolve()
     if path.exists():
         raise FileExistsError(f"{path} exists already. Remove it, or save elsewhere.")
@@ -57,6 +47,7 @@ def _save(
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     as_loaded = json.loads(json.dumps(dict(about or {})))
+    write = _write_as_files if tables else _write_with_orbax
     manifest = write(draft, {name: np.asarray(array) for name, array in arrays.items()})
     manifest |= {"about": as_loaded, "about_sha256": json_sha256(as_loaded)}
     (draft / "manifest.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -92,12 +83,8 @@ def _write_as_files(folder: Path, arrays: dict[str, np.ndarray]) -> dict[str, An
     return {"format": 2, "sha256": json_sha256(hashes), "arrays": hashes, "files": files}
 
 
-def _read_files(folder: Path, hashes: Mapping[str, str]) -> dict[str, np.ndarray]:
-    paths = {name: folder / _file_name(digest) for name, digest in hashes.items()}
-    return {
-        name: np.asarray(np.load(path, mmap_mode="c" if path.stat().st_size > _LARGEST_COPIED else None))
-        for name, path in paths.items()
-    }
+def _read_file(path: Path) -> np.ndarray:
+    return np.asarray(np.load(path, mmap_mode="c" if path.stat().st_size > _LARGEST_COPIED else None))
 
 
 def _file_name(digest: str) -> str:
@@ -112,30 +99,22 @@ def load(path: str | Path) -> Checkpoint:
     try:
         manifest = json.loads((path / "manifest.json").read_bytes())
         require_format(manifest["format"], FORMAT, f"Checkpoint {path}")
-        files, hashes = manifest["files"], manifest["arrays"] if manifest["format"] == 2 else None
-        if hashes is not None:
-            files |= {_file_name(digest): digest for digest in hashes.values()}
+        hashes = manifest["arrays"] if manifest["format"] == 2 else {}
+        files = manifest["files"] | {_file_name(digest): digest for digest in hashes.values()}
         altered = [name for name, digest in files_sha256(path, files).items() if files[name] != digest]
         about, digest = manifest["about"], manifest["sha256"]
         arrays = {name: np.zeros(*layout) for name, layout in manifest.get("empty", {}).items()}
-    except (
-        FileNotFoundError,
-        json.JSONDecodeError,
-        UnicodeError,
-        KeyError,
-        TypeError,
-        AttributeError,
-    ) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise IntegrityError(f"Checkpoint {path} is incomplete or damaged ({error}).") from None
     if altered:
         raise IntegrityError(f"Checkpoint {path} is truncated or altered: {altered[0]} has another SHA-256.")
     # The first release recorded no hash of `about`.
     if not isinstance(about, dict) or manifest.get("about_sha256") not in (None, json_sha256(about)):
-        raise IntegrityError(
-            f"Checkpoint {path} is altered: the `about` of its manifest has another SHA-256."
-        )
-    arrays |= orbax_io.read_arrays(path) if hashes is None else _read_files(path, hashes)
-    if digest != (arrays_sha256(arrays) if hashes is None else json_sha256(hashes)):
+        raise IntegrityError(f"Checkpoint {path} is altered: its manifest's `about` has another SHA-256.")
+    arrays |= {name: _read_file(path / _file_name(file)) for name, file in hashes.items()}
+    if is_of_orbax := manifest["format"] == 1:
+        arrays |= orbax_io.read_arrays(path)
+    if digest != (arrays_sha256(arrays) if is_of_orbax else json_sha256(hashes)):
         raise IntegrityError(f"Checkpoint {path} holds other arrays than its SHA-256 records.")
     return Checkpoint(arrays, about, digest)
 

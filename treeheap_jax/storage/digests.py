@@ -1,11 +1,14 @@
-"""SHA-256 of files, of named arrays and of JSON values."""
+"""What files, named arrays and JSON values are known by: their SHA-256, or a file's inode."""
 
 import hashlib
+import io
 import json
 import os
+import stat
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -43,3 +46,12 @@ def folder_sha256(folder: Path) -> dict[str, str]:
 
 def files_sha256(folder: Path, names: Collection[str]) -> dict[str, str]:
     return dict(zip(names, in_parallel(file_sha256, [folder / name for name in names]), strict=True))
+
+
+def inode(file: Path | TextIO | io.TextIOBase) -> tuple[int, int] | None:
+    """Returns the device and inode behind a path, a link or a stream, or None if that is no regular file."""
+    with suppress(OSError):
+        status = os.stat(file if isinstance(file, Path) else file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            return status.st_dev, status.st_ino
+    return None

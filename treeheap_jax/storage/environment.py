@@ -10,24 +10,15 @@ from typing import Any
 
 import jax
 
-_PACKAGES = (
-    "treeheap-jax",
-    "jax",
-    "jaxlib",
-    "flax",
-    "optax",
-    "orbax-checkpoint",
-    "numpy",
-    "scipy",
-    "sentencepiece",
-)
+_PACKAGES = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy", "sentencepiece"
+_OURS = "treeheap-jax"
 
 
 def environment() -> dict[str, Any]:
     """Returns what a run records under `environment`."""
     return {
         "python": platform.python_version(),
-        **{package: _version(package) for package in _PACKAGES},
+        **{package: _version(package) for package in (_OURS, *_PACKAGES)},
         "platform": platform.platform(),
         "device": jax.local_devices()[0].device_kind,
         "devices": jax.local_device_count(),
@@ -44,9 +35,9 @@ def _version(package: str) -> str | None:
 def _commit() -> str | None:
     root = Path(__file__).resolve().parents[2]
     if not (root / ".git").exists():  # Installed by pip, which notes the commit of a git URL.
-        if _version("treeheap-jax") is None:
+        if _version(_OURS) is None:
             return None
-        origin = json.loads(metadata.distribution("treeheap-jax").read_text("direct_url.json") or "{}")
+        origin = json.loads(metadata.distribution(_OURS).read_text("direct_url.json") or "{}")
         return origin.get("vcs_info", {}).get("commit_id")
     try:
         command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

@@ -91,18 +91,16 @@ def _withdraw_results(root: Path, earlier: Path) -> None:
 
 def _clear(run: FinishedRun, incoming: Path) -> None:
     """Removes the files of an earlier run, and then the folders that this leaves empty."""
-    folders: set[Path] = set()
+    digests, folders = written_files(run), set[Path]()
     # A manifest goes last, since the hashes of a released checkpoint's files stand in it.
-    for name, digest in sorted(
-        written_files(run).items(), key=lambda item: item[0].endswith("manifest.json")
-    ):
-        path = run.folder / name
+    for name in sorted(digests, key=lambda name: name.endswith("manifest.json")):
+        path, new = run.folder / name, incoming / name
         if path.resolve() != path or not path.is_relative_to(run.folder):  # A link, or a way out.
             continue
         folders.update(run.folder / parent for parent in path.relative_to(run.folder).parents[:-1])
         if not path.is_file():
             continue
-        if file_sha256(path) == digest or _same_file_contents(path, incoming / name):
+        if file_sha256(path) == digests[name] or (new.is_file() and filecmp.cmp(path, new, shallow=False)):
             path.unlink()
         else:
             set_aside(path)
@@ -120,7 +118,3 @@ def _merge(source: Path, target: Path) -> None:
     if os.path.lexists(target):
         set_aside(target)
     source.rename(target)
-
-
-def _same_file_contents(path: Path, other: Path) -> bool:
-    return other.is_file() and filecmp.cmp(path, other, shallow=False)

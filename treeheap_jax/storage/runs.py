@@ -18,14 +18,8 @@ CODEC_NAME = "{arm}-d{dim}-{topology}-{recipe}-seed{seed}"  # Of a checkpoint, f
 
 _PNG_END = b"IEND\xaeB`\x82"
 _ALTERED = ""  # In place of a hash, so that nothing matches it.
-_SIGNS_OF_A_RUN = (
-    "flags.txt",
-    "tokenizer.model",
-    "tree.tsv",
-    "checkpoints",
-    "trials/.claims",
-    f"{PARTIAL}/run.json",
-)
+_CLAIMS = "trials/.claims"  # Only a sweep has this.
+_SIGNS_OF_A_RUN = "flags.txt", "tokenizer.model", "tree.tsv", "checkpoints", _CLAIMS, f"{PARTIAL}/run.json"
 
 
 class FinishedRun(NamedTuple):
@@ -64,21 +58,26 @@ def read_run(folder: Path) -> FinishedRun:
     return FinishedRun(folder, read_results(folder))
 
 
-def is_moving_in(folder: Path) -> bool:
+def find_run(folder: Path) -> FinishedRun | None:
+    """Returns the folder's finished run, or None if it has none whose record can be read."""
     try:
-        read_results(folder / COMPLETE)
+        return read_run(folder)
+    except (InputError, IntegrityError):
+        return None
+
+
+def is_moving_in(folder: Path) -> bool:
+    """Says whether a run has been committed here, and its files are not all in place yet."""
+    try:
+        return bool(read_results(folder / COMPLETE))
     except (InputError, IntegrityError):
         return False
-    return True
 
 
 def names_of_a_run(folder: Path) -> set[str]:
     """Returns the names that a run or a sweep has written into this folder, if it is a workdir."""
-    names = {"trials"} if (folder / "trials/.claims").exists() else set()
-    try:
-        return names | {NAME, *read_run(folder).results.get("files", [])}
-    except (InputError, IntegrityError):
-        return names
+    names = {NAME, *run.results.get("files", [])} if (run := find_run(folder)) else set()
+    return names | {"trials"} if (folder / _CLAIMS).exists() else names
 
 
 def has_saved_training(folder: Path) -> bool:
@@ -152,10 +151,6 @@ def is_intact(run: FinishedRun, name: str) -> bool:
     return name in files and _matches(run.path(name), files[name], run.results)
 
 
-def _matches(path: Path, digest: str | None, results: Record) -> bool:
-    return _looks_whole(path, results) if digest is None else file_sha256(path) == digest
-
-
 def _of_the_first_release(run: FinishedRun) -> dict[str, str | None]:
     """Works out most hashes from what the first release recorded, which listed only the files' names."""
     results = run.results
@@ -200,8 +195,10 @@ def _about_agrees(about: dict[str, Any], name: str, results: Record) -> bool:
     return (about["kind"], named, len(about)) == ("codec", name, 6)
 
 
-def _looks_whole(path: Path, results: Record) -> bool:
-    """Says whether a file without a hash is as long as it should be."""
+def _matches(path: Path, digest: str | None, results: Record) -> bool:
+    """Says whether a file has this hash or, without one, whether it is as long as it should be."""
+    if digest is not None:
+        return file_sha256(path) == digest
     contents, settings = path.read_bytes(), results["flags"]
     if path.name == "tree.tsv":
         return contents.count(b"\n") == settings["context_vocab"]

@@ -14,6 +14,7 @@ import numpy as np
 from ..errors import IntegrityError, require_format
 from . import checkpoints
 from .replacing import kept_name
+from .runs import TRAINED
 
 FORMAT = 1
 
@@ -23,10 +24,10 @@ _log = logging.getLogger(__name__)
 
 
 class TrainedModels:
-    """Each model is a checkpoint in `folder`, which processes may share. Without a folder nothing is kept."""
+    """Keeps each model as a checkpoint below `root`, which processes may share. Without one it keeps none."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder
+    def __init__(self, root: str | Path | None = None) -> None:
+        self.folder = Path(root, TRAINED).expanduser().resolve() if root else None
         self._used: set[Path] = set()
 
     def fetch(self, name: str, identity: str, train: Callable[[], Entry]) -> Entry:
@@ -60,10 +61,14 @@ class TrainedModels:
 
     def save(self, name: str, identity: str, arrays: Mapping[str, Any], record: Mapping[str, Any]) -> Entry:
         """Commits a model unless it is stored already, and returns it."""
-        if (path := self._path(name, identity)) and not path.exists():
-            checkpoints.save_tables(path, arrays, {"format": FORMAT, "record": record})
-            checkpoints.link_equal_files(path, path.parent.glob("[!.]*"))
-            checkpoints.flush(path)
+        if path := self._path(name, identity):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # A group of seeds claims only its first, so two workers may both come to commit another.
+            with filelock.FileLock(path.with_name(".saving.lock")):
+                if not path.exists():
+                    checkpoints.save(path, arrays, {"format": FORMAT, "record": record}, tables=True)
+                    checkpoints.link_equal_files(path, path.parent.glob("[!.]*"))
+                    checkpoints.flush(path)
         return dict(arrays), dict(record)
 
     def drop_unused(self) -> None:

@@ -17,20 +17,11 @@ import filelock
 
 from .. import stopping
 from ..errors import InputError, IntegrityError, require_format
-from . import checkpoints, replacing, snapshots
+from . import checkpoints, replacing, runs, snapshots
 from . import results as stored
 from .digests import file_sha256, folder_sha256
 from .results import Record
-from .runs import (
-    COMPLETE,
-    PARTIAL,
-    TRAINED,
-    FinishedRun,
-    has_saved_training,
-    is_moving_in,
-    read_run,
-    written_files,
-)
+from .runs import COMPLETE, PARTIAL, FinishedRun
 from .trained import TrainedModels
 
 # From an earlier run's record and a new one's to what keeps them from sharing a workdir, in words, or None.
@@ -73,7 +64,7 @@ class Workdir:
         self.root, self.overwrite, self.conflict = root, overwrite, conflict
         self.out = root / PARTIAL / "out"
         self.resume = root / PARTIAL / "resume"  # Outlives a kill.
-        self.trained = TrainedModels(root / TRAINED)  # Outlives the run.
+        self.trained = TrainedModels(root)  # Outlives the run.
         self._record = root / PARTIAL / "run.json"
         self._replaces = root / PARTIAL / "replaces"  # Marks a run that overwrites other training.
 
@@ -102,25 +93,18 @@ class Workdir:
             require_format(run.get("format"), stored.FORMAT, self._record)
         return run
 
-    def finished_runs(self) -> Iterator[FinishedRun]:
-        """Yields the run whose results are here, and those that `keep_earlier` has kept."""
-        for folder in (self.root, *sorted(self.root.glob(f"{_EARLIER}.kept-*"))):
-            with suppress(InputError, IntegrityError):
-                yield read_run(folder)
-
     def keep_earlier(self, run: FinishedRun) -> None:
         """Keeps the results that are about to be replaced, as a workdir of hard links within this one."""
         shutil.rmtree(draft := self.root / PARTIAL / _EARLIER, ignore_errors=True)
-        for name in (*written_files(run), stored.NAME):
+        for name in (*runs.written_files(run), stored.NAME):
             if (path := run.path(name)).is_file() and path.resolve().is_relative_to(self.root):
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 try:
                     os.link(path, draft / name)
                 except OSError:  # The file system has no links.
                     shutil.copy2(path, draft / name)
-        _log.info(
-            "The earlier results are kept in %s", draft.rename(replacing.kept_name(self.root / _EARLIER))
-        )
+        kept = draft.rename(replacing.kept_name(self.root / _EARLIER))
+        _log.info("The earlier results are kept in %s", kept)
 
     def log_sealed_opening(self, line: str) -> None:
         """Adds a line to a log that no later run erases."""
@@ -137,7 +121,8 @@ class Workdir:
         checkpoints.flush(self.out)
         with stopping.postponed():
             self.out.rename(self.root / COMPLETE)
-            if self._replaces.exists():
+            # A sweep deletes no trial, and its trials ask for the models, perhaps in other processes.
+            if self._replaces.exists() and results["experiment"] != "sweep":
                 self.trained.drop_unused()
             self.finish_publishing()
 
@@ -156,7 +141,7 @@ class Workdir:
 
     def finish_publishing(self) -> None:
         """Moves a committed run into place. The saved steps of models that it left out stay."""
-        if is_moving_in(self.root):
+        if runs.is_moving_in(self.root):
             replacing.move_in(self.root)
         if (self.root / COMPLETE).exists():
             if self._replaces.exists() or not any(map(snapshots.steps, self.resume.glob("*/"))):
@@ -175,7 +160,7 @@ class Workdir:
                 earlier["the results of"] = stored.read_results(self.root)
             except (InputError, IntegrityError) as error:
                 return str(error)
-        if has_saved_training(self.root):
+        if runs.has_saved_training(self.root):
             earlier["the unfinished training of"] = self.unfinished()
         for what, other in earlier.items():
             if conflict := self.conflict(other, run):
@@ -183,14 +168,16 @@ class Workdir:
         return None
 
 
+def finished_runs(root: Path) -> Iterator[FinishedRun]:
+    """Returns the run whose results are in a workdir, and those that `keep_earlier` has kept there."""
+    return filter(None, map(runs.find_run, (root, *sorted(root.glob(f"{_EARLIER}.kept-*")))))
+
+
 def recorded_flags(root: Path) -> Record:
     """Returns the flags of the run whose saved training or results are in the folder, or else nothing."""
-    if has_saved_training(root):
+    if runs.has_saved_training(root):
         return Workdir(root, False).unfinished()["flags"]
-    try:
-        return read_run(root).results["flags"]
-    except (InputError, IntegrityError):  # A damaged record is reported when a run asks for the folder.
-        return {}
+    return run.results["flags"] if (run := runs.find_run(root)) else {}
 
 
 def workdir_path(path: str) -> Path:
@@ -234,4 +221,4 @@ def _partial_is_ours(folder: Path) -> bool:
 
 
 def _complete_is_ours(folder: Path) -> bool:
-    return is_moving_in(folder.parent) or {path.name for path in folder.iterdir()} <= replacing.BOOKKEEPING
+    return runs.is_moving_in(folder.parent) or set(os.listdir(folder)) <= replacing.BOOKKEEPING

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from .. import allocator, stopping
 from ..devices.choices import tuning
@@ -21,7 +21,6 @@ from ..progress import stage, track
 from ..storage import checkpoints, snapshots
 from ..storage.architecture import architecture
 from ..storage.digests import json_sha256
-from ..storage.runs import TRAINED
 from ..storage.trained import Entry, TrainedModels
 from .trainer import Batches, Rates, State, Trainer
 
@@ -97,23 +96,13 @@ class Job:
     def folder(self, resume_dir: Path, first_seed: int, place: int = 0) -> Path:
         """Returns the folder in which release 0.2.0 saved a group's progress. `fit` takes it over."""
         trainer = self.trainer
-        identity = [
-            architecture(trainer.model),
-            dataclasses.asdict(trainer.recipe),
-            trainer.steps_per_epoch,
-            [int(seed) for seed in self.seeds],
-            self.data_identity,
-        ]
+        model = architecture(trainer.model), dataclasses.asdict(trainer.recipe), trainer.steps_per_epoch
+        identity = [*model, [int(seed) for seed in self.seeds], self.data_identity]
         if self.keep_best:
             identity.append("keep_best")
         if self.rates:  # The seed alone may not tell the groups apart.
             identity += [list(self.rates), place]
         return resume_dir / f"{self.name}-seed-{first_seed}-{json_sha256(identity)[:12]}".replace(" ", "-")
-
-
-def store_in(resume_dir: str | Path | None) -> TrainedModels:
-    """Returns the store of the finished models that a `resume_dir` keeps."""
-    return TrainedModels(Path(resume_dir, TRAINED).expanduser().resolve() if resume_dir else None)
 
 
 @allocator.keeping_freed_memory()
@@ -136,7 +125,7 @@ def fit(
     """
     hosts = hosts or Hosts()
     root = None if resume_dir is None or hosts.process_id else Path(resume_dir).expanduser().resolve()
-    store = TrainedModels() if hosts.process_id else store or store_in(root)
+    store = TrainedModels() if hosts.process_id else store or TrainedModels(root)
     keys = [job.key(*member) for member in zip(job.seeds, job.seed_rates, strict=True)]
     fitted: dict[tuple[str, str], Fitted] = {}
     for place, key in enumerate(keys):
@@ -266,18 +255,13 @@ def _train(
                 save_progress(folder, progress)
             raise
         if stopped.any():
-            _stop_together(hosts, stopped)
+            hosts.gather(np.array(True))  # All wait until process 0 has saved.
+            if not stopping.requested():
+                raise IntegrityError(
+                    f"Process {stopped.argmax()} was stopped. The work so far is saved. "
+                    "Start all of them again to go on."
+                )
     return progress
-
-
-def _stop_together(hosts: Hosts, stopped: Bool[np.ndarray, " processes"]) -> None:
-    """Waits until process 0 has saved. A process that was not itself asked to stop says who was."""
-    hosts.gather(np.array(True))
-    if not stopping.requested():
-        raise IntegrityError(
-            f"Process {stopped.argmax()} was stopped. The work so far is saved. "
-            "Start all of them again to go on."
-        )
 
 
 def _timed(updates: Iterator[tuple[State, np.ndarray]]) -> Iterator[tuple[State, np.ndarray, float]]:

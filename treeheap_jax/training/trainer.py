@@ -1,10 +1,9 @@
 """The optimiser's recipe, batches, and the steps of training for a group of seeds on one host or several."""
 
 import copy
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import count, groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -140,14 +139,12 @@ class Trainer:
         self._regroup = regroup
         self._optimizer = recipe.optimizer_for_steps(self.steps)
         self._init_one = jax.jit(self._fresh_state)
-        self._programs: dict[tuple[Mesh, int], Callable[..., Any]] = {}
+        self._program = cache(self._new_program)
 
     def with_rates(self, learning_rate: float, weight_decay: float) -> "Trainer":
         """Returns a trainer with other rates, which shares the compiled programs of this one."""
         other = copy.copy(self)
-        other.recipe = dataclasses.replace(
-            self.recipe, learning_rate=learning_rate, weight_decay=weight_decay
-        )
+        other.recipe = replace(self.recipe, learning_rate=learning_rate, weight_decay=weight_decay)
         return other
 
     def init(self, seeds: Sequence[int], *example: Any, rates: Sequence[Rates] = ()) -> State:
@@ -178,7 +175,10 @@ class Trainer:
         Several `hosts` must have met, and all pass the same state, batches and shared arrays.
         """
         seeds, step = np.asarray(state.seed).tolist(), int(np.asarray(state.step)[0])
-        mesh, parts = self._layout(len(seeds), hosts)
+        if hosts and hosts.processes > 1:  # Several hosts split only the batch, and not the seeds.
+            mesh, parts = Mesh(np.array([jax.devices()]), ("seeds", "parts")), jax.device_count()
+        else:
+            mesh, parts = training_layout(len(seeds), self.recipe.batch)
         program = self._program(mesh, parts)
         shared, state = put(shared, mesh, _EVERYWHERE), put(state, mesh, _BY_SEED)
         stream = map(_stack, zip(*(batches(seed, step) for seed in seeds), strict=False))
@@ -193,12 +193,6 @@ class Trainer:
             self._require_finite(losses + norms, seeds, step)
             step += len(block)
             yield state, losses
-
-    def _layout(self, seeds: int, hosts: Hosts | None) -> tuple[Mesh, int]:
-        """Returns the mesh and the number of parts of a batch. Several hosts split only the batch."""
-        if hosts is None or hosts.processes == 1:
-            return training_layout(seeds, self.recipe.batch)
-        return Mesh(np.array([jax.devices()]), ("seeds", "parts")), jax.device_count()
 
     def _regrouped(self, batch: Any, seeds: int, rows: int) -> Any:
         if self._regroup is None:
@@ -220,9 +214,7 @@ class Trainer:
             drawn = list(islice(stream, wanted))
             if len(drawn) < wanted:
                 raise InputError(f"The batches ended after step {step + len(drawn)} of {self.steps}.")
-            for shapes, block in groupby(
-                drawn, lambda batch: [leaf.shape for leaf in jax.tree.leaves(batch)]
-            ):
+            for shapes, block in groupby(drawn, lambda batch: [*map(np.shape, jax.tree.leaves(batch))]):
                 if any(shape[1:2] != (self.recipe.batch,) for shape in shapes):
                     raise InputError(
                         f"Each array of a batch needs the recipe's {self.recipe.batch} rows, and these have "
@@ -240,14 +232,10 @@ class Trainer:
                 f"(epoch {done // self.steps_per_epoch + 1}) of seed {seeds[seed]}."
             )
 
-    def _program(self, mesh: Mesh, parts: int) -> Callable[..., Any]:
-        if (mesh, parts) not in self._programs:
-            on_device = partial(self._steps_of_seeds, parts // mesh.shape["parts"])
-            specs = (_BY_SEED, _BY_SEED_AND_ROW, _EVERYWHERE, _EVERYWHERE)
-            self._programs[mesh, parts] = jax.jit(
-                jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_BY_SEED, check_vma=False)
-            )
-        return self._programs[mesh, parts]
+    def _new_program(self, mesh: Mesh, parts: int) -> Callable[..., Any]:
+        steps = partial(self._steps_of_seeds, parts // mesh.shape["parts"])
+        specs = (_BY_SEED, _BY_SEED_AND_ROW, _EVERYWHERE, _EVERYWHERE)
+        return jax.jit(jax.shard_map(steps, mesh=mesh, in_specs=specs, out_specs=_BY_SEED, check_vma=False))
 
     def _steps_of_seeds(
         self, local_parts: int, states: State, batches: Any, steps: Array, shared: Any
@@ -260,9 +248,8 @@ class Trainer:
                 state, loss_and_norm = self._step(local_parts, carry[0], batch, shared)
                 return state, carry[1].at[index].set(loss_and_norm.astype(jnp.float32))
 
-            return jax.lax.fori_loop(
-                0, steps, take_step, (state, jnp.zeros((_STEPS_PER_CALL, 2), jnp.float32))
-            )
+            traces = jnp.zeros((_STEPS_PER_CALL, 2), jnp.float32)
+            return jax.lax.fori_loop(0, steps, take_step, (state, traces))
 
         if len(states.seed) > 1:
             return jax.vmap(of_one_seed)(states, batches)

@@ -1,12 +1,10 @@
 """The settings of `evaluate`, and what they name: stored models and a text."""
 
-import dataclasses
 import hashlib
 import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import InputError
@@ -17,7 +15,7 @@ from ...storage.digests import json_sha256
 from ...text import Source, Splits
 from ...text.pairs import PairSource
 from ...text.source import Line, Reading
-from ..config import SEED, Config
+from ..config import SEED, Config, Paths
 from ..identity import EARLIER_DEFAULTS
 from ..networks.config import SentenceConfig, TranslationConfig
 
@@ -26,23 +24,17 @@ LEFT_OUT = {"bad_rows": "malformed row(s)", "half_pairs": "pair(s) with a blank 
 _ALWAYS_SHORT_ENOUGH = 250  # Characters. Even as bytes, they are within every model's limit.
 
 
-def _as_in_the_run(config: type, name: str) -> Any:
-    return with_default(config, name, None)
-
-
 @dataclass(frozen=True, kw_only=True)
 class EvaluateConfig(Reading):
     """The settings from `max_tokens` to `bleu_pairs` are by default those of each model's run."""
 
-    workdir: Sequence[str | Path] | str | Path = setting(
+    workdir: Paths = setting(
         str, (), "Finished runs, sweeps or folders of runs. They are only read.", many=True, path=True
     )
     model: Sequence[str] | str | None = setting(
         str, None, "The models to score, in every run that has them. By default all.", many=True
     )
-    corpus: Sequence[str | Path] | str | Path = setting(
-        str, (), "Files, folders or globs with the text to score.", many=True, path=True
-    )
+    corpus: Paths = setting(str, (), "Files, folders or globs with the text to score.", many=True, path=True)
     pair: Sequence[str] | None = with_default(TranslationConfig, "pair", None)
     minimal_pairs: Sequence[str] | None = setting(
         str, None, "Two columns or keys: the good sentence's, and then the bad one's.", many=True
@@ -54,11 +46,11 @@ class EvaluateConfig(Reading):
     max_tokens: int | None = setting(
         int, None, "Cut each line here. By default nll follows its run's cut, and all else is whole.", low=2
     )
-    events: int | None = _as_in_the_run(SentenceConfig, "events")
-    beam: int | None = _as_in_the_run(TranslationConfig, "beam")
-    length_penalty: float | int | None = _as_in_the_run(TranslationConfig, "length_penalty")
-    bleu_tokenizer: str | None = _as_in_the_run(TranslationConfig, "bleu_tokenizer")
-    bleu_pairs: int | None = _as_in_the_run(TranslationConfig, "bleu_pairs")
+    events: int | None = with_default(SentenceConfig, "events", None)
+    beam: int | None = with_default(TranslationConfig, "beam", None)
+    length_penalty: float | int | None = with_default(TranslationConfig, "length_penalty", None)
+    bleu_tokenizer: str | None = with_default(TranslationConfig, "bleu_tokenizer", None)
+    bleu_pairs: int | None = with_default(TranslationConfig, "bleu_pairs", None)
     resamples: int = with_default(SentenceConfig, "resamples", SentenceConfig.resamples)
     seed: int = setting(int, 0, "Seeds the bootstrap.", **SEED)
 
@@ -80,11 +72,9 @@ class EvaluateConfig(Reading):
 
     @property
     def source(self) -> Source:
-        names = [field.name for field in dataclasses.fields(Source) if field.name != "paths"]
-        options = {name: getattr(self, name) for name in names}
         if sides := self.pair or self.minimal_pairs:
-            return PairSource(self.corpus, **options, pair=sides, held_out=bool(self.pair))
-        return Source(self.corpus, **options)
+            return self.build(PairSource, paths=self.corpus, pair=sides, held_out=bool(self.pair))
+        return self.build(Source, paths=self.corpus)
 
     def setting_for(self, model: TextModel, name: str) -> Any:
         """Returns a setting's value here or else in the model's run."""

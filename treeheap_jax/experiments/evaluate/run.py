@@ -152,9 +152,8 @@ def _score_lines(
     """Scores the texts in batches. A translator gets their `sources`."""
     # A token's bytes include the space before its word. The end mark has none.
     space = " " * isinstance(model.tokenizer, WordTokenizer)
-    sizes = np.array(
-        [len((space + token).replace(SPACE, " ").encode()) for token in model.stored.tokens] + [0]
-    )
+    spelled = [(space + token).replace(SPACE, " ").encode() for token in model.stored.tokens]
+    sizes = np.array([*map(len, spelled), 0])
     sums, events, start = [], [], 0
     for batch in track(batches(texts), model.name):
         if sources:
@@ -197,15 +196,13 @@ def _token_scores(
 def _translations(config: EvaluateConfig, inputs: Inputs, model: TextModel, name: str) -> list[Row]:
     chosen = evenly_spaced(len(inputs.lines), config.setting_for(model, "bleu_pairs")).tolist()
     search = (config.setting_for(model, setting) for setting in ("beam", "length_penalty", "max_tokens"))
-    written = model.translator.translate([inputs.lines[at].text for at in chosen], *search)
+    lines = [inputs.lines[at] for at in chosen]
+    references = ["\t".join(inputs.references[at]) for at in chosen]
+    written = model.translator.translate([line.text for line in lines], *search)
+    labels = {"model": name, "seed": model.stored.labels["seed"], "split": "dev"}
     return [
-        {"model": name, "seed": model.stored.labels["seed"], "split": "dev", "line": inputs.lines[at].number}
-        | {
-            "source": inputs.lines[at].text,
-            "reference": "\t".join(inputs.references[at]),
-            "translation": text,
-        }
-        for at, text in zip(chosen, written, strict=True)
+        labels | {"line": line.number, "source": line.text, "reference": reference, "translation": text}
+        for line, reference, text in zip(lines, references, written, strict=True)
     ]
 
 
