@@ -28,7 +28,7 @@ from treeheap_jax.devices.choices import training_layout
 from treeheap_jax.experiments import Execution, SentenceConfig
 from treeheap_jax.experiments.networks.line_task import LineTask
 from treeheap_jax.experiments.prepare import read_text
-from treeheap_jax.sentence.batches import ROWS, Batch
+from treeheap_jax.sentence.batches import ROWS
 from treeheap_jax.sentence.loss import Candidates, Shared, line_loss
 from treeheap_jax.training.trainer import part_key
 
@@ -36,9 +36,7 @@ STEPS = 8
 TOLERANCE = 1e-3
 
 
-def draws_of(
-    network: Any, variables: Any, shared: Shared, part: Batch, key: jax.Array
-) -> dict[str, list[Any]]:
+def draws_of(network: Any, variables: Any, shared: Shared, part: Any, key: jax.Array) -> dict[str, list[Any]]:
     """What each random function gives to our loss, in the order of the calls."""
     found: dict[str, list[Any]] = {}
 
@@ -57,7 +55,7 @@ def draws_of(
     return found
 
 
-def steps_for_torch(network: Any, variables: Any, shared: Shared, batches: list[Batch]) -> list[Any]:
+def steps_for_torch(network: Any, variables: Any, shared: Shared, batches: list[Any]) -> list[Any]:
     import torch
     from torch_sentence import DEVICE, Step
 
@@ -65,7 +63,7 @@ def steps_for_torch(network: Any, variables: Any, shared: Shared, batches: list[
     threshold, steps = round(256 * network.dropout), []
     for number, batch in enumerate(batches):
         by_part = [
-            draw(variables, shared, Batch(*fields), part_key(0, number, part))
+            draw(variables, shared, fields, part_key(0, number, part))
             for part, fields in enumerate(zip(*(np.split(field, parts) for field in batch), strict=True))
         ]
         drawn = jax.tree.map(lambda *own: np.concatenate(own), *by_part)
@@ -114,7 +112,7 @@ def training_step(task: LineTask, length: int | None) -> Stage:
     length = length or max(lengths, key=lengths.__getitem__)
     if length not in lengths:
         sys.exit(f"This corpus has batches of the lengths {sorted(lengths)}.")
-    batches = list(islice((batch for batch in epoch(0, 0) if batch.tokens.shape[-1] == length), STEPS))
+    batches = list(islice((batch for batch in epoch(0, 0) if batch[0].shape[-1] == length), STEPS))
     # Each step is a call of its own, as most are in a real run, where the shapes take turns.
     recipe = dataclasses.replace(config.recipe, epochs=STEPS)
     trainer = training.Trainer(network, line_loss, recipe, steps_per_epoch=1)
@@ -132,7 +130,7 @@ def training_step(task: LineTask, length: int | None) -> Stage:
 
     steps = steps_for_torch(network, jax.tree.map(lambda x: x[0], start.variables), shared, batches)
     peers = {"eager PyTorch": peer(False), "torch.compile": peer(True)}
-    name = f"step of {batches[0].tokens.size // length} lines × {length}"
+    name = f"step of {batches[0][0].size // length} lines × {length}"
     return Stage(name, ours, peers, TOLERANCE, STEPS, dict.fromkeys(peers, torch_peers.DEVICE_NAME))
 
 

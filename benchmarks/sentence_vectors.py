@@ -30,7 +30,7 @@ def candidates(model: Any, texts: list[str]) -> dict[str, np.ndarray]:
     lines = Lines.of(ranks, encoded.lengths, len(model.stored.token_ids))
     lines = lines._replace(scored=lines.is_token)
     by_token = {
-        "the root": network.states(lines, root),
+        "the root": network.states_by(root, lines),
         "mean of the READ states": network.states(lines),
         "mean of the embeddings": network.variables["params"]["embedding"][ranks],
     }

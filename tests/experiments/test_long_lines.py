@@ -15,7 +15,7 @@ from treeheap_jax.experiments import (
     run_sentence,
     run_translation,
 )
-from treeheap_jax.experiments.networks import line_task
+from treeheap_jax.experiments.networks import engine
 
 EXPERIMENTS = {
     "sentence": (SentenceConfig, run_sentence),
@@ -36,7 +36,7 @@ def first_job(tmp_path, monkeypatch, rng):
         raise ReachedTraining(job)
 
     monkeypatch.setattr(training, "fit", stop)
-    monkeypatch.setattr(line_task, "require_no_leak", lambda *_: None)  # It would compile each length.
+    monkeypatch.setattr(engine, "require_no_leak", lambda *_: None)  # It would compile each length.
     short = [" ".join(rng.choice([*"abcdefgh"], 9)) for _ in range(60)]
 
     def first_job(experiment, long_line, words, **settings):

@@ -97,6 +97,7 @@ def test_an_arm_in_the_other_commands_and_in_fresh_processes(treeheap, mine, tmp
             "sentence.register_network('fold', sentence.Fold)",
             "subclass of sentence.SentenceNetwork",
         ),
+        ("mine.py", "sentence.register_network('a', sentence.TreeNetwork, tasks='gap')", "must be a tuple"),
         ("mine.py", "sentence.register_cell('text', str)", "with a field dim"),
     ],
 )

@@ -61,11 +61,12 @@ def test_the_gaps_are_calibrations_events_also_beside_unknown_characters(
     lines[::20] = [f"{chr(0x4E00 + at)} {line}" for at, line in enumerate(lines[::20])]
     (tmp_path / "short.txt").write_text("\n".join(lines), "utf-8")
     shared = f"--corpus={tmp_path / 'short.txt'}", "--max_tokens=96"
-    gap = treeheap.finished("sentence", *shared, "--models=kneser_ney,chain")
-    calibration = treeheap.finished(
-        "calibration", *shared, "--readers=kneser_ney,chain", "--chain_controls=none"
+    gap, calibration = tmp_path / "gap", tmp_path / "calibration"
+    (run, _) = treeheap.results("sentence", gap, *shared, "--models=kneser_ney,chain")["tables"]["runs"]
+    treeheap.results(
+        "calibration", calibration, *shared, "--readers=kneser_ney,chain", "--chain_controls=none"
     )
-    assert treeheap.read(gap)["tables"]["runs"][0]["unknown"] >= 75
+    assert run["unknown"] >= 75
     for name in ("kneser_ney", "chain"):
         nll, _ = records("compare", f"{gap},{calibration}", f"--model={name}")
         assert (nll["low"], nll["high"]) == pytest.approx((0, 0), abs=1e-4)
@@ -98,14 +99,20 @@ def test_score_repeats_the_runs_nll_for_every_model(treeheap, gap, writer, sente
     assert treeheap("verify", workdir, "--bitwise").status == 0
 
 
-@pytest.mark.parametrize("task", ["gap", "next"])
-def test_sealed_lines_change_no_model(treeheap, gap, writer, tmp_path, with_lines_changed, task):
-    before, flags = (gap, ("--seeds=1", "--events=100000")) if task == "gap" else (writer, (NEXT,))
-    before = treeheap.read(before)
+@pytest.mark.parametrize(
+    ("flags", "models"),
+    [
+        (("--seeds=1", "--events=100000", "--models=tree_chain,kneser_ney"), 4),
+        ((NEXT, "--models=transformer,kneser_ney"), 2),
+    ],
+    ids=["gap", "next"],
+)
+def test_sealed_lines_change_no_model(treeheap, gap, writer, tmp_path, with_lines_changed, flags, models):
+    before = treeheap.read(writer if NEXT in flags else gap)
     after = treeheap.results(
         "sentence", tmp_path, *flags, with_lines_changed(5), "--open_sealed", "--noaudits"
     )
-    assert len(after["checkpoints"]) == (5 if task == "gap" else 3)
+    assert len(after["checkpoints"]) == models
     assert after["checkpoints"].items() <= before["checkpoints"].items()
     nll = {run["checkpoint"]: run["nll"] for run in before["tables"]["runs"]}
     assert all(run["nll"] == nll[run["checkpoint"]] for run in select(after["tables"]["runs"], split="dev"))
@@ -113,7 +120,7 @@ def test_sealed_lines_change_no_model(treeheap, gap, writer, tmp_path, with_line
     assert len((tmp_path / "sealed_openings.log").read_text().splitlines()) == 1
 
 
-def test_long_lines_unknown_words_and_repeated_lines_are_all_counted(treeheap, tmp_path, rng):
+def test_long_unknown_and_repeated_lines_are_counted_and_the_sample_is_the_curves(treeheap, tmp_path, rng):
     def line(words):
         return " ".join(f"w{n}" for n in rng.integers(20, size=words))
 
@@ -126,10 +133,14 @@ def test_long_lines_unknown_words_and_repeated_lines_are_all_counted(treeheap, t
         f"--dev_corpus={tmp_path / 'dev.txt'}",
         "--tokenizer=words",
     ]
-    small = NEXT, "--models=lstm,kneser_ney", "--dim=8", "--layers=1", "--epochs=1", "--noaudits"
+    small = NEXT, "--models=lstm,kneser_ney", "--dim=8", "--layers=1", "--epochs=2", "--noaudits"
+    flags.append("--audit_tokens=60")
     outcome = treeheap.exactly("sentence", f"--workdir={tmp_path / 'run'}", "--cache_dir=", *flags, *small)
     assert outcome.status == 0, outcome.err
-    for run in treeheap.read(tmp_path / "run")["tables"]["runs"]:
+    tables = treeheap.read(tmp_path / "run")["tables"]
+    lstm, lowest = tables["runs"][0], min(row["dev_nll"] for row in tables["training"])
+    assert lstm["sample_nll"] == pytest.approx(lowest, abs=1e-5) != lstm["nll"]
+    for run in tables["runs"]:
         assert (run["tokens"], run["unknown"], run["new_tokens"]) == (120 + 9 + 5 + 4, 2, 120 + 5 + 3)
         model = treeheap_jax.load(tmp_path / "run", run["checkpoint"])
         new = model.score([dev[0], *dev[2:]])
@@ -138,24 +149,19 @@ def test_long_lines_unknown_words_and_repeated_lines_are_all_counted(treeheap, t
             model.score(line(8_193))
 
 
-def test_seeds_under_one_vmap_are_those_trained_alone_and_the_controls_audit_the_tree(
-    treeheap, gap, tmp_path
-):
-    flags = "--seeds=1,2,3,4", "--seed_group=4", "--events=100000", "--models=tree,mean_fold"
+def test_seeds_under_one_vmap_are_those_trained_alone(treeheap, gap, tmp_path):
+    flags = "--seeds=1,2,3,4", "--seed_group=4", "--events=100000", TREE, "--noaudits"
     results = treeheap.results("sentence", tmp_path, *flags)
     runs, alone = results["tables"]["runs"], treeheap.read(gap)["tables"]["runs"]
-    assert results["data"]["seed_group"] == 4 and len({run["state_sha256"] for run in runs}) == 8
+    assert results["data"]["seed_group"] == 4 and len({run["state_sha256"] for run in runs}) == 4
     for seed in (1, 2):
-        own = mean_of(runs, "nll", model="tree", seed=seed)
-        assert own == pytest.approx(mean_of(alone, "nll", model="tree", seed=seed), abs=1e-3)
-        damage = mean_of(results["tables"]["audits"], "damage", audit="mean_fold", seed=seed)
-        assert damage == pytest.approx(mean_of(runs, "nll", model="mean_fold", seed=seed) - own, abs=1e-5)
-    assert treeheap_jax.load(tmp_path).name.startswith("tree")
+        wanted = mean_of(alone, "nll", model="tree", seed=seed)
+        assert mean_of(runs, "nll", seed=seed) == pytest.approx(wanted, abs=1e-3)
 
 
 def test_a_sweep_ranks_its_trials_and_a_report_draws_the_runs(treeheap, gap, writer, tmp_path):
     results = treeheap.results(
-        "sweep sentence", tmp_path / "sweep", NEXT, TREE, "--over=learning_rate=1e-6,0.02"
+        "sweep sentence", tmp_path / "sweep", NEXT, TREE, "--noaudits", "--over=learning_rate=1e-6,0.02"
     )
     nll = {row["learning_rate"]: row["nll"] for row in results["tables"]["trials"]}
     assert nll[0.02] == pytest.approx(mean_of(treeheap.read(writer)["tables"]["runs"], "nll", model="tree"))
@@ -272,10 +278,3 @@ def test_each_written_sample_is_what_generate_gives(treeheap, writer, sentences)
         for row in own:
             assert row["line"] % 10 == 0 and sentences[row["line"]].startswith(row["reference"])
             assert row["reference"].startswith(row["prompt"])
-
-
-def test_the_nll_on_the_sample_is_the_lowest_point_of_the_learning_curve(treeheap, tmp_path):
-    flags = NEXT, TREE, "--audit_tokens=200", "--noaudits"
-    tables = treeheap.results("sentence", tmp_path, *flags)["tables"]
-    (run,), lowest = tables["runs"], min(row["dev_nll"] for row in tables["training"])
-    assert run["sample_nll"] == pytest.approx(lowest, abs=1e-5) != run["nll"]

@@ -14,6 +14,7 @@ from treeheap_jax.experiments.prepare import read_text
 
 slow = pytest.mark.slow
 LONGER = "--epochs=12"
+QUICKEST = "--models=transformer", "--noaudits"
 
 
 @pytest.fixture
@@ -95,7 +96,7 @@ def test_thai_subwords_with_two_references_get_sacrebleus_figures(treeheap, pair
         (tmp_path / name).write_text("\n".join(lines), "utf-8")
     corpora = {"corpus": "train", "dev_corpus": "dev", "sealed_corpus": "test-*"}
     flags = [f"--{name}={tmp_path / stem}" for name, stem in corpora.items()]
-    flags += ["--pair=en,th", "--models=transformer", "--noaudits", "--open_sealed"]
+    flags += ["--pair=en,th", *QUICKEST, "--open_sealed"]
     results = treeheap.results("translation", tmp_path / "run", *flags)
 
     (run,), rows = (select(results["tables"][name], split="dev") for name in ("runs", "translations"))
@@ -153,10 +154,12 @@ def test_sealed_pairs_change_no_model(treeheap, brief, pairs_file, tmp_path):
     lines[5::10] = [f"zebra {line}" for line in lines[5::10]]
     (tmp_path / "changed.tsv").write_text("\n".join(lines))
     flags = f"--corpus={tmp_path / 'changed.tsv'}", "--open_sealed", "--bleu_pairs=7", "--bleu_tokenizer=char"
-    before, after = treeheap.read(brief), treeheap.results("translation", tmp_path / "run", *flags)
-    assert after["checkpoints"] == before["checkpoints"] and "tok:char" in after["data"]["bleu_signature"]
+    before = treeheap.read(brief)
+    after = treeheap.results("translation", tmp_path / "run", *flags, *QUICKEST)
+    assert after["checkpoints"] == {"transformer-seed0": before["checkpoints"]["transformer-seed0"]}
+    assert "tok:char" in after["data"]["bleu_signature"]
     assert {row["split"] for row in before["tables"]["translations"]} == {"dev"}
-    sealed = select(after["tables"]["translations"], split="sealed", model="tree")
+    sealed = select(after["tables"]["translations"], split="sealed")
     assert len(sealed) == 7 and all(row["source"].startswith("zebra") for row in sealed)
     assert after["data"]["sealed_openings"] == 1 and not (brief / "sealed_openings.log").exists()
 
@@ -216,10 +219,10 @@ def test_chinese_in_pieces_with_the_control_and_two_seeds(treeheap, tmp_path, pa
 
 @slow
 def test_sweep_compare_and_report_take_its_runs(treeheap, brief, records, tmp_path):
-    flags = "--models=tree", "--noaudits", "--over=learning_rate=1e-6,0.02"
+    flags = *QUICKEST, "--over=learning_rate=1e-6,0.02"
     poor, good = treeheap.results("sweep translation", tmp_path / "sweep", *flags)["tables"]["trials"]
-    assert good["nll"] == pytest.approx(treeheap.read(brief)["tables"]["runs"][0]["nll"]) and good["best"]
-    nll, *_ = records("compare", f"{brief},{tmp_path / 'sweep' / poor['trial']}", "--model=tree")
+    assert good["nll"] == pytest.approx(treeheap.read(brief)["tables"]["runs"][1]["nll"]) and good["best"]
+    nll, *_ = records("compare", f"{brief},{tmp_path / 'sweep' / poor['trial']}", "--model=transformer")
     assert abs(nll["mean"]) == pytest.approx(poor["nll"] - good["nll"], abs=1e-5)
     assert treeheap("report", brief, f"--output={tmp_path / 'a.html'}").status == 0
     assert "shuffled_sources" in (tmp_path / "a.html").read_text("utf-8")

@@ -1,6 +1,7 @@
 """Audits are ablations: how a trained network's NLL changes when its input or its levels are altered."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,13 +20,13 @@ def audit(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[str, float]]:
     """Yields each audit's name and its NLL on the scored positions, `intact` first."""
 
     def with_levels(folded: Lines, finest: int, coarsest: int) -> float:
-        return network.mean_nll(lines, network.states(lines, _altered, [folded], (finest, coarsest)))
+        return network.mean_nll(lines, network.states_by(_altered, lines, folded, finest, coarsest))
 
     others = _other_text(lines)
     yield "intact", network.mean_nll(lines)
-    yield "reversed_order", network.mean_nll(_reversed(lines))
+    yield "reversed_order", network.mean_nll(lines.reversed(np.ones_like(lines.scored)))
     yield "shuffled_states", network.mean_nll(lines, network.states(others))
-    if not _has_levels(network):
+    if not _has_levels(network.module):
         return
     yield "shuffled_upper_states", with_levels(others, 0, _EVERY_LEVEL)
     top = _top_level(lines)
@@ -37,17 +38,16 @@ def audit(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[str, float]]:
 
 def coarse_to_fine(network: TrainedNetwork, lines: Lines) -> Iterator[tuple[int, np.ndarray]]:
     """Yields each level from which a tree has learned to read upward, top first, with its log posteriors."""
-    if not _has_levels(network):
-        return
-    assert isinstance(network.module, TreeNetwork)
-    for level in range(_top_level(lines) if network.module.coarse_share else 0, -1, -1):
-        yield level, network.log_posteriors_of_states(network.states(lines, options=[level]))
+    tree, lines = network.module, network.with_gaps_unknown(lines)
+    if _has_levels(tree):
+        for level in range(_top_level(lines) if tree.coarse_share else 0, -1, -1):
+            states = network.states_by(_altered, lines, lines, level, _EVERY_LEVEL)
+            yield level, network.log_posteriors(lines, states)
 
 
-def _has_levels(network: TrainedNetwork) -> bool:
+def _has_levels(module: Any) -> bool:
     """Says whether the network is a tree with upper levels, whose states are the built-in tree's."""
-    module = network.module
-    return type(module).states is TreeNetwork.states and getattr(module, "upper_levels", None) != "none"
+    return type(module).states is TreeNetwork.states and module.upper_levels != "none"
 
 
 def _top_level(lines: Lines) -> int:
@@ -60,19 +60,12 @@ def _altered(
     tokens: Int[Array, "lines length"],
     present: Bool[Array, "lines length"],
     folded: Int[Array, "lines length"],
-    finest: Int[Array, ""],
-    coarsest: Int[Array, ""],
+    finest: Int[Array, " lines"],
+    coarsest: Int[Array, " lines"],
 ) -> Float[Array, "lines length dim"]:
     """Returns the states when the upper levels come from `folded`, and only some levels are read."""
     leaves = TreeState(jnp.where(present[..., None], tree.leaves(tokens), 0), present.astype(jnp.float32))
     return tree.last_norm(tree.read([leaves, *tree.pyramid(folded, present)[1:]], finest, coarsest))
-
-
-def _reversed(lines: Lines) -> Lines:
-    positions = np.arange(len(lines.symbols))
-    mirrored = (2 * lines.starts + lines.lengths - 2)[lines.line] - positions
-    order = np.where(lines.is_token, mirrored, positions)
-    return lines._replace(symbols=lines.symbols[order], scored=lines.scored[order])
 
 
 def _other_text(lines: Lines) -> Lines:

@@ -30,11 +30,15 @@ class SentenceNetwork(nn.Module):
     heads: int = 4
     dropout: float = 0.1
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Gives the plain decoder to a class that changes `states`, for which its parent's would be wrong."""
+        super().__init_subclass__(**options)
+        if "states" in vars(cls) and "step" not in vars(cls):
+            cls.empty_memory, cls.step = SentenceNetwork.empty_memory, SentenceNetwork.step  # type: ignore[method-assign]
+
     def setup(self) -> None:
-        shape = self.symbols, self.dim
-        self.embedding = self.param(
-            "embedding", nn.initializers.normal(0.5 * self.dim**-0.5), shape, "float32"
-        )
+        small = nn.initializers.normal(0.5 * self.dim**-0.5)
+        self.embedding = self.param("embedding", small, (self.symbols, self.dim), "float32")
         self.bias = self.param("bias", _zipf, self.symbols)
         self.last_norm = Norm()
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
 from ..data.corpus import Corpus
 from .lines import Lines, spans
@@ -16,11 +16,6 @@ ROWS = 4  # A batch has this many groups of lines, which the trainer spreads ove
 _SHORTEST = 16
 _FINE_UP_TO = 128  # Longer lines are rare, and are not worth a shape between the powers of two.
 _STEPS_WORTH_A_SHAPE = 8  # Of padding, in each epoch.
-
-
-class Batch(NamedTuple):
-    tokens: Int[np.ndarray, "rows lines length"]
-    present: Bool[np.ndarray, "rows lines length"]
 
 
 def regroup(batch: Any, rows: int) -> Any:
@@ -63,35 +58,42 @@ class CorpusLines:
         return lines
 
 
-class ByLength:
-    """Deals rows into batches by length, each row once an epoch, in the same shapes for all seeds.
+class LineBatches:
+    """Deals lines into batches by length, each line once an epoch, in the same shapes for all seeds.
 
     A batch has at least `ROWS` lines. With `trim`, the longest get less padding if that makes them fit.
     """
 
+    padded_length = staticmethod(padded_length)
+
     def __init__(
-        self,
-        lengths: Int[np.ndarray, " rows"],
-        tokens_per_batch: int,
-        padded: Callable[[int], int],
-        trim: bool,
+        self, corpus: CorpusLines, numbers: np.ndarray, tokens_per_batch: int, trim: bool = True
     ) -> None:
-        self._lengths = lengths
-        self.shapes = _shapes(lengths, tokens_per_batch, padded)
-        if trim and lengths.max() <= (widest := tokens_per_batch // ROWS):
+        self.corpus, self._numbers, self._widths = corpus, numbers, self.widths(corpus.lengths)[numbers]
+        self.shapes = _shapes(self._widths, tokens_per_batch, self.padded_length)
+        if trim and self._widths.max() <= (widest := tokens_per_batch // ROWS):
             self.shapes = [shape._replace(length=min(shape.length, widest)) for shape in self.shapes]
         self.steps_per_epoch = sum(shape.steps for shape in self.shapes)
 
-    def steps(self, seed: int, step: int) -> Iterator[tuple[np.ndarray, Shape]]:
-        """Yields the rows and the shape of each step from this one on."""
+    def widths(self, lengths: np.ndarray) -> np.ndarray:
+        """Returns the places that each example takes, with its marks."""
+        return lengths + 2
+
+    def take(self, numbers: np.ndarray) -> Any:
+        return self.corpus.take(numbers)
+
+    def __call__(self, seed: int, step: int) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yields a network's arguments, each as [ROWS, lines, length], for every step from this one on."""
         first_epoch, done = divmod(step, self.steps_per_epoch)
         for epoch in count(first_epoch):
-            yield from self._epoch(seed, epoch)[done:]
+            for rows, (lines, length, _) in self._epoch(seed, epoch)[done:]:
+                padded = self.take(self._numbers[rows]).padded(lines, length)
+                yield tuple(field.reshape(ROWS, -1, length) for field in padded)
             done = 0
 
     def _epoch(self, seed: int, epoch: int) -> list[tuple[np.ndarray, Shape]]:
         rng = np.random.default_rng([seed, epoch])
-        longest_first = np.lexsort((rng.random(len(self._lengths)), -self._lengths))
+        longest_first = np.lexsort((rng.random(len(self._widths)), -self._widths))
         ends = np.cumsum([shape.lines * shape.steps for shape in self.shapes])
         batches = [
             (rows, shape)
@@ -99,23 +101,6 @@ class ByLength:
             for rows in np.array_split(rng.permutation(group), shape.steps)
         ]
         return [batches[i] for i in np.random.default_rng(epoch).permutation(len(batches))]
-
-
-class LineBatches(ByLength):
-    def __init__(
-        self,
-        corpus: CorpusLines,
-        numbers: Int[np.ndarray, " lines"],
-        tokens_per_batch: int,
-        trim: bool = True,
-    ) -> None:
-        super().__init__(corpus.lengths[numbers] + 2, tokens_per_batch, padded_length, trim)
-        self._corpus, self._numbers = corpus, numbers
-
-    def __call__(self, seed: int, step: int) -> Iterator[Batch]:
-        for rows, shape in self.steps(seed, step):
-            padded = self._corpus.take(self._numbers[rows]).padded(shape.lines, shape.length)
-            yield Batch(*(field.reshape(ROWS, -1, shape.length) for field in padded))
 
 
 def _shapes(

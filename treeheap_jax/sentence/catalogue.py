@@ -48,10 +48,8 @@ class NetworkDefinition:
         classes = [cls for cls in self.network.__mro__ if not isinstance(tree, cls)]
         declared = {name for cls in classes for name in inspect.get_annotations(cls)} - {"symbols", "task"}
         names = (tree.__dataclass_fields__.keys() & self.network.__dataclass_fields__.keys()) - declared
-        fields = {name: getattr(tree, name) for name in names} | (
-            self.fields(template) if self.fields else {}
-        )
-        network = self.network(**fields)
+        changed = self.fields(template) if self.fields else {}
+        network = self.network(**{name: getattr(tree, name) for name in names} | changed)
         return network if network == tree else matched(network, tree)
 
 
@@ -71,6 +69,8 @@ def register_network(
         raise InputError(f"The network {name!r} must be a subclass of sentence.SentenceNetwork.")
     if name in COUNTED_MODELS:
         raise InputError(f"{name!r} is the name of a counted model. Choose another name.")
+    if not tasks or not set(tasks) <= set(TASKS):
+        raise InputError(f"The tasks of the network {name!r} must be a tuple of some of {TASKS}.")
     NETWORKS.add(name, NetworkDefinition(network, tasks, control, fields))
 
 

@@ -19,11 +19,32 @@ from ..readers.ngrams import Ngrams
 from ..readers.trie import trie_of, with_line_ends
 from ..storage.checkpoints import PROBE_INPUT, nest, under
 from .lines import Lines, join_scores, padded_rows
-from .trained import SYMBOLS_AT_ONCE, Arrays, TrainedNetwork, logits_of
+from .trained import Arrays, TrainedNetwork, logits_of
 
 ORDER = 5
 
 _SYMBOLS_AT_ONCE = 1 << 16
+
+
+class _CountedModel:
+    """Scores lines through a reader."""
+
+    is_counted = True
+    _reader: Reader
+
+    def _prepared(self, lines: Lines, at_least: int = 0) -> tuple[Events, Any]:
+        """Returns `at_least` so many events, the last one repeated, and any inputs that the reader needs."""
+        raise NotImplementedError
+
+    def scores(self, lines: Lines) -> Scores:
+        parts = lines.in_parts(_SYMBOLS_AT_ONCE)
+        return join_scores([self._reader.score(*self._prepared(part)) for part in parts])
+
+    def log_posteriors(self, lines: Lines) -> Float[np.ndarray, "scored targets"]:
+        return self._reader.log_posteriors(*self._prepared(lines, MOST_ROWS))[: len(lines.gold)]
+
+    def probe(self, arrays: Arrays) -> np.ndarray:
+        return self.log_posteriors(Lines.from_arrays(under(PROBE_INPUT, arrays)))
 
 
 class _FromTheLeft(Reader):
@@ -43,13 +64,12 @@ class _FromTheLeft(Reader):
         return jnp.log(p)
 
 
-class NextNgrams:
+class NextNgrams(_CountedModel):
     """The textbook Kneser-Ney model of the next token, with modified discounts and nothing fitted."""
 
     task = "next"
     parameters = 0
     network = None
-    is_counted = True
 
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         self.arrays, self.targets = arrays, len(arrays["log_prior"])
@@ -69,20 +89,6 @@ class NextNgrams:
     def describe(self, labels: Mapping[str, Any]) -> dict[str, Any]:
         return {"architecture": {}}
 
-    def probe(self, arrays: Arrays) -> np.ndarray:
-        return self.log_posteriors(Lines.from_arrays(under(PROBE_INPUT, arrays)))
-
-    def scores(self, lines: Lines) -> Scores:
-        return join_scores(
-            [self._reader.score(self._events(part)) for part in lines.in_parts(_SYMBOLS_AT_ONCE)]
-        )
-
-    def log_posteriors(self, lines: Lines) -> Float[np.ndarray, "scored targets"]:
-        events = self._events(lines)
-        return self._reader.log_posteriors(events.take(padded_rows(len(events.gold), MOST_ROWS)))[
-            : len(events.gold)
-        ]
-
     def decoder(self, lines: int, length: int) -> Callable[[np.ndarray], np.ndarray]:
         """Returns a decoder like a network's. The first symbol that it takes is the mark before the line."""
         taken: list[np.ndarray] = []
@@ -95,8 +101,8 @@ class NextNgrams:
 
         return take
 
-    def _events(self, lines: Lines) -> Events:
-        return lines.events(context_vocab=0, window=ORDER - 1)
+    def _prepared(self, lines: Lines, at_least: int = 0) -> tuple[Events, Any]:
+        return lines.events(0, ORDER - 1).take(padded_rows(len(lines.gold), at_least)), None
 
 
 _START = {"tree": 0.5, "chain": 0.5, "prior": 0.0}
@@ -116,7 +122,7 @@ class _Product(Reader):
 
 
 @dataclass(frozen=True, eq=False)
-class TreeChain:
+class TreeChain(_CountedModel):
     """Multiplies the tree's posterior, `chain`'s and the prior, each to a power that is fitted on dev."""
 
     network: TrainedNetwork
@@ -125,7 +131,6 @@ class TreeChain:
     powers: dict[str, Any] = dataclasses.field(default_factory=_START.copy)
 
     task = "gap"
-    is_counted = True
 
     @classmethod
     def from_checkpoint(cls, arrays: Arrays, about: Mapping[str, Any]) -> "TreeChain":
@@ -140,47 +145,33 @@ class TreeChain:
     def describe(self, labels: Mapping[str, Any]) -> dict[str, Any]:
         return self.network.describe({**labels, "model": "tree"})
 
-    def probe(self, arrays: Arrays) -> np.ndarray:
-        return self.log_posteriors(Lines.from_arrays(under(PROBE_INPUT, arrays)))
-
     @property
     def targets(self) -> int:
         return self.network.targets
 
     @property
     def parameters(self) -> int:
-        return (
-            self.network.parameters
-            + sum(array.size for array in self.chain.free_params.values())
-            + len(self.powers)
-        )
+        return self.network.parameters + fitted_numbers(self.chain) + len(self.powers)
 
-    def fitted(self, dev: Lines) -> "TreeChain":
-        return dataclasses.replace(self, powers=readers.fit(self._reader, *self._prepared(dev)).params)
-
-    def scores(self, lines: Lines) -> Scores:
-        return join_scores(
-            [self._reader.score(*self._prepared(part)) for part in lines.in_parts(SYMBOLS_AT_ONCE)]
-        )
-
-    def log_posteriors(self, lines: Lines) -> Float[np.ndarray, "scored targets"]:
-        return self._reader.log_posteriors(*self._prepared(lines, MOST_ROWS))[: lines.scored.sum()]
+    def fitted_powers(self, dev: Lines) -> dict[str, Any]:
+        return readers.fit(self._reader, *self._prepared(dev)).params
 
     @property
-    def _reader(self) -> _Product:
+    def _reader(self) -> _Product:  # type: ignore[override]
         return _Product("tree_chain", {"log_prior": self.chain.arrays["log_prior"]}, self.powers)
 
     def _prepared(self, lines: Lines, at_least: int = 0) -> tuple[Events, Any]:
-        rows = padded_rows(int(lines.scored.sum()), at_least)
-        window = self.chain.params["far"].shape[1] // 2
-        left_out = None if self.sees_unknown else self.network.unknown
-        events = lines.events(0, window, left_out).take(rows)
+        rows, window = padded_rows(len(lines.gold), at_least), self.chain.params["far"].shape[1] // 2
+        events = lines.events(0, window, None if self.sees_unknown else self.network.unknown).take(rows)
         events = events._replace(gold=events.gold.clip(min=0))
         tables, inputs = self.chain.inputs(events)
-        return events, (
-            (self.network.output, self.chain.params, tables),
-            (self.network.states(lines)[rows], inputs),
-        )
+        states = self.network.states(lines)[rows]
+        return events, ((self.network.output, self.chain.params, tables), (states, inputs))
+
+
+def fitted_numbers(reader: Reader) -> int:
+    """Counts the parameters of a reader that are fitted on dev."""
+    return sum(array.size for array in reader.free_params.values())
 
 
 # Each has a `task`, `targets`, `parameters` and maybe a `network`, and scores `Lines`.

@@ -82,10 +82,8 @@ class Fold(nn.Module):
     cell: type[nn.Module] = GatedCell
 
     def setup(self) -> None:
-        sizes = {
-            name: getattr(self, name) for name in ("dim", "hidden") if name in self.cell.__dataclass_fields__
-        }
-        self.combine = self.cell(**sizes)
+        names = {"dim", "hidden"} & self.cell.__dataclass_fields__.keys()
+        self.combine = self.cell(**{name: getattr(self, name) for name in names})
         nn.share_scope(self, self.combine)  # The cell's parameters are stored as FOLD's.
 
     def __call__(

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import InputError
 from .catalogue import weight_shapes
 from .lines import Lines
-from .trained import TrainedNetwork, scoring_length
+from .trained import TrainedModule, scoring_lengths
 
 _MOST_POSITIONS = 24
 _TOLERANCE = 1e-4  # Of a state's change, beside the state's largest number.
@@ -24,7 +24,7 @@ def random_weights(network: Any, rng: np.random.Generator) -> Any:
     return jax.tree.map(draw, weight_shapes(network))
 
 
-def require_no_leak(name: str, network: TrainedNetwork, length: int) -> None:
+def require_no_leak(name: str, network: TrainedModule, length: int) -> None:
     """Refuses a network whose state at a position depends on the token there, in a line of this length.
 
     For `next`, the state must not depend on later tokens either, nor on where the line ends.
@@ -38,7 +38,7 @@ def require_no_leak(name: str, network: TrainedNetwork, length: int) -> None:
     }
     if is_next:
         changes["later tokens"] = lambda at: np.concatenate([line[: at + 1], other[at + 1 :]])
-        shortest = scoring_length(length + 2) // 2 - 1  # A shorter line would need another program.
+        shortest = scoring_lengths(length + 2) // 2 - 1  # A shorter line would need another program.
         changes["where the line ends"] = lambda at: line[: max(at, min(shortest, length - 1))]
 
     def states(lines: list[np.ndarray]) -> np.ndarray:
@@ -52,5 +52,5 @@ def require_no_leak(name: str, network: TrainedNetwork, length: int) -> None:
             may_see = "the tokens to its left" if is_next else "all the other tokens"
             raise InputError(
                 f"The logits of {name} depend on {cause}, as at token {places[leaks.argmax()] + 1} of a line "
-                f"of {length}. With `task={network.task}`, a position's state may see only {may_see}."
+                f"of {length}. A position's state may see only {may_see}."
             )

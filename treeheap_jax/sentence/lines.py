@@ -37,6 +37,16 @@ class Lines(NamedTuple):
         return np.cumsum(self.lengths) - self.lengths
 
     @property
+    def widths(self) -> Int[np.ndarray, " lines"]:
+        """Returns the places that each line takes, with both its marks."""
+        return self.lengths + 1
+
+    @property
+    def target(self) -> "Lines":
+        """Returns the lines that are predicted, as `Pairs.target` does."""
+        return self
+
+    @property
     def line(self) -> Int[np.ndarray, " symbols"]:
         """Returns the number of each symbol's line."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
@@ -71,6 +81,16 @@ class Lines(NamedTuple):
         scored[positions] = True
         return self._replace(scored=scored)
 
+    def only(self, gaps: Integer[np.ndarray, " gaps"] | slice) -> "Lines":
+        """Returns the lines of some of the scored positions, with no other position scored."""
+        positions = np.flatnonzero(self.scored)[gaps]
+        return self.with_scored(positions).take(np.unique(self.line[positions]))
+
+    def reversed(self, word_starts: Bool[np.ndarray, " symbols"]) -> "Lines":
+        """Reverses the order of each line's words. The pieces of a word keep their order."""
+        order = np.lexsort((-np.cumsum(word_starts), ~self.is_token, self.line))
+        return self._replace(symbols=self.symbols[order], scored=self.scored[order])
+
     def in_parts(self, symbols: int) -> Iterator["Lines"]:
         """Yields the lines that have a scored position, in order, about this many symbols at a time."""
         rows = np.unique(self.scored_rows)
@@ -82,7 +102,7 @@ class Lines(NamedTuple):
     ) -> tuple[Int[np.ndarray, "lines length"], Bool[np.ndarray, "lines length"]]:
         """Returns a network's `tokens` and `present`: each line between two end marks, and then padding."""
         tokens, lengths = np.zeros((lines, length), np.int32), np.zeros(lines, int)
-        lengths[: len(self.lengths)] = self.lengths + 1
+        lengths[: len(self.lengths)] = self.widths
         present = np.arange(length) < lengths[:, None]
         tokens[present] = np.insert(self.symbols, self.starts, self.symbols[-1])
         return tokens, present

@@ -18,9 +18,8 @@ class LstmLayer(nn.Module):
 
     def setup(self) -> None:
         self.gates = Linear(4 * self.hidden, use_bias=True)
-        self.recurrent = self.param(
-            "recurrent", nn.initializers.lecun_normal(), (self.hidden, 4 * self.hidden), jnp.float32
-        )
+        shape = self.hidden, 4 * self.hidden
+        self.recurrent = self.param("recurrent", nn.initializers.lecun_normal(), shape, jnp.float32)
 
     def __call__(
         self, carry: Carry, x: Float[Array, "lines length inputs"], present: Bool[Array, "lines length"]
@@ -32,9 +31,8 @@ class LstmLayer(nn.Module):
             (h, c), (gates, is_present) = carry, position
             write, forget, new, output = jnp.split(gates + einsum("lh,hg->lg", h, recurrent), 4, -1)
             c = nn.sigmoid(forget + 1) * c + nn.sigmoid(write) * jnp.tanh(new)
-            carry = jnp.where(
-                is_present[None, :, None], jnp.stack([nn.sigmoid(output) * jnp.tanh(c), c]), carry
-            )
+            h = nn.sigmoid(output) * jnp.tanh(c)
+            carry = jnp.where(is_present[None, :, None], jnp.stack([h, c]), carry)
             return carry, carry[0]
 
         carry, outputs = jax.lax.scan(advance, carry, (self.gates(x).swapaxes(0, 1), present.T))
@@ -55,7 +53,7 @@ class LstmNetwork(SentenceNetwork):
     def states(
         self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
     ) -> Float[Array, "lines length dim"]:
-        leaves, start = self.leaves(tokens), self.empty_memory(*tokens.shape)
+        leaves, start = self.leaves(tokens), self._zeros(len(tokens))
         sides = [shifted(self._run(self.left, start, leaves, present)[1], -1)]
         if self.task == "gap":
             backwards = self._run(self.right, start, leaves[:, ::-1], present[:, ::-1])[1]
@@ -63,15 +61,17 @@ class LstmNetwork(SentenceNetwork):
         return self._join(jnp.concatenate(sides, -1))
 
     def empty_memory(self, lines: int, length: int) -> list[Array]:
-        return [jnp.zeros((2, lines, self.hidden), self.embedding.dtype) for _ in range(self.layers)]
+        return self._zeros(lines)
 
     def step(
         self, memory: list[Array], tokens: Int[Array, " lines"], source: Sequence[SourceNodes] = ()
     ) -> tuple[list[Array], Float[Array, "lines dim"]]:
-        memory, x = self._run(
-            self.left, memory, self.leaves(tokens)[:, None], jnp.ones((len(tokens), 1), bool)
-        )
+        leaves, present = self.leaves(tokens)[:, None], jnp.ones((len(tokens), 1), bool)
+        memory, x = self._run(self.left, memory, leaves, present)
         return memory, self._join(x[:, 0])
+
+    def _zeros(self, lines: int) -> list[Array]:
+        return [jnp.zeros((2, lines, self.hidden), self.embedding.dtype) for _ in range(self.layers)]
 
     def _run(
         self, stack: Sequence[LstmLayer], carries: list[Array], x: Array, present: Array

@@ -1,6 +1,6 @@
 """A network with its weights: it scores lines of any length, decodes, and is stored."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, ClassVar
@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 from flax import traverse_util
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from ..data.events import HIDDEN
 from ..devices.sharding import map_rows
@@ -29,6 +29,7 @@ _SHORTEST = 16
 _POSITIONS_PER_CALL = 64
 
 Arrays = dict[str, np.ndarray]
+Method = str | Callable[..., Any]  # As Flax's `apply` takes it.
 Output = tuple[Float[Array | np.ndarray, "targets dim"], Float[Array | np.ndarray, " targets"]]
 
 
@@ -41,7 +42,8 @@ class TrainedModule:
     targets: int  # The symbols of its posteriors: the commonest tokens for `gap`, and otherwise all.
 
     is_counted: ClassVar[bool] = False
-    registry: ClassVar[Registry[NetworkDefinition]] = NETWORKS
+    REGISTRY: ClassVar[Registry[NetworkDefinition]] = NETWORKS
+    TEXT: ClassVar[Any] = Lines  # What it scores.
 
     @property
     def task(self) -> str:
@@ -59,42 +61,63 @@ class TrainedModule:
     def states(self, text: Any) -> Float[np.ndarray, "scored dim"]:
         raise NotImplementedError
 
-    def scores(self, text: Any) -> Scores:
-        """Scores each marked position of some `Lines` or `Pairs`."""
-        parts = text.in_parts(SYMBOLS_AT_ONCE)
-        return join_scores([self.score_states(self.states(part), part.gold) for part in parts])
+    def states_by(self, method: Method, text: Any, *more: Any) -> Float[np.ndarray, "scored dim"]:
+        """Returns the states that a method of the module gives to the scored positions.
+
+        It gets the padded text and then each of `more`: the tokens of other `Lines`, or a number a line.
+        """
+        target, lengths = text.target, scoring_lengths(text.widths)
+        states = np.zeros((len(target.symbols), self.module.dim), np.float32)
+        for length in np.unique(lengths).tolist():
+            rows, chunk = np.flatnonzero(lengths == length), max(SYMBOLS_PER_CALL // length, 1)
+            lines = max(len(rows), chunk)
+            *inputs, present = text.take(rows).padded(lines, length)
+            others = [
+                other.take(rows).padded(lines, length)[0]
+                if isinstance(other, Lines)
+                else np.resize(np.broadcast_to(other, len(lengths))[rows], lines).astype(np.int32)
+                for other in more
+            ]
+            on_line = _on_line(self.module, method)
+            found = map_rows(on_line, self.variables, (*inputs, present, *others), chunk, loops=1)
+            states[np.isin(target.line, rows)] = found[:, 1:][present[:, 1:]]
+        return states[target.scored]
+
+    def scores(self, text: Any, states: Float[np.ndarray, "scored dim"] | None = None) -> Scores:
+        """Scores each marked position of some `Lines` or `Pairs`, from other `states` if those are given."""
+        if states is None:
+            parts = text.in_parts(SYMBOLS_AT_ONCE)
+            return join_scores([self.scores(part, self.states(part)) for part in parts])
+        return self._by_position(_score, states, text.target.gold)
 
     def mean_nll(self, text: Any, states: Float[np.ndarray, "scored dim"] | None = None) -> float:
-        """Returns the mean NLL of the scored positions, from other `states` if those are given."""
-        scores = self.scores(text) if states is None else self.score_states(states, text.gold)
-        return float(np.mean(scores.nll, dtype=np.float64))
+        return float(np.mean(self.scores(text, states).nll, dtype=np.float64))
 
-    def log_posteriors(self, text: Any) -> Float[np.ndarray, "scored targets"]:
-        return self.log_posteriors_of_states(self.states(text))
-
-    def score_states(
-        self, states: Float[np.ndarray, "scored dim"], gold: Int[np.ndarray, " scored"]
-    ) -> Scores:
-        return _by_position(_score, self.output, (states, gold))
-
-    def log_posteriors_of_states(
-        self, states: Float[np.ndarray, "scored dim"]
+    def log_posteriors(
+        self, text: Any, states: Float[np.ndarray, "scored dim"] | None = None
     ) -> Float[np.ndarray, "scored targets"]:
-        return _by_position(_log_posterior, self.output, (states,))
+        return self._by_position(_log_posterior, self.states(text) if states is None else states)
+
+    def _by_position(self, function: Callable[..., Any], *rows: np.ndarray) -> Any:
+        scored = len(rows[0])
+        padded = tuple(field[padded_rows(scored, _POSITIONS_PER_CALL)] for field in rows)
+        found = map_rows(function, self.output, padded, _POSITIONS_PER_CALL, loops=1)
+        return jax.tree.map(lambda x: x[:scored], found)
+
+    def probe(self, arrays: Arrays) -> np.ndarray:
+        return self.log_posteriors(self.TEXT.from_arrays(under(PROBE_INPUT, arrays)))
 
     def describe(self, labels: Mapping[str, Any]) -> dict[str, Any]:
         """Returns what a checkpoint needs beside its labels to build the module again."""
-        about = {
-            "module": self.registry.module_of(labels["model"]),
-            "architecture": architecture(self.module),
-        }
-        return about | ({"cell_module": CELLS.module_of(labels["cell"])} if "cell" in labels else {})
+        module = self.REGISTRY.module_of(labels["model"])
+        cell = {"cell_module": CELLS.module_of(labels["cell"])} if "cell" in labels else {}
+        return {"module": module, "architecture": architecture(self.module)} | cell
 
     @classmethod
     def _restored(cls, arrays: Arrays, about: Mapping[str, Any]) -> tuple[SentenceNetwork, Any]:
         """Returns a checkpoint's module and variables. Its network and cell must be registered."""
         fields = dict(about["architecture"])
-        network = cls.registry.require_stored(about["model"], about.get("module")).network
+        network = cls.REGISTRY.require_stored(about["model"], about.get("module")).network
         if "cell" in about:
             fields["cell"] = CELLS.require_stored(about["cell"], about["cell_module"])
         module = with_architecture(network(fields["symbols"]), fields)
@@ -117,35 +140,12 @@ class TrainedNetwork(TrainedModule):
         numbers = {"targets": np.array(self.targets), "unknown": np.array(self.unknown)}
         return flatten(self.variables, "weights") | numbers
 
-    def probe(self, arrays: Arrays) -> np.ndarray:
-        return self.log_posteriors(Lines.from_arrays(under(PROBE_INPUT, arrays)))
+    def with_gaps_unknown(self, lines: Lines) -> Lines:
+        return lines._replace(symbols=np.where(lines.symbols == HIDDEN, self.unknown, lines.symbols))
 
-    def states(
-        self,
-        lines: Lines,
-        method: str | Callable[..., Any] = "states",
-        beside: Sequence[Lines] = (),
-        options: Sequence[int] = (),
-    ) -> Float[np.ndarray, "scored dim"]:
-        """Returns the state of each scored position.
-
-        `method` gets the module, the tokens, `present`, the tokens of each of `beside`, and the `options`.
-        """
-        known = [
-            text._replace(symbols=np.where(text.symbols == HIDDEN, self.unknown, text.symbols))
-            for text in (lines, *beside)
-        ]
-        states = np.zeros((len(lines.symbols), self.module.dim), np.float32)
-        shared, line = (self.variables, np.array(options, np.int32)), lines.line
-        for length, rows in by_length(lines.lengths + 1):
-            chunk = max(SYMBOLS_PER_CALL // length, 1)
-            (tokens, present), *others = (
-                text.take(rows).padded(max(len(rows), chunk), length) for text in known
-            )
-            inputs = tokens, present, *(other for other, _ in others)
-            found = map_rows(_on_line(self.module, method), shared, inputs, chunk, loops=1)
-            states[np.isin(line, rows)] = found[:, 1:][present[:, 1:]]
-        return states[lines.scored]
+    def states(self, lines: Lines) -> Float[np.ndarray, "scored dim"]:
+        """Returns the state of each scored position."""
+        return self.states_by("states", self.with_gaps_unknown(lines))
 
     def decoder(self, lines: int, length: int) -> Callable[[np.ndarray], np.ndarray]:
         """Returns a function that takes one more symbol of each line, and gives the logits of the next."""
@@ -160,23 +160,17 @@ class TrainedNetwork(TrainedModule):
         return take
 
 
-def scoring_length(width: int) -> int:
-    """Returns the power of two to which a line of so many symbols is padded when it is scored."""
-    return max(1 << (width - 1).bit_length(), _SHORTEST)
-
-
-def by_length(widths: Int[np.ndarray, " lines"]) -> Iterator[tuple[int, np.ndarray]]:
-    """Yields each padded length, with the rows of the lines that are padded to it."""
-    lengths = np.array([scoring_length(width) for width in widths.tolist()], int)
-    return ((length, np.flatnonzero(lengths == length)) for length in np.unique(lengths).tolist())
+def scoring_lengths(widths: Any) -> Any:
+    """Returns the powers of two to which lines of so many symbols are padded when they are scored."""
+    return np.maximum(2 ** np.ceil(np.log2(widths)).astype(int), _SHORTEST)
 
 
 @cache
-def _on_line(module: SentenceNetwork, method: str | Callable[..., Any]) -> Callable[..., Any]:
+def _on_line(module: SentenceNetwork, method: Method) -> Callable[..., Any]:
     """Returns the function from one line to its states. A new function would be compiled anew."""
 
-    def states(shared: Any, line: Any) -> Array:
-        found: Any = module.apply(shared[0], *(field[None] for field in line), *shared[1], method=method)
+    def states(variables: Any, line: Any) -> Array:
+        found: Any = module.apply(variables, *(field[None] for field in line), method=method)
         return found[0]
 
     return states
@@ -200,11 +194,3 @@ def _score(output: Output, position: tuple[Array, Array]) -> Scores:
 
 def _log_posterior(output: Output, position: tuple[Array]) -> Array:
     return jax.nn.log_softmax(logits_of(output, position[0]))
-
-
-def _by_position(function: Callable[..., Any], output: Output, rows: tuple[np.ndarray, ...]) -> Any:
-    scored = len(rows[0])
-    padded = tuple(field[padded_rows(scored, _POSITIONS_PER_CALL)] for field in rows)
-    return jax.tree.map(
-        lambda x: x[:scored], map_rows(function, output, padded, _POSITIONS_PER_CALL, loops=1)
-    )

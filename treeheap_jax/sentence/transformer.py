@@ -31,97 +31,77 @@ from .layers import (
 
 _QUERIES_AT_ONCE = 512
 
-
-class KeysAndValues(NamedTuple):
-    keys: Float[Array, "lines length heads features"]
-    values: Float[Array, "lines length heads features"]
-
-
-class TransformerMemory(NamedTuple):
-    taken: Int[Array, ""]  # Symbols so far.
-    nearest: Float[Array, "lines nearest dim"]
-    layers: list[KeysAndValues]
+KeysAndValues = tuple[Float[Array, "lines nodes heads features"], Float[Array, "lines nodes heads features"]]
 
 
 class Layer(nn.Module):
-    """Attends to the past, then to the source if there is one, and applies a GLU."""
+    """Attends to the line, then to the source if there is one, and applies a GLU."""
 
     dim: int
     hidden: int
     heads: int
     dropout: float
+    causal: bool = True  # A position sees no later one.
 
-    def setup(self) -> None:
-        self.query, self.key, self.value = (Linear(self.dim) for _ in range(3))
-        self.out, self.glu = Output(self.dim), GLU(self.dim, self.hidden)
-        self.read_norm, self.glu_norm = Norm(), Norm()
-        self.source = ReadSource(self.heads, self.dropout)  # It has weights only if it is given a source.
-        self.by_bucket = score_biases(self, self.heads, np.arange(len(BUCKET_STARTS)))
-
+    @nn.compact
     def __call__(
         self,
         x: Float[Array, "lines length dim"],
-        present: Bool[Array, "lines length"],
+        positions: Int[Array | np.ndarray, " length"],
+        present: Bool[Array, "#lines nodes"],
         source: SourceNodes | None = None,
-    ) -> Float[Array, "lines length dim"]:
-        length, positions = x.shape[1], np.arange(x.shape[1])
-        queries, (keys, values) = self._project(x, positions)
-        if length <= _QUERIES_AT_ONCE:
-            return self._add(
-                x, _attend_to_the_past(queries, keys, values, present, self.by_bucket), positions, source
-            )
-        # A long line skips the future's scores, and computes the others again rather than keep them.
-        blocks = [
-            jax.checkpoint(_attend_to_the_past)(
-                queries[:, start : start + _QUERIES_AT_ONCE],
-                *(field[:, : start + _QUERIES_AT_ONCE] for field in (keys, values, present)),
-                self.by_bucket,
-            )
-            for start in range(0, length, _QUERIES_AT_ONCE)
-        ]
-        return self._add(x, jnp.concatenate(blocks, 1), positions, source)
-
-    def step(
-        self,
-        x: Float[Array, "lines 1 dim"],
-        past: KeysAndValues,
-        position: Array,
-        source: SourceNodes | None = None,
-    ) -> tuple[Array, KeysAndValues]:
-        queries, new = self._project(x, position[None])
-        past = jax.tree.map(lambda held, added: held.at[:, position].set(added[:, 0]), past, new)
-        distances = position - jnp.arange(past.keys.shape[1])[None]
-        read = attend(
-            queries, past.keys, past.values, distances[None] >= 0, self.by_bucket[:, bucket(distances)]
-        )
-        return self._add(x, read, position[None], source), past
-
-    def _project(self, x: Array, positions: Array | np.ndarray) -> tuple[Array, KeysAndValues]:
-        normed = self.read_norm(x)
+        past: KeysAndValues | None = None,
+    ) -> tuple[Float[Array, "lines length dim"], KeysAndValues]:
+        """Returns the new states, and the keys and values. A decoder gives one position, and its `past`."""
+        normed, by_head = Norm(name="read_norm")(x), (*x.shape[:2], self.heads, -1)
         queries, keys, values = (
-            project(normed).reshape(*x.shape[:2], self.heads, -1)
-            for project in (self.query, self.key, self.value)
+            Linear(self.dim, name=name)(normed).reshape(by_head) for name in ("query", "key", "value")
         )
-        return rotate(queries, positions), KeysAndValues(rotate(keys, positions), values)
+        queries, keys = rotate(queries, positions), rotate(keys, positions)
+        if past is not None:
+            keys = past[0].at[:, positions[0]].set(keys[:, 0])
+            values = past[1].at[:, positions[0]].set(values[:, 0])
 
-    def _add(self, x: Array, read: Array, positions: Array | np.ndarray, source: SourceNodes | None) -> Array:
-        x += dropout(self, self.out(read.reshape(x.shape)), self.dropout)
+        biases = score_biases(self, self.heads, np.arange(len(BUCKET_STARTS)))
+        if self.causal and len(positions) > _QUERIES_AT_ONCE:
+            read = _attend_in_blocks(queries, keys, values, present, biases)
+        else:
+            read = _attend(queries, keys, values, present, biases, positions, self.causal)
+        x += dropout(self, Output(self.dim, name="out")(read.reshape(x.shape)), self.dropout)
         if source is not None:
-            x = self.source(x, positions, source)
-        return x + dropout(self, self.glu(self.glu_norm(x)), self.dropout)
+            x = ReadSource(self.heads, self.dropout, name="source")(x, positions, source)
+        mixed = GLU(self.dim, self.hidden, name="glu")(Norm(name="glu_norm")(x))
+        return x + dropout(self, mixed, self.dropout), (keys, values)
 
 
-def _attend_to_the_past(
-    queries: Array, keys: Array, values: Array, present: Array, by_bucket: Array
+def _attend(
+    queries: Array,
+    keys: Array,
+    values: Array,
+    present: Array,
+    biases: Float[Array, "heads buckets"],
+    positions: Array | np.ndarray,
+    causal: bool,
+    far: int = 0,
 ) -> Array:
-    """Applies causal attention for queries that stand at the last of the keys' positions."""
-    positions = jnp.arange(keys.shape[1])
-    distances = positions[-queries.shape[1] :, None] - positions[None]
-    far = max(keys.shape[1] - queries.shape[1] - BUCKET_STARTS[-1], 0)  # Keys in every query's last bucket.
-    buckets = jax.nn.one_hot(bucket(distances[:, far:]), len(BUCKET_STARTS), dtype=by_bucket.dtype)
-    near = einsum("hb,qnb->hqn", by_bucket, buckets)
-    bias = jnp.concatenate([jnp.broadcast_to(by_bucket[:, -1:, None], (*near.shape[:2], far)), near], -1)
-    return attend(queries, keys, values, (distances >= 0)[None] & present[:, None], bias)
+    """Attends with a bias for each distance. The first `far` keys are in every query's last bucket."""
+    distances = positions[:, None] - jnp.arange(keys.shape[1])[None]
+    buckets = jax.nn.one_hot(bucket(abs(distances[:, far:])), len(BUCKET_STARTS), dtype=biases.dtype)
+    near = einsum("hb,qnb->hqn", biases, buckets)
+    bias = jnp.concatenate([jnp.broadcast_to(biases[:, -1:, None], (*near.shape[:2], far)), near], -1)
+    visible = present[:, None] & (distances >= 0)[None] if causal else present[:, None]
+    return attend(queries, keys, values, visible, bias)
+
+
+def _attend_in_blocks(queries: Array, keys: Array, values: Array, present: Array, biases: Array) -> Array:
+    """Attends to a long line's past. It skips the future's scores, and recomputes the rest for a gradient."""
+    positions, blocks = jnp.arange(keys.shape[1]), []
+    recomputed = jax.checkpoint(_attend, static_argnums=(6, 7))
+    for start in range(0, len(positions), _QUERIES_AT_ONCE):
+        block, far = slice(start, start + _QUERIES_AT_ONCE), max(start - BUCKET_STARTS[-1], 0)
+        past = (field[:, : block.stop] for field in (keys, values, present))
+        blocks.append(recomputed(queries[:, block], *past, biases, positions[block], True, far))
+    return jnp.concatenate(blocks, 1)
 
 
 class Tower(nn.Module):
@@ -145,8 +125,14 @@ class Tower(nn.Module):
     ) -> Float[Array, "lines length dim"]:
         x = self.start(jnp.concatenate([shifted(leaves, offset) for offset in range(1 - NEAREST, 1)], -1))
         for layer, source_nodes in zip_longest(self.layer, source):
-            x = layer(x, present, source_nodes)
+            x, _ = layer(x, np.arange(x.shape[1]), present, source_nodes)
         return x
+
+
+class TransformerMemory(NamedTuple):
+    taken: Int[Array, ""]  # Symbols so far.
+    nearest: Float[Array, "lines nearest dim"]
+    layers: list[KeysAndValues]
 
 
 class TransformerNetwork(SentenceNetwork):
@@ -175,11 +161,10 @@ class TransformerNetwork(SentenceNetwork):
         return self.last_norm(x + dropout(self, self.glu(self.glu_norm(x)), self.dropout))
 
     def empty_memory(self, lines: int, length: int) -> TransformerMemory:
-        shape, dtype = (2, lines, length, self.heads, self.dim // self.heads), self.embedding.dtype
-        layers = [KeysAndValues(*jnp.zeros(shape, dtype)) for _ in range(self.layers)]
-        return TransformerMemory(
-            jnp.zeros((), jnp.int32), jnp.zeros((lines, NEAREST, self.dim), dtype), layers
-        )
+        shape, dtype = (lines, length, self.heads, self.dim // self.heads), self.embedding.dtype
+        layers = [(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)) for _ in range(self.layers)]
+        nearest = jnp.zeros((lines, NEAREST, self.dim), dtype)
+        return TransformerMemory(jnp.zeros((), jnp.int32), nearest, layers)
 
     def step(
         self, memory: TransformerMemory, tokens: Int[Array, " lines"], source: Sequence[SourceNodes] = ()
@@ -187,6 +172,6 @@ class TransformerNetwork(SentenceNetwork):
         nearest = jnp.concatenate([memory.nearest[:, 1:], self.leaves(tokens)[:, None]], 1)
         x, layers = self.left.start(nearest.reshape(len(tokens), 1, -1)), []
         for layer, past, source_nodes in zip_longest(self.left.layer, memory.layers, source):
-            x, past = layer.step(x, past, memory.taken, source_nodes)
+            x, past = layer(x, memory.taken[None], jnp.ones((1, past[0].shape[1]), bool), source_nodes, past)
             layers.append(past)
         return TransformerMemory(memory.taken + 1, nearest, layers), self.last_norm(x[:, 0])

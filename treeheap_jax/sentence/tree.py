@@ -74,9 +74,8 @@ class ReadLayer(nn.Module):
         x += dropout(self, Output(self.dim, name="out")(read), self.dropout)
         if source is not None:
             x = ReadSource(self.heads, self.dropout, LEVELS, name="source")(x, positions, source)
-        return x + dropout(
-            self, GLU(self.dim, self.hidden, name="glu")(Norm(name="glu_norm")(x)), self.dropout
-        )
+        mixed = GLU(self.dim, self.hidden, name="glu")(Norm(name="glu_norm")(x))
+        return x + dropout(self, mixed, self.dropout)
 
 
 class Read(nn.Module):
@@ -188,16 +187,12 @@ class TreeNetwork(SentenceNetwork):
         return self.fold(self.leaves(tokens), present)[: 1 if self.upper_levels == "none" else None]
 
     def states(
-        self,
-        tokens: Int[Array, "lines length"],
-        present: Bool[Array, "lines length"],
-        finest: int | Int[Array | np.ndarray, "..."] = 0,
+        self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
     ) -> Float[Array, "lines length dim"]:
-        """Returns each position's state. It reads no level below `finest`, which coarsens its posterior."""
+        """Returns each position's state. In training, a share of them reads only from some level upward."""
+        finest: int | Array = 0
         if self.has_rng("dropout") and self.coarse_share:
-            shares = np.append(
-                1 - self.coarse_share, np.full(COARSE_LEVELS, self.coarse_share / COARSE_LEVELS)
-            )
+            shares = np.array([1 - self.coarse_share] + [self.coarse_share / COARSE_LEVELS] * COARSE_LEVELS)
             finest = jax.random.choice(self.make_rng("dropout"), len(shares), tokens.shape, p=shares)
         return self.last_norm(self.read(self.pyramid(tokens, present), finest))
 

@@ -12,17 +12,7 @@ from ..sentence.base import SentenceNetwork
 from ..sentence.catalogue import NetworkDefinition, only_leaves
 from ..sentence.fold import TreeState
 from ..sentence.frontier import centres
-from ..sentence.layers import (
-    BUCKET_STARTS,
-    Linear,
-    Norm,
-    SourceNodes,
-    attend,
-    bucket,
-    einsum,
-    rotate,
-    shifted,
-)
+from ..sentence.layers import Linear, Norm, SourceNodes, rotate, shifted
 from ..sentence.transformer import Layer, TransformerNetwork
 from ..sentence.tree import Read, TreeNetwork
 
@@ -144,31 +134,16 @@ def _stands_at(
     return (of_node == level) | ((of_node < level) & is_last & (start % 2**level == 0))
 
 
-class EncoderLayer(Layer):
-    """Lets each position attend to the whole line."""
-
-    def __call__(  # type: ignore[override]
-        self, x: Float[Array, "lines length dim"], present: Present
-    ) -> Float[Array, "lines length dim"]:
-        positions = np.arange(x.shape[1])
-        queries, (keys, values) = self._project(x, positions)
-        distances = jnp.abs(jnp.subtract.outer(positions, positions))
-        buckets = jax.nn.one_hot(bucket(distances), len(BUCKET_STARTS), dtype=x.dtype)
-        bias = einsum("hb,qnb->hqn", self.by_bucket, buckets)
-        return self._add(x, attend(queries, keys, values, present[:, None], bias), positions, None)
-
-
 class TransformerTranslator(PairNetwork, TransformerNetwork):
     def setup(self) -> None:
         super().setup()
         sizes = self.dim, self.hidden, self.heads, self.dropout
-        self.encoder = [EncoderLayer(*sizes) for _ in range(self.layers)]
+        self.encoder = [Layer(*sizes, causal=False) for _ in range(self.layers)]
 
     def encode(self, tokens: Tokens, present: Present) -> list[SourceNodes]:
-        x = self.first_states(tokens, present)
+        x, positions = self.first_states(tokens, present), np.arange(tokens.shape[1], dtype=np.int32)
         for layer in self.encoder:
-            x = layer(x, present)
-        positions = np.arange(x.shape[1], dtype=np.int32)
+            x, _ = layer(x, positions, present)
         return self.source_nodes(self.source_norm(x), positions, present, np.zeros_like(positions))
 
     def decode(

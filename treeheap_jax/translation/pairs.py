@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int, PRNGKeyArray
+from jaxtyping import Int, PRNGKeyArray
 
 from ..errors import InputError
-from ..sentence.batches import ROWS, ByLength, CorpusLines, padded_length
+from ..sentence.batches import CorpusLines, LineBatches, padded_length
 from ..sentence.lines import Lines
 from ..sentence.loss import Shared, hide_some, token_loss
 from ..storage.checkpoints import nest, under
@@ -18,8 +18,6 @@ from .networks import PairNetwork
 MAX_SIDE_TOKENS = 1_024  # Reading a source costs the product of the two lengths.
 
 _SHORTEST, _FINE_STEP, _FINE_UP_TO = 12, 4, 32
-
-Padded = tuple[Int[np.ndarray, "lines length"], Bool[np.ndarray, "lines length"]]
 
 
 class Pairs(NamedTuple):
@@ -34,15 +32,7 @@ class Pairs(NamedTuple):
     @property
     def widths(self) -> Int[np.ndarray, " pairs"]:
         """Returns the places that the longer side takes, with its marks."""
-        return np.maximum(self.source.lengths, self.target.lengths + 1)
-
-    @property
-    def gold(self) -> Int[np.ndarray, " scored"]:
-        return self.target.gold
-
-    @property
-    def scored_rows(self) -> Int[np.ndarray, " scored"]:
-        return self.target.scored_rows
+        return np.maximum(self.source.lengths, self.target.widths)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Pairs":
@@ -64,7 +54,8 @@ class Pairs(NamedTuple):
         return *padded_sources(self.source, lines, length), *self.target.padded(lines, length)
 
 
-def padded_sources(sources: Lines, lines: int, length: int) -> Padded:
+def padded_sources(sources: Lines, lines: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns an encoder's `tokens` and `present`. A source has no mark before it."""
     tokens, present = sources.padded(lines, length + 1)
     return tokens[:, 1:], present[:, 1:]
 
@@ -77,29 +68,20 @@ def require_short_enough(lengths: Any) -> None:
         )
 
 
-class PairBatches(ByLength):
+class PairBatches(LineBatches):
     """Batches of pairs. Both sides are padded to one length, which keeps the compiled shapes few."""
 
-    def __init__(
-        self,
-        corpus: CorpusLines,
-        numbers: Int[np.ndarray, " pairs"],
-        tokens_per_batch: int,
-        trim: bool = True,
-    ) -> None:
-        widths = np.maximum(corpus.lengths[2 * numbers] + 1, corpus.lengths[2 * numbers + 1] + 2)
-        super().__init__(widths, tokens_per_batch, _padded_width, trim)
-        self._corpus, self._numbers = corpus, numbers
+    @staticmethod
+    def padded_length(symbols: int) -> int:
+        """Rounds a width up to one of 12, 16, 20, …, 32, and beyond that as for single lines."""
+        fine = max(symbols + -symbols % _FINE_STEP, _SHORTEST)
+        return fine if symbols <= _FINE_UP_TO else padded_length(symbols)
 
-    def __call__(self, seed: int, step: int) -> Iterator[tuple[np.ndarray, ...]]:
-        for rows, shape in self.steps(seed, step):
-            padded = Pairs.of(self._corpus, self._numbers[rows]).padded(shape.lines, shape.length)
-            yield tuple(field.reshape(ROWS, -1, shape.length) for field in padded)
+    def widths(self, lengths: np.ndarray) -> np.ndarray:
+        return np.maximum(lengths[::2] + 1, lengths[1::2] + 2)
 
-
-def _padded_width(width: int) -> int:
-    """Rounds a width up to one of 12, 16, 20, …, 32, and beyond that as for single lines."""
-    return max(width + -width % _FINE_STEP, _SHORTEST) if width <= _FINE_UP_TO else padded_length(width)
+    def take(self, numbers: np.ndarray) -> Pairs:
+        return Pairs.of(self.corpus, numbers)
 
 
 def pair_loss(network: PairNetwork, variables: Any, batch: Any, shared: Shared, key: PRNGKeyArray) -> Loss:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..devices.sharding import map_rows
 from ..sentence.lines import Lines, padded_rows
-from ..sentence.trained import SYMBOLS_PER_CALL, Arrays, TrainedModule, by_length
-from ..storage.checkpoints import PROBE_INPUT, flatten, under
+from ..sentence.trained import Arrays, TrainedModule, scoring_lengths
+from ..storage.checkpoints import flatten
 from .beam import Best, beam_search
 from .networks import TRANSLATORS, PairNetwork
 from .pairs import Pairs, padded_sources
@@ -29,7 +28,7 @@ class TrainedTranslator(TrainedModule):
     module: PairNetwork
     writable: Bool[np.ndarray, " symbols"] = field(repr=False)  # Those that occur in training's targets.
 
-    registry = TRANSLATORS
+    REGISTRY, TEXT = TRANSLATORS, Pairs
 
     @classmethod
     def from_checkpoint(cls, arrays: Arrays, about: Mapping[str, Any]) -> "TrainedTranslator":
@@ -40,32 +39,23 @@ class TrainedTranslator(TrainedModule):
     def to_arrays(self) -> Arrays:
         return flatten(self.variables, "weights") | {"writable": self.writable}
 
-    def probe(self, arrays: Arrays) -> np.ndarray:
-        return self.log_posteriors(Pairs.from_arrays(under(PROBE_INPUT, arrays)))
+    def states(self, pairs: Pairs | Lines, *level: np.ndarray) -> Float[np.ndarray, "scored dim"]:
+        """Returns the state of each scored target position. A tree may read one `level` of each source.
 
-    def states(
-        self, pairs: Pairs, level: Int[np.ndarray, " pairs"] | None = None
-    ) -> Float[np.ndarray, "scored dim"]:
-        """Returns the state of each scored target position. A tree may read one `level` of each source."""
-        states = np.zeros((len(pairs.target.symbols), self.module.dim), np.float32)
-        for length, rows in by_length(pairs.widths):
-            chunk = max(SYMBOLS_PER_CALL // length, 1)
-            filled = rows[padded_rows(len(rows), chunk)]
-            inputs = pairs.take(filled).padded(len(filled), length)
-            levels = [] if level is None else [level[filled].astype(np.int32)]
-            found = map_rows(_on_pair(self.module), self.variables, (inputs, levels), chunk, loops=1)
-            present = inputs[-1][: len(rows), 1:]
-            states[np.isin(pairs.target.line, rows)] = found[: len(rows), 1:][present]
-        return states[pairs.target.scored]
+        Bare lines are targets whose sources are empty.
+        """
+        if isinstance(pairs, Lines):
+            pairs = Pairs(Lines.of(np.zeros(0, int), 0 * pairs.lengths, self.targets - 1), pairs)
+        return self.states_by(_decoded, pairs, *level)
 
     def translate(self, sources: Lines, beam: int, length_penalty: float | int) -> list[list[int]]:
         """Returns the ranks of each source's translation."""
         shared = jax.device_put((self.variables, self.writable, np.float32(length_penalty)))
         found: list[list[int]] = [[] for _ in sources.lengths]
-        for length, rows in by_length(sources.lengths):
-            chunk = max(_SEARCHED_PER_CALL // (length * beam), 1)
-            # A call lasts as long as its longest line, so lines of like length go together.
-            rows = rows[np.argsort(sources.lengths[rows], kind="stable")]
+        # A call lasts as long as its longest line, so lines of like length go together.
+        order, lengths = np.argsort(sources.lengths, kind="stable"), scoring_lengths(sources.lengths)
+        for length in np.unique(lengths).tolist():
+            rows, chunk = order[lengths[order] == length], max(_SEARCHED_PER_CALL // (length * beam), 1)
             for group in np.split(rows, range(chunk, len(rows), chunk)):
                 padded = padded_sources(sources.take(group[padded_rows(len(group), chunk)]), chunk, length)
                 best = jax.device_get(_search(self.module, beam, *shared, *padded))
@@ -74,16 +64,10 @@ class TrainedTranslator(TrainedModule):
         return found
 
 
-@cache
-def _on_pair(module: PairNetwork) -> Any:
-    """Returns the function from one pair to its states. A new function would be compiled anew."""
-
-    def states(variables: Any, pair: Any) -> Array:
-        (source, source_present, target, present), levels = jax.tree.map(lambda x: x[None], pair)
-        bound = module.bind(variables)
-        return bound.decode(bound.encode(source, source_present, *levels), target, present)[0]
-
-    return states
+def _decoded(
+    network: PairNetwork, source: Array, source_present: Array, tokens: Array, present: Array, *level: Array
+) -> Array:
+    return network.decode(network.encode(source, source_present, *level), tokens, present)
 
 
 @partial(jax.jit, static_argnames=("module", "beam"))

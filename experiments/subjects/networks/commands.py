@@ -17,7 +17,6 @@ from treeheap_jax.experiments.networks.engine import COMPARISON_COLUMNS, Audit
 from treeheap_jax.experiments.networks.examples import Sample
 from treeheap_jax.experiments.networks.translation import Translation
 from treeheap_jax.models.stored import Saved
-from treeheap_jax.sentence.catalogue import CONTROLS
 from treeheap_jax.storage.results import Record
 
 from ...experiment import TRAINING, Experiment
@@ -81,8 +80,8 @@ def _present(
 
 def _first_network(config: SentenceConfig | TranslationConfig) -> str:
     """Returns the first network that the user named, or else a control, or else the first model."""
-    names = [*(config.models or ()), *config.model_names]
-    return min(names, key=lambda name: (name in (*wording.N_GRAMS, "tree_chain"), name in CONTROLS))
+    names, controls = [*(config.models or ()), *config.model_names], config.controls
+    return min(names, key=lambda name: (name in (*wording.N_GRAMS, "tree_chain"), name in controls))
 
 
 def _scoring(results: Record, split: str) -> str:

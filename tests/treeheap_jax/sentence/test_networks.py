@@ -250,13 +250,21 @@ def test_a_cell_gets_true_masses_and_never_padding(rng):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
 
 
+class Squashed(LstmNetwork):
+    """Its parent's decoder would leave out the tanh."""
+
+    def states(self, tokens, present):
+        return jnp.tanh(super().states(tokens, present))
+
+
 @pytest.mark.parametrize(
     "network",
     [
         LastToken(SYMBOLS, "next", dim=4),
+        Squashed(SYMBOLS, "next", 4, 4, layers=1),
         pytest.param(TreeNetwork(SYMBOLS, "next", 4, 4, layers=1, heads=1, reach=1, cell=ByMass), marks=slow),
     ],
-    ids=["network", "cell"],
+    ids=["network", "subclass", "cell"],
 )
 def test_a_users_network_or_cell_decodes_as_it_scores(network, rng):
     variables, (tokens, present) = random_weights(network, rng), random_lines(rng, 2, 16)

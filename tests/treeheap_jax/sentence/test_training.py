@@ -36,10 +36,10 @@ def test_an_epoch_has_every_line_once_and_whole_in_shapes_that_all_seeds_share(
         rows = (zip(*(field.reshape(-1, field.shape[2]) for field in batch), strict=True) for batch in epoch)
         seen = Counter(tuple(tokens[present]) for batch in rows for tokens, present in batch if present.any())
         assert seen == Counter((20, *line, 20) for line in lines)
-    assert [batch.tokens.shape for batch in own] == [batch.tokens.shape for batch in other]
-    assert all(len(batch.tokens) == ROWS for batch in own)
-    assert any((a.tokens != b.tokens).any() for a, b in zip(own, other, strict=True))
-    assert all((a.tokens == b.tokens).all() for a, b in zip(own[3:], batches(0, 3), strict=False))
+    assert [batch[0].shape for batch in own] == [batch[0].shape for batch in other]
+    assert all(len(batch[0]) == ROWS for batch in own)
+    assert any((a[0] != b[0]).any() for a, b in zip(own, other, strict=True))
+    assert all((a[0] == b[0]).all() for a, b in zip(own[3:], batches(0, 3), strict=False))
 
 
 def test_regrouping_keeps_the_lines_and_adds_empty_ones():

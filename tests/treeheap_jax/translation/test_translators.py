@@ -4,19 +4,22 @@ from collections import Counter
 from functools import cache
 from itertools import islice
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 from scipy import special
 
 from treeheap_jax.data.corpus import Corpus
+from treeheap_jax.errors import InputError
+from treeheap_jax.experiments import Execution, TranslationConfig, run_translation
+from treeheap_jax.experiments.networks.pair_task import word_starts
 from treeheap_jax.reference import sentence as reference
-from treeheap_jax.sentence import loss
+from treeheap_jax.sentence import loss, register_cell
 from treeheap_jax.sentence.batches import CorpusLines
 from treeheap_jax.sentence.catalogue import Template
 from treeheap_jax.sentence.lines import Lines
 from treeheap_jax.sentence.loss import Candidates, Shared
-from treeheap_jax.translation import audits
 from treeheap_jax.translation.networks import TRANSLATORS, TreeTranslator
 from treeheap_jax.translation.pairs import PairBatches, Pairs, pair_loss
 from treeheap_jax.translation.trained import TrainedTranslator
@@ -84,7 +87,7 @@ def test_one_level_alone_covers_the_whole_source(rng):
         for source, target, level in zip(*map(each, pairs), levels, strict=True)
     ]
     np.testing.assert_allclose(
-        model.score_states(model.states(pairs, levels), pairs.gold).nll, np.concatenate(wanted), atol=1e-4
+        model.scores(pairs, model.states(pairs, levels)).nll, np.concatenate(wanted), atol=1e-4
     )
 
 
@@ -159,12 +162,37 @@ def test_an_epoch_has_every_pair_once_and_whole():
     assert seen == Counter(((*source, END), (END, *target, END)) for source, target in pairs)
 
 
-def test_reversing_words_keeps_each_ones_pieces_in_order():
-    lines, nowhere = (
-        Lines.of(np.array([0, 2, 3, 1, 0, 3, 2, 1, 2]), np.array([6, 0, 3]), 4),
-        np.zeros(5, bool),
-    )
-    starting = audits.reversed_words(lines, audits.WordEdges(np.isin(range(5), [0, 1, 4]), nowhere))
-    assert each(starting) == [[0, 3, 1, 0, 2, 3, 4], [4], [1, 2, 2, 4]]
-    ending = audits.reversed_words(lines, audits.WordEdges(nowhere, np.isin(range(5), [2, 3, 4])))
-    assert each(ending) == [[1, 0, 3, 3, 0, 2, 4], [4], [1, 2, 2, 4]]
+@pytest.mark.parametrize(
+    ("text", "backwards"),
+    [
+        ("▁a b c ▁d ▁e f", "▁e f ▁d ▁a b c"),
+        ("a b▁ c▁ d e▁", "d e▁ c▁ a b▁"),
+        ("▁a b 长 江", "江 长 ▁a b"),
+        ("a@@ b c d@@ e", "d@@ e c a@@ b"),
+    ],
+)
+def test_reversing_words_keeps_each_ones_pieces_in_order(text, backwards):
+    pieces = np.array([*text.split(), "</s>"])
+    end = len(pieces) - 1
+    lines = Lines.of(np.tile(np.arange(end), 2), np.array([end, 0, end]), end)
+    found = lines.reversed(word_starts(pieces[lines.symbols].tolist(), "@@" not in text))
+    assert " ".join(pieces[found.symbols]) == f"{backwards} </s> </s> {backwards} </s>"
+
+
+class Blurring(nn.Module):
+    """A cell that mixes a level's nodes, and so shows the decoder its future."""
+
+    dim: int
+
+    def __call__(self, left, right):
+        return left.h + right.h.mean(1, keepdims=True)
+
+
+def test_a_translator_whose_cell_leaks_is_refused_before_training(tmp_path, own_registries, monkeypatch):
+    register_cell("blurring", Blurring)
+    monkeypatch.setattr("treeheap_jax.training.fit", lambda *_: pytest.fail("It began to train."))
+    (path := tmp_path / "a.tsv").write_text("".join(f"a{n} b\tc d e f g h{n}\n" for n in range(20)))
+    sizes = {"dim": 4, "heads": 1, "layers": 1, "reach": 1}
+    config = TranslationConfig(corpus=path, pair=("1", "2"), tokenizer="words", cell="blurring", **sizes)
+    with pytest.raises(InputError, match="logits of tree depend on the token that it predicts"):
+        run_translation(config, Execution(cache_dir=tmp_path / "cache"))

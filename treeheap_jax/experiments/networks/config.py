@@ -108,24 +108,27 @@ class NetworkConfig(Config):
         rates = {"learning_rate": self.learning_rate, "weight_decay": self.weight_decay}
         return Recipe(**rates, epochs=self.epochs, cosine=True, beta2=0.98, clip=1.0, batch=ROWS)
 
-    def template(
-        self, symbols: int, lengths: np.ndarray, source_lengths: np.ndarray | None = None
-    ) -> Template:
+    @property
+    def tower_layers(self) -> int | None:
+        """Returns the layers of a Transformer's tower, or None if it has as many as the tree."""
+        return None
+
+    def tree_network(self, symbols: int) -> TreeNetwork:
         raise NotImplementedError
 
     def network_of(
         self, name: str, symbols: int, lengths: np.ndarray, source_lengths: np.ndarray | None = None
     ) -> SentenceNetwork:
         """Builds the named network, sized to match the tree on training lines of these lengths."""
-        return self.REGISTRY[name].build(self.template(symbols, lengths, source_lengths))
+        template = Template(self.tree_network(symbols), lengths, source_lengths, self.tower_layers)
+        return self.REGISTRY[name].build(template)
 
     def referred_to(self) -> dict[str, Any]:
-        recipe, template = dataclasses.asdict(self.recipe), self.template(0, np.zeros(0, int))
-        tree, layers = architecture(template.tree), template.transformer_layers
+        recipe, tree = dataclasses.asdict(self.recipe), architecture(self.tree_network(0))
         return {
             "recipe": recipe,
             "recipe_sha256": json_sha256(recipe),
-            "architecture_sha256": json_sha256([tree, layers] if layers else tree),
+            "architecture_sha256": json_sha256([tree, self.tower_layers] if self.tower_layers else tree),
         }
 
     def _networks_in_order(self) -> list[str]:
@@ -184,23 +187,21 @@ class SentenceConfig(NetworkConfig):
         chosen = {*(self.models or (name for name in _DEFAULT_MODELS if self.task in self._tasks_of(name)))}
         if "tree_chain" in chosen:  # It brings its two parts along.
             chosen |= {"tree", "chain"}
-        return [
-            name
-            for name in ("tree_chain", *self._networks_in_order(), "chain", "kneser_ney")
-            if name in chosen
-        ]
+        in_order = "tree_chain", *self._networks_in_order(), "chain", "kneser_ney"
+        return [name for name in in_order if name in chosen]
 
     @property
     def event_rule(self) -> dict[str, int]:
         """Returns the rule by which `calibration` chooses its events, so that both score the same gaps."""
         return {"event_window": self.window, "event_contexts": min(CONTEXTS_PER_EVENT, 2 * self.window)}
 
-    def template(
-        self, symbols: int, lengths: np.ndarray, source_lengths: np.ndarray | None = None
-    ) -> Template:
+    @property
+    def tower_layers(self) -> int:
+        return self.transformer_layers or _TRANSFORMER_LAYERS[self.task]
+
+    def tree_network(self, symbols: int) -> TreeNetwork:
         fields = self._tree_fields("task", "coarse_share")
-        tree = TreeNetwork(symbols, hidden=5 * self.dim // 2, fold_hidden=self.dim, **fields)
-        return Template(tree, lengths, None, self.transformer_layers or _TRANSFORMER_LAYERS[self.task])
+        return TreeNetwork(symbols, hidden=5 * self.dim // 2, fold_hidden=self.dim, **fields)
 
     @staticmethod
     def _tasks_of(name: str) -> tuple[str, ...]:
@@ -301,12 +302,9 @@ class TranslationConfig(NetworkConfig):
     def model_names(self) -> list[str]:
         return [name for name in self._networks_in_order() if name in self.models]
 
-    def template(
-        self, symbols: int, lengths: np.ndarray, source_lengths: np.ndarray | None = None
-    ) -> Template:
-        widths: dict[str, Any] = {"hidden": self.hidden or 2 * self.dim, "fold_hidden": self.dim // 2}
-        tree = TreeTranslator(symbols, **widths | self._tree_fields("level_dropout"))
-        return Template(tree, lengths, source_lengths)
+    def tree_network(self, symbols: int) -> TreeTranslator:
+        hidden, fields = self.hidden or 2 * self.dim, self._tree_fields("level_dropout")
+        return TreeTranslator(symbols, hidden=hidden, fold_hidden=self.dim // 2, **fields)
 
     def _source(self, paths: Any, **changes: Any) -> PairSource:
         return PairSource(**dataclasses.asdict(super()._source(paths, **changes)), pair=self.pair or ())

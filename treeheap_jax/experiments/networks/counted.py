@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -16,32 +16,17 @@ from ...readers.fitting import require_events
 from ...readers.ngrams import Plan, count_ngrams
 from ...readers.positional import BAND_CUTS, BETA
 from ...sentence.counted import ORDER, NextNgrams, TreeChain
-from ...sentence.lines import Lines
 from ...storage.digests import arrays_sha256, json_sha256
 from ..calibration import require_memory
 from ..config import Execution
 from .line_task import LineTask
-from .task import HeldOut, RunModel
+from .task import RunModel
 
 _GAP_READERS = {"kneser_ney": catalogue.kneser_ney_variants, "chain": catalogue.chain_variants}
 _GAP_WEIGHTS = {"kneser_ney": catalogue.kneser_ney_weights, "chain": catalogue.chain_weights}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class LineTaskWithCounts(LineTask):
-    """Adds `kneser_ney`, `chain` and `tree_chain` to the networks."""
-
-    def check(self, dev: HeldOut, execution: Execution) -> None:
-        _require_resources(self, dev.inputs, execution)
-        super().check(dev, execution)
-
-    def with_counted_models(
-        self, networks: list[RunModel], dev: HeldOut, execution: Execution
-    ) -> list[RunModel]:
-        return [*networks, *_counted_models(self, networks, dev.inputs, execution)]
-
-
-def _require_resources(task: LineTask, dev: Lines, execution: Execution) -> None:
+def require_resources(task: LineTask, execution: Execution) -> None:
     """Refuses a run that has too little memory for its counts, or too few dev events for its weights."""
     config = task.config
     names = [name for name in _GAP_READERS if name in config.model_names]
@@ -51,41 +36,27 @@ def _require_resources(task: LineTask, dev: Lines, execution: Execution) -> None
     networks = f"`models={','.join(config.network_names) or 'tree'}`"
     require_memory(task.text.corpus, execution, plan, 0, {networks: None})
     if config.task == "gap":  # `tree_chain` fits fewer weights than the readers.
-        text = _training_text(task)
-        require_events({name: _GAP_WEIGHTS[name](text) for name in names}, len(dev.gold), config.events)
+        text, events = _training_text(task), len(task.splits["dev"].inputs.gold)
+        require_events({name: _GAP_WEIGHTS[name](text) for name in names}, events, config.events)
 
 
-def _counted_models(
-    task: LineTask, networks: Sequence[RunModel], dev: Lines, execution: Execution
-) -> list[RunModel]:
-    """Returns the run's counted models. Those that are stored are not made again."""
-    names = task.config.model_names
+def counted_models(task: LineTask, networks: Sequence[RunModel], execution: Execution) -> Iterator[RunModel]:
+    """Yields the run's counted models. Those that are stored are not made again."""
+    is_next, counts = task.config.task == "next", cache(partial(_counts, task))
+    models: dict[str, Any] = {}
 
-    def fetched(name: str, kind: Any, make: Callable[[], tuple[Any, float]]) -> RunModel:
-        def train() -> tuple[dict[str, Any], dict[str, Any]]:
-            model, seconds = make()
-            about = {"reader": name, "seconds": seconds} | model.describe({"reader": name})
-            return model.to_arrays(), about
+    def train(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        model, seconds = _next_ngrams(task) if is_next else _gap_reader(task, name, *counts())
+        return model.to_arrays(), {"reader": name, "seconds": seconds} | model.describe({"reader": name})
 
+    for name in (name for name in _GAP_READERS if name in task.config.model_names):
         with stage(name):
-            arrays, about = execution.trained.fetch(name, task.identity(name), train)
-        return RunModel(
-            name, None, kind.from_checkpoint(arrays, about), task.training_tokens / about["seconds"]
-        )
-
-    if task.config.task == "next":
-        return (
-            [fetched("kneser_ney", NextNgrams, partial(_next_ngrams, task))] if "kneser_ney" in names else []
-        )
-    counts = cache(partial(_counts, task))
-    models = [
-        fetched(name, Reader, partial(_gap_reader, task, name, counts, dev))
-        for name in _GAP_READERS
-        if name in names
-    ]
-    if "tree_chain" in names:
-        models += _products(task, networks, models[-1].model, dev, execution)
-    return models
+            arrays, about = execution.trained.fetch(name, task.identity(name), partial(train, name))
+        models[name] = (NextNgrams if is_next else Reader).from_checkpoint(arrays, about)
+        yield RunModel(name, None, models[name], task.training_tokens / about["seconds"])
+    if "tree_chain" in task.config.model_names:
+        trees = (model for model in networks if model.name == "tree")
+        yield from (_product(task, tree, models["chain"], execution) for tree in trees)
 
 
 def _training_text(task: LineTask) -> TrainingText:
@@ -112,13 +83,10 @@ def _counts(task: LineTask) -> tuple[TrainingText, float]:
     return text, time.perf_counter() - start
 
 
-def _gap_reader(
-    task: LineTask, name: str, counts: Callable[[], tuple[TrainingText, float]], dev: Lines
-) -> tuple[Reader, float]:
-    text, counting = counts()
-    start = time.perf_counter()
+def _gap_reader(task: LineTask, name: str, text: TrainingText, counting: float) -> tuple[Reader, float]:
+    start, events = time.perf_counter(), task.events(task.splits["dev"].inputs)
     (variant,) = _GAP_READERS[name](text)
-    reader = readers.fit(dataclasses.replace(variant.reader, max_contexts=variant.contexts), task.events(dev))
+    reader = readers.fit(dataclasses.replace(variant.reader, max_contexts=variant.contexts), events)
     return reader, counting + time.perf_counter() - start
 
 
@@ -128,20 +96,13 @@ def _next_ngrams(task: LineTask) -> tuple[NextNgrams, float]:
     return model, time.perf_counter() - start
 
 
-def _products(
-    task: LineTask, networks: Sequence[RunModel], chain: Reader, dev: Lines, execution: Execution
-) -> Iterator[RunModel]:
-    """Yields a `tree_chain` for each seed of the tree. Only its powers need to be fitted and stored."""
-
-    def fit(product: TreeChain) -> tuple[dict[str, Any], dict[str, Any]]:
-        return product.fitted(dev).powers, {}
-
-    for tree in (model for model in networks if model.name == "tree"):
-        name, product = f"tree_chain seed {tree.seed}", TreeChain(tree.model, chain, task.left_out is None)
-        # The tree's weights stand for it, since its low bits depend on how it was trained.
-        identity = json_sha256([task.identity("chain"), arrays_sha256(tree.model.to_arrays())])
-        with stage(name):
-            powers, _ = execution.trained.fetch(name, identity, partial(fit, product))
-        yield RunModel(
-            "tree_chain", tree.seed, dataclasses.replace(product, powers=powers), tree.tokens_per_second
-        )
+def _product(task: LineTask, tree: RunModel, chain: Reader, execution: Execution) -> RunModel:
+    """Returns the `tree_chain` of one seed of the tree. Only its powers need to be fitted and stored."""
+    name, product = f"tree_chain seed {tree.seed}", TreeChain(tree.model, chain, task.left_out is None)
+    # The tree's weights stand for it, since its low bits depend on how it was trained.
+    identity = json_sha256([task.identity("chain"), arrays_sha256(tree.model.to_arrays())])
+    dev = task.splits["dev"].inputs
+    with stage(name):
+        powers, _ = execution.trained.fetch(name, identity, lambda: (product.fitted_powers(dev), {}))
+    model = dataclasses.replace(product, powers=powers)
+    return RunModel("tree_chain", tree.seed, model, tree.tokens_per_second)

@@ -1,11 +1,10 @@
 """Runs any task's networks in two steps: `fit` trains the models, and `evaluate` scores and compares them."""
 
-import dataclasses
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import combinations
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, groupby
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,9 @@ from ...evaluation import paired
 from ...evaluation.event_scores import EventScores, Model
 from ...evaluation.paired import Comparison
 from ...progress import stage
+from ...sentence.catalogue import count_parameters
+from ...sentence.leaks import random_weights, require_no_leak
+from ...trees import Tree
 from ..config import Execution
 from ..results import Results, RunContext
 from .task import HeldOut, RunModel, Scored, Task
@@ -48,130 +50,108 @@ class Audit:
 class NetworkResults(Results):
     comparisons: list[Comparison]
     audits: list[Audit]
-    runs: list[Any] = field(default_factory=list)  # A record for each model and split.
-
-    def extended(self, kind: type, notes: Sequence[str], **fields: Any) -> Any:
-        """Returns these results as a task's subclass, with its further fields and notes."""
-        shared = {held.name: getattr(self, held.name) for held in dataclasses.fields(self)}
-        return kind(**shared | fields | {"notes": [*notes, *self.notes]})
+    runs: list[Any]  # A record for each model and split.
 
 
-class Evaluation(NamedTuple):
-    """The models' results on one split."""
+def fit(
+    task: Task[Any], execution: Execution, check: Callable[[], None] = lambda: None
+) -> tuple[list[RunModel], dict[str, int]]:
+    """Trains the networks that `execution` does not hold yet. Returns all, and facts about the hosts.
 
-    held_out: Any
-    scored: list[Any]  # A `Scored` for each model.
-    comparisons: list[Comparison]
-
-
-def run(task: Task[Any], execution: Execution) -> tuple[NetworkResults, list[Evaluation]]:
-    """Trains and evaluates the task's models. Returns the results that all tasks have, and each split's."""
-    config = task.config
-    with stage(task.EXAMPLES):
-        splits = [task.held_out(split) for split in ("dev", "sealed")[: 1 + config.open_sealed]]
+    Whatever would stop the run is found before the first step, also by `check`, once the hosts have met.
+    """
+    config, lengths = task.config, np.sort(task.lengths[task.sample.numbers, -1]).tolist()
     if config.network_names:
-        require_batches_fit(task, execution, [held_out.split for held_out in splits])
-    models, host_facts = fit(task, splits[0], execution)
-    sample = splits[0].sample(config.audit_tokens).inputs
-    with stage("audits"):
-        audits = list(_audits(task, models, sample)) if config.audits else []
-    evaluations = [evaluate(task, models, held_out) for held_out in splits]  # Nothing is chosen from here on.
+        require_batches_fit(task, execution)
+    with training_together(config, task.text, execution.hosts) as host_facts:
+        check()
+        for name in config.network_names:
+            network = task.network(name)
+            untrained = task.with_weights(network, random_weights(network, np.random.default_rng(0)))
+            for length in {lengths[len(lengths) // 2], lengths[-1]} - {0}:
+                require_no_leak(name, untrained, length)
+        networks = [model for name in config.network_names for model in train_network(task, name, execution)]
+    return networks, host_facts
 
-    seed_group = max(model.group for model in models)
-    run_context = task.run_context(seed_group=seed_group, audit_tokens=len(sample.gold), **host_facts)
-    finite = all(np.isfinite(scored.nll).all() for split in evaluations for scored in split.scored)
+
+def evaluate(
+    task: Task[Any], models: Sequence[RunModel], host_facts: dict[str, int]
+) -> tuple[NetworkResults, dict[str, list[Any]]]:
+    """Audits, scores and compares the models. Returns the results, and by split each model's `Scored`."""
+    config, scored, comparisons = task.config, dict[str, list[Scored]](), list[Comparison]()
+    models = sorted(models, key=lambda model: config.model_names.index(model.name))
+    with stage("audits"):
+        audits = list(_audits(task, models)) if config.audits else []
+    for split, held_out in task.splits.items():
+        with stage(f"scores on {split}"):
+            scored[split] = [task.score(model, held_out) for model in models]
+        with stage("bootstrap"):
+            comparisons += _comparisons(task, scored[split], held_out)
+
+    facts = task.text.facts | {"seed_group": max(model.group for model in models)} | host_facts | task.facts
+    no_tree = Tree(np.zeros(task.vocabulary.contexts, np.int32), 0)
+    run_context = RunContext(config, task.text.tokenizer, task.vocabulary, no_tree, facts)
+    every = [seed for split in scored.values() for seed in split]
     results = NetworkResults(
         basis=run_context,
-        event_scores=event_scores(task, run_context, evaluations),
-        checks={"scores_finite": finite},
-        notes=list(_notes(task, models)),
-        models={model.full_name: task.stored(run_context, model, sample) for model in models},
+        event_scores=_event_scores(task, run_context, scored),
+        checks={"scores_finite": all(np.isfinite(seed.nll).all() for seed in every)},
+        notes=[*task.notes(), *_notes(task, models)],
+        models={model.full_name: task.stored(run_context, model) for model in models},
         curves={model.full_name: model.curve for model in models if model.curve},
-        comparisons=[row for split in evaluations for row in split.comparisons],
+        comparisons=comparisons,
         audits=audits,
+        runs=[seed.run for seed in every],
     )
-    return results, evaluations
+    return results, scored
 
 
-def fit(task: Task[Any], dev: HeldOut, execution: Execution) -> tuple[list[RunModel], dict[str, int]]:
-    """Trains the models that `execution` does not hold yet. Returns all, and facts about the hosts."""
-    config, sample = task.config, dev.sample(task.config.audit_tokens)
-    with training_together(config, task.text, execution.hosts) as host_facts:
-        task.check(dev, execution)
-        networks = [
-            model for name in config.network_names for model in train_network(task, name, sample, execution)
-        ]
-    models = task.with_counted_models(networks, dev, execution)
-    return sorted(models, key=lambda model: config.model_names.index(model.name)), host_facts
+def _comparisons(task: Task[Any], scored: Sequence[Scored], held_out: HeldOut) -> Iterator[Comparison]:
+    """Compares each model with those after it."""
+    by_name = {name: list(seeds) for name, seeds in groupby(scored, lambda seed: seed.model.name)}
+    for (name, ours), (rival, theirs) in combinations(by_name.items(), 2):
+        for measure, bounds in task.leads(ours, theirs, held_out).items():
+            over_seeds = math.nan, math.nan
+            if sign := task.SIGNS.get(measure):
+                merits = (
+                    {seed.model.seed: sign * getattr(seed.run, measure) for seed in side}
+                    for side in (ours, theirs)
+                )
+                over_seeds = paired.over_seeds(*merits)[1:]
+            labels = {"model": name, "against": rival, "split": held_out.split, "measure": measure}
+            yield Comparison.of(bounds, over_seeds, **labels)
 
 
-def evaluate(task: Task[Any], models: Sequence[RunModel], held_out: HeldOut) -> Evaluation:
-    """Scores the models on one split, and compares each with those after it."""
-    with stage(f"scores on {held_out.split}"):
-        scored = [task.score(model, held_out) for model in models]
-    by_name: dict[str, list[Scored]] = {}
-    for seed in scored:
-        by_name.setdefault(seed.model.name, []).append(seed)
-    with stage("bootstrap"):
-        comparisons = [
-            Comparison.of(
-                bounds,
-                _over_seeds(ours, theirs, measure),
-                model=name,
-                against=rival,
-                split=held_out.split,
-                measure=measure,
-            )
-            for (name, ours), (rival, theirs) in combinations(by_name.items(), 2)
-            for measure, bounds in task.leads(ours, theirs, held_out).items()
-        ]
-    return Evaluation(held_out, scored, comparisons)
-
-
-def _over_seeds(ours: Sequence[Scored], theirs: Sequence[Scored], measure: str) -> tuple[float, float]:
-    """Returns the ends of the lead's 95% interval over the seeds. They are NaN if there is none."""
-    if measure not in ours[0].merits:
-        return math.nan, math.nan
-    sides = ({seed.model.seed: seed.merits[measure] for seed in side} for side in (ours, theirs))
-    return paired.over_seeds(*sides)[1:]
-
-
-def event_scores(task: Task[Any], run_context: RunContext, evaluations: Sequence[Evaluation]) -> EventScores:
+def _event_scores(task: Task[Any], run_context: RunContext, scored: dict[str, list[Scored]]) -> EventScores:
     """Packs every token's scores. A control stands for the run only if it has no other model."""
-    controls, models = task.config.controls, [scored.model for scored in evaluations[0].scored]
-    only_controls = all(model.name in controls for model in models)
-    rows = [
-        Model(
-            model.name,
-            {"model": model.name},
-            model.name,
-            only_controls or model.name not in controls,
-            model.seed,
-        )
-        for model in models
+    config = task.config
+    eligible = {*config.model_names} - {*config.controls} or config.controls
+    models = [
+        Model(model.name, {"model": model.name}, model.name, model.name in eligible, model.seed)
+        for model in (seed.model for seed in scored["dev"])
     ]
     splits = {
-        held_out.split: run_context.token_scores(
-            *(task.examples, held_out.split, held_out.inputs.gold, held_out.example_of_tokens),
-            nll=[model.tokens.nll for model in scored],
-            rank=[model.tokens.rank for model in scored],
+        split: run_context.token_scores(
+            *(task.examples, split, held_out.inputs.target.gold, held_out.example_of_tokens),
+            nll=[seed.tokens.nll for seed in scored[split]],
+            rank=[seed.tokens.rank for seed in scored[split]],
             **task.event_definition(),
         )
-        for held_out, scored, _ in evaluations
+        for split, held_out in task.splits.items()
     }
-    return EventScores(rows, splits)
+    return EventScores(models, splits)
 
 
-def _audits(task: Task[Any], models: Sequence[RunModel], sample: Any) -> Iterator[Audit]:
+def _audits(task: Task[Any], models: Sequence[RunModel]) -> Iterator[Audit]:
     """Audits each network. A control counts as one more audit of the tree with its seed."""
     config, intact = task.config, dict[tuple[str, int | None], float]()
     for model in (model for model in models if model.name in config.network_names):
         name, seed = model.name, model.seed
         if name not in config.controls:
-            for audit, nll in task.audit(model.model, sample):
+            for audit, nll in task.audit(model.model):
                 yield Audit(name, seed, audit, nll, nll - intact.setdefault((name, seed), nll))
         elif ("tree", seed) in intact:
-            nll = model.model.mean_nll(sample)
+            nll = model.model.mean_nll(task.sample.inputs)
             yield Audit("tree", seed, name, nll, nll - intact["tree", seed])
 
 
@@ -179,7 +159,8 @@ def _notes(task: Task[Any], models: Sequence[RunModel]) -> Iterator[str]:
     config = task.config
     sizes = {model.name: model.model.parameters for model in models if model.name in config.network_names}
     for name, size in sizes.items():
-        if abs(size / sizes.get("tree", size) - 1) > _SIZE_TOLERANCE:
-            yield f"{name} has {size:,} parameters, and tree {sizes['tree']:,}. Compare with care."
+        wanted = count_parameters(config.tree_network(task.symbols))
+        if abs(size / wanted - 1) > _SIZE_TOLERANCE:
+            yield f"{name} has {size:,} parameters, and tree {wanted:,}. Compare with care."
     if config.audits and "tree" in sizes and not sizes.keys() & config.controls:
         yield f"To see what the upper levels earn in training, add {','.join(config.controls)} to `models`."

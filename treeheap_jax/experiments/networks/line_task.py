@@ -1,43 +1,62 @@
 """The task of `sentence`: to predict a line's tokens from both sides, or from the left."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int, Integer
+from jaxtyping import Bool
 
 from ...data.corpus import Corpus, count_tokens, rank_tokens
 from ...data.events import Events, locate_events
 from ...errors import InputError
-from ...evaluation import paired
+from ...evaluation import measures, paired
+from ...evaluation.paired import Bounds
 from ...models import StoredModel
 from ...readers import Reader
 from ...sentence import audits
 from ...sentence.base import SentenceNetwork
 from ...sentence.batches import LineBatches
-from ...sentence.leaks import random_weights, require_no_leak
+from ...sentence.counted import fitted_numbers
 from ...sentence.lines import Lines, join_scores, require_short_enough
-from ...sentence.loss import Candidates, Shared, line_loss
+from ...sentence.loss import Shared, line_loss
 from ...sentence.trained import TrainedNetwork
 from ...storage.checkpoints import PROBE_INPUT, PROBE_ROWS, nest
 from ...text import Tokenized
-from ..config import Execution
 from ..results import RunContext
 from .config import SentenceConfig
 from .task import HeldOut, RunModel, Scored, Task
 
 
-@dataclass(frozen=True, eq=False)
-class HeldOutLines(HeldOut):
-    is_new: Bool[np.ndarray, " scored"]  # The token's line does not occur in training or, if sealed, in dev.
-    unknown: int  # How many of the split's tokens were read as the unknown one, and not scored.
+@dataclass(frozen=True)
+class SentenceRun:
+    model: str
+    task: str
+    seed: int | None
+    split: str
+    parameters: int  # With the embeddings, and without n-gram counts.
+    tokens: int  # Those that are scored.
+    unknown: int  # Read as the unknown token, and not scored.
+    nll: float
+    perplexity: float
+    top1: float
+    ece: float
+    new_tokens: int  # In the lines that do not occur in training.
+    new_nll: float
+    sample_nll: float  # On the sample of dev that the learning curves and audits use. NaN for sealed.
+    best_epoch: int | None
+    tokens_per_second: float
+    checkpoint: str
 
 
 @dataclass(frozen=True, eq=False)
 class LineTask(Task[SentenceConfig]):
     for_events: Corpus  # As `calibration` reads it, so that both have the same targets and events.
+
+    SIDES, EXAMPLES, BATCHES = 1, "lines", LineBatches
+    SIGNS: ClassVar = {"nll": -1, "new_nll": -1}
 
     @classmethod
     def prepare(cls, config: SentenceConfig, text: Tokenized) -> "LineTask":
@@ -64,80 +83,73 @@ class LineTask(Task[SentenceConfig]):
         """Returns the rank that the gap's n-gram readers do not see."""
         return None if self.text.tokenizer.left_out is None else self.unknown
 
-    @property
-    def widths(self) -> Integer[np.ndarray, " examples"]:
-        return self.text.corpus.lengths
-
-    @property
-    def training_tokens(self) -> int:
-        return int(self.widths[self.training].sum())
-
-    def network(self, name: str) -> SentenceNetwork:
-        return self.config.network_of(name, self.symbols, self.widths[self.training])
-
-    def batches(self, trim: bool = True) -> LineBatches:
-        return LineBatches(self.corpus_lines, self.training, self.config.batch_size, trim)
-
-    def loss(self) -> tuple[Any, Shared]:
-        counts = np.append(count_tokens(self.text.corpus)[self.vocabulary.ids], len(self.training))
-        return line_loss, Shared(
-            Candidates.for_counts(counts, self.config.candidates), np.array(self.unknown, np.int32)
+    def held_out(self, split: str) -> HeldOut:
+        config, numbers = self.config, self.numbers_of(split)
+        if config.task == "next":
+            return HeldOut(split, self.corpus_lines.take(numbers), numbers)
+        # For gaps it has only the lines with an event, and only the events are scored.
+        line, column = locate_events(
+            self.for_events, self.vocabulary, config.events, self.parts_of(split), *config.event_rule.values()
         )
+        numbers = np.unique(line).astype(np.int64)
+        lines = self.corpus_lines.take(numbers)
+        seen = np.flatnonzero(lines.symbols != self.left_out)
+        starts = np.searchsorted(seen, lines.starts[np.searchsorted(numbers, line)])
+        return HeldOut(split, lines.with_scored(seen[starts + column]), numbers)
 
-    def with_weights(self, network: SentenceNetwork, variables: Any) -> TrainedNetwork:
-        return TrainedNetwork(network, variables, self.targets, self.unknown)
-
-    def check(self, dev: HeldOut, execution: Execution) -> None:
-        lengths = np.sort(dev.sample(self.config.audit_tokens).inputs.lengths - 1)
-        for name in self.config.network_names:
-            network = self.network(name)
-            untrained = self.with_weights(network, random_weights(network, np.random.default_rng(0)))
-            for length in {int(lengths[len(lengths) // 2]), int(lengths[-1])}:
-                require_no_leak(name, untrained, length)
-
-    def held_out(self, split: str) -> HeldOutLines:
-        corpus, numbers = self.text.corpus, self.numbers_of(split)
-        ends = np.cumsum(corpus.lengths, dtype=np.int64)
-        unknown = int(np.isin(np.searchsorted(ends, corpus.unknown, "right"), numbers).sum())
-        if self.config.task == "gap":
-            numbers, lines = self._lines_with_events(split)
-        else:
-            lines = self.corpus_lines.take(numbers)
-        return HeldOutLines(split, lines, numbers, ~corpus.is_repeated(numbers[lines.scored_rows]), unknown)
+    def is_new(self, held_out: HeldOut) -> Bool[np.ndarray, " scored"]:
+        """Says for each scored token whether its line is absent from training and, if sealed, from dev."""
+        return ~self.text.corpus.is_repeated(held_out.example_of_tokens)
 
     def events(self, lines: Lines) -> Events:
         """Returns the scored positions as a reader takes them."""
         return lines.events(self.vocabulary.contexts, self.config.window, self.left_out)
 
-    def score(self, model: RunModel, held_out: HeldOutLines) -> Scored:
-        scorer, lines = model.model, held_out.inputs
-        tokens = scorer.score(self.events(lines)) if isinstance(scorer, Reader) else scorer.scores(lines)
-        nll = np.asarray(tokens.nll, np.float64)
-        new = {"new_nll": -float(nll[held_out.is_new].mean())} if held_out.is_new.any() else {}
-        return Scored(model, tokens, {"nll": -float(nll.mean())} | new)
+    def loss(self) -> tuple[Any, Shared]:
+        return line_loss, self._shared
 
-    def leads(
-        self, ours: Sequence[Scored], theirs: Sequence[Scored], held_out: HeldOutLines
-    ) -> dict[str, paired.Bounds]:
-        key, resamples, seeds = (
-            jax.random.key(self.config.seed),
-            self.config.resamples,
-            len(self.config.seeds),
+    def with_weights(self, network: SentenceNetwork, variables: Any) -> TrainedNetwork:
+        return TrainedNetwork(network, variables, self.targets, self.unknown)
+
+    def score(self, model: RunModel, held_out: HeldOut) -> Scored:
+        scorer, corpus, split = model.model, self.text.corpus, held_out.split
+        if isinstance(scorer, Reader):
+            tokens, parameters = scorer.score(self.events(held_out.inputs)), fitted_numbers(scorer)
+        else:
+            tokens, parameters = scorer.scores(held_out.inputs), scorer.parameters
+        nll, summary = np.asarray(tokens.nll, np.float64), measures.summarize(tokens)
+        is_new, in_sample = self.is_new(held_out), np.isin(held_out.example_of_tokens, self.sample.numbers)
+        line_of_unknown = np.searchsorted(np.cumsum(corpus.lengths, dtype=np.int64), corpus.unknown, "right")
+        run = SentenceRun(
+            **model.columns(split, tokens),
+            task=self.config.task,
+            parameters=parameters,
+            unknown=int(np.isin(line_of_unknown, self.numbers_of(split)).sum()),
+            perplexity=float(np.exp(min(nll.mean(), 700))),
+            top1=float(summary.top1),
+            ece=float(summary.ece),
+            new_tokens=int(is_new.sum()),
+            new_nll=float(nll[is_new].mean()) if is_new.any() else math.nan,
+            sample_nll=float(nll[in_sample].mean()) if split == "dev" else math.nan,
         )
-        lines, new = held_out.example_of_tokens, held_out.is_new
+        return Scored(model, tokens, run)
+
+    def leads(self, ours: Sequence[Scored], theirs: Sequence[Scored], held_out: HeldOut) -> dict[str, Bounds]:
+        config, lines, new = self.config, held_out.example_of_tokens, self.is_new(held_out)
+        key, seeds = jax.random.key(config.seed), len(config.seeds)
         # A model without seeds is repeated, so that each seed of the other has a partner.
         sides = [
             join_scores([seed.tokens for seed in side] * (seeds // len(side))) for side in (ours, theirs)
         ]
-        (leads,) = paired.improvements(key, [sides], np.tile(lines, seeds), resamples)
+        (leads,) = paired.improvements(key, [sides], np.tile(lines, seeds), config.resamples)
         del leads["entropy"]
         if new.any():
             gains = (np.mean([seed.nll for seed in theirs], 0) - np.mean([seed.nll for seed in ours], 0))[new]
-            leads["new_nll"] = paired.by_line(key, gains, np.ones_like(gains), lines[new], resamples)
+            leads["new_nll"] = paired.by_line(key, gains, np.ones_like(gains), lines[new], config.resamples)
         return leads
 
-    def audit(self, model: TrainedNetwork, inputs: Lines) -> Iterable[tuple[str, float]]:
-        return audits.audit(model, inputs)
+    def audit(self, network: TrainedNetwork) -> Iterable[tuple[str, float]]:
+        return audits.audit(network, self.sample.inputs)
 
     def event_definition(self) -> dict[str, Any]:
         config = self.config
@@ -146,22 +158,23 @@ class LineTask(Task[SentenceConfig]):
         cut = min(filter(None, (config.event_tokens, config.max_tokens)), default=None)
         return {"task": "hidden tokens", "rule": config.event_rule | {"max_tokens": cut}}
 
-    def stored(self, run_context: RunContext, model: RunModel, sample: Lines) -> StoredModel:
-        few = sample.with_scored(np.flatnonzero(sample.scored)[:PROBE_ROWS])
-        few, labels = few.take(np.unique(few.scored_rows)), self.labels(model) | {"task": self.config.task}
+    def stored(self, run_context: RunContext, model: RunModel) -> StoredModel:
+        few = self.sample.inputs.only(slice(PROBE_ROWS))
+        labels = self.labels(model) | {"task": self.config.task}
         if isinstance(model.model, Reader):
             probe = nest(PROBE_INPUT, self.events(few)._asdict())
             return run_context.stored("reader", model.model, labels | {"reader": model.name}, probe)
         return run_context.stored("sentence", model.model, labels, nest(PROBE_INPUT, few.to_arrays()))
 
-    def _lines_with_events(self, split: str) -> tuple[Int[np.ndarray, " lines"], Lines]:
-        """Returns the numbers of the lines with an event, and those lines with only the events scored."""
-        config = self.config
-        line, column = locate_events(
-            self.for_events, self.vocabulary, config.events, self.parts_of(split), *config.event_rule.values()
-        )
-        numbers = np.unique(line).astype(np.int64)
-        lines = self.corpus_lines.take(numbers)
-        seen = np.flatnonzero(lines.symbols != self.left_out)
-        starts = np.searchsorted(seen, lines.starts[np.searchsorted(numbers, line)])
-        return numbers, lines.with_scored(seen[starts + column])
+    def notes(self) -> Iterable[str]:
+        config, cut = self.config, self.config.event_tokens
+        if config.task == "gap" and self.vocabulary.targets < config.target_vocab:
+            yield f"Training has only {self.vocabulary.targets:,} distinct tokens, so all are targets."
+        if config.task == "gap" and cut and (long := int((self.lengths > cut).sum())):
+            yield (
+                f"{long:,} line(s) have more than {cut} tokens. Every model reads them whole. "
+                f"Events stand among their first {cut}: see `event_tokens`."
+            )
+        for split, held_out in self.splits.items():
+            if not self.is_new(held_out).any():
+                yield f"new_nll is blank on {split}: all its scored lines also occur in training."

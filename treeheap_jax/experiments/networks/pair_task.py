@@ -6,20 +6,19 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Int, Integer
+from jaxtyping import Bool
 
-from ...data.corpus import UNSEALED, Corpus, rank_tokens
+from ...data.corpus import Corpus, rank_tokens
 from ...errors import InputError
 from ...evaluation import bleu, paired
 from ...models import StoredModel
 from ...models.networks import Translator
-from ...sentence.base import SentenceNetwork
 from ...sentence.lines import END_MARK, Lines
-from ...sentence.loss import Candidates, Shared
+from ...sentence.loss import Shared
 from ...storage.checkpoints import PROBE_INPUT, PROBE_ROWS, nest
 from ...text import Tokenized
 from ...text.gaps import UNSPACED
@@ -49,6 +48,33 @@ def suited_tokenizer(references: Iterable[str]) -> str:
     return "zh" if len(_CHINESE.findall(text)) >= _LEAST_CHINESE * unspaced else "char"
 
 
+def word_starts(pieces: Sequence[str], of_sentencepiece: bool) -> Bool[np.ndarray, " pieces"]:
+    """Marks the pieces of a text that start a word. In a script without spaces, each piece counts as one."""
+    if not of_sentencepiece:
+        return np.roll([not piece.endswith("@@") for piece in pieces], 1)
+    is_word = np.array([bool(UNSPACED.search(piece)) for piece in pieces])
+    starts, ends = (is_word | [piece[at] == SPACE for piece in pieces] for at in (0, -1))
+    return starts | np.roll(ends, 1)
+
+
+@dataclass(frozen=True)
+class TranslationRun:
+    model: str
+    seed: int | None
+    split: str
+    parameters: int  # With the embedding.
+    tokens: int  # Those that are scored: the targets' known tokens, and an end mark for each.
+    nll: float
+    translated: int  # The pairs that the next four figures cover.
+    bleu: float
+    chrf: float
+    length_ratio: float  # The translations' characters over the references'.
+    distinct: float  # Distinct translations for each distinct source.
+    best_epoch: int | None
+    tokens_per_second: float
+    checkpoint: str
+
+
 class TextPair(NamedTuple):
     line: int  # In its file.
     source: str
@@ -72,7 +98,8 @@ class Translated(Scored):
 
 @dataclass(frozen=True, eq=False)
 class PairTask(Task[TranslationConfig]):
-    EXAMPLES = "pairs"
+    SIDES, EXAMPLES, BATCHES = 2, "pairs", PairBatches
+    SIGNS: ClassVar = {"nll": -1, "bleu": 1, "chrf": 1}
 
     @classmethod
     def prepare(cls, config: TranslationConfig, text: Tokenized) -> "PairTask":
@@ -85,31 +112,23 @@ class PairTask(Task[TranslationConfig]):
         corpus = self.text.corpus
         return dataclasses.replace(
             corpus,
-            lengths=corpus.lengths.reshape(-1, 2).sum(1),
+            lengths=self.lengths.sum(1),
             parts=None if corpus.parts is None else corpus.parts[::2],
             file_starts=tuple(start // 2 for start in corpus.file_starts),
             repeats=None if corpus.repeats is None else corpus.repeats[::2],
         )
 
     @property
-    def widths(self) -> Integer[np.ndarray, " examples"]:
-        return self.text.corpus.lengths.reshape(-1, 2).max(1)
-
-    @property
-    def training_tokens(self) -> int:
-        return int(self.text.corpus.lengths[2 * self.training + 1].sum())
-
-    def network(self, name: str) -> SentenceNetwork:
-        sources, targets = self.text.corpus.lengths.reshape(-1, 2)[self.training].T
-        return self.config.network_of(name, self.symbols, targets, sources)
-
-    def batches(self, trim: bool = True) -> PairBatches:
-        return PairBatches(self.corpus_lines, self.training, self.config.batch_size, trim)
+    def facts(self) -> dict[str, Any]:
+        signatures = {
+            f"{split}_{measure}_signature".removeprefix("dev_"): metric.signature
+            for split, held_out in self.splits.items()
+            for measure, metric in held_out.metrics.items()
+        }
+        return super().facts | {"training_pairs": len(self.training)} | signatures
 
     def loss(self) -> tuple[Any, Shared]:
-        candidates = Candidates.for_counts(self._target_counts, self.config.candidates)
-        smoothing = np.array(self.config.label_smoothing, np.float32)
-        return pair_loss, Shared(candidates, np.array(self.unknown, np.int32), smoothing)
+        return pair_loss, self._shared._replace(smoothing=np.array(self.config.label_smoothing, np.float32))
 
     def with_weights(self, network: PairNetwork, variables: Any) -> TrainedTranslator:
         # SentencePiece's unknown token has no text, whereas a literal `<unk>` is a word.
@@ -117,36 +136,29 @@ class PairTask(Task[TranslationConfig]):
         return TrainedTranslator(network, variables, self.symbols, (self._target_counts > 0) & has_text)
 
     def held_out(self, split: str) -> HeldOutPairs:
-        numbers = self.numbers_of(split)
-        pairs, rows = (
-            Pairs.of(self.corpus_lines, numbers),
-            evenly_spaced(len(numbers), self.config.bleu_pairs),
-        )
-        texts = self._dev_texts if split == "dev" else self._texts(split)
-        translated, tokenizer = (
-            [texts[row] for row in rows],
-            self.config.bleu_tokenizer or self.suited_tokenizer,
-        )
+        numbers, texts = self.numbers_of(split), self._dev_texts if split == "dev" else self._texts(split)
+        pairs = Pairs.of(self.corpus_lines, numbers)
+        rows = evenly_spaced(len(numbers), self.config.bleu_pairs)
+        translated, tokenizer = [texts[row] for row in rows], self.config.bleu_tokenizer or self._suited
         metrics = bleu.metrics([pair.references for pair in translated], tokenizer)
         return HeldOutPairs(split, pairs, numbers, pairs.source.take(rows), translated, metrics)
-
-    @cached_property
-    def suited_tokenizer(self) -> str:
-        return suited_tokenizer(pair.references[0] for pair in self._dev_texts)
 
     def score(self, model: RunModel, held_out: HeldOutPairs) -> Translated:
         translator = Translator(model.model, self.text.tokenizer, self.vocabulary.ids)
         written = translator.translate_lines(held_out.sources, self.config.beam, self.config.length_penalty)
-        tokens = model.model.scores(held_out.inputs)
+        tokens, whole = model.model.scores(held_out.inputs), [*map(bleu.whole_words, written)]
         statistics = {measure: metric.statistics(written) for measure, metric in held_out.metrics.items()}
-        merits = {measure: metric.score(statistics[measure]) for measure, metric in held_out.metrics.items()}
-        return Translated(
-            model,
-            tokens,
-            {"nll": -float(np.mean(tokens.nll, dtype=np.float64))} | merits,
-            written,
-            statistics,
+        references = [bleu.whole_words(pair.references[0]) for pair in held_out.translated]
+        run = TranslationRun(
+            **model.columns(held_out.split, tokens),
+            bleu=held_out.metrics["bleu"].score(statistics["bleu"]),
+            chrf=held_out.metrics["chrf"].score(statistics["chrf"]),
+            parameters=model.model.parameters,
+            translated=len(written),
+            length_ratio=sum(map(len, whole)) / sum(map(len, references)),
+            distinct=len(set(whole)) / len({pair.source for pair in held_out.translated}),
         )
+        return Translated(model, tokens, run, written, statistics)
 
     def leads(
         self, ours: Sequence[Translated], theirs: Sequence[Translated], held_out: HeldOutPairs
@@ -160,38 +172,34 @@ class PairTask(Task[TranslationConfig]):
             leads[measure] = metric.difference(mine, other, seed, resamples)
         return leads
 
-    def audit(self, model: TrainedTranslator, inputs: Pairs) -> Iterable[tuple[str, float]]:
-        return audits.audit(model, inputs, self._word_edges)
+    def audit(self, network: TrainedTranslator) -> Iterable[tuple[str, float]]:
+        pairs, tokenizer = self.sample.inputs, self.text.tokenizer
+        pieces = [*(tokenizer.pieces[i] for i in self.vocabulary.ids), END_MARK]
+        source = [pieces[rank] for rank in pairs.source.symbols]
+        return audits.audit(network, pairs, word_starts(source, isinstance(tokenizer, Tokenizer)))
 
     def event_definition(self) -> dict[str, Any]:
         return {"task": "translated tokens", "rule": {}, "settings": ()}
 
-    def stored(self, run_context: RunContext, model: RunModel, sample: Pairs) -> StoredModel:
-        source, target = sample.take(sample.widths.argmin(0, keepdims=True))
-        few = Pairs(source, target.with_scored(np.flatnonzero(target.scored)[:PROBE_ROWS]))
-        return run_context.stored(
-            "translator", model.model, self.labels(model), nest(PROBE_INPUT, few.to_arrays())
-        )
+    def stored(self, run_context: RunContext, model: RunModel) -> StoredModel:
+        source, target = self.sample.inputs.take(self.sample.inputs.widths.argmin(0, keepdims=True))
+        probe = nest(PROBE_INPUT, Pairs(source, target.only(slice(PROBE_ROWS))).to_arrays())
+        return run_context.stored("translator", model.model, self.labels(model), probe)
+
+    def notes(self) -> Iterable[str]:
+        given, suited = self.config.bleu_tokenizer, self._suited
+        if suited != "13a" and given not in (None, suited, "char"):
+            yield (
+                f"The targets are written without spaces, and `bleu_tokenizer={given}` does not split "
+                f"their script, so this BLEU means little. Read chrF, or set `bleu_tokenizer={suited}`."
+            )
+        targets = [pair.references[0] for pair in self.splits["dev"].translated]
+        if targets != [*map(bleu.whole_words, targets)]:
+            yield "The targets are cut into subwords. BLEU and chrF are of the whole words."
 
     @cached_property
-    def _target_counts(self) -> Int[np.ndarray, " symbols"]:
-        """Counts each symbol in training's targets."""
-        counts = np.zeros(self.text.corpus.pieces, np.int64)
-        for chunk in self.text.corpus.chunks(UNSEALED):
-            counts += np.bincount(chunk.tokens[chunk.lines % 2 == 1], minlength=len(counts))
-        return np.append(counts[self.vocabulary.ids], len(self.training))
-
-    @cached_property
-    def _word_edges(self) -> audits.WordEdges:
-        """Marks where words start and end. In a script without spaces, each piece counts as a word."""
-        tokenizer = self.text.tokenizer
-        pieces = [*(tokenizer.pieces[i] for i in self.vocabulary.ids), END_MARK]
-        if not isinstance(tokenizer, Tokenizer):
-            ends = np.array([not piece.endswith("@@") for piece in pieces])
-            return audits.WordEdges(np.zeros_like(ends), ends)
-        is_word = np.array([bool(UNSPACED.search(piece)) for piece in pieces])
-        starts, ends = (np.array([piece[at] == SPACE for piece in pieces]) for at in (0, -1))
-        return audits.WordEdges(is_word | starts, is_word | ends)
+    def _suited(self) -> str:
+        return suited_tokenizer(pair.references[0] for pair in self._dev_texts)
 
     @cached_property
     def _dev_texts(self) -> list[TextPair]:
@@ -201,11 +209,9 @@ class PairTask(Task[TranslationConfig]):
         """Reads a split's pairs again, since their tokens have lost what was unknown or cut."""
         sources = self.config.splits.sources(self.config.source)
         setting = f"{split}_corpus" if f"{split}_corpus" in sources else "corpus"
-        source, corpus = sources[setting], self.text.corpus
+        source, corpus = sources[setting], self.examples
         assert isinstance(source, PairSource)
-        first, end = (
-            np.array([*corpus.file_starts, len(corpus.lengths)])[list(sources).index(setting) :][:2] // 2
-        )
+        first, end = [*corpus.file_starts, len(corpus.lengths)][list(sources).index(setting) :][:2]
         wanted, texts, number = set(self.numbers_of(split).tolist()), [], -1
         for number, pair in enumerate(source.pairs(Counter()), int(first)):
             if number in wanted:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -13,15 +14,14 @@ from ...errors import InputError
 from ...evaluation.measures import Scores
 from ...evaluation.paired import Bounds
 from ...models import StoredModel
+from ...progress import stage
 from ...sentence.base import SentenceNetwork
-from ...sentence.batches import CorpusLines
+from ...sentence.batches import CorpusLines, LineBatches
 from ...sentence.fold import CELLS, DEFAULT_CELL
-from ...sentence.loss import Shared
+from ...sentence.loss import Candidates, Shared
 from ...sentence.trained import TrainedModule
 from ...sources import definition_sha256
 from ...text import Tokenized
-from ...trees import Tree
-from ..config import Execution
 from ..identity import model_identity
 from ..results import Curve, RunContext
 from .config import NetworkConfig
@@ -44,9 +44,18 @@ class RunModel:
     def full_name(self) -> str:
         return self.name if self.seed is None else f"{self.name}-seed{self.seed}"
 
-    @property
-    def best_epoch(self) -> int | None:
-        return int(np.nanargmin(self.curve.dev_nll)) + 1 if self.curve else None
+    def columns(self, split: str, tokens: Scores) -> dict[str, Any]:
+        """Returns the columns that its record in `runs` has under every task."""
+        return {
+            "model": self.name,
+            "seed": self.seed,
+            "split": split,
+            "tokens": len(tokens.nll),
+            "nll": float(np.asarray(tokens.nll, np.float64).mean()),
+            "best_epoch": int(np.nanargmin(self.curve.dev_nll)) + 1 if self.curve else None,
+            "tokens_per_second": self.tokens_per_second,
+            "checkpoint": self.full_name,
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +69,7 @@ class HeldOut:
     @property
     def example_of_tokens(self) -> Int[np.ndarray, " scored"]:
         """Returns the number of the example in which each scored token stands."""
-        return self.numbers[self.inputs.scored_rows]
-
-    def sample(self, tokens: int) -> "HeldOut":
-        """Returns evenly spaced examples, which have about this many scored tokens."""
-        wanted = -(-len(self.numbers) * tokens // len(self.inputs.gold))
-        rows = evenly_spaced(len(self.numbers), wanted)
-        return HeldOut(self.split, self.inputs.take(rows), self.numbers[rows])
+        return self.numbers[self.inputs.target.scored_rows]
 
 
 def evenly_spaced(rows: int, most: int) -> Int[np.ndarray, " chosen"]:
@@ -79,7 +82,7 @@ class Scored:
 
     model: RunModel
     tokens: Scores
-    merits: dict[str, float]  # By measure, the figures that get an interval over seeds. Higher is better.
+    run: Any  # Its record in `runs`.
 
     @property
     def nll(self) -> np.ndarray:
@@ -88,18 +91,59 @@ class Scored:
 
 @dataclass(frozen=True, eq=False)
 class Task(ABC, Generic[AnyConfig]):
-    """A run's text, and how its networks learn from that and are measured. An example is a line or a pair."""
+    """A run's text, and how its networks learn from that and are measured.
+
+    An example is `SIDES` consecutive lines of the corpus, of which the last is predicted.
+    """
 
     config: AnyConfig
     text: Tokenized
     vocabulary: Vocabulary
 
-    EXAMPLES: ClassVar[str] = "lines"  # Their name in messages.
+    SIDES: ClassVar[int]
+    EXAMPLES: ClassVar[str]  # Their name in messages.
+    BATCHES: ClassVar[type[LineBatches]]
+    SIGNS: ClassVar[dict[str, int]]  # Of the measures with an interval over seeds: 1 if higher is better.
 
-    @classmethod
+    # What each task defines.
+
     @abstractmethod
-    def prepare(cls, config: Any, text: Tokenized) -> "Task[Any]":
-        """Ranks the tokens, and refuses a text that the task cannot use."""
+    def held_out(self, split: str) -> HeldOut:
+        """Returns the examples of `dev` or `sealed`."""
+
+    @abstractmethod
+    def loss(self) -> tuple[Any, Shared]:
+        """Returns the trainer's loss function, and the arrays that each call of it gets."""
+
+    @abstractmethod
+    def with_weights(self, network: Any, variables: Any) -> TrainedModule:
+        """Returns the network as a model that scores held-out examples."""
+
+    @abstractmethod
+    def score(self, model: RunModel, held_out: Any) -> Scored:
+        """Measures one model on one split."""
+
+    @abstractmethod
+    def leads(self, ours: Sequence[Any], theirs: Sequence[Any], held_out: Any) -> dict[str, Bounds]:
+        """Returns, by measure, how far one model's seeds are ahead of another's, with an interval by line."""
+
+    @abstractmethod
+    def audit(self, network: Any) -> Iterable[tuple[str, float]]:
+        """Yields each audit's name and the network's NLL on the sample under it, `intact` first."""
+
+    @abstractmethod
+    def event_definition(self) -> dict[str, Any]:
+        """Returns the options of `RunContext.token_scores`, which say what makes a token an event."""
+
+    @abstractmethod
+    def stored(self, run_context: RunContext, model: RunModel) -> StoredModel:
+        """Returns the model as a checkpoint holds it, with a probe from the sample."""
+
+    @abstractmethod
+    def notes(self) -> Iterable[str]:
+        """Yields what a reader of the figures should know about the text."""
+
+    # The text.
 
     @property
     def symbols(self) -> int:
@@ -121,8 +165,36 @@ class Task(ABC, Generic[AnyConfig]):
         return self.text.corpus
 
     @property
+    def lengths(self) -> Integer[np.ndarray, "examples sides"]:
+        return self.text.corpus.lengths.reshape(-1, self.SIDES)
+
+    @property
     def training(self) -> Int[np.ndarray, " examples"]:
         return self._numbers_in(UNSEALED)
+
+    @property
+    def training_tokens(self) -> int:
+        """Returns how many tokens a network predicts in an epoch."""
+        return int(self.lengths[self.training, -1].sum())
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """Returns what the run records beside the facts of its text."""
+        return {"audit_tokens": len(self.sample.example_of_tokens), "training_tokens": self.training_tokens}
+
+    @cached_property
+    def splits(self) -> dict[str, Any]:
+        """Returns the `HeldOut` examples of dev, and those of sealed if it is opened."""
+        with stage(self.EXAMPLES):
+            return {split: self.held_out(split) for split in ("dev", "sealed")[: 1 + self.config.open_sealed]}
+
+    @cached_property
+    def sample(self) -> HeldOut:
+        """Returns evenly spaced examples of dev, which have about `audit_tokens` scored tokens."""
+        dev = self.splits["dev"]
+        wanted = -(-len(dev.numbers) * self.config.audit_tokens // len(dev.example_of_tokens))
+        rows = evenly_spaced(len(dev.numbers), wanted)
+        return HeldOut("dev", dev.inputs.take(rows), dev.numbers[rows])
 
     def numbers_of(self, split: str) -> Int[np.ndarray, " examples"]:
         """Returns the examples of `dev` or `sealed` that are scored."""
@@ -134,10 +206,33 @@ class Task(ABC, Generic[AnyConfig]):
     def parts_of(self, split: str) -> tuple[int, ...]:
         return HELDOUT if split == "dev" else self.text.corpus.sealed
 
-    def run_context(self, **facts: Any) -> RunContext:
-        no_tree = Tree(np.zeros(self.vocabulary.contexts, np.int32), 0)
-        facts = self.text.facts | facts | {"training_tokens": self.training_tokens}
-        return RunContext(self.config, self.text.tokenizer, self.vocabulary, no_tree, facts)
+    def _numbers_in(self, parts: Sequence[int]) -> Int[np.ndarray, " examples"]:
+        numbers = self.examples.lines_of(parts)
+        return numbers[self.examples.lengths[numbers] > 0]
+
+    @cached_property
+    def _target_counts(self) -> Int[np.ndarray, " symbols"]:
+        """Counts how often training predicts each symbol."""
+        counts = np.zeros(self.text.corpus.pieces, np.int64)
+        for chunk in self.text.corpus.chunks(UNSEALED):
+            is_target = (chunk.lines + 1) % self.SIDES == 0
+            counts += np.bincount(chunk.tokens[is_target], minlength=len(counts))
+        return np.append(counts[self.vocabulary.ids], len(self.training))
+
+    @property
+    def _shared(self) -> Shared:
+        candidates = Candidates.for_counts(self._target_counts, self.config.candidates)
+        return Shared(candidates, np.array(self.unknown, np.int32))
+
+    # The networks.
+
+    def network(self, name: str) -> SentenceNetwork:
+        """Builds the named network for this text."""
+        *sources, targets = self.lengths[self.training].T
+        return self.config.network_of(name, self.symbols, targets, *sources)
+
+    def batches(self, trim: bool = True) -> LineBatches:
+        return self.BATCHES(self.corpus_lines, self.training, self.config.batch_size, trim)
 
     def identity(self, name: str) -> str:
         """Returns the hash of all that shapes the named model: settings, text and any plugin's code."""
@@ -152,78 +247,7 @@ class Task(ABC, Generic[AnyConfig]):
 
     def labels(self, model: RunModel) -> dict[str, Any]:
         """Returns what a checkpoint calls the model. It names the cell only if that is not the default."""
-        network = getattr(model.model, "network", model.model)
-        has_cell = (
-            isinstance(network, TrainedModule)
-            and getattr(network.module, "cell", None) is CELLS[self.config.cell]
-        )
-        cell = {"cell": self.config.cell} if has_cell and self.config.cell != DEFAULT_CELL else {}
-        return {"model": model.name, "seed": model.seed} | cell
-
-    def _numbers_in(self, parts: Sequence[int]) -> Int[np.ndarray, " examples"]:
-        numbers = self.examples.lines_of(parts)
-        return numbers[self.examples.lengths[numbers] > 0]
-
-    # Training.
-
-    @property
-    @abstractmethod
-    def widths(self) -> Integer[np.ndarray, " examples"]:
-        """Returns the tokens in each example's longest line."""
-
-    @property
-    @abstractmethod
-    def training_tokens(self) -> int:
-        """Returns how many tokens a network predicts in an epoch."""
-
-    @abstractmethod
-    def network(self, name: str) -> SentenceNetwork:
-        """Builds the named network for this text."""
-
-    @abstractmethod
-    def batches(self, trim: bool = True) -> Any:
-        """Returns the training batches, as a `ByLength` that the trainer can call."""
-
-    @abstractmethod
-    def loss(self) -> tuple[Any, Shared]:
-        """Returns the trainer's loss function, and the arrays that each call of it gets."""
-
-    @abstractmethod
-    def with_weights(self, network: Any, variables: Any) -> TrainedModule:
-        """Returns the network as a model that scores held-out examples."""
-
-    def check(self, dev: HeldOut, execution: Execution) -> None:
-        """Refuses, before any training, a run whose models could not be trained or trusted."""
-        return
-
-    def with_counted_models(
-        self, networks: list[RunModel], dev: HeldOut, execution: Execution
-    ) -> list[RunModel]:
-        """Returns all the run's models. Those that are no networks are counted and fitted here."""
-        return networks
-
-    # Evaluating.
-
-    @abstractmethod
-    def held_out(self, split: str) -> HeldOut:
-        """Returns the examples of `dev` or `sealed`."""
-
-    @abstractmethod
-    def score(self, model: RunModel, held_out: Any) -> Scored:
-        """Measures one model on one split."""
-
-    @abstractmethod
-    def leads(self, ours: Sequence[Any], theirs: Sequence[Any], held_out: Any) -> dict[str, Bounds]:
-        """Returns, by measure, how far one model's seeds are ahead of another's, with an interval by line."""
-
-    @abstractmethod
-    def audit(self, model: Any, inputs: Any) -> Iterable[tuple[str, float]]:
-        """Yields each audit's name and the network's NLL under it, `intact` first."""
-
-    @abstractmethod
-    def event_definition(self) -> dict[str, Any]:
-        """Returns the options of `RunContext.token_scores`, which say what makes a token an event."""
-
-    @abstractmethod
-    def stored(self, run_context: RunContext, model: RunModel, sample: Any) -> StoredModel:
-        """Returns the model as a checkpoint holds it, with a probe from the `sample` of dev."""
+        cell, network = self.config.cell, getattr(model.model, "network", model.model)
+        has_cell = isinstance(network, TrainedModule) and getattr(network.module, "cell", None) is CELLS[cell]
+        labels = {"model": model.name, "seed": model.seed}
+        return labels | {"cell": cell} if has_cell and cell != DEFAULT_CELL else labels

@@ -14,24 +14,24 @@ from ... import training
 from ...devices.hosts import Hosts
 from ...errors import InputError
 from ...sentence.batches import ROWS, regroup
-from ...sentence.trained import SYMBOLS_PER_CALL
+from ...sentence.trained import SYMBOLS_PER_CALL, scoring_lengths
 from ...storage.digests import json_sha256
 from ...storage.runs import has_saved_steps
 from ...text import Tokenized
 from ..config import Config, Execution
 from ..prepare import data_identity_in_0_2_0
 from ..results import Curve
-from .task import HeldOut, RunModel, Task
+from .task import RunModel, Task
 
 _PATHS = "corpus", "dev_corpus", "sealed_corpus", "tokenizer"  # Hosts may keep the same files anywhere.
 _MARKS = 2  # A line stands between two end marks.
 _log = logging.getLogger(__name__)
 
 
-def train_network(task: Task[Any], name: str, dev_sample: HeldOut, execution: Execution) -> list[RunModel]:
+def train_network(task: Task[Any], name: str, execution: Execution) -> list[RunModel]:
     """Returns the network of each seed, as it was after its best epoch on the sample of dev."""
-    job = _job(task, name, task.network(name), task.batches(), dev_sample)
-    job = _begun_by_0_2_0(task, job, dev_sample, execution) or job
+    job = _job(task, name, task.network(name), task.batches())
+    job = _begun_by_0_2_0(task, job, execution) or job
     return [
         RunModel(
             name,
@@ -45,9 +45,7 @@ def train_network(task: Task[Any], name: str, dev_sample: HeldOut, execution: Ex
     ]
 
 
-def _job(
-    task: Task[Any], name: str, network: Any, batches: Any, dev_sample: HeldOut, loss: Any = None
-) -> training.Job:
+def _job(task: Task[Any], name: str, network: Any, batches: Any, loss: Any = None) -> training.Job:
     usual_loss, shared = task.loss()
     return training.Job(
         name,
@@ -56,15 +54,13 @@ def _job(
         network.example(),
         batches,
         shared,
-        evaluate=lambda variables: task.with_weights(network, variables).mean_nll(dev_sample.inputs),
+        evaluate=lambda variables: task.with_weights(network, variables).mean_nll(task.sample.inputs),
         identity=task.identity(name),
         keep_best=True,
     )
 
 
-def _begun_by_0_2_0(
-    task: Task[Any], job: training.Job, dev_sample: HeldOut, execution: Execution
-) -> training.Job | None:
+def _begun_by_0_2_0(task: Task[Any], job: training.Job, execution: Execution) -> training.Job | None:
     """Returns the job as release 0.2.0 defined it, if that release saved steps of it.
 
     It padded the longest lines further, and its `nearest_leaves` ignored `coarse_share` and the sources.
@@ -77,9 +73,7 @@ def _begun_by_0_2_0(
     if task.EXAMPLES == "pairs":
         names = ("label_smoothing",)
         if job.name == "nearest_leaves":
-            network = config.network_of(
-                job.name, task.symbols, task.text.corpus.lengths[2 * task.training + 1]
-            )
+            network = config.network_of(job.name, task.symbols, task.lengths[task.training, -1])
     elif job.name == "nearest_leaves":
 
         def released_loss(network: Any, *arguments: Any) -> training.Loss:
@@ -87,7 +81,7 @@ def _begun_by_0_2_0(
 
     settings = "max_tokens", "block_lines", "batch_size", "candidates", *names, "audit_tokens"
     released = dataclasses.replace(
-        _job(task, job.name, network, task.batches(trim=False), dev_sample, released_loss),
+        _job(task, job.name, network, task.batches(trim=False), released_loss),
         data_identity=data_identity_in_0_2_0(task.text, config, settings),
     )
     if not released.folder(Path(execution.resume_dir).expanduser(), job.seeds[0]).exists():
@@ -109,29 +103,27 @@ def training_together(config: Config, text: Tokenized, hosts: Hosts) -> Iterator
     hosts.part()
 
 
-def require_batches_fit(task: Task[Any], execution: Execution, splits: Sequence[str]) -> None:
-    """Refuses a line of training or of these splits that would take a batch past `batch_size`.
+def require_batches_fit(task: Task[Any], execution: Execution) -> None:
+    """Refuses a line of training or of a scored split that would take a batch past `batch_size`.
 
     What release 0.2.0 trained or began to train is let through, since each remedy would start it again.
     """
-    if execution.lenders or (
-        execution.resume_dir and has_saved_steps(Path(execution.resume_dir).expanduser())
-    ):
+    saved = execution.resume_dir and has_saved_steps(Path(execution.resume_dir).expanduser())
+    if execution.lenders or saved:
         return
-    trained, scored = task.widths[task.training], task.widths[np.concatenate([*map(task.numbers_of, splits)])]
+    widths = task.lengths.max(1)
+    trained, scored = widths[task.training], widths[np.concatenate([*map(task.numbers_of, task.splits)])]
     size = task.config.batch_size
     most_trained = size // ROWS - _MARKS
     most_scored = max(1 << (size.bit_length() - 1), SYMBOLS_PER_CALL) - _MARKS
     needed = ROWS * (int(trained.max()) + _MARKS)
     if scored.max() > most_scored:
-        needed = max(needed, 1 << (int(scored.max()) + _MARKS - 1).bit_length())
+        needed = max(needed, int(scoring_lengths(scored.max() + _MARKS)))
     if needed <= size:
         return
-    kind, lengths, most = (
-        ("training", trained, most_trained)
-        if trained.max() > most_trained
-        else ("held-out", scored, most_scored)
-    )
+    kind, lengths, most = "training", trained, most_trained
+    if trained.max() <= most_trained:
+        kind, lengths, most = "held-out", scored, most_scored
     remedies = [f"Cut the lines with `max_tokens={most}`"] if most >= 2 else []
     if most_trained >= 2 and task.EXAMPLES == "lines":
         # Any part may fall to training, and it has at most one more token than characters.
