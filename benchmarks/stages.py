@@ -50,10 +50,10 @@ def prepare(corpus: Corpus, targets: int, contexts: int) -> Data:
 
 def counting(data: Data) -> Stage:
     targets, contexts = shape = data.counts.shape
-    tokens, lines = map(np.concatenate, zip(*data.chunks, strict=True))
+    text = Chunk(*map(np.concatenate, zip(*data.chunks, strict=True)))
 
     def pairs() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        ranks = data.vocabulary.ranks[tokens]
+        ranks, lines = text.known_ranks(data.vocabulary), text.lines
         for offset in range(1, 5):
             early, late, same = ranks[:-offset], ranks[offset:], lines[:-offset] == lines[offset:]
             for target, context in ((early, late), (late, early)):
