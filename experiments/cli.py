@@ -30,7 +30,7 @@ def parse(name: str, arguments: Sequence[str]) -> flags.Values:
     values = _flag_set(name, expanded)
     if stray := _fill(values, name, expanded):
         raise InputError(f"Unexpected argument {stray[0]!r}. Write --name=value, with commas in lists.")
-    values.plugins = Plugins(plugins=values.plugins or None).load()  # As a run records them.
+    values["plugins"].value = Plugins(plugins=values.plugins or None).load()  # As a run records them.
     values["flagfile"].value = [str(file) for file in files]
     # A flagfile may have `--corpus=`, as the first release's do for the default text.
     if "corpus" in values and not values.corpus and any(map(_CORPUS.match, arguments)):
