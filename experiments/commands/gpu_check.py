@@ -18,7 +18,7 @@ from treeheap_jax.experiments.config import Config
 from treeheap_jax.settings import setting, with_default
 from treeheap_jax.storage.replacing import drafts_of, set_aside
 from treeheap_jax.storage.results import Record, Row, read_results
-from treeheap_jax.storage.runs import has_saved_training
+from treeheap_jax.storage.runs import PARTIAL, has_saved_steps
 from treeheap_jax.storage.workdir import workdir_path
 
 from .. import flags
@@ -171,13 +171,14 @@ class Check:
         return _in_a_process(step, on, self._command(name, folder, *more))
 
     def _stop_and_resume(self, name: str) -> Row:
-        step, workdir = f"{name}, deterministic, stopped and resumed", self.root / "resumed" / name
+        step = f"{name}, deterministic, stopped and resumed"
+        saves = self.root / "resumed" / name / PARTIAL / "resume"  # A stored baseline is no saved step.
         command = self._command(name, "resumed", "--deterministic")
         with _start(step, self.platform, [*command, "--checkpoint_seconds=0"]) as first:
-            while first.poll() is None and not has_saved_training(workdir):
+            while first.poll() is None and not has_saved_steps(saves):
                 time.sleep(_POLL_SECONDS)
             first.terminate()
-        if not has_saved_training(workdir):
+        if not has_saved_steps(saves):
             return _row(step, self.platform, False, "it ended without saved training")
         return _in_a_process(step, self.platform, command)
 

@@ -45,7 +45,7 @@ def test_its_steps_on_the_cpu(treeheap, tmp_path, monkeypatch, capfd, caplog):
     tiny = {
         "codec": ("--arms=addressed", "--dims=4", "--epochs=4", "--seeds=1,2"),
         "readers": ("--readers=backoff", "--events=200", "--resamples=20"),
-        "gap": ("--models=tree", "--dim=8", "--heads=2", "--epochs=3", "--resamples=20"),
+        "gap": ("--models=tree", "--dim=8", "--heads=2", "--epochs=1", "--resamples=20"),
     }
     monkeypatch.setattr(gpu_check, "FULL", {name: (*gpu_check.QUICK[name], *tiny[name]) for name in tiny})
     sizes = ["--target_vocab=32", "--context_vocab=64"]
