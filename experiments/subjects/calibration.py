@@ -116,14 +116,16 @@ def judge(results: CalibrationResults) -> Iterator[Claim]:
                 leads[row.reader, row.against, control] = Lead.of(row)
         gains.pop("naive", None)  # It is what the remedies remedy.
         for remedy, by_measure in gains.items():
-            yield Claim.stated(state, f"{remedy}_succeeds_{split}", min(by_measure.values()) > 0, by_measure)
+            yield Claim.stated(
+                state_claim, f"{remedy}_succeeds_{split}", min(by_measure.values()) > 0, by_measure
+            )
         for name, target in _TARGETS.items():
             if lead := leads.get((target.reader, target.against, target.control)):
                 holds = lead.mean >= target.least and lead.low > 0
-                yield Claim.stated(state, f"{name}_{split}", holds, lead._asdict())
+                yield Claim.stated(state_claim, f"{name}_{split}", holds, lead._asdict())
 
 
-def state(name: str, figures: Figures) -> str:
+def state_claim(name: str, figures: Figures) -> str:
     name, _, split = name.rpartition("_")
     if name.endswith("_succeeds"):
         nll = Lead.of(figures, "nll").than(f"that of `{BASELINE}`")
@@ -272,7 +274,7 @@ EXPERIMENT = Experiment(
     present=present,
     execution_flags=(*SEVERAL_HOSTS, "memory_gb"),
     answer=answer,
-    state_claim=state,
+    state_claim=state_claim,
     figures=figures,
     explanations=Explanations.read(__file__, "bins.toml", "calibration.toml"),
     scoring=partial(held_out_text, only_targets=True),

@@ -50,22 +50,22 @@ def present(results: PosteriorResults, saved: Mapping[str, Saved]) -> Output:
 
 def judge(results: PosteriorResults) -> Iterator[Claim]:
     """Tests the published claims, as far as the run has their scales and contexts."""
-    yield Claim.stated(state, "beats_prior", results.gain > 0, {"gain": results.gain})
+    yield Claim.stated(state_claim, "beats_prior", results.gain > 0, {"gain": results.gain})
 
     margins = {row.bins: row for row in results.margins if (row.contexts, row.unit) == (4, "line")}
     for name, (bins, least, needs_interval) in _MARGINS.items():
         if row := margins.get(bins):
             holds = row.mean >= least and (row.low > 0 or not needs_interval)
-            yield Claim.stated(state, name, holds, {"mean": row.mean, "low": row.low, "high": row.high})
+            yield Claim.stated(state_claim, name, holds, {"mean": row.mean, "low": row.low, "high": row.high})
 
     by_contexts = {row.contexts: row for row in results.scores if (row.arm, row.bins) == ("learned", 16)}
     if {1, 4} <= by_contexts.keys():
         for name, measure in _FALLS.items():
             fall = getattr(by_contexts[1], measure.lower()) - getattr(by_contexts[4], measure.lower())
-            yield Claim.stated(state, name, fall >= _LEAST_FALL, {"fall": fall})
+            yield Claim.stated(state_claim, name, fall >= _LEAST_FALL, {"fall": fall})
 
 
-def state(name: str, figures: Figures) -> str:
+def state_claim(name: str, figures: Figures) -> str:
     if name == "beats_prior":
         found = Lead.of(figures, "gain").than("the prior's")
         return f"On dev, at the largest K and m, the learned tree's NLL is {found}. The claim needs any gain."
@@ -192,7 +192,7 @@ EXPERIMENT = Experiment(
     present=present,
     execution_flags=SEVERAL_HOSTS,
     answer=answer,
-    state_claim=state,
+    state_claim=state_claim,
     figures=figures,
     explanations=Explanations.read(__file__, "bins.toml", "idea.toml", "posterior.toml"),
     scoring=partial(held_out_text, only_targets=True),

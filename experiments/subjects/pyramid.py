@@ -92,14 +92,14 @@ def judge(results: PyramidResults) -> Iterator[Claim]:
     front, js, r2, gain = means.front_loading, means.top4_js, means.quadratic_r2, means.total_gain["learned"]
     lead = front["learned"] - front
     is_early = lead["random"] >= 0.15 and lead["permutation"] >= 0.10 and gain >= 0.10
-    yield Claim.stated(state, "front_loading", is_early, {**front, "total_gain": gain})
+    yield Claim.stated(state_claim, "front_loading", is_early, {**front, "total_gain": gain})
     rebuilds = 1e-6 < js["learned"] <= 0.95 * js[[*_CONTROLS]].min(skipna=False)
-    yield Claim.stated(state, "top4_reconstruction", rebuilds, dict(js))
+    yield Claim.stated(state_claim, "top4_reconstruction", rebuilds, dict(js))
     predicts = r2["learned"] >= 0.10 and r2["learned"] >= r2[[*_CONTROLS]].max(skipna=False) + 0.02
-    yield Claim.stated(state, "parent_predicts_child", predicts, dict(r2))
+    yield Claim.stated(state_claim, "parent_predicts_child", predicts, dict(r2))
 
 
-def state(name: str, figures: Figures) -> str:
+def state_claim(name: str, figures: Figures) -> str:
     decimals = 4 if name == "top4_reconstruction" else 3
     measured = {key: number(figures.get(key), decimals) for key in ("learned", *_CONTROLS, "total_gain")}
     return _STATEMENTS[name].format(**measured)
@@ -219,7 +219,7 @@ EXPERIMENT = dataclasses.replace(
     run=run_pyramid,
     present=present,
     answer=answer,
-    state_claim=state,
+    state_claim=state_claim,
     figures=figures,
     explanations=Explanations.read(__file__, "bins.toml", "pyramid.toml"),
     measures=("nll",),

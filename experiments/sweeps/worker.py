@@ -81,7 +81,7 @@ class TrialFolder:
         return not self.has_ended(trial)
 
     def fail(self, trial: Trial, error: str, for_all: bool) -> None:
-        """Ends the trial for all workers, until one is told to retry it, or else for this worker alone."""
+        """Marks the trial as failed for this worker or, with `for_all`, for all until `retry_failed`."""
         if for_all:
             with drafts_of(self.workdir(trial) / _FAILURE) as (draft,):
                 draft.write_text(json.dumps({"format": _FORMAT, "error": error}), encoding="utf-8")

@@ -133,7 +133,7 @@ class Codec(nn.Module):
         return self.read(self.fold(p, frame), frame)
 
     def loss(self, logits: list[Array], counts: Float[Array, "targets contexts"]) -> Float[Array, ""]:
-        """Returns the last level's NLL. A multiscale arm adds the weighted mean NLL of levels 2, 4, …."""
+        """Returns the last level's NLL. A multiscale arm adds the weighted mean NLL of the even levels."""
         coarse = [pair_nll(level, counts) for level in logits[2:-1:2] if self.multiscale]
         return pair_nll(logits[-1], counts) + self.coarse_weight * sum(coarse) / max(len(coarse), 1)
 

@@ -37,7 +37,7 @@ def fit_low_rank(
     penalty: float | Float[Array, ""],
     alpha: float | Float[Array, ""] = ALPHA,
 ) -> Float[Array, "targets contexts"]:
-    """Returns the logits whose U and V minimise the pairs' summed NLL plus penalty·(‖U‖² + ‖V‖²)/2."""
+    """Returns the logits log background + UV that minimise the pairs' NLL + penalty·(‖U‖² + ‖V‖²)/2."""
     offset = jnp.log(smooth(fit.sum(0), alpha))[None]
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, _LOW_RANK_STEPS), b2=0.99, eps=1e-12)
 

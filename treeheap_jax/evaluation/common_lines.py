@@ -13,7 +13,10 @@ _PREDICTED = {"pairs": "a token's neighbours"}  # For the stored tasks whose nam
 
 
 class Overlap(NamedTuple):
-    """All that is known of a run's repeated lines if it has not marked them."""
+    """Holds the share of a run's held-out lines that occur in training, and its training text's hash.
+
+    It stands in when the run did not mark which lines those are.
+    """
 
     share: float  # Of its held-out lines that also occur in its training text.
     training_sha256: str

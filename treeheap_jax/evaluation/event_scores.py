@@ -107,7 +107,10 @@ class EventScores:
         return designs
 
     def best(self, designs: Iterable[list[int]]) -> list[int]:
-        """Returns the best on dev: the lowest NLL on the lines that training lacks, averaged over seeds."""
+        """Returns the rows, one for each seed, of the design with the lowest mean NLL on dev.
+
+        Lines that also occur in training are left out, unless all do.
+        """
         dev = self.splits["dev"]
         if dev.repeated is not None and not dev.repeated.all():
             dev = dev._replace(weight=dev.weight * ~dev.repeated)

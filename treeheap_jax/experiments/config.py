@@ -52,7 +52,7 @@ class Execution(Cache):
     )
     batch: tuple[Any, ...] = ()  # In a sweep: this run's config, among others that differ in `VMAPPED` alone.
     store: TrainedModels | None = None  # Keeps finished models. By default they are kept in `resume_dir`.
-    lenders: tuple[FinishedRun, ...] = ()  # Runs of release 0.2.0 that trained as this one does.
+    lenders: tuple[FinishedRun, ...] = ()  # Runs of release 0.2.0 whose networks this one reuses.
 
     @property
     def hosts(self) -> Hosts:
@@ -73,7 +73,7 @@ class Execution(Cache):
     def in_batch(
         self, kind: str, config: AnyConfig, compute: Callable[[Sequence[AnyConfig]], list[Value]]
     ) -> Value:
-        """Returns this run's item of what `compute` gives for the whole batch. It is computed once."""
+        """Calls `compute` once for a sweep's batch of trials, and returns this trial's result."""
         batch = self.batch or (config,)
         return shared(kind, batch, lambda: compute(batch))[batch.index(config)]
 

@@ -204,7 +204,7 @@ def _is_block(leaf: Any) -> bool:
 
 
 def _entries(pool: Pool, addresses: Addresses, edges: Int[np.ndarray, " edges"]) -> Float[Array, " numbers"]:
-    """Writes one event's sparse entries into dense rows that lie end to end. The bases are not added."""
+    """Returns one event's looked-up rows end to end, with their sparse entries but not `Rows.bases`."""
     _, start, length, runs_before = map(jnp.asarray, addresses)
     written_as = jnp.int32 if choices.avoids_float_scatters() else jnp.float32  # The values are only copied.
 

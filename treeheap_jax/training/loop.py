@@ -46,7 +46,7 @@ class Fitted(NamedTuple):
     losses: Float[np.ndarray, " epochs"]  # The mean over each epoch's steps.
     dev: Float[np.ndarray, " epochs"]  # What `evaluate` gave after an epoch, or NaN if it was not called.
     group: int  # How many seeds were trained at once. It can change the low bits of the weights.
-    seconds: Float[np.ndarray, " epochs"] | None = None  # With `keep_best`: its share of its group's time.
+    seconds: Float[np.ndarray, " epochs"] | None = None  # With `keep_best`: its group's time per seed.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -41,7 +41,7 @@ class Recipe:
     weight_decay: float = 1e-5
     beta2: float = 0.999
     clip: float = 5.0
-    batch: int = 64
+    batch: int = 64  # The rows of a batch. For a sentence network, a row is a group of lines.
 
     def steps_per_epoch(self, targets: int) -> int:
         return -(-targets // self.batch)
@@ -257,6 +257,7 @@ class Trainer:
         return jax.tree.map(lambda x: x[None], of_one_seed(*jax.tree.map(lambda x: x[0], (states, batches))))
 
     def _step(self, local_parts: int, state: State, batch: Any, shared: Any) -> tuple[State, Array]:
+        """Takes one AdamW step on all parts' gradient. Returns the state, and the loss and gradient norm."""
         params = _trained(state.variables)
 
         def total_loss(params: Any, part: Any, number: Array) -> tuple[Array, Loss]:

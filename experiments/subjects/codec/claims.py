@@ -55,7 +55,7 @@ def judge(comparisons: list[Comparison], runs: list[CodecRun], baselines: list[B
                 yield _smoothing_claim(runs)
 
 
-def state(name: str, figures: Figures) -> str:
+def state_claim(name: str, figures: Figures) -> str:
     # The first release judged on test, and its statements name no split.
     split = "dev" if figures.get("statement", "On dev").startswith("On dev") else "test"
     if name == "multiscale_smooths":
@@ -96,7 +96,7 @@ def _judged(name: str, lead: Lead, labels: Figures, refuted: bool = False) -> Cl
     figures = {**labels, "mean": lead.mean, **noise}
     may_hold, low = _weakness(figures)
     holds, fails = not refuted and low > 0, refuted or not may_hold
-    return Claim.stated(state, name, holds, figures, unsettled=not (holds or fails))
+    return Claim.stated(state_claim, name, holds, figures, unsettled=not (holds or fails))
 
 
 def _weakness(row: Figures) -> tuple[bool, float]:

@@ -24,7 +24,7 @@ from ...output.wording import Lead, as_float, counted, number, percent
 from ...plotting import plots
 from ...plotting.drawing import Drawing
 from ...plotting.plots import Tables
-from .claims import judge, state
+from .claims import judge, state_claim
 
 _SHOWN = (
     "parameters dev_nll dev_share test_nll perplexity share smoothed_share "
@@ -256,7 +256,7 @@ EXPERIMENT = Experiment(
     present=present,
     execution_flags=TRAINING,
     answer=answer,
-    state_claim=state,
+    state_claim=state_claim,
     figures=figures,
     explanations=Explanations.read(__file__, "terms.toml", "codec.toml"),
     scoring=scoring,

@@ -41,10 +41,10 @@ def judge(results: OccurrenceResults) -> Iterator[Claim]:
     for name, rival in _CLAIMS.items():
         leads = map(Lead.of, select(results.comparisons, against=rival, split=split))
         weakest = min(leads, key=lambda lead: lead.low)
-        yield Claim.stated(state, name, weakest.low > 0, {"split": split, **weakest._asdict()})
+        yield Claim.stated(state_claim, name, weakest.low > 0, {"split": split, **weakest._asdict()})
 
 
-def state(name: str, figures: Figures) -> str:
+def state_claim(name: str, figures: Figures) -> str:
     found = Lead.of(figures).than(f"that of `{_CLAIMS[name]}`")
     return (
         f"On {figures['split']}, the NLL of `occurrence` is {found}. "
@@ -114,7 +114,7 @@ EXPERIMENT = dataclasses.replace(
     run=run_occurrence,
     present=present,
     answer=answer,
-    state_claim=state,
+    state_claim=state_claim,
     figures=figures,
     explanations=Explanations.read(__file__, "terms.toml", "occurrence.toml"),
     scoring=held_out_text,

@@ -79,7 +79,7 @@ def _present(
 
 
 def _first_network(config: SentenceConfig | TranslationConfig) -> str:
-    """Returns the first network that the user named, or else a control, or else the first model."""
+    """Returns the run's first network, in the user's order. A control or a counted model comes last."""
     names, controls = [*(config.models or ()), *config.model_names], config.controls
     return min(names, key=lambda name: (name in (*wording.N_GRAMS, "tree_chain"), name in controls))
 
@@ -95,7 +95,7 @@ SENTENCE = Experiment(
     present=present_sentence,
     execution_flags=(*TRAINING, "memory_gb"),
     answer=partial(wording.answer, measures=wording.OF_SENTENCES),
-    state_claim=partial(wording.state, measures=wording.OF_SENTENCES),
+    state_claim=partial(wording.state_claim, measures=wording.OF_SENTENCES),
     figures=figures.draw,
     explanations=Explanations.read(__file__, "networks.toml", "../idea.toml", "sentence.toml"),
     scoring=_scoring,
@@ -113,7 +113,7 @@ TRANSLATION = replace(
     present=present_translation,
     execution_flags=TRAINING,
     answer=partial(wording.answer, measures=wording.OF_TRANSLATORS),
-    state_claim=partial(wording.state, measures=wording.OF_TRANSLATORS),
+    state_claim=partial(wording.state_claim, measures=wording.OF_TRANSLATORS),
     explanations=Explanations.read(__file__, "networks.toml", "translation.toml"),
     task="translating",
     measures=("bleu", "nll", "top1", "chrf"),

@@ -66,19 +66,21 @@ def judge(comparisons: Sequence[Row], measures: Measures) -> Iterator[Claim]:
         if len(leads) > 1:
             figures["seeds_low"] = leads[1].low
         holds, fails = all(lead.low > 0 for lead in leads), all(lead.high <= 0 for lead in leads)
-        yield Claim(name, state(name, figures, measures), holds, figures, unsettled=not (holds or fails))
+        yield Claim(
+            name, state_claim(name, figures, measures), holds, figures, unsettled=not (holds or fails)
+        )
 
 
 def judge_decoders(results: TranslationResults) -> Iterator[Claim]:
     """Tests that the translators read their sources, and do not repeat themselves."""
-    stated = partial(Claim.stated, partial(state, measures=OF_TRANSLATORS))
+    stated = partial(Claim.stated, partial(state_claim, measures=OF_TRANSLATORS))
     if damages := [row.damage for row in results.audits if row.audit == "shuffled_sources"]:
         yield stated("reads_the_source", min(damages) >= _LEAST_DAMAGE, {"least": min(damages)})
     least = min(run.distinct for run in results.runs)
     yield stated("outputs_distinct", least >= _LEAST_DISTINCT, {"least": least})
 
 
-def state(name: str, figures: Figures, measures: Measures) -> str:
+def state_claim(name: str, figures: Figures, measures: Measures) -> str:
     if name == "reads_the_source":
         return (
             f"Shuffled sources cost the least affected model {number(figures['least'])} nats a token. "

@@ -256,7 +256,10 @@ def _train(
 
 
 def pair_scores(config: CodecConfig, data: Data, models: list[Trained]) -> dict[str, SplitScores]:
-    """Scores the codecs on the dev pairs and the test pairs, line by line."""
+    """Returns each codec's mean NLL of the dev and test (target, context) pairs, by line.
+
+    Without the user's own splits, the dev pairs are averaged by random group instead.
+    """
     logits = [model.codec.read(model.codec.fold(data.p)) for model in models]
     nlls = [-special.log_softmax(table.astype(np.float64), axis=1) for table in logits]
     if data.corpus.has_own_splits:

@@ -56,9 +56,9 @@ class NetworkResults(Results):
 def fit(
     task: Task[Any], execution: Execution, check: Callable[[], None] = lambda: None
 ) -> tuple[list[RunModel], dict[str, int]]:
-    """Trains the networks that `execution` does not hold yet. Returns all, and facts about the hosts.
+    """Trains each network, or loads it if it is stored. Returns them, and facts about the hosts.
 
-    Whatever would stop the run is found before the first step, also by `check`, once the hosts have met.
+    Before any step it checks the batch sizes, connects the hosts, calls `check` and tests for leaks.
     """
     config, lengths = task.config, np.sort(task.lengths[task.sample.numbers, -1]).tolist()
     if config.network_names:

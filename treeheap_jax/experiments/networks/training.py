@@ -106,7 +106,7 @@ def training_together(config: Config, text: Tokenized, hosts: Hosts) -> Iterator
 def require_batches_fit(task: Task[Any], execution: Execution) -> None:
     """Refuses a line of training or of a scored split that would take a batch past `batch_size`.
 
-    What release 0.2.0 trained or began to train is let through, since each remedy would start it again.
+    A run with saved steps, or with models of release 0.2.0, is let through, since a remedy restarts it.
     """
     saved = execution.resume_dir and has_saved_steps(Path(execution.resume_dir).expanduser())
     if execution.lenders or saved:
