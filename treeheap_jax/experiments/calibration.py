@@ -153,16 +153,7 @@ def fit(
     It returns the dev scores too, because fitting has already gathered their inputs, which is slow.
     Weights that an earlier run has stored are not fitted again. Variants that see the same stand together.
     """
-    training = TrainingData(
-        _corpus=data.corpus,
-        _text_identity=config.text_identity,
-        vocabulary=data.basis.vocabulary,
-        counts=data.counts,
-        tree=data.basis.tree,
-        tree_name=str(config.tree) if config.tree in BUILT_TREES else "file",
-        orders=config.ngram_orders,
-        **{name: getattr(config, name) for name in _GIVEN_TO_READERS},
-    )
+    training = _training_data(config, data)
     definitions = [READERS[name] for name in READERS if name in (BASELINE, *config.readers)]
     weights = {reader.name: reader.weights(training) for reader in definitions if reader.weights}
     require_events(weights, len(data.events.gold), config.events)
@@ -174,6 +165,19 @@ def fit(
     views = [setup.sees for setup in fitted]
     order = sorted(fitted, key=lambda setup: views.index(setup.sees))
     return {setup: fitted[setup] for setup in order}, {setup: dev[setup] for setup in order}
+
+
+def _training_data(config: CalibrationConfig, data: Prepared) -> TrainingData:
+    return TrainingData(
+        _corpus=data.corpus,
+        _text_identity=config.text_identity,
+        vocabulary=data.basis.vocabulary,
+        counts=data.counts,
+        tree=data.basis.tree,
+        tree_name=str(config.tree) if config.tree in BUILT_TREES else "file",
+        orders=config.ngram_orders,
+        **{name: getattr(config, name) for name in _GIVEN_TO_READERS},
+    )
 
 
 def _require_memory_for_ngrams(config: CalibrationConfig, text: Tokenized, execution: Execution) -> None:
