@@ -90,7 +90,11 @@ def matched(rival: Any, tree: SentenceNetwork) -> Any:
     if hidden := _width_for(wanted, lambda width: rival.clone(hidden=width), rival.hidden):
         step = _ROUND_WIDTH if hidden > 16 * _ROUND_WIDTH else 1
         return rival.clone(hidden=step * round(hidden / step))
-    step = 2 * rival.heads  # A `dim` is a multiple of this.
+    try:
+        weight_shapes(rival.clone(dim=rival.dim + 1))
+        step = 1
+    except Exception:  # It divides its `dim` among heads, and fails in a way of its own if it cannot.
+        step = 2 * rival.heads
     steps = _width_for(wanted, lambda steps: rival.clone(dim=step * steps), rival.dim // step)
     return rival.clone(dim=step * round(steps)) if steps else rival
 

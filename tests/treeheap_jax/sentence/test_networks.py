@@ -217,10 +217,16 @@ class LastToken(SentenceNetwork):
         return nn.Dense(self.dim)(jnp.cumsum(shifted(self.leaves(tokens), -1), 1))
 
 
-def test_a_network_without_a_hidden_width_is_matched_by_its_dim():
+class WithHeads(LastToken):
+    def leaves(self, tokens):
+        return super().leaves(tokens).reshape(*tokens.shape, self.heads, -1).reshape(*tokens.shape, -1)
+
+
+@pytest.mark.parametrize(("network", "step"), [(LastToken, 1), (WithHeads, 8)])
+def test_a_network_without_a_hidden_width_is_matched_by_its_dim(network, step):
     tree = TreeNetwork(16_000, "next")
-    rival = NetworkDefinition(LastToken).build(Template(tree, np.array([9])))
-    sizes = {dim: 16_000 * (dim + 1) + dim * (dim + 1) for dim in range(8, 400, 8)}
+    rival = NetworkDefinition(network).build(Template(tree, np.array([9])))
+    sizes = {dim: 16_000 * (dim + 1) + dim * (dim + 1) for dim in range(8, 400, step)}
     assert rival.dim == min(sizes, key=lambda dim: abs(sizes[dim] - count_parameters(tree)))
     assert count_parameters(rival) == sizes[rival.dim]
 
