@@ -103,8 +103,10 @@ def _described(value: Any, seen: dict[int, Any]) -> Any:
 
 def _parts(value: Any) -> tuple[Any, ...]:
     """Returns what decides how a value behaves."""
-    if isinstance(value, list | dict):
-        return tuple(value.items() if isinstance(value, dict) else value)
+    if isinstance(value, list):
+        return tuple(value)
+    if isinstance(value, dict):  # From Python 3.14, annotations hold a class's dict, with its line number.
+        return tuple(item for item in value.items() if item[0] != "__firstlineno__")
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, value.co_consts
     if isinstance(value, functools.partial):
