@@ -22,6 +22,7 @@ from treeheap_experiments.output import terminal
 from treeheap_jax import devices, training
 from treeheap_jax.experiments import SentenceConfig
 from treeheap_jax.sentence.batches import ROWS
+from treeheap_jax.sentence.light_keys import light_key
 from treeheap_jax.sentence.loss import Candidates, Shared, line_loss
 from treeheap_jax.sentence.trained import TrainedNetwork
 
@@ -36,7 +37,7 @@ def train(model: str, task: str, length: int) -> Callable[[], int]:
     shape = ROWS, max(config.batch_size // (ROWS * length), 1), length
     tokens = np.random.default_rng(0).choice(SYMBOLS, shape, p=odds / odds.sum()).astype(np.int32)
     network = config.network_of(model, SYMBOLS, np.array([length]))
-    trainer = training.Trainer(network, line_loss, config.recipe, steps_per_epoch=1)
+    trainer = training.Trainer(network, line_loss, config.recipe, steps_per_epoch=1, keys=light_key)
     steps = trainer.run(
         trainer.init([0], *network.example()),
         lambda seed, step: itertools.repeat((tokens, np.ones(shape, bool))),

@@ -26,11 +26,8 @@ from treeheap_experiments.__main__ import main
 from treeheap_jax import allocator
 allocator.use_one_heap()
 from treeheap_jax.sentence.batches import LineBatches
-plan = LineBatches.__init__
-def plan_few(self, *arguments):
-    plan(self, *arguments)
-    self.steps_per_epoch = min(self.steps_per_epoch, {steps})
-LineBatches.__init__ = plan_few
+planned = LineBatches.steps_per_epoch.fget
+LineBatches.steps_per_epoch = property(lambda self: min(planned(self), {steps}))
 main()
 """
 

@@ -1,13 +1,14 @@
 """The tree's training step beside the same model in PyTorch: `python benchmarks/sentence_peers.py --help`.
 
 All sides start from the same weights, and take the same steps of the default `sentence` run with the same
-random draws. In every round they must agree in each step's loss, and in AdamW's mean of every gradient.
+random draws. In every round they must agree in each step's loss, and in every gradient's running mean.
 """
 
 import argparse
 import dataclasses
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial
 from itertools import islice
@@ -24,11 +25,11 @@ from stages import Stage
 from treeheap_experiments.output import terminal
 from treeheap_jax import allocator, training
 from treeheap_jax.devices import configure_devices
-from treeheap_jax.devices.choices import training_layout
 from treeheap_jax.experiments import Execution, SentenceConfig
 from treeheap_jax.experiments.networks.line_task import LineTask
 from treeheap_jax.experiments.prepare import read_text
 from treeheap_jax.sentence.batches import ROWS
+from treeheap_jax.sentence.light_keys import light_key
 from treeheap_jax.sentence.loss import Candidates, Shared, line_loss
 from treeheap_jax.training.trainer import part_key
 
@@ -59,11 +60,11 @@ def steps_for_torch(network: Any, variables: Any, shared: Shared, batches: list[
     import torch
     from torch_sentence import DEVICE, Step
 
-    draw, (_, parts) = jax.jit(partial(draws_of, network)), training_layout(1, ROWS)
+    draw, parts = jax.jit(partial(draws_of, network)), ROWS
     threshold, steps = round(256 * network.dropout), []
     for number, batch in enumerate(batches):
         by_part = [
-            draw(variables, shared, fields, part_key(0, number, part))
+            draw(variables, shared, fields, part_key(light_key(0), number, part))
             for part, fields in enumerate(zip(*(np.split(field, parts) for field in batch), strict=True))
         ]
         drawn = jax.tree.map(lambda *own: np.concatenate(own), *by_part)
@@ -89,7 +90,8 @@ def as_in_torch(variables: Any) -> dict[str, np.ndarray]:
             re.sub("(kernel|scale)$", "weight", path.replace("layer_", "layer.")),
             np.asarray(of_seeds),
         )
-        found[name] = array[0].T if path.endswith("kernel") else array[0]
+        if array.size:  # Each optimiser has no mean for the other's weights.
+            found[name] = array[0].T if path.endswith("kernel") else array[0]
     return found
 
 
@@ -113,16 +115,14 @@ def training_step(task: LineTask, length: int | None) -> Stage:
     if length not in lengths:
         sys.exit(f"This corpus has batches of the lengths {sorted(lengths)}.")
     batches = list(islice((batch for batch in epoch(0, 0) if batch[0].shape[-1] == length), STEPS))
-    # Each step is a call of its own, as most are in a real run, where the shapes take turns.
-    recipe = dataclasses.replace(config.recipe, epochs=STEPS)
-    trainer = training.Trainer(network, line_loss, recipe, steps_per_epoch=1)
+    recipe: Any = dataclasses.replace(config.recipe, epochs=1)
+    trainer = training.Trainer(network, line_loss, recipe, steps_per_epoch=STEPS, keys=light_key)
     start = trainer.init([0], *network.example())
 
     def ours() -> np.ndarray:
-        losses = np.zeros(STEPS)
-        for number, (state, loss) in enumerate(trainer.run(start, lambda *_: iter(batches), shared)):
-            losses[number], last = loss.item(), state
-        return compared(losses, as_in_torch(optax.tree.get(last.optimizer, "mu")))
+        ((last, losses),) = trainer.run(start, lambda *_: iter(batches), shared)
+        means = (as_in_torch(mean) for _, mean in optax.tree.get_all_with_path(last.optimizer, "mu"))
+        return compared(losses[0], dict(ChainMap(*means)))
 
     def peer(compiled: bool) -> Any:
         train = torch_sentence.trainer(network, as_in_torch(start.variables), recipe, steps, compiled)

@@ -3,6 +3,7 @@
 Its parameters have the names of ours. It is given its random draws ready-made, and does not pay for them.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from torch_peers import DEVICE
 from treeheap_jax.sentence.frontier import centres, frontier, level_sizes
 from treeheap_jax.sentence.layers import NEAREST, NORM_EPSILON, ROTARY_BASE, bucket
 from treeheap_jax.sentence.tree import LEVELS, TreeNetwork
-from treeheap_jax.training import Recipe
+from treeheap_jax.training.recipes import HOLD, MUON_STEP, NEWTON_SCHULZ, WARM_UP, MuonRecipe
 
 
 class Step(NamedTuple):
@@ -182,37 +183,79 @@ class Tree(nn.Module):
         return functional.cross_entropy(logits.flatten(0, 1), torch.where(counted, 0, -100).flatten())
 
 
+class Muon:
+    """PyTorch's own Muon works in bfloat16, which is slow on a CPU. This one batches equal shapes."""
+
+    def __init__(self, matrices: Sequence[nn.Parameter], recipe: MuonRecipe, compiled: bool) -> None:
+        self.matrices, self.recipe = list(matrices), recipe
+        self.means = [torch.zeros_like(matrix) for matrix in matrices]
+        self.by_shape = defaultdict(list)
+        for number, matrix in enumerate(matrices):
+            self.by_shape[matrix.shape].append(number)
+        self.orthogonalised = torch.compile(_orthogonalised, dynamic=False) if compiled else _orthogonalised
+
+    @torch.no_grad()
+    def step(self, number: int, rate: float) -> None:
+        beta, gradients = self.recipe.momentum, [matrix.grad for matrix in self.matrices]
+        torch._foreach_lerp_(self.means, gradients, 1 - beta)
+        # Nesterov's look ahead, with both terms corrected for their bias.
+        ahead = torch._foreach_mul(self.means, beta / (1 - beta ** (number + 2)))
+        torch._foreach_add_(ahead, gradients, alpha=(1 - beta) / (1 - beta ** (number + 1)))
+        torch._foreach_mul_(self.matrices, 1 - rate * self.recipe.weight_decay)
+        for shape, numbers in self.by_shape.items():
+            directions = self.orthogonalised(torch.stack([ahead[number] for number in numbers])).unbind()
+            size = rate * MUON_STEP * max(shape) ** 0.5
+            torch._foreach_add_([self.matrices[number] for number in numbers], directions, alpha=-size)
+
+
+def _orthogonalised(x: Tensor) -> Tensor:
+    if x.shape[1] > x.shape[2]:
+        return _orthogonalised(x.mT).mT
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-8)
+    for a, b, c in NEWTON_SCHULZ:
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
 def trainer(
     sizes: TreeNetwork,
     weights: Mapping[str, np.ndarray],
-    recipe: Recipe,
+    recipe: MuonRecipe,
     steps: Sequence[Step],
     compiled: bool,
 ) -> Callable[[], tuple[np.ndarray, dict[str, np.ndarray]]]:
-    """A function that takes these steps from `weights`. It gives the losses and AdamW's mean gradients."""
+    """Returns a function that takes these steps from `weights`, and gives the losses and mean gradients."""
     model = Tree(sizes, steps[0].tokens.shape[1]).to(DEVICE)
     start = {name: torch.tensor(array) for name, array in weights.items()}
-    optimizer = torch.optim.AdamW(
-        model.parameters(), betas=(0.9, recipe.beta2), weight_decay=recipe.weight_decay, fused=True
+    linear = {
+        f"{name}.weight": layer.weight for name, layer in model.named_modules() if type(layer) is nn.Linear
+    }
+    others = {name: parameter for name, parameter in model.named_parameters() if name not in linear}
+    muon = Muon([*linear.values()], recipe, compiled)
+    adamw = torch.optim.AdamW(
+        others.values(), betas=(0.9, recipe.beta2), weight_decay=recipe.weight_decay, fused=True
     )
     forward = torch.compile(model) if compiled else model
 
     def take(number: int, step: Step) -> Tensor:
-        optimizer.param_groups[0]["lr"] = recipe.learning_rate * (1 + np.cos(np.pi * number / len(steps))) / 2
-        optimizer.zero_grad()
+        rise, fall = (number + 1) / (WARM_UP * len(steps)), (1 - number / len(steps)) / (1 - HOLD)
+        adamw.param_groups[0]["lr"] = rate = recipe.learning_rate * min(rise, fall, 1)
+        model.zero_grad()
         loss = forward(step)
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), recipe.clip, foreach=True)
-        optimizer.step()
+        adamw.step()
+        muon.step(number, rate)
         return loss.detach()
 
     def train() -> tuple[np.ndarray, dict[str, np.ndarray]]:
         model.load_state_dict(start)
-        optimizer.state.clear()
+        adamw.state.clear()
+        torch._foreach_zero_(muon.means)
         losses = torch.stack([take(number, step) for number, step in enumerate(steps)])
-        means = {
-            name: optimizer.state[own]["exp_avg"].cpu().numpy() for name, own in model.named_parameters()
-        }
-        return losses.cpu().numpy(), means
+        means = {name: adamw.state[parameter]["exp_avg"] for name, parameter in others.items()}
+        means |= zip(linear, muon.means, strict=True)
+        return losses.cpu().numpy(), {name: mean.cpu().numpy() for name, mean in means.items()}
 
     return train

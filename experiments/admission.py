@@ -36,7 +36,7 @@ _DO_NOT_SHAPE_A_TREE_FILE = ("seed", "alpha", "window", "target_vocab", "tokeniz
 _log = logging.getLogger(__name__)
 
 
-def keep_earlier_defaults(values: flags.Values, workdir: str | Path) -> None:
+def keep_earlier_defaults(values: flags.Values, config: type[Config], workdir: str | Path) -> None:
     """Sets the flags that keep the splits and the defaults of the run in a workdir, unless the user did."""
     if values.overwrite or not (recorded := recorded_flags(workdir_path(str(workdir)))):
         return
@@ -45,10 +45,13 @@ def keep_earlier_defaults(values: flags.Values, workdir: str | Path) -> None:
         values["keep_sealed_tenth"].value = True
     if not recorded.get("lossy_tokenizer", True):
         return
+    names = {*EARLIER_DEFAULTS, *config.EARLIER_DEFAULTS}
+    if "optimizer" in recorded:  # It is a later run, which took only the earlier tokenizer.
+        names -= {"optimizer", "embedding", *config.EARLIER_DEFAULTS}
     recorded = EARLIER_DEFAULTS | recorded
     kept = {
         name: recorded[name]
-        for name in EARLIER_DEFAULTS
+        for name in sorted(names)
         if name in values and not values[name].present and recorded[name] not in (None, values[name].value)
     }
     for name, value in kept.items():
@@ -152,6 +155,13 @@ def require_safe(root: Path, experiment: str, configs: Sequence[Config], values:
     names = _written_by(experiment, root) | set(runs.written_files(earlier) if earlier else ())
     at_risk = {inode(root / name): name for name in names if (root / name).is_file()}
     for config in configs:
+        if (origin := getattr(config, "init_from", None)) and root in (
+            Path(origin),
+            config.earlier_run.run.folder,
+        ):  # type: ignore[attr-defined]
+            raise InputError(
+                "This run would replace the one that `init_from` names. Choose another `workdir`."
+            )
         for flag, path in _inputs(config, values):
             name = at_risk.get(inode(path))
             if name and earlier and _is_written_again(name, flag, earlier, experiment, config):

@@ -98,7 +98,7 @@ class Experiment(Presentation):
         flags.define(values, Execution, self.execution_flags)
 
     def main(self, values: flags.Values) -> None:
-        keep_earlier_defaults(values, values.workdir)
+        keep_earlier_defaults(values, self.config, values.workdir)
         launch(self, flags.build(values, self.config), flags.build(values, Destination), values)
 
     def flag_help(self) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from absl import flags
 
 from treeheap_jax.errors import InputError
-from treeheap_jax.settings import Setting, Settings, declared, defaults
+from treeheap_jax.settings import Setting, Settings, declared, defaults, inherited
 
 Values = flags.FlagValues
 Declared = TypeVar("Declared", bound=Settings)
@@ -53,7 +53,14 @@ def define(
 def build(values: Values, owner: type[Declared], **given: Any) -> Declared:
     """Builds the class from its flags, as far as the command has them. The class checks the values."""
     settings = {name: setting for name, setting in declared(owner).items() if name in values}
-    return owner(**{name: _value(name, settings[name], values[name].value) for name in settings} | given)
+    wanted = {name: _value(name, settings[name], values[name].value) for name in settings} | given
+    built = owner(**wanted)
+    if wanted.get("init_from"):  # The class cannot tell a default from a flag that was given the same value.
+        for name, default in defaults(owner).items():
+            is_given = name in given or values[name].present
+            if is_given and default is not None and wanted[name] == default != getattr(built, name):
+                raise InputError(inherited(name, getattr(built, name)))
+    return built
 
 
 def parse_value(values: Values, name: str, setting: Setting, text: str) -> Any:

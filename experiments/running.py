@@ -77,13 +77,13 @@ def store(
 ) -> tuple[Output, Record]:
     """Runs the experiment and commits its workdir. Returns what is to be shown, and its record."""
     with admitted(experiment, config, destination, values) as (workdir, record), stopwatch() as seconds:
-        with execution.hosts.joined():
+        with execution.hosts.joined(), tensorboard.watching(workdir.root / "tensorboard") as watch:
             text = _read(config, execution, values)
             record["data"] = text.facts
             rules = admission.Admission(config, workdir.root, text.tokenizer)
             workdir.conflict = rules.conflict
             workdir.begin(record)
-            execution = _within(workdir, record, execution)
+            execution = dataclasses.replace(_within(workdir, record, execution), watch=watch)
             results = experiment.run(config, execution, text=text)
         if config.scores_sealed:  # Before anything about it is shown or kept.
             when = datetime.now(UTC).isoformat(timespec="seconds")

@@ -333,11 +333,11 @@ def with_lines_changed(tmp_path, sentences):
 
 @pytest.fixture
 def interrupted_training():
-    """Within its block, Ctrl-C comes at the third step of a seed's progress bar."""
+    """Within its block, Ctrl-C comes after three quarters of a seed's steps."""
 
     def interrupting(items, label):
         for number, item in enumerate(items):
-            if number == 2 and "seed" in label:
+            if "seed" in label and number == len(items) * 3 // 4 - 1:
                 raise KeyboardInterrupt
             yield item
 

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
+IN_PLACE_OF_A_BAR = "in_place_of_a_bar"  # Marks the log records that a terminal with a progress bar can drop.
+
 display: ContextVar[Callable[[Iterable[Any], str], Iterable[Any]] | None] = ContextVar(
     "display", default=None
 )

@@ -72,6 +72,12 @@ def empty_path(name: str) -> str:
     return f"`{name}` is empty, or has an empty item. Is a variable unset? Name a file, or leave it out."
 
 
+def inherited(name: str, value: Any) -> str:
+    """Words the refusal of a setting that contradicts the run of `init_from`."""
+    shown = "the default" if value is None else value
+    return f"With `init_from`, `{name}` is that run's ({shown}). Leave it out."
+
+
 def _absolute(path: Path) -> Path:
     """A link to a file stays a link if its suffix says more than its target's, as in a download cache."""
     target = path.resolve()

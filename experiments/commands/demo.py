@@ -41,7 +41,7 @@ def define_flags(values: flags.Values) -> None:
 
 def main(values: flags.Values) -> None:
     for experiment in (codec.EXPERIMENT, posterior.EXPERIMENT):
-        keep_earlier_defaults(values, workdir_path(values.workdir) / experiment.name)
+        keep_earlier_defaults(values, experiment.config, workdir_path(values.workdir) / experiment.name)
     first, destination = flags.build(values, PosteriorConfig), flags.build(values, Destination)
     contexts = min(first.context_vocab, CodecConfig.context_vocab)
     second = flags.build(

@@ -60,7 +60,7 @@ def main(values: flags.Values) -> None:
         raise InputError(f"Name the experiment, as in `sweep posterior`. Choose from {names}.")
     options, destination = flags.build(values, WorkerConfig), flags.build(values, Destination)
     root = workdir_path(destination.workdir)
-    admission.keep_earlier_defaults(values, folder_with_flags(root))
+    admission.keep_earlier_defaults(values, experiment.config, folder_with_flags(root))
     axes = grid.parse_axes(experiment, values, values.over)
     trials = grid.make_trials(experiment, values, axes)
     criterion = flags.build(values, Criterion)

@@ -33,6 +33,8 @@ def configure_terminal(reword: Callable[[str], str]) -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter())
+    if sys.stderr.isatty():
+        handler.addFilter(lambda record: not hasattr(record, progress.IN_PLACE_OF_A_BAR))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     for name in ("absl", "asyncio"):  # Orbax logs a failure once for each of its tasks, and then raises it.
         logging.getLogger(name).setLevel(logging.CRITICAL)

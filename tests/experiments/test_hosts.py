@@ -22,12 +22,12 @@ SHORT_WAITS = (
 
 ONE_NETWORK = "--task=next", "--models=tree", "--noaudits"
 
-KILLED_IN_ITS_SECOND_EPOCH = """
+KILLED_AFTER_EPOCH = """
 import os, signal
 from treeheap_experiments.process import runtime
 def bar(items, label):
     for number, item in enumerate(items):
-        if number == 1 and "seed" in label:
+        if "seed" in label and items[number] + 1 == {epoch} * items.stop // 4:
             os.kill(os.getpid(), signal.SIGKILL)
         yield item
 runtime._bar = bar
@@ -168,7 +168,6 @@ def test_hosts_that_train_must_agree_on_the_settings_but_not_on_where_the_corpus
 
 
 def assert_trained_as_by_one_process(treeheap, workdir, tolerance):
-    """That one has two devices, so it cuts each batch as two hosts with one device do."""
     alone = treeheap.finished("sentence", *ONE_NETWORK)
     found, expected = (treeheap.read(run)["tables"] for run in (workdir, alone))
     assert expected["training"][0]["loss"] - expected["training"][-1]["loss"] > 5 * tolerance
@@ -187,10 +186,12 @@ def assert_lost_contact(killed, survivor):
 @pytest.mark.slow
 def test_two_processes_train_to_the_loss_of_one_whichever_is_killed(treeheap, pair, tmp_path):
     saving_often = "import sys; sys.argv.append('--checkpoint_seconds=0')"
-    killed, survivor = pair((saving_often + KILLED_IN_ITS_SECOND_EPOCH, ""), "sentence")
+    killed, survivor = pair((saving_often + KILLED_AFTER_EPOCH.format(epoch=1), ""), "sentence")
     assert_lost_contact(killed, survivor)
 
-    survivor, killed = pair(("", KILLED_IN_ITS_SECOND_EPOCH), "sentence")  # Process 0 saves only then.
+    survivor, killed = pair(
+        ("", KILLED_AFTER_EPOCH.format(epoch=3)), "sentence"
+    )  # Process 0 saves only then.
     assert_lost_contact(killed, survivor)
     assert "resuming after epoch 1" in survivor.err
 
@@ -203,5 +204,14 @@ def test_two_processes_train_to_the_loss_of_one_whichever_is_killed(treeheap, pa
     assert "resuming after epoch 3" in first.err
     assert "Gloo" not in first.out and not (tmp_path / "1").exists()
     assert treeheap.read(tmp_path / "0")["data"]["training_devices"] == 3
-    # Three parts of a batch draw other random numbers than two.
-    assert_trained_as_by_one_process(treeheap, tmp_path / "0", 0.02)
+    assert_trained_as_by_one_process(treeheap, tmp_path / "0", 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", [1, 4])
+def test_with_dropout_any_number_of_devices_trains_the_same_model(treeheap, tmp_path, devices):
+    outcome = treeheap.fresh("sentence", tmp_path, *ONE_NETWORK, devices=devices)
+    assert outcome.status == 0, outcome.err
+    results = treeheap.read(tmp_path)
+    assert results["environment"]["devices"] == devices and results["flags"]["dropout"] > 0
+    assert_trained_as_by_one_process(treeheap, tmp_path, 1e-3)

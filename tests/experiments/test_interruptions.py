@@ -60,12 +60,12 @@ def test_ctrl_c_in_the_first_seconds(treeheap, tmp_path, seconds):
     send(treeheap, process, signal.SIGINT)
 
 
-AT_EPOCH_3 = """
+HALF_WAY = """
 import os, signal, time
 from treeheap_experiments.process import runtime
 def bar(items, label):
     for number, item in enumerate(items):
-        if number == 2 and "seed" in label:
+        if "seed" in label and number == len(items) // 2 - 1:
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(1)
         yield item
@@ -76,7 +76,7 @@ runtime._bar = bar
 @pytest.mark.slow
 def test_sigterm_saves_a_network_which_resumes_to_the_same_bytes(treeheap, tmp_path, caplog):
     flags = "--task=next", "--checkpoint_seconds=1000"
-    outcome = treeheap.fresh("sentence", tmp_path, *flags, prelude=AT_EPOCH_3)
+    outcome = treeheap.fresh("sentence", tmp_path, *flags, prelude=HALF_WAY)
     assert outcome.status == 143 and "is saved. Run the same command" in outcome.err
     caplog.set_level("INFO", "treeheap_jax")
     resumed, whole = treeheap.results("sentence", tmp_path, *flags), treeheap.finished("sentence", flags[0])

@@ -110,7 +110,7 @@ def test_a_control_that_was_saved_without_coarse_reading_goes_on_without(first_j
         weights = jax.tree.map(
             lambda x: np.random.default_rng(0).normal(size=x.shape).astype(x.dtype), shapes
         )
-        batch = next(job.batches(0, 0))
+        batch = next(without.batches(0, 0))
         return jax.jit(job.trainer.loss, static_argnums=0)(model, weights, batch, job.shared, key).total
 
     begun_today, without = job(), job(coarse_share=0)

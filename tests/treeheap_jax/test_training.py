@@ -112,7 +112,52 @@ def test_each_step_part_and_seed_has_its_own_key():
 
     training.fit(dataclasses.replace(make_job(False, spying), seeds=[1, 2]), group=1)
     jax.effects_barrier()
-    assert len(keys) == len(set(keys)) == 2 * 3 * STEPS * 2
+    assert len(keys) == len(set(keys)) == 2 * 3 * STEPS * 4
+
+
+def test_with_dropout_a_seed_trains_the_same_model_however_its_parts_are_spread(monkeypatch):
+    def losses():
+        job = make_job(noisy=True)
+        job.trainer.__init__(job.trainer.model, squared_error, dataclasses.replace(RECIPE, batch=12), 4)
+        return training.fit(dataclasses.replace(job, batches=training.shuffled_rows(len(X), 12)))[0].losses
+
+    on_two_devices, one_device = losses(), jax.local_devices()[:1]
+    monkeypatch.setattr(jax, "local_devices", lambda: one_device)
+    np.testing.assert_allclose(losses(), on_two_devices, rtol=1e-4)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # It takes all parts at once.
+    np.testing.assert_allclose(losses(), on_two_devices, rtol=1e-4)
+
+
+def test_a_job_starts_from_its_initial_variables_and_is_known_by_them():
+    (trained,) = training.fit(PLAIN)
+    still = PLAIN.trainer.with_rates(0.0, 0.0)
+    job = dataclasses.replace(PLAIN, trainer=still, seeds=[1, 2], initial_variables=trained.variables)
+    for fitted in training.fit(job):
+        np.testing.assert_equal(fitted.variables, trained.variables)
+    doubled = dataclasses.replace(job, initial_variables=jax.tree.map(lambda x: 2 * x, trained.variables))
+    assert (
+        len({other.key(1) for other in (job, doubled, dataclasses.replace(job, initial_variables=None))}) == 3
+    )
+
+    by_seed = dataclasses.replace(
+        job, initial_variables=lambda seed, fresh: jax.tree.map(lambda x: 0 * x + seed, fresh)
+    )
+    assert [fitted.variables["params"]["Dense_1"]["bias"][0] for fitted in training.fit(by_seed)] == [1, 2]
+    with pytest.raises(InputError, match=r"Dense_0.bias it needs \(5,\), and gets \(2,\)"):
+        training.fit(
+            dataclasses.replace(job, initial_variables=jax.tree.map(lambda x: x[:2], trained.variables))
+        )
+
+
+def test_muon_turns_a_kernels_gradient_into_its_polar_factor_and_leaves_embeddings_to_adamw(rng):
+    gradient = {name: rng.normal(size=(6, 24)).astype(np.float32) for name in ("kernel", "embedding")}
+    weights = jax.tree.map(np.ones_like, gradient)
+    optimizer = training.MuonRecipe(0.5, weight_decay=0.1).optimizer_for_steps(10)
+    steps, _ = jax.jit(optimizer.update)(gradient, optimizer.init(weights), weights)
+    directions = {name: -np.asarray(step) / 0.5 - 0.1 for name, step in steps.items()}
+    np.testing.assert_allclose(directions["embedding"], np.sign(gradient["embedding"]), atol=1e-4)
+    left, _, right = np.linalg.svd(gradient["kernel"], full_matrices=False)
+    assert np.linalg.norm(directions["kernel"] / (0.2 * 24**0.5) - left @ right, 2) < 0.11
 
 
 def steps_folder(resume_dir):

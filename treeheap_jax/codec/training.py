@@ -15,7 +15,8 @@ from ..arithmetic import takes_integers
 from ..errors import IntegrityError
 from ..storage import checkpoints, snapshots
 from ..training import Job, Loss, Recipe, State, Trainer, shuffled_rows
-from ..training.loop import Progress, save_progress
+from ..training.job import Progress
+from ..training.loop import save_progress
 from .base import Codec, Frame
 
 MODEL_SEED = 20261001
@@ -59,7 +60,7 @@ def codec_trainer(codec: Codec, recipe: Recipe, targets: int) -> Trainer:
 
 @cache
 def _trainer(codec: Codec, recipe: Recipe, targets: int) -> Trainer:
-    return Trainer(codec, _pair_loss, recipe, recipe.steps_per_epoch(targets))
+    return Trainer(codec, _pair_loss, recipe, recipe.steps_per_epoch(targets), same_parts_everywhere=False)
 
 
 def init_state(

@@ -105,12 +105,12 @@ def wide_chunk_rows(row_size: int) -> int:
     return chunk_rows(row_size) * (4 if _on_cpu() else 1)
 
 
-def options_for_one_core_each() -> dict[str, str] | None:
-    """Returns the compiler's options for a program that runs on all devices at once.
+def options_for_one_core_each(devices: int) -> dict[str, str] | None:
+    """Returns the compiler's options for a program that runs on so many devices at once.
 
-    Each core is then busy with one device, and lending it to another's loop only costs a wait.
+    If those are all, each core is busy with one device, and lending it to another's loop only costs a wait.
     """
-    if _on_cpu() and jax.local_device_count() > 1:
+    if _on_cpu() and devices >= max(jax.local_device_count(), 2):
         return {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
     return None
 
@@ -120,14 +120,15 @@ def avoids_float_scatters() -> bool:
     return _is_deterministic() and not _on_cpu()
 
 
-def training_layout(seeds: int, batch: int) -> tuple[Mesh, int]:
-    """Returns a mesh with the axes `seeds` and `parts`, and the number of parts of a batch.
-
-    Devices go to seeds first, and then to parts. A CPU takes at most half a batch at once, to stay in cache.
-    """
+def training_mesh(seeds: int, parts: int) -> Mesh:
+    """Returns a mesh with the axes `seeds` and `parts`. Devices go to seeds first, and then to parts."""
     devices = jax.local_devices()
     for_seeds = max(n for n in range(1, len(devices) + 1) if seeds % n == 0)
-    for_parts = max(n for n in (1, 2, 4, 8) if n * for_seeds <= len(devices) and batch % n == 0)
-    fewest_parts = 2 if _on_cpu() and batch % 2 == 0 else 1
-    grid = np.array(devices[: for_seeds * for_parts]).reshape(for_seeds, for_parts)
-    return Mesh(grid, ("seeds", "parts")), max(for_parts, fewest_parts)
+    for_parts = max(n for n in (1, 2, 4, 8) if n * for_seeds <= len(devices) and parts % n == 0)
+    return Mesh(np.array(devices[: for_seeds * for_parts]).reshape(for_seeds, for_parts), ("seeds", "parts"))
+
+
+def parts_for_speed(mesh: Mesh, rows: int) -> int:
+    """Returns the parts of a batch that suit the mesh. A CPU takes at most half at once, to stay in cache."""
+    wanted = max(mesh.shape["parts"], 2 if _on_cpu() and rows % 2 == 0 else 1)
+    return next((parts for parts in range(wanted, rows) if rows % parts == 0), rows)

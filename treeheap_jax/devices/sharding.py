@@ -67,5 +67,5 @@ def _compiled(function: Callable[..., Any], mesh: Mesh, chunk: int) -> Callable[
         jax.shard_map(
             on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
         ),
-        compiler_options=options_for_one_core_each(),
+        compiler_options=options_for_one_core_each(mesh.size),
     )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from scipy import stats
+from scipy import special
 
 from .bootstrap import Bounds, Units, bootstrap, sharded_bootstrap
 from .measures import ECE_BINS, Scores, confidence_bin
@@ -79,7 +79,7 @@ def over_seeds(first: Mapping[int | None, float], second: Mapping[int | None, fl
     if not variances.any():
         return mean, mean, mean
     freedom = variances.sum() ** 2 / (variances**2 / [len(ours) - 1, len(theirs) - 1]).sum()
-    half = float(stats.t.ppf(0.975, freedom) * math.sqrt(variances.sum()))
+    half = float(special.stdtrit(freedom, 0.975) * math.sqrt(variances.sum()))
     return mean, mean - half, mean + half
 
 
@@ -88,7 +88,7 @@ def student_interval(differences: Float[np.ndarray, " seeds"]) -> Bounds:
     mean, seeds = float(differences.mean()), len(differences)
     if seeds == 1:
         return mean, math.nan, math.nan
-    half = float(stats.t.ppf(0.975, seeds - 1) * differences.std(ddof=1) / math.sqrt(seeds))
+    half = float(special.stdtrit(seeds - 1, 0.975) * differences.std(ddof=1) / math.sqrt(seeds))
     return mean, mean - half, mean + half
 
 

@@ -1,6 +1,6 @@
 """The settings that all experiments share. A config decides the results, and an `Execution` changes none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -53,6 +53,7 @@ class Execution(Cache):
     batch: tuple[Any, ...] = ()  # In a sweep: this run's config, among others that differ in `VMAPPED` alone.
     store: TrainedModels | None = None  # Keeps finished models. By default they are kept in `resume_dir`.
     lenders: tuple[FinishedRun, ...] = ()  # Runs of release 0.2.0 whose networks this one reuses.
+    watch: Callable[[training.Steps], None] | None = None  # Gets the latest losses while a model trains.
 
     @property
     def hosts(self) -> Hosts:
@@ -68,7 +69,10 @@ class Execution(Cache):
         for run in self.lenders:
             lend_networks(run, job, self.trained)
         hosts = None if alone else self.hosts
-        return training.fit(job, self.resume_dir, self.checkpoint_seconds, group, hosts, self.trained)
+        watch = (
+            None if job.rates else self.watch
+        )  # Such a job also trains the seeds of a sweep's other trials.
+        return training.fit(job, self.resume_dir, self.checkpoint_seconds, group, hosts, self.trained, watch)
 
     def in_batch(
         self, kind: str, config: AnyConfig, compute: Callable[[Sequence[AnyConfig]], list[Value]]
@@ -85,6 +89,9 @@ class Config(Settings):
     VMAPPED: ClassVar[tuple[str, ...]] = ()  # Trials that differ only in these can run under one `vmap`.
     KEEPS_UNKNOWN: ClassVar[bool] = False  # Characters that a given tokenizer lacks keep their place.
     TRAINS_ON_SEALED: ClassVar[bool] = False  # It trains on all nine tenths that are not dev.
+    EARLIER_DEFAULTS: ClassVar[
+        Mapping[str, Any]
+    ] = {}  # Those of release 0.2.0, where they differ from today's.
 
     seed: int = setting(int, 0, "Seeds the control trees, shuffles and bootstrap.", **SEED)
     corpus: Paths = _files((), "Files, folders or globs. The State of the Union addresses if absent.")

@@ -10,10 +10,13 @@ from .config import Config
 
 # The defaults that have changed since release 0.2.0, as they were. A setting's entry never changes again.
 # That release recorded the last three. For the others it had no flag, and always did as these values say.
+# A config's own `EARLIER_DEFAULTS` has those that differ from one experiment to another.
 EARLIER_DEFAULTS: dict[str, Any] = {
     "lossy_tokenizer": True,
     "score_repeats": True,
     "joint_thinning": True,
+    "optimizer": "adamw",
+    "embedding": "free",
     "max_tokens": 96,
     "event_tokens": 96,
     "bleu_tokenizer": "13a",
@@ -28,7 +31,7 @@ def first_defaults(config: Config | type[Config]) -> dict[str, Any]:
     """
     defaults = plain(settings.defaults(config))
     earlier = {name: value for name, value in EARLIER_DEFAULTS.items() if name in defaults}
-    return defaults | earlier | ({"max_tokens": None} if config.KEEPS_UNKNOWN else {})  # Networks never cut.
+    return defaults | earlier | dict(config.EARLIER_DEFAULTS)
 
 
 def model_identity(

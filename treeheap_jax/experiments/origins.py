@@ -1,21 +1,26 @@
 """Notices held-out lines that another run trained on, as when its tokenizer, tree or models are used."""
 
+import dataclasses
 import hashlib
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..data.corpus import HELDOUT, OWN_SEALED, SEALED, TRAINING, UNSEALED
+import numpy as np
+
+from ..data.corpus import HELDOUT, OWN_SEALED, REPEATED, SEALED, TRAINING, UNSEALED, count_repeats
 from ..errors import InputError
 from ..settings import declared
 from ..storage.results import Record
 from ..storage.runs import FinishedRun, find_run
+from ..text import Source, Tokenized
 from ..text.source import Line, fingerprint
 from ..text.tokenizer import normalise
 from .config import Config
-from .networks.config import TranslationConfig
+from .networks.config import NetworkConfig, TranslationConfig
 from .text_warnings import NOTABLE_SHARE
 
 _FILES = {"tokenizer": "tokenizer.model", "tree": "tree.tsv"}
@@ -48,19 +53,98 @@ def check_origins(config: Config, facts: dict[str, Any]) -> dict[str, float]:
 
 
 def lines_in_training(record: Record, texts: Sequence[str]) -> list[bool]:
-    """Tells which texts are training lines of a finished run or, for translators, training sources.
+    """Tells which texts are training lines of a finished run, or of the runs that it started from.
 
-    It reads the run's corpus again, and raises an InputError if that is gone or has changed.
+    For translators those are the sources. It reads each run's corpus again, and raises an InputError if
+    that is gone or has changed.
     """
-    origin, wanted, seen, digest = _text_settings(record), set(map(normalise, texts)), set(), hashlib.sha256()
-    source, trained_on = origin.source, TRAINING if record["experiment"] == "posterior" else UNSEALED
-    for number, (part, line) in enumerate(origin.splits.read("corpus", source)):
-        digest.update(f"{line.text}\n".encode())
-        if part in trained_on and number % source.SIDES == 0 and (text := normalise(line.text)) in wanted:
-            seen.add(text)
-    if digest.hexdigest() != record["data"]["corpus_sha256"]:
-        raise InputError("Its corpus has changed since.")
+    wanted, seen = set(map(normalise, texts)), set()
+    for run in (record, *record["data"].get("origins", ())):
+        trained_on = TRAINING if run["experiment"] == "posterior" else UNSEALED
+        lines = _lines_read_by(run, "corpus")
+        seen |= wanted.intersection(normalise(line.text) for part, line in lines if part in trained_on)
     return [normalise(text) in seen for text in texts]
+
+
+def with_inherited_repeats(config: NetworkConfig, text: Tokenized) -> Tokenized:
+    """Records the runs behind `init_from`, and marks as repeated the held-out lines that they trained on.
+
+    A sealed line also counts if it was among their dev lines, on which they chose their best epoch.
+    """
+    run, sides = config.earlier_run.run, config.source.SIDES
+    origins = [_described(run), *run.results["data"].get("origins", ())]
+    repeats = np.array(text.corpus.repeats)
+    for origin in origins:
+        try:
+            seen = np.array([*_held_out_lines_seen(config, text.facts, origin)], int)
+        except InputError as error:
+            doubt = (
+                f"Cannot tell whether the run in {origin['workdir']} trained on the held-out lines: {error}"
+            )
+            if config.scores_sealed:
+                raise InputError(f"{doubt} Put its text back, or drop `open_sealed`.") from None
+            _log.warning("%s", doubt)
+        else:
+            repeats.reshape(-1, sides)[seen] = REPEATED
+    corpus = dataclasses.replace(text.corpus, repeats=repeats)
+    return Tokenized(corpus, text.tokenizer, text.facts | count_repeats(corpus) | {"origins": origins})
+
+
+def _described(run: FinishedRun) -> Record:
+    """Returns as much of a run's record as names its models and finds its text, should the run be deleted."""
+    flags, data = run.results["flags"], run.results["data"]
+    return {
+        "workdir": str(run.folder),
+        "experiment": run.results["experiment"],
+        "checkpoints": run.results["checkpoints"],
+        "flags": {name: flags[name] for name in (*declared(Config), "pair") if name in flags},
+        "data": {name: data[name] for name in ("corpus_sha256", "dev_corpus_sha256") if name in data},
+    }
+
+
+def _held_out_lines_seen(config: Config, facts: dict[str, Any], record: Record) -> set[int]:
+    """Returns the numbers of this run's held-out lines or pairs that an earlier run has seen."""
+    origin, same_text = _text_settings(record), record["data"]["corpus_sha256"] == facts["corpus_sha256"]
+    if same_text and _is_split_alike(config, origin):
+        return set()
+    is_cut_otherwise = origin.column == config.column and not _is_cut_alike(config, origin)
+
+    def keys(line: Line) -> list[Any]:
+        return [fingerprint(normalise(line.text)), *[(line.file, line.number)] * is_cut_otherwise]
+
+    held_out = defaultdict(list)
+    for number, (part, line) in enumerate(islice(_lines(config), 0, None, config.source.SIDES)):
+        for key in keys(line) if part not in UNSEALED else ():
+            held_out[key].append((number, part in HELDOUT))
+    found = set()
+    for name in ("corpus", "dev_corpus")[: 1 + bool(origin.dev_corpus)]:
+        moved = config.source if same_text and name == "corpus" else None
+        for part, line in _lines_read_by(record, name, moved):
+            for number, is_dev in (match for key in keys(line) for match in held_out.get(key, ())):
+                if part in UNSEALED or (part in HELDOUT and not is_dev):
+                    found.add(number)
+    return found
+
+
+def _lines_read_by(record: Record, name: str, source: Source | None = None) -> Iterator[tuple[int, Line]]:
+    """Yields the lines of a run's `corpus` or `dev_corpus` with their parts, of pairs only the sources."""
+    origin, digest = _text_settings(record), hashlib.sha256()
+    source = source or origin.splits.sources(origin.source)[name]
+    for number, (part, line) in enumerate(origin.splits.read(name, source)):
+        digest.update(f"{line.text}\n".encode())
+        if number % source.SIDES == 0:
+            yield part, line
+    if digest.hexdigest() != record["data"][f"{name}_sha256"]:
+        raise InputError("Its corpus has changed since.")
+
+
+def _is_split_alike(config: Config, origin: Config) -> bool:
+    has_own_files = any(side.dev_corpus or side.sealed_corpus for side in (config, origin))
+    return not has_own_files and origin.block_lines == config.block_lines
+
+
+def _is_cut_alike(config: Config, origin: Config) -> bool:
+    return (origin.split_sentences, origin.wrap) == (config.split_sentences, config.wrap)
 
 
 def _text_settings(record: Record) -> Config:
@@ -88,10 +172,9 @@ def _shares_seen(config: Config, facts: dict[str, Any], run: FinishedRun) -> dic
     """Returns the share of each split's lines that the origin trained on and this run does not."""
     origin = _text_settings(run.results)
     same_text = run.results["data"].get("corpus_sha256") == facts["corpus_sha256"]
-    has_own_files = any(side.dev_corpus or side.sealed_corpus for side in (config, origin))
-    if same_text and not has_own_files and origin.block_lines == config.block_lines:
+    if same_text and _is_split_alike(config, origin):
         return {}
-    is_cut_alike = (origin.split_sentences, origin.wrap) == (config.split_sentences, config.wrap)
+    is_cut_alike = _is_cut_alike(config, origin)
 
     def key(line: Line) -> bytes:
         return fingerprint(line.text if is_cut_alike else f"{line.file} {line.number}")

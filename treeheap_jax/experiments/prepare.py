@@ -22,7 +22,7 @@ from ..storage.digests import json_sha256
 from ..text import Tokenized, load_corpus
 from ..trees import Tree
 from .config import Config, Execution
-from .origins import check_origins
+from .origins import check_origins, with_inherited_repeats
 from .results import RunContext
 from .text_warnings import report_text
 from .tree_config import TreeConfig
@@ -63,14 +63,18 @@ def read_text(config: Config, execution: Execution) -> Tokenized:
                 trains_on_sealed=config.TRAINS_ON_SEALED,
                 lossy_tokenizer=config.lossy_tokenizer,
             )
+        if origin:
+            text = with_inherited_repeats(config, text)  # type: ignore[arg-type]
         report_text(text, config)
         return text
 
     drop_programs_if_many()  # Experiments start here, in a sweep and in a caller's own loop.
-    referred_to, text = config.referred_to(), shared("tokens", config.text_identity, tokenise)
+    origin = getattr(config, "init_from", None)
+    referred_to, text = config.referred_to(), shared("tokens", (config.text_identity, origin), tokenise)
     _require_new_lines(config, text.facts)
     identity = config.text_identity, getattr(config, "tree", None), config.scores_sealed
-    origins = shared("origins", identity, lambda: check_origins(config, text.facts))
+    # The tokenizer of `init_from` has seen no line that is not marked as repeated.
+    origins = {} if origin else shared("origins", identity, lambda: check_origins(config, text.facts))
     return text._replace(facts=referred_to | text.facts | origins)
 
 

@@ -17,8 +17,10 @@ from .posterior import log_joint
 from .recursion import Steps, trace
 
 _GOLDS_PER_GROUP = 16
-# A GPU pads a table's bins and an event's contexts to these multiples, and a call to this many logits.
-_BINS_STEP, _CONTEXTS_STEP, _LOGITS_PER_CALL = 32, 4, 1 << 21
+_MOST_GROUPS = 32  # That a CPU takes at once. With more, a small run would compute mostly padding.
+# A table's bins and an event's contexts are padded to these multiples, so that few shapes are compiled.
+_BINS_STEP, _CONTEXTS_STEP = 32, 4
+_LOGITS_PER_GPU_CALL = 1 << 21
 
 
 def score_events(
@@ -45,17 +47,15 @@ def score_under_tables(
     Each field of the result has the shape [tables, events].
     """
     count, size, targets = tables.shape
-    if bins.max() < size and (tuning().pads_to_few_shapes or (bins == -1).any()):
-        added = 1  # Rows of zeros. Bins of −1 and padding point at the first.
-        if tuning().pads_to_few_shapes:
-            added = _BINS_STEP - size % _BINS_STEP
-            bins = np.pad(bins, ((0, 0), (0, -bins.shape[1] % _CONTEXTS_STEP)), constant_values=-1)
-        tables, bins = jnp.pad(tables, ((0, 0), (0, added), (0, 0))), np.where(bins == -1, size, bins)
+    if bins.max() < size:  # Bins of −1 and padding point at the first of some rows of zeros.
+        tables = np.pad(tables, ((0, 0), (0, _BINS_STEP - size % _BINS_STEP), (0, 0)))
+        bins = np.pad(bins, ((0, 0), (0, -bins.shape[1] % _CONTEXTS_STEP)), constant_values=-1)
+        bins = np.where(bins == -1, size, bins)
     (multisets, golds), (group, slot) = _group(bins, gold, tables.shape[1], targets)
     # Each pair of a table and a group is a row of the vmap, so its bits do not depend on the other tables.
     firsts = np.arange(count, dtype=np.int32) * tables.shape[1]
     rows = np.concatenate(multisets[None] + firsts[:, None, None]), np.tile(golds, (count, 1))
-    chunk = min(chunk_rows(2 * targets), len(golds))
+    chunk = chunk_rows(2 * targets)
     scores = _map_groups(_score_group, (log_prior, tables.reshape(-1, targets)), rows, chunk, loops=16)
     return jax.tree.map(lambda field: field.reshape(count, *golds.shape)[:, group, slot].copy(), scores)
 
@@ -63,12 +63,14 @@ def score_under_tables(
 def _map_groups(
     function: Callable[..., Any], tables: tuple[Any, Any], groups: tuple[Any, Any], chunk: int, loops: int
 ) -> Any:
-    """Applies `function` to each group with `map_rows`. On a GPU, all calls are padded to one fixed size."""
-    if not tuning().pads_to_few_shapes:
-        return map_rows(function, tables, groups, chunk, loops)
-    size, chunk = len(groups[0]), max(_LOGITS_PER_CALL // len(tables[0]), 1)
-    filled = tuple(np.pad(field, ((0, max(chunk - size, 0)), (0, 0))) for field in groups)
-    return jax.tree.map(lambda field: field[:size], map_rows(function, tables, filled, chunk, loops=1))
+    """Applies `function` to each group with `map_rows`. Few groups are padded, so all calls have one size."""
+    if tuning().pads_to_few_shapes:
+        chunk, loops = max(_LOGITS_PER_GPU_CALL // len(tables[0]), 1), 1
+    else:
+        chunk = min(chunk, _MOST_GROUPS)
+    size = len(groups[0])
+    filled = tuple(np.pad(field, ((0, max(chunk + (loops > 1) - size, 0)), (0, 0))) for field in groups)
+    return jax.tree.map(lambda field: field[:size], map_rows(function, tables, filled, chunk, loops))
 
 
 def _group(

@@ -1,44 +1,25 @@
 """Training batches of whole lines. Lines of like length go together, in a few shapes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
 from ..data.corpus import Corpus
 from .lines import Lines, spans
 
-ROWS = 4  # A batch has this many groups of lines, which the trainer spreads over the devices.
+ROWS = 4  # A batch has this many groups of lines, each with its own random draws on any device.
 
-_SHORTEST = 16
-_FINE_UP_TO = 128  # Longer lines are rare, and are not worth a shape between the powers of two.
-_STEPS_WORTH_A_SHAPE = 8  # Of padding, in each epoch.
-
-
-def regroup(batch: Any, rows: int) -> Any:
-    """Returns the same lines in another number of rows. Empty lines fill up the last ones."""
-
-    def regrouped(field: np.ndarray) -> np.ndarray:
-        lines = field.reshape(-1, field.shape[-1])
-        return np.pad(lines, ((0, -len(lines) % rows), (0, 0))).reshape(rows, -1, lines.shape[-1])
-
-    return jax.tree.map(regrouped, batch)
+_WIDTH_STEPS = (32, 4), (64, 8), (256, 16), (1_024, 64)  # Lines up to so wide are padded to such multiples.
+_WIDEST_STEP = 256
 
 
 class Shape(NamedTuple):
     lines: int
     length: int
     steps: int  # In an epoch.
-
-
-def padded_length(symbols: int) -> int:
-    """Rounds a line's length up to one of 16, 24, 32, 48, 64, 96, 128, 256, …"""
-    power = max(1 << (symbols - 1).bit_length(), _SHORTEST)
-    between = power * 3 // 4
-    return between if _SHORTEST < power <= _FINE_UP_TO and symbols <= between else power
 
 
 class CorpusLines:
@@ -61,19 +42,23 @@ class CorpusLines:
 class LineBatches:
     """Deals lines into batches by length, each line once an epoch, in the same shapes for all seeds.
 
-    A batch has at least `ROWS` lines. With `trim`, the longest get less padding if that makes them fit.
+    A batch has at least `ROWS` lines. Each shape is compiled, so one more is used only if it saves
+    `worth_a_shape` places of padding in an epoch.
     """
 
-    padded_length = staticmethod(padded_length)
-
     def __init__(
-        self, corpus: CorpusLines, numbers: np.ndarray, tokens_per_batch: int, trim: bool = True
+        self, corpus: CorpusLines, numbers: np.ndarray, tokens_per_batch: int, worth_a_shape: int = 1 << 15
     ) -> None:
-        self.corpus, self._numbers, self._widths = corpus, numbers, self.widths(corpus.lengths)[numbers]
-        self.shapes = _shapes(self._widths, tokens_per_batch, self.padded_length)
-        if trim and self._widths.max() <= (widest := tokens_per_batch // ROWS):
-            self.shapes = [shape._replace(length=min(shape.length, widest)) for shape in self.shapes]
-        self.steps_per_epoch = sum(shape.steps for shape in self.shapes)
+        self.corpus, self._numbers, self.example_widths = (
+            corpus,
+            numbers,
+            self.widths(corpus.lengths)[numbers],
+        )
+        self.shapes = _shapes(self.example_widths, tokens_per_batch, worth_a_shape)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return sum(shape.steps for shape in self.shapes)
 
     def widths(self, lengths: np.ndarray) -> np.ndarray:
         """Returns the places that each example takes, with its marks."""
@@ -93,7 +78,7 @@ class LineBatches:
 
     def _epoch(self, seed: int, epoch: int) -> list[tuple[np.ndarray, Shape]]:
         rng = np.random.default_rng([seed, epoch])
-        longest_first = np.lexsort((rng.random(len(self._widths)), -self._widths))
+        longest_first = np.lexsort((rng.random(len(self.example_widths)), -self.example_widths))
         ends = np.cumsum([shape.lines * shape.steps for shape in self.shapes])
         batches = [
             (rows, shape)
@@ -103,20 +88,35 @@ class LineBatches:
         return [batches[i] for i in np.random.default_rng(epoch).permutation(len(batches))]
 
 
-def _shapes(
-    lengths: Int[np.ndarray, " lines"], tokens_per_batch: int, padded: Callable[[int], int]
-) -> list[Shape]:
-    """Chooses the batches' shapes. Each is compiled, so a few shorter lines join the next longer shape."""
-    distinct, times = np.unique(lengths, return_counts=True)
-    rungs = np.repeat([padded(int(length)) for length in distinct], times)[::-1]
-    shapes: list[Shape] = []
-    while len(rungs):
-        length, taken = int(rungs[0]), 0
-        for rung, number in reversed([*zip(*np.unique(rungs, return_counts=True), strict=True)]):
-            if number * (length - rung) > _STEPS_WORTH_A_SHAPE * tokens_per_batch:
-                break
-            taken += int(number)
-        lines = ROWS * max(tokens_per_batch // (ROWS * length), 1)
-        shapes.append(Shape(lines, length, -(-taken // lines)))
-        rungs = rungs[lines * shapes[-1].steps :]
+def lines_per_batch(length: Any, tokens_per_batch: int) -> Any:
+    return ROWS * np.maximum(tokens_per_batch // (ROWS * length), 1)
+
+
+def _shapes(widths: Int[np.ndarray, " lines"], tokens_per_batch: int, worth_a_shape: int) -> list[Shape]:
+    """Chooses the batches' shapes, longest first. Shorter lines fill up a shape's last batch."""
+    step = np.select(
+        [widths <= most for most, _ in _WIDTH_STEPS], [*dict(_WIDTH_STEPS).values()], _WIDEST_STEP
+    )
+    # Rounding up never takes a line past its share of the batch.
+    rounded = np.minimum(widths + -widths % step, np.maximum(widths, tokens_per_batch // ROWS))
+    lengths = _cheapest_lengths(rounded, tokens_per_batch, worth_a_shape)
+    shapes, dealt = [], 0
+    for length, next_length in zip(lengths, [*lengths[1:], 0], strict=True):
+        lines = int(lines_per_batch(length, tokens_per_batch))
+        if (waiting := int((rounded > next_length).sum()) - dealt) > 0:
+            shapes.append(Shape(lines, length, -(-waiting // lines)))
+            dealt += lines * shapes[-1].steps
     return shapes
+
+
+def _cheapest_lengths(widths: Int[np.ndarray, " lines"], tokens_per_batch: int, per_shape: int) -> list[int]:
+    """Returns the lengths, longest first, that minimise the batches' places plus `per_shape` for each."""
+    distinct, times = np.unique(widths, return_counts=True)
+    places = np.maximum(tokens_per_batch / lines_per_batch(distinct, tokens_per_batch), distinct)
+    lines_before = np.append(0, np.cumsum(times))
+    costs, plans = [0.0], [list[int]()]  # The best for the lines of the first 0, 1, 2, … distinct widths.
+    for end, length in enumerate(distinct.tolist(), 1):
+        totals = costs + (lines_before[end] - lines_before[:end]) * places[end - 1] + per_shape
+        costs.append(totals.min())
+        plans.append([length, *plans[totals.argmin()]])
+    return plans[-1]

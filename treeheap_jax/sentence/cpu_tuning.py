@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from jaxtyping import Array, PRNGKeyArray, UInt8
 
 from ..arithmetic import dot
 
@@ -26,17 +26,3 @@ def random_bytes(key: PRNGKeyArray, shape: tuple[int, ...]) -> UInt8[Array, "...
 def broadcast(x: Array, leading: tuple[int, ...]) -> Array:
     """Repeats x along new leading axes. The gradient is then a product, which threads share out well."""
     return dot(jnp.ones((math.prod(leading), 1), x.dtype), x.reshape(1, -1)).reshape(*leading, *x.shape)
-
-
-@jax.custom_jvp
-def softmax_beside_zero(scores: Float[Array, "*queries nodes"]) -> Float[Array, "*queries nodes"]:
-    """Returns exp(scores) / (1 + Σ exp(scores)). Its derivative needs only the result in memory."""
-    top = scores.max(-1, keepdims=True, initial=0)
-    weights = jnp.exp(scores - top)
-    return weights * (1 / (weights.sum(-1, keepdims=True) + jnp.exp(-top)))
-
-
-@softmax_beside_zero.defjvp
-def _softmax_derivative(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    weights = softmax_beside_zero(*primals)
-    return weights, weights * (tangents[0] - (weights * tangents[0]).sum(-1, keepdims=True))

@@ -4,6 +4,7 @@ import inspect
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int
@@ -15,6 +16,10 @@ from .layers import GLU, Linear, Norm
 
 LEVELS = 8  # How many levels have separate parameters. Higher levels share those of the last.
 DEFAULT_CELL = "gated"
+
+_MOST_IN_A_LOOP = (
+    1 << 13
+)  # Of levels · dim². A wider FOLD would lose more to padding than it saves in compiling.
 
 CELLS: Registry[type[nn.Module]] = Registry("cell")
 
@@ -90,9 +95,26 @@ class Fold(nn.Module):
         self, leaves: Float[Array, "lines length dim"], present: Bool[Array, "lines length"]
     ) -> list[TreeState]:
         pyramid = [TreeState(jnp.where(present[..., None], leaves, 0), present.astype(leaves.dtype))]
-        for level in range(1, len(level_sizes(leaves.shape[1]))):
+        sizes = level_sizes(leaves.shape[1])[1:]
+        is_narrow = 0 < len(sizes) * self.dim**2 <= _MOST_IN_A_LOOP
+        # A user's cell may need its level as a number, or draw random numbers.
+        if is_narrow and self.cell in (GatedCell, MeanCell) and not self.is_initializing():
+            return pyramid + self._in_a_loop(pyramid[0], sizes)
+        for level in range(1, len(sizes) + 1):
             pyramid.append(self.merge(*_siblings(pyramid[-1]), level))
         return pyramid
+
+    def _in_a_loop(self, leaves: TreeState, sizes: list[int]) -> list[TreeState]:
+        """Returns the upper levels. Each is padded to the size of the first, so the cell is compiled once."""
+
+        @jax.checkpoint
+        def go_up(children: TreeState, level: Array) -> tuple[TreeState, TreeState]:
+            parents = self.merge(*_siblings(children), level)
+            added = (0, 0), (0, children.mass.shape[1] - sizes[0])
+            return TreeState(jnp.pad(parents.h, (*added, (0, 0))), jnp.pad(parents.mass, added)), parents
+
+        h, mass = jax.lax.scan(go_up, leaves, jnp.arange(1, len(sizes) + 1))[1]
+        return [TreeState(h[level, :, :size], mass[level, :, :size]) for level, size in enumerate(sizes)]
 
     def merge(self, left: TreeState, right: TreeState, level: int | Int[Array, ""]) -> TreeState:
         """Returns the parents. A child without a sibling goes up unchanged, so padding changes no node."""

@@ -28,10 +28,19 @@ Linear = partial(
     kernel_init=_kernel(1 / 3),
     dot_general=cpu_tuning.dense_product,
 )
-Norm = partial(nn.RMSNorm, epsilon=NORM_EPSILON)
 # The last layer of a residual branch starts small.
 Output = partial(Linear, kernel_init=_kernel(0.1))
 einsum = partial(jnp.einsum, precision="highest")
+
+
+class Norm(nn.Module):
+    """Does what `nn.RMSNorm` does. That multiplies its two factors first, which is slower on a CPU."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*positions dim"]) -> Float[Array, "*positions dim"]:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
+        normed = x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + NORM_EPSILON)
+        return normed * jnp.broadcast_to(scale, x.shape)
 
 
 class GLU(nn.Module):
@@ -96,8 +105,12 @@ def attend(
     """Attends to the visible nodes and to one of score and value 0, so that seeing nothing gives zeros."""
     scores = einsum("...qhf,...nhf->...hqn", queries * queries.shape[-1] ** -0.5, keys)
     scores += cpu_tuning.broadcast(bias, scores.shape[:-3])
-    weights = cpu_tuning.softmax_beside_zero(jnp.where(visible[..., None, :, :], scores, _UNREAD))
-    return einsum("...hqn,...nhf->...qhf", weights, values)
+    scores += jnp.where(visible[..., None, :, :], 0, _UNREAD).astype(scores.dtype)
+    top = jax.lax.stop_gradient(scores).max(-1, keepdims=True, initial=0)
+    weights = jnp.exp(scores - top)
+    # Dividing after the product spares the gradient a pass over the scores.
+    read = einsum("...hqn,...nhf->...hqf", weights, values) / (weights.sum(-1, keepdims=True) + jnp.exp(-top))
+    return read.swapaxes(-2, -3)
 
 
 class SourceNodes(NamedTuple):

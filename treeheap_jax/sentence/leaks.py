@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import InputError
 from .catalogue import weight_shapes
 from .lines import Lines
-from .trained import TrainedModule, scoring_lengths
+from .trained import TrainedModule
 
 _MOST_POSITIONS = 24
 _TOLERANCE = 1e-4  # Of a state's change, beside the state's largest number.
@@ -38,7 +38,8 @@ def require_no_leak(name: str, network: TrainedModule, length: int) -> None:
     }
     if is_next:
         changes["later tokens"] = lambda at: np.concatenate([line[: at + 1], other[at + 1 :]])
-        shortest = scoring_lengths(length + 2) // 2 - 1  # A shorter line would need another program.
+        padded = network.padded_lengths(np.arange(length + 1) + 2)
+        shortest = int(np.searchsorted(padded, padded[-1]))  # A shorter line would need another program.
         changes["where the line ends"] = lambda at: line[: max(at, min(shortest, length - 1))]
 
     def states(lines: list[np.ndarray]) -> np.ndarray:

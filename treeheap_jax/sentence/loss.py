@@ -72,7 +72,9 @@ def sampled_nll(
     embedding, bias = params["embedding"], params["bias"]
     drawn, log_weights = candidates.draw(key)
     of_gold = (states * take(embedding, gold)).sum(-1) + take(bias, gold)
-    others = einsum("pd,cd->pc", states, take(embedding, drawn)) + (take(bias, drawn) + log_weights)[None]
+    # With the candidates as columns, a CPU computes their gradient twice as fast.
+    columns = jax.lax.optimization_barrier(take(embedding, drawn).T)
+    others = einsum("pd,dc->pc", states, columns) + (take(bias, drawn) + log_weights)[None]
     others = jnp.where(drawn[None] == gold[:, None], -jnp.inf, others)
     top = jax.lax.stop_gradient(jnp.maximum(of_gold, others.max(-1)))
     return jnp.log(jnp.exp(of_gold - top) + jnp.exp(others - top[:, None]).sum(-1)) + top - of_gold

@@ -21,12 +21,18 @@ from .catalogue import NETWORKS, NetworkDefinition
 from .fold import CELLS
 from .layers import einsum
 from .lines import Lines, join_scores, padded_rows
+from .tree import has_levels
 
 SYMBOLS_AT_ONCE = 1 << 17  # On the host, which holds their states.
 SYMBOLS_PER_CALL = 1_024  # On each device. A longer line goes alone, padded to a power of two.
 
 _SHORTEST = 16
+_NARROW, _NARROW_LENGTHS = (
+    32,
+    np.array([64, 256, 1_024]),
+)  # Up to this `dim`, padding costs less than compiling.
 _POSITIONS_PER_CALL = 64
+_EVERY_LEVEL = 64
 
 Arrays = dict[str, np.ndarray]
 Method = str | Callable[..., Any]  # As Flax's `apply` takes it.
@@ -61,12 +67,19 @@ class TrainedModule:
     def states(self, text: Any) -> Float[np.ndarray, "scored dim"]:
         raise NotImplementedError
 
+    def padded_lengths(self, widths: Any) -> Any:
+        """Returns the length at which a line of each width is scored. Other lines do not change it."""
+        lengths = scoring_lengths(widths)
+        if self.module.dim > _NARROW:
+            return lengths
+        return np.maximum(lengths, _NARROW_LENGTHS[np.searchsorted(_NARROW_LENGTHS[:-1], widths)])
+
     def states_by(self, method: Method, text: Any, *more: Any) -> Float[np.ndarray, "scored dim"]:
         """Returns the states that a method of the module gives to the scored positions.
 
         It gets the padded text and then each of `more`: the tokens of other `Lines`, or a number a line.
         """
-        target, lengths = text.target, scoring_lengths(text.widths)
+        target, lengths = text.target, self.padded_lengths(text.widths)
         states = np.zeros((len(target.symbols), self.module.dim), np.float32)
         for length in np.unique(lengths).tolist():
             rows, chunk = np.flatnonzero(lengths == length), max(SYMBOLS_PER_CALL // length, 1)
@@ -145,7 +158,16 @@ class TrainedNetwork(TrainedModule):
 
     def states(self, lines: Lines) -> Float[np.ndarray, "scored dim"]:
         """Returns the state of each scored position."""
-        return self.states_by("states", self.with_gaps_unknown(lines))
+        lines = self.with_gaps_unknown(lines)
+        return (
+            self.ablated_states(lines, lines) if has_levels(self.module) else self.states_by("states", lines)
+        )
+
+    def ablated_states(
+        self, lines: Lines, folded: Lines, finest: int = 0, coarsest: int = _EVERY_LEVEL
+    ) -> Float[np.ndarray, "scored dim"]:
+        """Returns a tree's states if its upper levels come from `folded`, and only some levels are read."""
+        return self.states_by("ablated_states", lines, folded, finest, coarsest)
 
     def decoder(self, lines: int, length: int) -> Callable[[np.ndarray], np.ndarray]:
         """Returns a function that takes one more symbol of each line, and gives the logits of the next."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -196,6 +196,18 @@ class TreeNetwork(SentenceNetwork):
             finest = jax.random.choice(self.make_rng("dropout"), len(shares), tokens.shape, p=shares)
         return self.last_norm(self.read(self.pyramid(tokens, present), finest))
 
+    def ablated_states(
+        self,
+        tokens: Int[Array, "lines length"],
+        present: Bool[Array, "lines length"],
+        folded: Int[Array, "lines length"],
+        finest: Int[Array, " lines"],
+        coarsest: Int[Array, " lines"],
+    ) -> Float[Array, "lines length dim"]:
+        """Returns the states when the upper levels come from `folded`, and only some levels are read."""
+        pyramid = [self.pyramid(tokens, present)[0], *self.pyramid(folded, present)[1:]]
+        return self.last_norm(self.read(pyramid, finest[:, None], coarsest[:, None]))
+
     def empty_memory(self, lines: int, length: int) -> TreeMemory:
         levels, dtype = 1 if self.upper_levels == "none" else length.bit_length(), self.embedding.dtype
         keys, values = jnp.zeros((2, lines, levels, self.reach, self.heads, self.dim // self.heads), dtype)
@@ -233,6 +245,11 @@ class TreeNetwork(SentenceNetwork):
         x = self.read.start(memory.nearest.reshape(lines, 1, -1))
         x = self.read.refine(x, taken[None], Gathered(keys, values, visible, level, offset[None]), source)
         return memory, self.last_norm(x[:, 0])
+
+
+def has_levels(network: Any) -> bool:
+    """Says whether the network is a tree with upper levels, whose states are the built-in tree's."""
+    return type(network).states is TreeNetwork.states and network.upper_levels != "none"
 
 
 def _pushed(queue: Float[Array, "lines slots *rest"], new: Float[Array, "lines *rest"]) -> Array:

@@ -1,6 +1,21 @@
 """One trainer for any Flax model: several seeds at once, on all devices, and resumable at any step."""
 
-from .loop import Fitted, Job, fit
-from .trainer import Batches, Loss, Recipe, State, Trainer, shuffled_rows
+from .job import Fitted, Job
+from .loop import fit
+from .monitor import Steps
+from .recipes import MuonRecipe, Recipe
+from .trainer import Batches, Loss, State, Trainer, shuffled_rows
 
-__all__ = ["Batches", "Fitted", "Job", "Loss", "Recipe", "State", "Trainer", "fit", "shuffled_rows"]
+__all__ = [
+    "Batches",
+    "Fitted",
+    "Job",
+    "Loss",
+    "MuonRecipe",
+    "Recipe",
+    "State",
+    "Steps",
+    "Trainer",
+    "fit",
+    "shuffled_rows",
+]

@@ -4,10 +4,9 @@ import dataclasses
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,93 +15,16 @@ from jaxtyping import Float
 from .. import allocator, stopping
 from ..devices.choices import tuning
 from ..devices.hosts import Hosts, LostContact
-from ..errors import InputError, IntegrityError
-from ..progress import stage, track
+from ..errors import IntegrityError
+from ..progress import stage
 from ..storage import checkpoints, snapshots
-from ..storage.architecture import architecture
-from ..storage.digests import json_sha256
 from ..storage.trained import Entry, TrainedModels
-from .trainer import Batches, Rates, State, Trainer
+from .job import Fitted, Job, Progress, of_seed, steps_done
+from .monitor import Monitor, Watch
+from .trainer import State
 
 _PREFIX = "progress"
 _log = logging.getLogger(__name__)
-
-
-class Progress(NamedTuple):
-    """A group's state and its curves so far. What has not been reached or measured is NaN."""
-
-    state: State
-    losses: Float[np.ndarray, "seeds epochs"]
-    dev: Float[np.ndarray, "seeds epochs"]
-    step_losses: Float[np.ndarray, "seeds steps_per_epoch"]  # Of the epoch that is under way.
-    # These two are kept only for a job with `keep_best`.
-    best: Any = None  # The variables of each seed's best epoch on dev.
-    seconds: Float[np.ndarray, " epochs"] | None = None  # Spent on the group's steps.
-
-
-class Fitted(NamedTuple):
-    seed: int
-    variables: Any
-    losses: Float[np.ndarray, " epochs"]  # The mean over each epoch's steps.
-    dev: Float[np.ndarray, " epochs"]  # What `evaluate` gave after an epoch, or NaN if it was not called.
-    group: int  # How many seeds were trained at once. It can change the low bits of the weights.
-    seconds: Float[np.ndarray, " epochs"] | None = None  # With `keep_best`: its group's time per seed.
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Job:
-    """One model to train from several seeds."""
-
-    name: str  # For messages, and for the folders of its saved progress.
-    trainer: Trainer
-    seeds: Sequence[int]
-    example: tuple[Any, ...]  # The arguments of `model.init` after its key.
-    batches: Batches
-    shared: Any = None  # Arrays that every call of the loss gets.
-    evaluate: Callable[[Any], Any] | None = None  # From one seed's variables to its loss on dev.
-    evaluations: int = 20  # At most this many, evenly spaced and ending with the last epoch.
-    data_identity: str = ""  # Such as a hash. Progress that was saved under another is not resumed.
-    rates: Sequence[Rates] = ()  # One for each of `seeds`, which may then repeat. By default the recipe's.
-    keep_best: bool = False  # Keep each seed's variables at its lowest finite dev loss, and time the epochs.
-    identity: str = ""  # An experiment's `model_identity`. It takes the place of `data_identity`.
-
-    def __post_init__(self) -> None:
-        if self.keep_best and self.evaluate is None:
-            raise InputError("A job with `keep_best` needs `evaluate`.")
-
-    @property
-    def seed_rates(self) -> Sequence[Rates]:
-        return self.rates or [self.trainer.recipe.hyperparams()] * len(self.seeds)
-
-    def key(self, seed: int, rates: Mapping[str, Any] | None = None) -> tuple[str, str]:
-        """Returns the name and the identity of one seed's model, which the other seeds do not change."""
-        trainer = self.trainer
-        rates = rates or trainer.recipe.hyperparams()
-        recipe = dataclasses.asdict(trainer.recipe) | {k: float(np.float32(v)) for k, v in rates.items()}
-        model = architecture(trainer.model), recipe, trainer.steps_per_epoch, self.keep_best, self.evaluations
-        name = f"{self.name} seed {seed}"
-        return name, json_sha256([name, model, self.identity or self.data_identity])
-
-    def start(self, seeds: Sequence[int], rates: Sequence[Rates] = ()) -> Progress:
-        trainer = self.trainer
-        losses, dev = np.full((2, len(seeds), trainer.recipe.epochs), np.nan)
-        step_losses = np.full((len(seeds), trainer.steps_per_epoch), np.nan, np.float32)
-        progress = Progress(trainer.init(seeds, *self.example, rates=rates), losses, dev, step_losses)
-        if not self.keep_best:
-            return progress
-        best = jax.tree.map(np.array, progress.state.variables)
-        return progress._replace(best=best, seconds=np.zeros(trainer.recipe.epochs))
-
-    def folder(self, resume_dir: Path, first_seed: int, place: int = 0) -> Path:
-        """Returns the folder in which release 0.2.0 saved a group's progress. `fit` takes it over."""
-        trainer = self.trainer
-        model = architecture(trainer.model), dataclasses.asdict(trainer.recipe), trainer.steps_per_epoch
-        identity = [*model, [int(seed) for seed in self.seeds], self.data_identity]
-        if self.keep_best:
-            identity.append("keep_best")
-        if self.rates:  # The seed alone may not tell the groups apart.
-            identity += [list(self.rates), place]
-        return resume_dir / f"{self.name}-seed-{first_seed}-{json_sha256(identity)[:12]}".replace(" ", "-")
 
 
 @allocator.keeping_freed_memory()
@@ -113,12 +35,14 @@ def fit(
     group: int | None = None,
     hosts: Hosts | None = None,
     store: TrainedModels | None = None,
+    watch: Watch | None = None,
 ) -> list[Fitted]:
     """Trains every seed to the end, `group` of them at once, or as many as suit the device.
 
     With `resume_dir`, progress is saved there every `save_seconds`, and the same job goes on from it.
     On the same devices that gives the same bytes as an unbroken run. Saved seeds keep their grouping.
     A finished seed is committed to `store`, by default in `resume_dir`, and is not trained again.
+    `watch` gets each seed's latest `Steps` while it trains.
 
     Several `hosts` that have met share each batch. Process 0 alone evaluates, saves and resumes, so only its
     result is complete. What it saves does not depend on the number of hosts or devices.
@@ -141,7 +65,7 @@ def fit(
                 seeds, group_rates = [job.seeds[at] for at in places], [job.seed_rates[at] for at in places]
                 progress = _resume(job, folder, key[0]) or job.start(seeds, group_rates)
                 progress = _as_on_first_host(job, progress, hosts)
-                progress = _train(job, progress, key[0], folder, save_seconds, hosts)
+                progress = _train(job, progress, key[0], folder, save_seconds, hosts, watch)
                 # The group's first seed is committed last, so that a kill in between resumes the group.
                 for (name, identity), member in reversed(list(_members(job, progress, hosts))):
                     store.save(name, identity, *to_entry(member))
@@ -152,7 +76,7 @@ def fit(
 
 
 def save_progress(folder: Path, progress: Progress) -> None:
-    snapshots.save(folder, _steps_done(progress.state), checkpoints.flatten(progress, _PREFIX))
+    snapshots.save(folder, steps_done(progress.state), checkpoints.flatten(progress, _PREFIX))
 
 
 def to_entry(fitted: Fitted) -> Entry:
@@ -184,9 +108,9 @@ def _members(job: Job, progress: Progress, hosts: Hosts) -> Iterator[tuple[tuple
             raise IntegrityError(
                 f"No epoch of {job.name} seed {seed} has a finite loss on dev, so none is the best."
             )
-        variables = _of_seed(progress.best if job.keep_best else state.variables, index)
+        variables = of_seed(progress.best if job.keep_best else state.variables, index)
         fitted = Fitted(seed, variables, progress.losses[index], progress.dev[index], size, seconds)
-        held = _of_seed(state.optimizer.hyperparams, index)  # They are rounded to the weights' dtype.
+        held = of_seed(state.optimizer.hyperparams, index)  # They are rounded to the weights' dtype.
         matching = [
             rates for rates in job.seed_rates if all(x.dtype.type(rates[k]) == x for k, x in held.items())
         ]
@@ -207,8 +131,8 @@ def _resume(job: Job, folder: Path | None, name: str) -> Progress | None:
     arrays = snapshots.latest(folder) if folder else None
     if arrays is None:
         return None
-    progress = jax.tree.map(np.array, checkpoints.unflatten(arrays, _PREFIX, job.start(job.seeds[:1])))
-    epochs, steps = divmod(_steps_done(progress.state), job.trainer.steps_per_epoch)
+    progress = jax.tree.map(np.array, checkpoints.unflatten(arrays, _PREFIX, job.random_start(job.seeds[:1])))
+    epochs, steps = divmod(steps_done(progress.state), job.trainer.steps_per_epoch)
     _log.info("%s: resuming after epoch %d%s", name, epochs, f" and {steps} more step(s)" if steps else "")
     return progress
 
@@ -219,21 +143,26 @@ def _as_on_first_host(job: Job, progress: Progress, hosts: Hosts) -> Progress:
         return progress
     size = int(hosts.from_first(len(progress.losses)))
     if size != len(progress.losses):
-        progress = job.start([0] * size)
+        progress = job.random_start([0] * size)
     state, seconds = hosts.from_first((progress.state, progress.seconds))
     return progress._replace(state=state, seconds=seconds)
 
 
 def _train(
-    job: Job, progress: Progress, name: str, folder: Path | None, save_seconds: float | int, hosts: Hosts
+    job: Job,
+    progress: Progress,
+    name: str,
+    folder: Path | None,
+    save_seconds: float | int,
+    hosts: Hosts,
+    watch: Watch | None,
 ) -> Progress:
     trainer, saved_at = job.trainer, time.monotonic()
-    if _steps_done(progress.state) == trainer.steps:
+    if steps_done(progress.state) == trainer.steps:
         return progress
     updates = _timed(trainer.run(progress.state, job.batches, job.shared, hosts))
     first = next(updates)  # This compiles. A stop need not wait for that, since there is nothing to save yet.
-    first_epoch = _steps_done(progress.state) // trainer.steps_per_epoch
-    epochs = iter(track(range(first_epoch, trainer.recipe.epochs), name))
+    monitor = Monitor(job, name, progress.state, watch)
     if hosts.process_id:
         job = dataclasses.replace(job, evaluate=None, keep_best=False)
     with stopping.postponed():
@@ -241,17 +170,16 @@ def _train(
             with hosts.in_contact():
                 for state, losses, seconds in chain([first], updates):
                     progress = _record(job, progress, state, losses, seconds)
-                    if _steps_done(state) % trainer.steps_per_epoch == 0:
-                        next(epochs)
                     stopped = hosts.gather(np.array(stopping.requested()))
-                    last = stopped.any() or _steps_done(state) == trainer.steps
+                    last = stopped.any() or steps_done(state) == trainer.steps
                     if folder and (last or time.monotonic() - saved_at >= save_seconds):
                         save_progress(folder, progress)
                         saved_at = time.monotonic()
+                    monitor.report(losses, progress.dev)
                     if last:
                         break
         except LostContact:
-            if folder and _steps_done(progress.state) not in snapshots.steps(folder):
+            if folder and steps_done(progress.state) not in snapshots.steps(folder):
                 save_progress(folder, progress)
             raise
         if stopped.any():
@@ -276,7 +204,7 @@ def _record(
 ) -> Progress:
     """Adds the latest steps to the curves, and evaluates on dev if that is due."""
     epochs = job.trainer.recipe.epochs
-    epoch, start = divmod(_steps_done(progress.state), job.trainer.steps_per_epoch)
+    epoch, start = divmod(steps_done(progress.state), job.trainer.steps_per_epoch)
     end = start + losses.shape[1]
     progress.step_losses[:, start:end] = losses
     if progress.seconds is not None:
@@ -285,7 +213,7 @@ def _record(
         progress.losses[:, epoch] = progress.step_losses.mean(1)
         spacing = -(-epochs // job.evaluations)
         if job.evaluate and (epochs - 1 - epoch) % spacing == 0:
-            progress.dev[:, epoch] = [job.evaluate(_of_seed(state.variables, i)) for i in range(len(losses))]
+            progress.dev[:, epoch] = [job.evaluate(of_seed(state.variables, i)) for i in range(len(losses))]
             if job.keep_best:
                 _keep_best(job, progress, state, epoch)
     return progress._replace(state=state)
@@ -297,11 +225,3 @@ def _keep_best(job: Job, progress: Progress, state: State, epoch: int) -> None:
     for kept, latest in zip(jax.tree.leaves(progress.best), jax.tree.leaves(state.variables), strict=True):
         kept[is_best] = np.asarray(latest)[is_best]
     _log.info("%s, epoch %d: %s on dev", job.name, epoch + 1, ", ".join(f"{loss:.4f}" for loss in dev))
-
-
-def _steps_done(state: State) -> int:
-    return int(np.asarray(state.step)[0])
-
-
-def _of_seed(tree: Any, index: int) -> Any:
-    return jax.tree.map(lambda x: np.asarray(x)[index], tree)

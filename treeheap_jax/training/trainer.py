@@ -1,10 +1,11 @@
 """The optimiser's recipe, batches, and the steps of training for a group of seeds on one host or several."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
-from itertools import count, groupby, islice
+from itertools import count, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -16,56 +17,22 @@ import optax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ..devices.choices import training_layout
+from ..devices.choices import options_for_one_core_each, parts_for_speed, training_mesh, tuning
 from ..devices.hosts import Hosts
 from ..devices.sharding import put
 from ..errors import InputError, IntegrityError
+from .recipes import Rates, Recipe
 
-_STEPS_PER_CALL = 8  # The most steps in one call of the compiled program. Training can stop between calls.
+MOST_PARTS = 4
+
+_STEPS_AT_ONCE = 8  # The devices are given so many steps before the host waits for them and may stop.
 _STEP_KEYS = 2**31  # Folded into a seed's key first, so that no step shares a key with an epoch's order.
 
-_BY_SEED, _EVERYWHERE = PartitionSpec("seeds"), PartitionSpec()
-_BY_SEED_AND_ROW = PartitionSpec("seeds", None, "parts")
-
-
-Rates = dict[str, float]  # `learning_rate` and `weight_decay`.
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """AdamW with a clipped gradient norm. The defaults are the codec's published recipe."""
-
-    learning_rate: float = 0.002
-    epochs: int = 200
-    cosine: bool = False  # Warm up over the first 5% of the steps, then decay to zero.
-    weight_decay: float = 1e-5
-    beta2: float = 0.999
-    clip: float = 5.0
-    batch: int = 64  # The rows of a batch. For a sentence network, a row is a group of lines.
-
-    def steps_per_epoch(self, targets: int) -> int:
-        return -(-targets // self.batch)
-
-    def optimizer_for_steps(self, steps: int) -> optax.GradientTransformation:
-        """Builds the optimiser. Its state holds both rates, so other values need no new program."""
-
-        def clipped_adamw(learning_rate: Any, weight_decay: Any) -> optax.GradientTransformation:
-            rate = _warm_up_and_decay(learning_rate, steps) if self.cosine else learning_rate
-            adamw = optax.adamw(rate, b2=self.beta2, weight_decay=weight_decay)
-            return optax.chain(optax.clip_by_global_norm(self.clip), adamw)
-
-        return optax.inject_hyperparams(clipped_adamw)(**self.hyperparams())
-
-    def hyperparams(self) -> Rates:
-        return {"learning_rate": float(self.learning_rate), "weight_decay": float(self.weight_decay)}
-
-
-def _warm_up_and_decay(peak: Any, steps: int) -> optax.Schedule:
-    """Rebuilds Optax's `warmup_cosine_decay_schedule`, which takes no traced peak."""
-    warm_up = steps // 20
-    rise = optax.linear_schedule(peak / 100, peak, warm_up)
-    fall = optax.cosine_decay_schedule(peak, steps - warm_up)
-    return optax.join_schedules([rise, fall], [warm_up])
+_BY_SEED, _BY_SEED_AND_PART, _EVERYWHERE = (
+    PartitionSpec("seeds"),
+    PartitionSpec("seeds", "parts"),
+    PartitionSpec(),
+)
 
 
 # (seed, step) -> that seed's batches from that step on, without end. A batch is a pytree of arrays that each
@@ -106,9 +73,6 @@ class Loss(NamedTuple):
 # (model, variables, part of a batch, shared arrays, random key) -> Loss. It is pure.
 LossFunction = Callable[[Any, Any, Any, Any, PRNGKeyArray], Loss]
 
-# (batch, rows) -> the same examples in that many rows, with padding to which the loss gives no weight.
-Regroup = Callable[[Any, int], Any]
-
 
 class State(NamedTuple):
     """All that training needs in order to go on. Every array has a leading axis over the seeds."""
@@ -122,8 +86,10 @@ class State(NamedTuple):
 class Trainer:
     """Trains `model` to lower `loss`. It keeps its compiled programs, so use one for all seeds.
 
-    Over several hosts each device takes an equal part of a batch. `regroup` makes that possible when their
-    number does not divide the batch's rows.
+    A batch is cut into up to `MOST_PARTS` parts, each with its own random key. The batch's size alone decides
+    that, so a seed trains the same model on any devices. A loss that treats each row by itself and draws
+    nothing can waive this with `same_parts_everywhere=False`, and gets the parts that are quickest.
+    `keys` makes a seed's key, from which all others derive.
     """
 
     def __init__(
@@ -132,14 +98,16 @@ class Trainer:
         loss: LossFunction,
         recipe: Recipe,
         steps_per_epoch: int,
-        regroup: Regroup | None = None,
+        same_parts_everywhere: bool = True,
+        keys: Callable[[ArrayLike], PRNGKeyArray] = jax.random.key,
     ) -> None:
         self.model, self.loss, self.recipe, self.steps_per_epoch = model, loss, recipe, steps_per_epoch
         self.steps = recipe.epochs * steps_per_epoch
-        self._regroup = regroup
+        self.parts = math.gcd(recipe.batch, MOST_PARTS) if same_parts_everywhere else None
+        self.keys = keys
         self._optimizer = recipe.optimizer_for_steps(self.steps)
         self._init_one = jax.jit(self._fresh_state)
-        self._program = cache(self._new_program)
+        self._programs = cache(self._new_programs)
 
     def with_rates(self, learning_rate: float, weight_decay: float) -> "Trainer":
         """Returns a trainer with other rates, which shares the compiled programs of this one."""
@@ -176,52 +144,42 @@ class Trainer:
         """
         seeds, step = np.asarray(state.seed).tolist(), int(np.asarray(state.step)[0])
         if hosts and hosts.processes > 1:  # Several hosts split only the batch, and not the seeds.
-            mesh, parts = Mesh(np.array([jax.devices()]), ("seeds", "parts")), jax.device_count()
+            mesh = Mesh(np.array([jax.devices()]), ("seeds", "parts"))
         else:
-            mesh, parts = training_layout(len(seeds), self.recipe.batch)
-        program = self._program(mesh, parts)
+            mesh = training_mesh(len(seeds), self.parts or self.recipe.batch)
+        parts = self.parts or parts_for_speed(mesh, self.recipe.batch)
+        gradient_of, update = self._programs(mesh, parts)
         shared, state = put(shared, mesh, _EVERYWHERE), put(state, mesh, _BY_SEED)
-        stream = map(_stack, zip(*(batches(seed, step) for seed in seeds), strict=False))
-        for block in self._blocks(stream, step):
-            if self.recipe.batch % parts:
-                block = [self._regrouped(batch, len(seeds), parts) for batch in block]
-            # Every call gets as many batches, so that one program serves any number of steps.
-            padded = _stack(block + block[-1:] * (_STEPS_PER_CALL - len(block)), axis=1)
-            on_devices = put(padded, mesh, _BY_SEED_AND_ROW)
-            state, traces = program(state, on_devices, np.int32(len(block)), shared)
-            losses, norms = np.asarray(traces)[:, : len(block)].transpose(2, 0, 1)
+        stream = zip(*(batches(seed, step) for seed in seeds), strict=False)
+        while step < self.steps:
+            wanted, traces = min(_STEPS_AT_ONCE, self.steps_per_epoch - step % self.steps_per_epoch), []
+            for of_seeds in islice(stream, wanted):
+                batch = put(self._in_parts(_stack(of_seeds), parts, mesh), mesh, _BY_SEED_AND_PART)
+                sums = gradient_of(state._replace(optimizer=None), batch, shared)
+                state, loss_and_norm = update(state, sums)
+                jax.block_until_ready(traces[-1:])  # Each step that waits for its turn holds memory.
+                traces.append(loss_and_norm)
+            if len(traces) < wanted:
+                raise InputError(f"The batches ended after step {step + len(traces)} of {self.steps}.")
+            losses, norms = np.array([*map(np.asarray, traces)]).T
             self._require_finite(losses + norms, seeds, step)
-            step += len(block)
+            step += wanted
             yield state, losses
 
-    def _regrouped(self, batch: Any, seeds: int, rows: int) -> Any:
-        if self._regroup is None:
+    def _in_parts(self, batch: Any, parts: int, mesh: Mesh) -> Any:
+        """Cuts each array into [seeds, parts, rows, …]. Copies that count for nothing fill spare devices."""
+        shapes = [np.shape(field)[1:] for field in jax.tree.leaves(batch)]
+        if any(shape[:1] != (self.recipe.batch,) for shape in shapes):
             raise InputError(
-                f"{rows} devices cannot share a batch of {self.recipe.batch} rows. "
-                "Give the trainer `regroup`."
+                f"Each array of a batch needs the recipe's {self.recipe.batch} rows, and these have "
+                f"the shapes {shapes}. Pad a short batch."
             )
-        by_seed = (jax.tree.map(itemgetter(seed), batch) for seed in range(seeds))
-        return _stack([self._regroup(seed_batch, rows) for seed_batch in by_seed])
+        order = np.arange(parts + -parts % mesh.shape["parts"]) % parts
+        return jax.tree.map(lambda x: x.reshape(len(x), parts, -1, *x.shape[2:])[:, order], batch)
 
     def _fresh_state(self, seed: Array, example: tuple[Any, ...]) -> State:
-        variables = self.model.init(jax.random.key(seed), *example)
+        variables = self.model.init(self.keys(seed), *example)
         return State(variables, self._optimizer.init(_trained(variables)), seed, jnp.zeros_like(seed))
-
-    def _blocks(self, stream: Iterator[Any], step: int) -> Iterator[list[Any]]:
-        """Yields the batches of each call: they have equal shapes and lie within one epoch."""
-        while step < self.steps:
-            wanted = min(_STEPS_PER_CALL, self.steps_per_epoch - step % self.steps_per_epoch)
-            drawn = list(islice(stream, wanted))
-            if len(drawn) < wanted:
-                raise InputError(f"The batches ended after step {step + len(drawn)} of {self.steps}.")
-            for shapes, block in groupby(drawn, lambda batch: [*map(np.shape, jax.tree.leaves(batch))]):
-                if any(shape[1:2] != (self.recipe.batch,) for shape in shapes):
-                    raise InputError(
-                        f"Each array of a batch needs the recipe's {self.recipe.batch} rows, and these have "
-                        f"the shapes {[shape[1:] for shape in shapes]}. Pad a short batch."
-                    )
-                yield list(block)
-            step += wanted
 
     def _require_finite(self, values: Float[np.ndarray, "seeds steps"], seeds: list[int], done: int) -> None:
         bad = ~np.isfinite(values)
@@ -232,62 +190,84 @@ class Trainer:
                 f"(epoch {done // self.steps_per_epoch + 1}) of seed {seeds[seed]}."
             )
 
-    def _new_program(self, mesh: Mesh, parts: int) -> Callable[..., Any]:
-        steps = partial(self._steps_of_seeds, parts // mesh.shape["parts"])
-        specs = (_BY_SEED, _BY_SEED_AND_ROW, _EVERYWHERE, _EVERYWHERE)
-        return jax.jit(jax.shard_map(steps, mesh=mesh, in_specs=specs, out_specs=_BY_SEED, check_vma=False))
+    def _new_programs(self, mesh: Mesh, parts: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """Returns the two halves of a step. Only the first is compiled again for another shape of batch."""
 
-    def _steps_of_seeds(
-        self, local_parts: int, states: State, batches: Any, steps: Array, shared: Any
-    ) -> Any:
-        """Takes the first `steps` steps of one device's seeds, on that device's rows of the batches."""
+        def program(function: Callable[..., Any], *specs: PartitionSpec) -> Callable[..., Any]:
+            axes = tuple(None if spec == _EVERYWHERE else 0 for spec in specs)
+            on_device = _for_each_seed(function, axes)
+            return jax.jit(
+                jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_BY_SEED, check_vma=False),
+                compiler_options=options_for_one_core_each(mesh.size),
+            )
 
-        def of_one_seed(state: State, batches: Any) -> tuple[State, Array]:
-            def take_step(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-                batch = jax.tree.map(lambda x: x[index], batches)
-                state, loss_and_norm = self._step(local_parts, carry[0], batch, shared)
-                return state, carry[1].at[index].set(loss_and_norm.astype(jnp.float32))
+        return (
+            program(partial(self._gradient, parts), _BY_SEED, _BY_SEED_AND_PART, _EVERYWHERE),
+            program(partial(self._update, parts), _BY_SEED, _BY_SEED),
+        )
 
-            traces = jnp.zeros((_STEPS_PER_CALL, 2), jnp.float32)
-            return jax.lax.fori_loop(0, steps, take_step, (state, traces))
+    def _gradient(self, parts: int, state: State, batch: Any, shared: Any) -> tuple[Any, Loss]:
+        """Returns the sums of the gradient and of the loss over all parts. `batch` has this device's."""
+        params, here = _trained(state.variables), len(jax.tree.leaves(batch)[0])
+        numbered = batch, jax.lax.axis_index("parts") * here + jnp.arange(here)
 
-        if len(states.seed) > 1:
-            return jax.vmap(of_one_seed)(states, batches)
-        # Batched products of one are slower than plain ones.
-        return jax.tree.map(lambda x: x[None], of_one_seed(*jax.tree.map(lambda x: x[0], (states, batches))))
-
-    def _step(self, local_parts: int, state: State, batch: Any, shared: Any) -> tuple[State, Array]:
-        """Takes one AdamW step on all parts' gradient. Returns the state, and the loss and gradient norm."""
-        params = _trained(state.variables)
-
-        def total_loss(params: Any, part: Any, number: Array) -> tuple[Array, Loss]:
-            key = part_key(state.seed, state.step, number)
+        def of_part(params: Any, part: Any, number: Array) -> tuple[Array, Loss]:
+            key = part_key(self.keys(state.seed), state.step, number)
             loss = self.loss(self.model, {**state.variables, **params}, part, shared, key)
+            loss = jax.tree.map(lambda x: jnp.where(number < parts, x, 0), loss)
             return loss.total, loss
 
-        parts = jax.tree.map(lambda x: x.reshape(local_parts, -1, *x.shape[1:]), batch)
-        numbers = jax.lax.axis_index("parts") * local_parts + jnp.arange(local_parts)
-        by_part = jax.lax.map(
-            lambda part: jax.grad(total_loss, has_aux=True)(params, *part), (parts, numbers)
-        )
-        gradient, loss = jax.lax.psum(jax.tree.map(lambda x: x.sum(0), by_part), "parts")
+        def of_all_at_once(params: Any) -> tuple[Array, Loss]:
+            return jax.tree.map(lambda x: x.sum(0), jax.vmap(partial(of_part, params))(*numbered))
 
+        if tuning().one_row_at_a_time:
+            sums = _sum_in_turn(lambda part: jax.grad(of_part, has_aux=True)(params, *part), numbered)
+        else:
+            sums = jax.grad(of_all_at_once, has_aux=True)(params)
+        return jax.lax.psum(sums, "parts")
+
+    def _update(self, parts: int, state: State, sums: tuple[Any, Loss]) -> tuple[State, Array]:
+        """Takes one step of the optimiser. Returns the state, and the loss and the gradient's norm."""
+        (gradient, loss), params = sums, _trained(state.variables)
         weight = jnp.maximum(loss.weight, 1e-30)
         gradient = jax.tree.map(lambda x: x / weight.astype(x.dtype), gradient)
-        updates, moments = self._optimizer.update(gradient, state.optimizer, params)
+        with jax.default_matmul_precision("highest"):  # Muon multiplies matrices, which a GPU would round.
+            updates, moments = self._optimizer.update(gradient, state.optimizer, params)
         variables = {**state.variables, **optax.apply_updates(params, updates)}
-        all_parts = local_parts * jax.lax.axis_size("parts")
-        for name, sums in (loss.collections or {}).items():
+        for name, totals in (loss.collections or {}).items():
             variables[name] = jax.tree.map(
-                lambda x, old: (x / all_parts).astype(old.dtype), sums, variables[name]
+                lambda x, old: (x / parts).astype(old.dtype), totals, variables[name]
             )
-        traces = jnp.stack([loss.total / weight, optax.tree.norm(gradient)])
+        traces = jnp.stack([loss.total / weight, optax.tree.norm(gradient)]).astype(jnp.float32)
         return State(variables, moments, state.seed, state.step + 1), traces
 
 
-def part_key(seed: ArrayLike, step: ArrayLike, part: ArrayLike) -> PRNGKeyArray:
+def _for_each_seed(function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
+    """Does what `jax.vmap` does. A single seed is not batched, since batched products of one are slower."""
+
+    def of_seeds(*arguments: Any) -> Any:
+        if len(arguments[0].seed) > 1:
+            return jax.vmap(function, axes)(*arguments)
+        pairs = zip(arguments, axes, strict=True)
+        alone = (x if axis is None else jax.tree.map(itemgetter(0), x) for x, axis in pairs)
+        return jax.tree.map(lambda x: x[None], function(*alone))
+
+    return of_seeds
+
+
+def _sum_in_turn(function: Callable[[Any], Any], items: Any) -> Any:
+    """Adds up the function's results over the leading axis of `items`, one item at a time."""
+    function = jax.jit(function)  # It is then traced once.
+    shapes = jax.eval_shape(function, jax.tree.map(itemgetter(0), items))
+    zeros = jax.tree.map(jnp.zeros_like, shapes)
+    return jax.lax.scan(lambda sums, item: (jax.tree.map(jnp.add, sums, function(item)), None), zeros, items)[
+        0
+    ]
+
+
+def part_key(of_seed: PRNGKeyArray, step: ArrayLike, part: ArrayLike) -> PRNGKeyArray:
     """Returns the key that the loss gets for this part of this step's batch."""
-    of_steps = jax.random.fold_in(jax.random.key(seed), np.uint32(_STEP_KEYS))
+    of_steps = jax.random.fold_in(of_seed, np.uint32(_STEP_KEYS))
     return jax.random.fold_in(jax.random.fold_in(of_steps, step), part)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
 from ..errors import InputError
-from ..sentence.batches import CorpusLines, LineBatches, padded_length
+from ..sentence.batches import CorpusLines, LineBatches
 from ..sentence.lines import Lines
 from ..sentence.loss import Shared, hide_some, token_loss
 from ..storage.checkpoints import nest, under
@@ -16,8 +16,6 @@ from ..training import Loss
 from .networks import PairNetwork
 
 MAX_SIDE_TOKENS = 1_024  # Reading a source costs the product of the two lengths.
-
-_SHORTEST, _FINE_STEP, _FINE_UP_TO = 12, 4, 32
 
 
 class Pairs(NamedTuple):
@@ -70,12 +68,6 @@ def require_short_enough(lengths: Any) -> None:
 
 class PairBatches(LineBatches):
     """Batches of pairs. Both sides are padded to one length, which keeps the compiled shapes few."""
-
-    @staticmethod
-    def padded_length(symbols: int) -> int:
-        """Rounds a width up to one of 12, 16, 20, …, 32, and beyond that as for single lines."""
-        fine = max(symbols + -symbols % _FINE_STEP, _SHORTEST)
-        return fine if symbols <= _FINE_UP_TO else padded_length(symbols)
 
     def widths(self, lengths: np.ndarray) -> np.ndarray:
         return np.maximum(lengths[::2] + 1, lengths[1::2] + 2)

@@ -2,7 +2,7 @@
 
 import tracemalloc
 from collections import Counter
-from itertools import islice
+from itertools import combinations, islice
 
 import flax.linen as nn
 import jax
@@ -15,9 +15,10 @@ from treeheap_jax.experiments import SentenceConfig
 from treeheap_jax.experiments.networks.line_task import LineTask
 from treeheap_jax.reference import sentence as reference
 from treeheap_jax.sentence import TreeNetwork, loss
-from treeheap_jax.sentence.batches import ROWS, CorpusLines, LineBatches, regroup
+from treeheap_jax.sentence.batches import ROWS, CorpusLines, LineBatches
 from treeheap_jax.sentence.layers import dropout
 from treeheap_jax.sentence.leaks import random_weights
+from treeheap_jax.sentence.light_keys import light_key
 from treeheap_jax.sentence.lines import Lines
 from treeheap_jax.sentence.loss import Candidates, Shared, line_loss, sampled_nll
 from treeheap_jax.sentence.lstm import LstmNetwork
@@ -42,10 +43,31 @@ def test_an_epoch_has_every_line_once_and_whole_in_shapes_that_all_seeds_share(
     assert all((a[0] == b[0]).all() for a, b in zip(own[3:], batches(0, 3), strict=False))
 
 
-def test_regrouping_keeps_the_lines_and_adds_empty_ones():
-    tokens = np.arange(1, 25).reshape(4, 2, 3)
-    regrouped, present = regroup((tokens, tokens > 0), 3)
-    assert regrouped.shape == (3, 3, 3) and regrouped[present].tolist() == list(range(1, 25))
+@pytest.mark.parametrize("worth_a_shape", [0, 300, 3_000, 10**6])
+def test_the_shapes_cost_least_of_all_sets_of_lengths(rng, worth_a_shape):
+    lengths = [4, 8, 12, 16, 24, 32, 48]  # Each divides a row of 96 places.
+    widths = rng.choice(lengths, 800)
+    corpus = Corpus(np.zeros((widths - 2).sum(), np.int32), widths - 2, 1)
+    batches = LineBatches(CorpusLines(corpus, np.arange(1)), np.arange(800), ROWS * 96, worth_a_shape)
+
+    def cost(chosen):
+        return np.array(chosen)[np.searchsorted(chosen, widths)].sum() + worth_a_shape * len(chosen)
+
+    every_set = ([*some, 48] for size in range(7) for some in combinations(lengths[:-1], size))
+    assert cost(sorted(shape.length for shape in batches.shapes)) == min(map(cost, every_set))
+
+
+def test_light_keys_draw_uniform_and_unrelated_numbers():
+    @jax.jit
+    def draws(seed):
+        key = light_key(seed)
+        keys = [key, *jax.random.split(key, 3), *(jax.random.fold_in(key, number) for number in range(3))]
+        return [jax.random.uniform(key, (20_000,)) for key in keys]
+
+    streams = np.concatenate([draws(0), draws(1)])
+    assert min(stats.kstest(stream, "uniform").pvalue for stream in streams) > 1e-3
+    with_neighbours = np.concatenate([streams[:, lag : lag - 4] for lag in range(4)])
+    assert np.abs(np.corrcoef(with_neighbours) - np.eye(56)).max() < 4.5 / 20_000**0.5
 
 
 def test_a_narrowed_corpus_drops_a_token_and_then_cuts_each_line():

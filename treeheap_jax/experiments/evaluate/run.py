@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy import stats
 
 from ...errors import InputError
 from ...evaluation import bleu, paired
@@ -112,6 +111,8 @@ def _score_minimal_pairs(config: EvaluateConfig, inputs: Inputs, model: TextMode
         _score_lines(model, side, None, config.max_tokens) for side in (inputs.texts, inputs.targets)
     )
     is_right, ties = good.total_nll < bad.total_nll, int((good.total_nll == bad.total_nll).sum())
+    from scipy import stats  # It is slow to import, and every command would pay for that.
+
     share = stats.binomtest(int(is_right.sum()), len(is_right))
     low, high = map(float, share.proportion_ci(method="wilson"))
     figures = {"pairs": share.n, "accuracy": float(share.statistic), "low": low, "high": high, "ties": ties}

@@ -4,6 +4,7 @@ import dataclasses
 from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ import numpy as np
 from ...data.events import CONTEXTS_PER_EVENT
 from ...errors import InputError
 from ...evaluation.bleu import TOKENIZERS
+from ...models.loading import StoredRun, runs_with_models
 from ...models.text_model import Search
 from ...registry import Registry
 from ...sentence.base import TASKS, SentenceNetwork
@@ -21,12 +23,12 @@ from ...sentence.fold import CELLS, DEFAULT_CELL
 from ...sentence.lines import MAX_LINE_TOKENS
 from ...sentence.loss import CANDIDATES
 from ...sentence.tree import TreeNetwork
-from ...settings import setting, with_default
+from ...settings import declared, defaults, inherited, setting, with_default
 from ...storage.architecture import architecture
 from ...storage.digests import json_sha256
 from ...text import Splits
 from ...text.pairs import PairSource
-from ...training import Recipe
+from ...training import MuonRecipe, Recipe
 from ...translation.networks import TRANSLATORS, TreeTranslator
 from ...translation.pairs import MAX_SIDE_TOKENS
 from ..codec.config import CodecConfig
@@ -36,10 +38,16 @@ from ..tree_config import TreeConfig
 _DEFAULT_MODELS = ("tree_chain", "tree", "transformer", "chain", "kneser_ney")
 _ONLY_FOR_GAPS = ("tree_chain", "chain")
 _TRANSFORMER_LAYERS = {"gap": 2, "next": 3}
+_OF_THE_WEIGHTS = "task", "dim", "layers", "heads", "reach", "cell", "hidden", "transformer_layers"
+_RECIPES = {"muon": MuonRecipe, "adamw": Recipe}
 _WHAT_IT_NEEDS = (
     "Name a table and two of its columns or keys, as in `corpus=pairs.tsv` `pair=1,2`. Or name two aligned "
     "files: `corpus=train` `pair=en,de` reads train.en and train.de."
 )
+
+
+def _holds(path: Any, contents: bytes) -> bool:
+    return Path(path).is_file() and Path(path).read_bytes() == contents
 
 
 def _not_a_setting(name: str) -> Any:
@@ -51,12 +59,23 @@ class NetworkConfig(Config):
     """The settings of any experiment on networks. A subclass names its models and builds its tree."""
 
     KEEPS_UNKNOWN = True
+    EXPERIMENT: ClassVar[str]
     REGISTRY: ClassVar[Registry[NetworkDefinition]] = NETWORKS
     ONLY_FOR_NETWORKS: ClassVar[tuple[str, ...]] = (
         *("dim", "layers", "heads", "reach", "cell", "dropout", "transformer_layers", "coarse_share"),
-        *("epochs", "learning_rate", "weight_decay", "batch_size", "candidates", "audit_tokens"),
+        *(
+            "epochs",
+            "learning_rate",
+            "weight_decay",
+            "batch_size",
+            "candidates",
+            "audit_tokens",
+            "optimizer",
+            "embedding",
+        ),
     )
 
+    models: Sequence[str] | None  # Each subclass declares its choices.
     seed: int = with_default(Config, "seed", Config.seed, trains=False)
     seeds: Sequence[int] = setting(int, (0,), "Model seeds.", many=True, trains=False, **SEED)
     seed_group: int | None = with_default(CodecConfig, "seed_group", None, trains=False)
@@ -67,8 +86,17 @@ class NetworkConfig(Config):
     cell: str = setting(str, DEFAULT_CELL, "The cell with which FOLD makes a parent.", choices=CELLS)
     dropout: float | int = setting(float, 0.1, "The dropout rate.", low=0, high=0.9)
     epochs: int = setting(int, 4, "Passes over the training lines.", low=1, high=100_000)
-    learning_rate: float | int = setting(float, 0.008, "AdamW's peak rate.", low=1e-12, high=1_000_000)
-    weight_decay: float | int = setting(float, 0.1, "AdamW's decay.", low=0, high=1_000)
+    embedding: str = setting(
+        str,
+        "counts",
+        "The embedding starts from the training counts, or at random if free.",
+        choices=("counts", "free"),
+    )
+    optimizer: str = setting(
+        str, "muon", "What moves the layers' matrices. AdamW moves the rest.", choices=_RECIPES
+    )
+    learning_rate: float | int = setting(float, 0.008, "The peak learning rate.", low=1e-12, high=1_000_000)
+    weight_decay: float | int = setting(float, 0.1, "The decay of the weights.", low=0, high=1_000)
     batch_size: int = setting(int, 3072, "Tokens in a batch, padding included.", low=1, high=1 << 18)
     candidates: int = setting(
         int, CANDIDATES, "The tokens that training's softmax samples.", low=2, high=1 << 16
@@ -78,16 +106,57 @@ class NetworkConfig(Config):
         int, 20_000, "About how many scored dev tokens the audits and the learning curves take.", low=1
     )
     resamples: int = with_default(TreeConfig, "resamples", TreeConfig.resamples, trains=False)
+    init_from: str | Path | None = setting(
+        str,
+        None,
+        "A finished run. Its networks are trained further, with their sizes and tokenizer.",
+        path=True,
+    )
     open_sealed: bool = open_sealed_setting()
     alpha: float | int = _not_a_setting("alpha")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.init_from:
+            self._inherit()
         self._require_sealed_lines(from_the_corpus=True)
         if self.dim % (2 * self.heads):
             raise InputError(
                 f"`dim={self.dim}` must be a multiple of twice `heads={self.heads}`. Change one."
             )
+
+    @cached_property
+    def earlier_run(self) -> StoredRun:
+        """Returns the run that `init_from` names. For a sweep, that is its best trial."""
+        runs = runs_with_models(self.init_from)
+        runs = [found for found in runs if found.run.results["experiment"] == self.EXPERIMENT]
+        if len(runs) != 1:
+            raise InputError(
+                f"`init_from` must name one run of {self.EXPERIMENT}, and {self.init_from} holds {len(runs)}."
+            )
+        return runs[0]
+
+    def _inherit(self) -> None:
+        """Takes the sizes, the tokenizer and by default the models from `init_from`."""
+        run, default = self.earlier_run.run, defaults(self)
+        flags, tokenizer = run.results["flags"], run.folder / "tokenizer.model"
+        for name in default.keys() & _OF_THE_WEIGHTS:
+            given, stored = getattr(self, name), flags.get(name, default[name])
+            if given not in (default[name], stored):
+                raise InputError(inherited(name, stored))
+            object.__setattr__(self, name, stored)
+        if self.tokenizer not in (None, flags["tokenizer"]) and not _holds(
+            self.tokenizer, run.tokenizer_model()
+        ):
+            raise InputError(inherited("tokenizer", tokenizer))
+        object.__setattr__(self, "tokenizer", str(tokenizer))
+        if self.models == default["models"] and flags["models"]:
+            object.__setattr__(self, "models", declared(self)["models"].checked("models", flags["models"]))
+        if not self.network_names:
+            raise InputError("`init_from` is for networks, and this run has none. Name one in `models`.")
+        if lacking := [name for name in self.network_names if not self.earlier_run.named(name)]:
+            held = ", ".join(self.earlier_run.named(None))
+            raise InputError(f"The run of `init_from` has no {lacking[0]}, only {held}. Change `models`.")
 
     @property
     def model_names(self) -> list[str]:
@@ -106,7 +175,9 @@ class NetworkConfig(Config):
     @property
     def recipe(self) -> Recipe:
         rates = {"learning_rate": self.learning_rate, "weight_decay": self.weight_decay}
-        return Recipe(**rates, epochs=self.epochs, cosine=True, beta2=0.98, clip=1.0, batch=ROWS)
+        return _RECIPES[self.optimizer](
+            **rates, epochs=self.epochs, cosine=True, beta2=0.98, clip=1.0, batch=ROWS
+        )
 
     @property
     def tower_layers(self) -> int | None:
@@ -125,11 +196,14 @@ class NetworkConfig(Config):
 
     def referred_to(self) -> dict[str, Any]:
         recipe, tree = dataclasses.asdict(self.recipe), architecture(self.tree_network(0))
-        return {
+        facts = {
             "recipe": recipe,
             "recipe_sha256": json_sha256(recipe),
             "architecture_sha256": json_sha256([tree, self.tower_layers] if self.tower_layers else tree),
         }
+        if self.init_from:
+            facts["init_from_file_sha256"] = json_sha256(self.earlier_run.run.results["checkpoints"])
+        return facts
 
     def _networks_in_order(self) -> list[str]:
         return sorted(self.REGISTRY, key=lambda name: self.REGISTRY[name].control)
@@ -141,6 +215,11 @@ class NetworkConfig(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class SentenceConfig(NetworkConfig):
+    EXPERIMENT = "sentence"
+    EARLIER_DEFAULTS: ClassVar = dict(
+        max_tokens=None, layers=4, epochs=4, learning_rate=0.008, weight_decay=0.1, dropout=0.1
+    )
+
     task: str = setting(
         str, "gap", "gap predicts a token from both sides, and next from its left.", choices=TASKS
     )
@@ -212,7 +291,10 @@ class SentenceConfig(NetworkConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class TranslationConfig(NetworkConfig):
-    REGISTRY = TRANSLATORS
+    EXPERIMENT, REGISTRY = "translation", TRANSLATORS
+    EARLIER_DEFAULTS: ClassVar = dict(
+        max_tokens=None, epochs=24, learning_rate=0.005, weight_decay=0.2, dropout=0.2, batch_size=1536
+    )
 
     corpus: Sequence[str | Path] | str | Path = setting(
         str,

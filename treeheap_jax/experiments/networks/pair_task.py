@@ -133,7 +133,16 @@ class PairTask(Task[TranslationConfig]):
     def with_weights(self, network: PairNetwork, variables: Any) -> TrainedTranslator:
         # SentencePiece's unknown token has no text, whereas a literal `<unk>` is a word.
         has_text = np.append(self.vocabulary.ids != self.text.tokenizer.left_out, True)
-        return TrainedTranslator(network, variables, self.symbols, (self._target_counts > 0) & has_text)
+        return TrainedTranslator(network, variables, self.symbols, self._seen_in_targets & has_text)
+
+    @cached_property
+    def _seen_in_targets(self) -> Bool[np.ndarray, " symbols"]:
+        """Marks the symbols that this run's training predicts, or that of `init_from` did."""
+        seen = self.target_counts > 0
+        if self.config.init_from:
+            earlier = self.earlier_model(self.config.network_names[0], self.config.seeds[0])
+            seen |= earlier.model.writable[self.ranks_in(earlier)]
+        return seen
 
     def held_out(self, split: str) -> HeldOutPairs:
         numbers, texts = self.numbers_of(split), self._dev_texts if split == "dev" else self._texts(split)

@@ -1,9 +1,9 @@
 """What the engine needs to know about a task: its text as batches, its loss and its measures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -14,9 +14,11 @@ from ...errors import InputError
 from ...evaluation.measures import Scores
 from ...evaluation.paired import Bounds
 from ...models import StoredModel
+from ...models.stored import load_from_run
 from ...progress import stage
 from ...sentence.base import SentenceNetwork
 from ...sentence.batches import CorpusLines, LineBatches
+from ...sentence.count_vectors import count_vectors
 from ...sentence.fold import CELLS, DEFAULT_CELL
 from ...sentence.loss import Candidates, Shared
 from ...sentence.trained import TrainedModule
@@ -27,6 +29,9 @@ from ..results import Curve, RunContext
 from .config import NetworkConfig
 
 AnyConfig = TypeVar("AnyConfig", bound=NetworkConfig, covariant=True)
+
+_WORK_OF_COMPILING = 1 << 24  # A shape takes about as long to compile as this many places · `dim` to train.
+_FOR_TRAINING_ONLY = "dropout", "coarse_share", "level_dropout"
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,7 +216,7 @@ class Task(ABC, Generic[AnyConfig]):
         return numbers[self.examples.lengths[numbers] > 0]
 
     @cached_property
-    def _target_counts(self) -> Int[np.ndarray, " symbols"]:
+    def target_counts(self) -> Int[np.ndarray, " symbols"]:
         """Counts how often training predicts each symbol."""
         counts = np.zeros(self.text.corpus.pieces, np.int64)
         for chunk in self.text.corpus.chunks(UNSEALED):
@@ -219,20 +224,44 @@ class Task(ABC, Generic[AnyConfig]):
             counts += np.bincount(chunk.tokens[is_target], minlength=len(counts))
         return np.append(counts[self.vocabulary.ids], len(self.training))
 
+    @cached_property
+    def count_vectors(self) -> Callable[[int], np.ndarray]:
+        """Returns the function from a width to the tokens' vectors from counts, which all networks share."""
+        return cache(partial(count_vectors, self.text.corpus, self.vocabulary.ranks))
+
     @property
     def _shared(self) -> Shared:
-        candidates = Candidates.for_counts(self._target_counts, self.config.candidates)
+        candidates = Candidates.for_counts(self.target_counts, self.config.candidates)
         return Shared(candidates, np.array(self.unknown, np.int32))
 
     # The networks.
 
     def network(self, name: str) -> SentenceNetwork:
-        """Builds the named network for this text."""
+        """Builds the named network for this text. With `init_from` it has the sizes of the stored one."""
         *sources, targets = self.lengths[self.training].T
-        return self.config.network_of(name, self.symbols, targets, *sources)
+        network = self.config.network_of(name, self.symbols, targets, *sources)
+        if not self.config.init_from:
+            return network
+        rates = {field: getattr(network, field) for field in _FOR_TRAINING_ONLY if hasattr(network, field)}
+        return self.earlier_model(name, self.config.seeds[0]).model.module.clone(**rates)
 
-    def batches(self, trim: bool = True) -> LineBatches:
-        return self.BATCHES(self.corpus_lines, self.training, self.config.batch_size, trim)
+    def earlier_model(self, name: str, seed: int) -> StoredModel:
+        """Loads the network of `init_from` that has this seed, or else its best on dev."""
+        earlier = self.config.earlier_run
+        return load_from_run(
+            earlier.run, earlier.best(earlier.named(f"{name}-seed{seed}") or earlier.named(name))
+        )
+
+    def ranks_in(self, stored: StoredModel) -> Int[np.ndarray, " symbols"]:
+        """Returns each symbol's rank in a stored model with the same tokenizer."""
+        return np.append(np.argsort(stored.token_ids)[self.vocabulary.ids], self.symbols - 1)
+
+    def batches(self) -> LineBatches:
+        worth_a_shape = _WORK_OF_COMPILING // (self.config.dim * self.config.epochs)
+        return self.BATCHES(self.corpus_lines, self.training, self.config.batch_size, worth_a_shape)
+
+    def sample_nll(self, network: SentenceNetwork, variables: Any) -> float:
+        return self.with_weights(network, variables).mean_nll(self.sample.inputs)
 
     def identity(self, name: str) -> str:
         """Returns the hash of all that shapes the named model: settings, text and any plugin's code."""

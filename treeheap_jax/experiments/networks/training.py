@@ -1,9 +1,8 @@
 """Trains one network of a task from each seed, unless it has been trained already."""
 
-import dataclasses
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +12,27 @@ import numpy as np
 from ... import training
 from ...devices.hosts import Hosts
 from ...errors import InputError
-from ...sentence.batches import ROWS, regroup
+from ...sentence.batches import ROWS
+from ...sentence.light_keys import light_key
 from ...sentence.trained import SYMBOLS_PER_CALL, scoring_lengths
 from ...storage.digests import json_sha256
 from ...storage.runs import has_saved_steps
 from ...text import Tokenized
 from ..config import Config, Execution
-from ..prepare import data_identity_in_0_2_0
 from ..results import Curve
+from .saved_by_0_2_0 import begun_by_0_2_0
+from .starting import initial_variables
 from .task import RunModel, Task
 
-_PATHS = "corpus", "dev_corpus", "sealed_corpus", "tokenizer"  # Hosts may keep the same files anywhere.
+# Hosts may keep the same files anywhere.
+_PATHS = "corpus", "dev_corpus", "sealed_corpus", "tokenizer", "init_from"
 _MARKS = 2  # A line stands between two end marks.
-_log = logging.getLogger(__name__)
 
 
 def train_network(task: Task[Any], name: str, execution: Execution) -> list[RunModel]:
     """Returns the network of each seed, as it was after its best epoch on the sample of dev."""
-    job = _job(task, name, task.network(name), task.batches())
-    job = _begun_by_0_2_0(task, job, execution) or job
+    job = _job(task, name)
+    job = begun_by_0_2_0(task, job, execution) or job
     return [
         RunModel(
             name,
@@ -45,49 +46,21 @@ def train_network(task: Task[Any], name: str, execution: Execution) -> list[RunM
     ]
 
 
-def _job(task: Task[Any], name: str, network: Any, batches: Any, loss: Any = None) -> training.Job:
-    usual_loss, shared = task.loss()
+def _job(task: Task[Any], name: str) -> training.Job:
+    network, batches, (loss, shared) = task.network(name), task.batches(), task.loss()
     return training.Job(
         name,
-        training.Trainer(network, loss or usual_loss, task.config.recipe, batches.steps_per_epoch, regroup),
+        training.Trainer(network, loss, task.config.recipe, batches.steps_per_epoch, keys=light_key),
         task.config.seeds,
         network.example(),
         batches,
         shared,
-        evaluate=lambda variables: task.with_weights(network, variables).mean_nll(task.sample.inputs),
+        evaluate=partial(task.sample_nll, network),
         identity=task.identity(name),
         keep_best=True,
+        initial_variables=initial_variables(task, name, network),
+        tokens_per_epoch=task.training_tokens,
     )
-
-
-def _begun_by_0_2_0(task: Task[Any], job: training.Job, execution: Execution) -> training.Job | None:
-    """Returns the job as release 0.2.0 defined it, if that release saved steps of it.
-
-    It padded the longest lines further, and its `nearest_leaves` ignored `coarse_share` and the sources.
-    """
-    if execution.resume_dir is None:
-        return None
-    config, loss = task.config, task.loss()[0]
-    names: Sequence[str] = "target_vocab", "context_vocab", "window", "events", "event_tokens"
-    network, released_loss = job.trainer.model, loss
-    if task.EXAMPLES == "pairs":
-        names = ("label_smoothing",)
-        if job.name == "nearest_leaves":
-            network = config.network_of(job.name, task.symbols, task.lengths[task.training, -1])
-    elif job.name == "nearest_leaves":
-
-        def released_loss(network: Any, *arguments: Any) -> training.Loss:
-            return loss(network.clone(coarse_share=0.0), *arguments)
-
-    settings = "max_tokens", "block_lines", "batch_size", "candidates", *names, "audit_tokens"
-    released = dataclasses.replace(
-        _job(task, job.name, network, task.batches(trim=False), released_loss),
-        data_identity=data_identity_in_0_2_0(task.text, config, settings),
-    )
-    if not released.folder(Path(execution.resume_dir).expanduser(), job.seeds[0]).exists():
-        return None
-    _log.info("Release 0.2.0 began to train %s, so it goes on by that release's rules.", job.name)
-    return released
 
 
 @contextmanager
@@ -97,7 +70,7 @@ def training_together(config: Config, text: Tokenized, hosts: Hosts) -> Iterator
     It yields the facts that the run records about them.
     """
     settings = {name: value for name, value in config.record().items() if name not in _PATHS}
-    hosts.meet(json_sha256([text.facts["tokens_sha256"], settings]))
+    hosts.meet(json_sha256([text.facts["tokens_sha256"], text.facts.get("init_from_file_sha256"), settings]))
     several = hosts.processes > 1
     yield {"processes": hosts.processes, "training_devices": jax.device_count()} if several else {}
     hosts.part()
