@@ -1,5 +1,6 @@
 """Finds the command, parses its flags, and turns failures into exit statuses."""
 
+import gc
 import re
 import sys
 from collections.abc import Sequence
@@ -45,10 +46,12 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     signals.watch()
+    gc.disable()  # The imports make many lasting objects, which each collection would search again.
     try:
         outcome = _outcome(sys.argv[1:], owns_process=True)
     finally:
         signals.stop_watching()
+    gc.freeze()  # So would the collections with which Python ends.
     sys.exit(_report(*outcome))
 
 
@@ -75,6 +78,8 @@ def _outcome(arguments: Sequence[str], owns_process: bool) -> tuple[int, str]:
         names.update(values)
         mode.enter(values)
         if owns_process:
+            gc.freeze()
+            gc.enable()
             runtime.repair_compile_cache()
             if "cache_dir" in values and values.cache_dir:
                 runtime.use_compile_cache(values.cache_dir)

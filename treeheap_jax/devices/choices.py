@@ -13,6 +13,7 @@ from .. import allocator
 from ..errors import InputError
 
 _MOST_CPU_DEVICES = 8
+_FEW_NUMBERS = 1 << 15
 _WIDE_VECTORS = "--xla_cpu_prefer_vector_width"
 _TRITON_PRODUCTS = "--xla_gpu_enable_triton_gemm"
 # No atomic float additions, and no choice of kernels by timing them.
@@ -113,6 +114,14 @@ def options_for_one_core_each(devices: int) -> dict[str, str] | None:
     if _on_cpu() and devices >= max(jax.local_device_count(), 2):
         return {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
     return None
+
+
+def options_for_little_work(numbers: int) -> dict[str, int] | None:
+    """Returns the compiler's options for a program that passes over so many numbers a few times in a step.
+
+    For few numbers, optimising its many small loops takes a CPU longer than all of a run's calls.
+    """
+    return {"xla_backend_optimization_level": 0} if _on_cpu() and numbers <= _FEW_NUMBERS else None
 
 
 def avoids_float_scatters() -> bool:

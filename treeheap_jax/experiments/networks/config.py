@@ -37,6 +37,7 @@ from ..tree_config import TreeConfig
 
 _DEFAULT_MODELS = ("tree_chain", "tree", "transformer", "chain", "kneser_ney")
 _ONLY_FOR_GAPS = ("tree_chain", "chain")
+_TREE_LAYERS = {"gap": 3, "next": 2}
 _TRANSFORMER_LAYERS = {"gap": 2, "next": 3}
 _OF_THE_WEIGHTS = "task", "dim", "layers", "heads", "reach", "cell", "hidden", "transformer_layers"
 _RECIPES = {"muon": MuonRecipe, "adamw": Recipe}
@@ -80,12 +81,14 @@ class NetworkConfig(Config):
     seeds: Sequence[int] = setting(int, (0,), "Model seeds.", many=True, trains=False, **SEED)
     seed_group: int | None = with_default(CodecConfig, "seed_group", None, trains=False)
     dim: int = setting(int, 128, "The width of a state.", low=2, high=2048)
-    layers: int = setting(int, 4, "READ's layers.", low=1, high=32)
+    layers: int | None = setting(
+        int, None, "READ's layers. By default 3 for gap, and 2 for next.", low=1, high=32
+    )
     heads: int = setting(int, 4, "Attention heads.", low=1, high=64)
     reach: int = setting(int, 8, "The nodes that READ takes on each side, at each level.", low=1, high=64)
     cell: str = setting(str, DEFAULT_CELL, "The cell with which FOLD makes a parent.", choices=CELLS)
-    dropout: float | int = setting(float, 0.1, "The dropout rate.", low=0, high=0.9)
-    epochs: int = setting(int, 4, "Passes over the training lines.", low=1, high=100_000)
+    dropout: float | int = setting(float, 0.06, "The dropout rate.", low=0, high=0.9)
+    epochs: int = setting(int, 3, "Passes over the training lines.", low=1, high=100_000)
     embedding: str = setting(
         str,
         "counts",
@@ -95,8 +98,8 @@ class NetworkConfig(Config):
     optimizer: str = setting(
         str, "muon", "What moves the layers' matrices. AdamW moves the rest.", choices=_RECIPES
     )
-    learning_rate: float | int = setting(float, 0.008, "The peak learning rate.", low=1e-12, high=1_000_000)
-    weight_decay: float | int = setting(float, 0.1, "The decay of the weights.", low=0, high=1_000)
+    learning_rate: float | int = setting(float, 0.01, "The peak learning rate.", low=1e-12, high=1_000_000)
+    weight_decay: float | int = setting(float, 0.15, "The decay of the weights.", low=0, high=1_000)
     batch_size: int = setting(int, 3072, "Tokens in a batch, padding included.", low=1, high=1 << 18)
     candidates: int = setting(
         int, CANDIDATES, "The tokens that training's softmax samples.", low=2, high=1 << 16
@@ -257,6 +260,7 @@ class SentenceConfig(NetworkConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "layers", self.layers or _TREE_LAYERS[self.task])
         for name in self.models or ():
             if self.task not in (tasks := self._tasks_of(name)):
                 raise InputError(f"{name} needs `task={tasks[0]}`. Set that, or leave it out of `models`.")
@@ -326,7 +330,7 @@ class TranslationConfig(NetworkConfig):
         int, None, "The width of the tree's GLUs. By default twice dim.", low=1, high=16_384
     )
     layers: int = setting(int, 3, "The layers of the encoder, and of the decoder.", low=1, high=32)
-    dropout: float | int = with_default(NetworkConfig, "dropout", 0.2)
+    dropout: float | int = with_default(NetworkConfig, "dropout", 0.15)
     level_dropout: float | int = setting(
         float,
         TreeTranslator.level_dropout,
@@ -337,11 +341,11 @@ class TranslationConfig(NetworkConfig):
     label_smoothing: float | int = setting(
         float, 0.1, "The share of a label that is spread over all tokens.", low=0, high=0.9
     )
-    epochs: int = with_default(NetworkConfig, "epochs", 24)
-    learning_rate: float | int = with_default(NetworkConfig, "learning_rate", 0.005)
-    weight_decay: float | int = with_default(NetworkConfig, "weight_decay", 0.2)
+    epochs: int = with_default(NetworkConfig, "epochs", 12)
+    learning_rate: float | int = with_default(NetworkConfig, "learning_rate", 0.008)
+    weight_decay: float | int = with_default(NetworkConfig, "weight_decay", 0.3)
     batch_size: int = setting(
-        int, 1536, "Tokens on each side of a batch, padding included.", low=1, high=1 << 18
+        int, 3072, "Tokens on each side of a batch, padding included.", low=1, high=1 << 18
     )
     beam: int = with_default(Search, "beam", 5, trains=False)
     length_penalty: float | int = with_default(Search, "length_penalty", 1.0, trains=False)

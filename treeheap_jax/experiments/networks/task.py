@@ -30,7 +30,7 @@ from .config import NetworkConfig
 
 AnyConfig = TypeVar("AnyConfig", bound=NetworkConfig, covariant=True)
 
-_WORK_OF_COMPILING = 1 << 24  # A shape takes about as long to compile as this many places · `dim` to train.
+_WORK_OF_COMPILING = 1 << 25  # A shape takes about as long to compile as this many places · `dim` to train.
 _FOR_TRAINING_ONLY = "dropout", "coarse_share", "level_dropout"
 
 
