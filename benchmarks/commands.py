@@ -1,6 +1,6 @@
 """What a researcher waits for: `python benchmarks/commands.py calibration demo predict`.
 
-`calibration` and `demo` run on the default corpus, from an empty cache. `predict` takes turns with
+All but `predict` run on the default corpus, from an empty cache. `predict` takes turns with
 `import jax`, on a finished run with `chain`.
 """
 
@@ -14,11 +14,20 @@ from treeheap_experiments.output import terminal
 from treeheap_jax.storage.results import Row
 
 TEXT = "the President of the ____ States of America"
+RUNS = {
+    "small_sentence": "sentence --task=next --models=tree --pieces=1000 --max_lines=3000 "
+    "--dim=16 --layers=1 --epochs=1",
+    "small_posterior": "posterior --target_vocab=1024 --context_vocab=512 --max_lines=3000",
+    "calibration": "calibration",
+    "demo": "demo",
+}
 
 
-def from_an_empty_cache(command: str) -> Row:
+def from_an_empty_cache(name: str) -> Row:
     with tempfile.TemporaryDirectory() as folder:
-        cost = cost_of([*TREEHEAP, command, f"--workdir={folder}/run", f"--cache_dir={folder}/cache"])
+        cost = cost_of(
+            [*TREEHEAP, *RUNS[name].split(), f"--workdir={folder}/run", f"--cache_dir={folder}/cache"]
+        )
     return {"seconds": cost.seconds, "peak GB": cost.peak_gb}
 
 
@@ -40,7 +49,7 @@ def against_importing_jax(workdir: str, rounds: int) -> list[Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("commands", nargs="+", choices=["calibration", "demo", "predict"])
+    parser.add_argument("commands", nargs="+", choices=[*RUNS, "predict"])
     parser.add_argument("--rounds", type=int, help="By default 2, and 15 for predict.")
     parser.add_argument("--workdir", default="runs/demo", help="For predict.")
     options = parser.parse_args()

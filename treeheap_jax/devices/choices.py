@@ -13,7 +13,6 @@ from .. import allocator
 from ..errors import InputError
 
 _MOST_CPU_DEVICES = 8
-_FEW_NUMBERS = 1 << 15
 _WIDE_VECTORS = "--xla_cpu_prefer_vector_width"
 _TRITON_PRODUCTS = "--xla_gpu_enable_triton_gemm"
 # No atomic float additions, and no choice of kernels by timing them.
@@ -26,8 +25,8 @@ class Tuning(NamedTuple):
     chunks_per_call: int = 16  # The loops of `map_rows`. On a GPU more than one would be padding.
     seeds_at_once: int = 1  # Under one `vmap`, unless the user says otherwise.
     tree_schedule: str = "node"  # A walk that stays in a CPU's cache. `tile` fills a GPU.
-    one_row_at_a_time: bool = True  # A CPU's cache holds one event's rows, or one draw of the bootstrap.
-    pads_to_few_shapes: bool = False  # A GPU takes longer to compile a shape than to compute some padding.
+    one_row_at_a_time: bool = True  # A CPU's cache holds one event's rows, one draw or one part of a batch.
+    fills_large_calls: bool = False  # A GPU scores a fixed, large number of posteriors in each call.
     keeps_levels_apart: bool = False  # A GPU fails to compile the gradient's sums over all levels, if fused.
     collectives_notice_a_death: bool = True  # Gloo raises an error, whereas NCCL needs the coordinator.
 
@@ -37,7 +36,7 @@ _GPU = Tuning(
     seeds_at_once=8,
     tree_schedule="tile",
     one_row_at_a_time=False,
-    pads_to_few_shapes=True,
+    fills_large_calls=True,
     keeps_levels_apart=True,
     collectives_notice_a_death=False,
 )
@@ -114,14 +113,6 @@ def options_for_one_core_each(devices: int) -> dict[str, str] | None:
     if _on_cpu() and devices >= max(jax.local_device_count(), 2):
         return {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
     return None
-
-
-def options_for_little_work(numbers: int) -> dict[str, int] | None:
-    """Returns the compiler's options for a program that passes over so many numbers a few times in a step.
-
-    For few numbers, optimising its many small loops takes a CPU longer than all of a run's calls.
-    """
-    return {"xla_backend_optimization_level": 0} if _on_cpu() and numbers <= _FEW_NUMBERS else None
 
 
 def avoids_float_scatters() -> bool:

@@ -26,6 +26,7 @@ from ..progress import stage, track
 from ..settings import with_default
 from ..storage.checkpoints import PROBE_INPUT, PROBE_ROWS
 from ..text import Tokenized
+from ..threads import in_parallel
 from .config import Execution, open_sealed_setting
 from .example import Example, ExampleToken, best_gap, candidates_by_depth, places_around, token_names
 from .prepare import Prepared, held_out_events, leaves_of_contexts, prepare, with_controls
@@ -180,8 +181,13 @@ def evaluate(data: Prepared, events: Events, trials: Sequence[PosteriorConfig]) 
             score("uncompressed", 0, by_context(alpha=alpha)[None], events.contexts, trial)
     with stage("bootstrap"):
         margins = np.column_stack([(np.stack(random) - ours).mean(0) for ours, *random in nlls.values()])
-        for unit, groups in (("event", None), ("line", events.line)):
-            interval = sharded_bootstrap(jax.random.key(config.seed), margins, groups, config.resamples)
+        resampled = partial(
+            sharded_bootstrap, jax.random.key(config.seed), margins, resamples=config.resamples
+        )
+        # Each compiles a program, which takes longer than a small run's resamples.
+        for unit, interval in zip(
+            ("event", "line"), in_parallel(resampled, (None, events.line)), strict=True
+        ):
             for (trial, bins, m), bounds in zip(nlls, interval.bounds(), strict=True):
                 found[trial].margins.append(Margin(bins, m, unit, *bounds))
     return found
@@ -247,10 +253,10 @@ def _example(config: PosteriorConfig, data: Prepared, model: TreePosterior, scor
     event, is_known = events.take(np.array([row])), events.contexts[row] >= 0
     leaves = all_leaves[row, is_known]
 
-    log_posteriors = {
-        depth: np.asarray(posterior.log_posterior(model.log_prior, table, leaves >> (config.depth - depth)))
-        for depth, table in enumerate(posterior.all_scales(model.leaf_counts, config.smoothing, config.alpha))
-    }
+    log_posteriors = {}
+    for depth, table in enumerate(posterior.all_scales(model.leaf_counts, config.smoothing, config.alpha)):
+        by_leaf = np.repeat(np.asarray(table), 2 ** (config.depth - depth), axis=0)  # So all have one shape.
+        log_posteriors[depth] = np.asarray(posterior.log_posterior(model.log_prior, by_leaf, leaves))
     ranks, gap = _line_and_place(data, event)
     neighbours = (gap + np.array(offsets(config.window))[events.slots[row, is_known]]).tolist()
 

@@ -17,6 +17,9 @@ from .posterior import log_joint
 from .recursion import Steps, trace
 
 _GOLDS_PER_GROUP = 16
+_WORTH_SHARING = (
+    1 << 22
+)  # With fewer logits, sharing a posterior saves less than its program takes to compile.
 _MOST_GROUPS = 32  # That a CPU takes at once. With more, a small run would compute mostly padding.
 # A table's bins and an event's contexts are padded to these multiples, so that few shapes are compiled.
 _BINS_STEP, _CONTEXTS_STEP = 32, 4
@@ -64,7 +67,7 @@ def _map_groups(
     function: Callable[..., Any], tables: tuple[Any, Any], groups: tuple[Any, Any], chunk: int, loops: int
 ) -> Any:
     """Applies `function` to each group with `map_rows`. Few groups are padded, so all calls have one size."""
-    if tuning().pads_to_few_shapes:
+    if tuning().fills_large_calls:
         chunk, loops = max(_LOGITS_PER_GPU_CALL // len(tables[0]), 1), 1
     else:
         chunk = min(chunk, _MOST_GROUPS)
@@ -95,7 +98,7 @@ def _group(
 
     # Distinct cases are now sorted by multiset. Each group takes up to `width` of one multiset's golds.
     cases = np.unique(multiset[example], return_counts=True)[1]
-    width = _GOLDS_PER_GROUP if cases.mean() >= 3 else 1
+    width = _GOLDS_PER_GROUP if cases.mean() >= 3 and len(example) * targets >= _WORTH_SHARING else 1
     place = np.arange(len(example)) - np.repeat(np.cumsum(cases) - cases, cases)
     group, slot = np.cumsum(place % width == 0) - 1, place % width
     golds = np.zeros((group[-1] + 1, width), np.int32)

@@ -18,7 +18,6 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from ..devices.choices import (
-    options_for_little_work,
     options_for_one_core_each,
     parts_for_speed,
     training_mesh,
@@ -154,7 +153,7 @@ class Trainer:
         else:
             mesh = training_mesh(len(seeds), self.parts or self.recipe.batch)
         parts = self.parts or parts_for_speed(mesh, self.recipe.batch)
-        gradient_of, update = self._programs(mesh, parts, optax.tree.size(state.variables))
+        gradient_of, update = self._programs(mesh, parts)
         shared, state = put(shared, mesh, _EVERYWHERE), put(state, mesh, _BY_SEED)
         stream = zip(*(batches(seed, step) for seed in seeds), strict=False)
         while step < self.steps:
@@ -196,25 +195,17 @@ class Trainer:
                 f"(epoch {done // self.steps_per_epoch + 1}) of seed {seeds[seed]}."
             )
 
-    def _new_programs(
-        self, mesh: Mesh, parts: int, weights: int
-    ) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def _new_programs(self, mesh: Mesh, parts: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
         """Returns the two halves of a step. Only the first is compiled again for another shape of batch."""
 
-        def program(function: partial, options: Any, *specs: PartitionSpec) -> Callable[..., Any]:
+        def program(function: partial, *specs: PartitionSpec) -> Callable[..., Any]:
             on_device = _for_each_seed(function, tuple(None if spec == _EVERYWHERE else 0 for spec in specs))
             sharded = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_BY_SEED, check_vma=False)
-            return jax.jit(sharded, compiler_options=options)
+            return jax.jit(sharded, compiler_options=options_for_one_core_each(mesh.size))
 
-        for_speed = options_for_one_core_each(mesh.size)
         return (
-            program(partial(self._gradient, parts), for_speed, _BY_SEED, _BY_SEED_AND_PART, _EVERYWHERE),
-            program(
-                partial(self._update, parts),
-                options_for_little_work(weights) or for_speed,
-                _BY_SEED,
-                _BY_SEED,
-            ),
+            program(partial(self._gradient, parts), _BY_SEED, _BY_SEED_AND_PART, _EVERYWHERE),
+            program(partial(self._update, parts), _BY_SEED, _BY_SEED),
         )
 
     def _gradient(self, parts: int, state: State, batch: Any, shared: Any) -> tuple[Any, Loss]:

@@ -2,7 +2,7 @@
 
 import tracemalloc
 from collections import Counter
-from itertools import combinations, islice
+from itertools import combinations, islice, product
 
 import flax.linen as nn
 import jax
@@ -14,8 +14,9 @@ from treeheap_jax.data.corpus import HELDOUT, Corpus
 from treeheap_jax.experiments import SentenceConfig
 from treeheap_jax.experiments.networks.line_task import LineTask
 from treeheap_jax.reference import sentence as reference
-from treeheap_jax.sentence import TreeNetwork, loss
+from treeheap_jax.sentence import TreeNetwork, fold, loss
 from treeheap_jax.sentence.batches import ROWS, CorpusLines, LineBatches
+from treeheap_jax.sentence.count_vectors import count_vectors
 from treeheap_jax.sentence.layers import dropout
 from treeheap_jax.sentence.leaks import random_weights
 from treeheap_jax.sentence.light_keys import light_key
@@ -68,6 +69,48 @@ def test_light_keys_draw_uniform_and_unrelated_numbers():
     assert min(stats.kstest(stream, "uniform").pvalue for stream in streams) > 1e-3
     with_neighbours = np.concatenate([streams[:, lag : lag - 4] for lag in range(4)])
     assert np.abs(np.corrcoef(with_neighbours) - np.eye(56)).max() < 4.5 / 20_000**0.5
+
+
+def test_count_vectors_have_the_cosines_of_a_dense_svd_of_the_training_lines(random_lines):
+    lines, corpus = random_lines(0, size=400, pieces=30)
+    counts = np.zeros((4, 30, 30))
+    for line in (line for number, line in enumerate(lines) if number % 5):  # Dev and sealed are left out.
+        for (at, token), (table, offset) in product(
+            enumerate(line), zip(counts, (-2, -1, 1, 2), strict=True)
+        ):
+            if 0 <= at + offset < len(line):
+                table[token, line[at + offset]] += 1
+    flat = counts.sum(1, keepdims=True) ** 0.75
+    ratios = counts / counts.sum(2, keepdims=True) / (flat / flat.sum(2, keepdims=True))
+    features = np.hstack(np.log(np.maximum(ratios, 1)))
+    left, values, _ = np.linalg.svd(features / np.linalg.norm(features, axis=1, keepdims=True))
+    wanted = left[:, 1:7] * values[1:7] ** 0.5
+    wanted -= wanted.mean(0)
+    wanted /= np.linalg.norm(wanted, axis=1, keepdims=True)
+    found = count_vectors(corpus, np.arange(30), 6)
+    np.testing.assert_allclose(found @ found.T, wanted @ wanted.T, atol=1e-3)
+    assert count_vectors(corpus, np.arange(30), 64).shape == (30, 64)
+
+
+def test_a_narrow_fold_in_its_loop_gives_what_a_wide_one_does_level_by_level(rng, monkeypatch):
+    module, leaves = fold.Fold(4, 4), rng.normal(size=(2, 21, 4)).astype(np.float32)
+    present = np.arange(21)[None] < np.array([[21], [10]])
+    weights = jax.jit(module.init)(jax.random.key(0), leaves, present)
+
+    def results():
+        def nodes(weights):
+            pyramid = module.apply(weights, jax.numpy.asarray(leaves), jax.numpy.asarray(present))
+            return sum(jax.numpy.sin(level.h).sum() for level in pyramid), pyramid
+
+        traced = jax.jit(jax.grad(nodes, has_aux=True)).trace(weights)
+        return "scan" in str(traced.jaxpr), jax.tree.leaves(traced.lower().compile()(weights))
+
+    has_loop, in_a_loop = results()
+    monkeypatch.setattr(fold, "_MOST_IN_A_LOOP", 0)
+    still_has_loop, unrolled = results()
+    assert has_loop and not still_has_loop
+    for found, wanted in zip(in_a_loop, unrolled, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
 def test_a_narrowed_corpus_drops_a_token_and_then_cuts_each_line():
