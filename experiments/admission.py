@@ -14,6 +14,7 @@ from treeheap_jax.evaluation import event_scores
 from treeheap_jax.experiments import CodecConfig
 from treeheap_jax.experiments.config import Config
 from treeheap_jax.experiments.identity import EARLIER_DEFAULTS, first_defaults
+from treeheap_jax.experiments.networks.config import NetworkConfig
 from treeheap_jax.storage import results, runs
 from treeheap_jax.storage.digests import inode
 from treeheap_jax.storage.replacing import kept_name
@@ -45,10 +46,11 @@ def keep_earlier_defaults(values: flags.Values, config: type[Config], workdir: s
         values["keep_sealed_tenth"].value = True
     if not recorded.get("lossy_tokenizer", True):
         return
-    names = {*EARLIER_DEFAULTS, *config.EARLIER_DEFAULTS}
-    if "optimizer" in recorded:  # It is a later run, which took only the earlier tokenizer.
-        names -= {"optimizer", "embedding", *config.EARLIER_DEFAULTS}
     recorded = EARLIER_DEFAULTS | recorded
+    names = EARLIER_DEFAULTS.keys() - {"optimizer", "embedding"}
+    if recorded["optimizer"] == EARLIER_DEFAULTS["optimizer"]:  # Otherwise only its tokenizer is the earlier.
+        of_training = config.EARLIER_DEFAULTS.items()
+        names = {*EARLIER_DEFAULTS, *(name for name, default in of_training if recorded.get(name) == default)}
     kept = {
         name: recorded[name]
         for name in sorted(names)
@@ -155,10 +157,7 @@ def require_safe(root: Path, experiment: str, configs: Sequence[Config], values:
     names = _written_by(experiment, root) | set(runs.written_files(earlier) if earlier else ())
     at_risk = {inode(root / name): name for name in names if (root / name).is_file()}
     for config in configs:
-        if (origin := getattr(config, "init_from", None)) and root in (
-            Path(origin),
-            config.earlier_run.run.folder,
-        ):  # type: ignore[attr-defined]
+        if isinstance(config, NetworkConfig) and config.init_from and root in _folders_of_the_origin(config):
             raise InputError(
                 "This run would replace the one that `init_from` names. Choose another `workdir`."
             )
@@ -171,6 +170,11 @@ def require_safe(root: Path, experiment: str, configs: Sequence[Config], values:
                     f"This run reads {root / name if name else path} for `{flag}`, and would replace or "
                     f"remove it. Move it out of {root}, or choose another `workdir`."
                 )
+
+
+def _folders_of_the_origin(config: NetworkConfig) -> tuple[Path, Path]:
+    """Returns the folder that `init_from` names and that of its run, which differ for a sweep."""
+    return Path(str(config.init_from)), config.earlier_run.run.folder
 
 
 def keep_if_changed(workdir: Workdir, config: Config) -> None:

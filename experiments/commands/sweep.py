@@ -8,6 +8,7 @@ from absl import flags as absl_flags
 
 from treeheap_jax.errors import InputError
 from treeheap_jax.experiments import Execution
+from treeheap_jax.experiments.networks.config import OF_THE_WEIGHTS
 from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.workdir import open_workdir, workdir_path
@@ -104,6 +105,10 @@ def _record(experiment: Experiment, values: flags.Values, axes: grid.Axes, first
     """Returns what tells this sweep from another: all but its axes, which may grow, and what it ranks."""
     fixed = {name: value for name, value in first.config.record().items() if name not in axes}
     fixed |= {name: values[name].value for name in fixed.keys() & grid.KEEP_THE_EVENTS}
+    if axes.keys() & {"task", "init_from"}:  # Each trial works out the sizes that the user did not give.
+        for name in fixed.keys() & {*OF_THE_WEIGHTS, "tokenizer", "models"}:
+            if not values[name].present and values[name].value == values[name].default:
+                del fixed[name]
     files = {f"{name}_files_sha256": digest for name, digest in first.files.items() if name not in axes}
     record = new_record("sweep", {"command": experiment.name} | fixed, values)
     return record | {"data": files | plugin_facts(values.plugins)}

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from treeheap_jax.errors import InputError, IntegrityError
+from treeheap_jax.experiments.identity import EARLIER_DEFAULTS
 from treeheap_jax.storage.results import Record
 from treeheap_jax.storage.runs import FinishedRun, read_run
 from treeheap_jax.trees.files import parse_tree
@@ -82,7 +83,9 @@ def _warnings(results: Record, experiment: str) -> Iterator[str]:
 
 def _command(results: Record) -> str:
     """Returns the command that repeats the run. It gives every flag, since defaults may change."""
-    settings = dict(results["flags"])
+    subject = catalog.presentation(results["flags"].get("command", results["experiment"]))
+    newer = subject.flag_help().keys() - results["flags"].keys()
+    settings = results["flags"] | {name: value for name, value in EARLIER_DEFAULTS.items() if name in newer}
     swept = [settings.pop("command")] if results["experiment"] == "sweep" else []
     return shlex.join(["treeheap", results["experiment"], *swept, *flags.as_arguments(settings)])
 

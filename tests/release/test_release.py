@@ -196,6 +196,8 @@ def test_a_command_of_the_second_release_gives_its_figures_in_its_workdir(
     assert now["data"]["tokenizer_sha256"] == then["data"]["tokenizer_sha256"]
     for table in then["tables"].keys() & {"scores", "readers", "runs", "training"}:
         assert_agrees(now["tables"][table], then["tables"][table], table, 1e-4)
+    if name == "stopped":  # Its record now has today's flags too, and it still keeps its defaults.
+        assert treeheap.exactly(*arguments).status == 0 and "is trained already" in caplog.text
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ _LIGHT = define_prng_impl(
     seed=lambda seed: _fold_in(jnp.zeros(2, jnp.uint32), jnp.asarray(seed).astype(jnp.uint32)),
     split=lambda key, shape: _fold_in(key, ~_counters(shape)),
     random_bits=_bits,
-    fold_in=_fold_in,
+    fold_in=_fold_in,  # type: ignore[arg-type]
     name="light",
     tag="light",
 )

@@ -157,7 +157,8 @@ class Trainer:
         shared, state = put(shared, mesh, _EVERYWHERE), put(state, mesh, _BY_SEED)
         stream = zip(*(batches(seed, step) for seed in seeds), strict=False)
         while step < self.steps:
-            wanted, traces = min(_STEPS_AT_ONCE, self.steps_per_epoch - step % self.steps_per_epoch), []
+            wanted = min(_STEPS_AT_ONCE, self.steps_per_epoch - step % self.steps_per_epoch)
+            traces: list[Array] = []
             for of_seeds in islice(stream, wanted):
                 batch = put(self._in_parts(_stack(of_seeds), parts, mesh), mesh, _BY_SEED_AND_PART)
                 sums = gradient_of(state._replace(optimizer=None), batch, shared)

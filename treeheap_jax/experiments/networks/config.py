@@ -39,7 +39,7 @@ _DEFAULT_MODELS = ("tree_chain", "tree", "transformer", "chain", "kneser_ney")
 _ONLY_FOR_GAPS = ("tree_chain", "chain")
 _TREE_LAYERS = {"gap": 3, "next": 2}
 _TRANSFORMER_LAYERS = {"gap": 2, "next": 3}
-_OF_THE_WEIGHTS = "task", "dim", "layers", "heads", "reach", "cell", "hidden", "transformer_layers"
+OF_THE_WEIGHTS = "task", "dim", "layers", "heads", "reach", "cell", "hidden", "transformer_layers"
 _RECIPES = {"muon": MuonRecipe, "adamw": Recipe}
 _WHAT_IT_NEEDS = (
     "Name a table and two of its columns or keys, as in `corpus=pairs.tsv` `pair=1,2`. Or name two aligned "
@@ -64,16 +64,8 @@ class NetworkConfig(Config):
     REGISTRY: ClassVar[Registry[NetworkDefinition]] = NETWORKS
     ONLY_FOR_NETWORKS: ClassVar[tuple[str, ...]] = (
         *("dim", "layers", "heads", "reach", "cell", "dropout", "transformer_layers", "coarse_share"),
-        *(
-            "epochs",
-            "learning_rate",
-            "weight_decay",
-            "batch_size",
-            "candidates",
-            "audit_tokens",
-            "optimizer",
-            "embedding",
-        ),
+        *("epochs", "learning_rate", "weight_decay", "batch_size", "candidates", "audit_tokens"),
+        *("optimizer", "embedding"),
     )
 
     models: Sequence[str] | None  # Each subclass declares its choices.
@@ -143,14 +135,13 @@ class NetworkConfig(Config):
         """Takes the sizes, the tokenizer and by default the models from `init_from`."""
         run, default = self.earlier_run.run, defaults(self)
         flags, tokenizer = run.results["flags"], run.folder / "tokenizer.model"
-        for name in default.keys() & _OF_THE_WEIGHTS:
+        for name in default.keys() & OF_THE_WEIGHTS:
             given, stored = getattr(self, name), flags.get(name, default[name])
             if given not in (default[name], stored):
                 raise InputError(inherited(name, stored))
             object.__setattr__(self, name, stored)
-        if self.tokenizer not in (None, flags["tokenizer"]) and not _holds(
-            self.tokenizer, run.tokenizer_model()
-        ):
+        is_another = self.tokenizer not in (None, flags["tokenizer"])
+        if is_another and not _holds(self.tokenizer, run.tokenizer_model()):
             raise InputError(inherited("tokenizer", tokenizer))
         object.__setattr__(self, "tokenizer", str(tokenizer))
         if self.models == default["models"] and flags["models"]:

@@ -29,7 +29,8 @@ def begun_by_0_2_0(task: Task[Any], job: training.Job, execution: Execution) -> 
     """
     if execution.resume_dir is None:
         return None
-    config, batches, network, loss = task.config, task.batches(), job.trainer.model, job.trainer.loss
+    config, batches, loss = task.config, task.batches(), job.trainer.loss
+    network: Any = job.trainer.model
     names: Sequence[str] = "target_vocab", "context_vocab", "window", "events", "event_tokens"
     lengths, released_loss = _LINE_LENGTHS, loss
     if task.EXAMPLES == "pairs":
