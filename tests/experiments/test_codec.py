@@ -42,7 +42,10 @@ def test_a_sweep_learns_and_gives_intervals_over_seeds(treeheap):
     (found,) = select(results["tables"]["comparisons"], arm="evidence_fold", against="prior")
     expected = stats.ttest_1samp([row["gain"] for row in select(runs, arm="evidence_fold")], 0)
     assert (found["low"], found["high"]) == pytest.approx(expected.confidence_interval())
-    assert len(list(workdir.glob("tensorboard/*/events.out.tfevents.*"))) == 8
+    folders = [
+        {path.parent for path in workdir.glob(f"tensorboard/*/*.{kind}*")} for kind in ("steps", "treeheap")
+    ]
+    assert folders[0] == folders[1] and len(folders[0]) == 8
 
 
 def test_one_seed_gives_no_interval(treeheap):

@@ -164,7 +164,7 @@ def test_hosts_that_train_must_agree_on_the_settings_but_not_on_where_the_corpus
         with training_together(SentenceConfig(**settings), text, hosts):
             return hosts.meet.call_args.args
 
-    assert compared(corpus="here.txt") == compared(corpus="there.txt") != compared(learning_rate=0.01)
+    assert compared(corpus="here.txt") == compared(corpus="there.txt") != compared(learning_rate=0.5)
 
 
 def assert_trained_as_by_one_process(treeheap, workdir, tolerance):
@@ -186,7 +186,7 @@ def assert_lost_contact(killed, survivor):
 @pytest.mark.slow
 def test_two_processes_train_to_the_loss_of_one_whichever_is_killed(treeheap, pair, tmp_path):
     saving_often = "import sys; sys.argv.append('--checkpoint_seconds=0')"
-    killed, survivor = pair((saving_often + KILLED_AFTER_EPOCH.format(epoch=1), ""), "sentence")
+    killed, survivor = pair((saving_often + KILLED_AFTER_EPOCH.format(epoch=2), ""), "sentence")
     assert_lost_contact(killed, survivor)
 
     survivor, killed = pair(

@@ -38,7 +38,8 @@ sys.meta_path.insert(0, Finder())
 @pytest.mark.parametrize("moment", [IN_AN_IMPORT, IN_A_COLLECTION], ids=["import", "collection"])
 def test_ctrl_c_where_python_would_lose_it(treeheap, tmp_path, moment):
     outcome = treeheap.fresh("posterior", tmp_path, prelude=HEEDING + moment)
-    assert (outcome.status, outcome.err.count("\n")) == (130, 1) and "same command" in outcome.err
+    said = [line for line in outcome.err.splitlines() if not line.startswith("Device:")]
+    assert (outcome.status, len(said)) == (130, 1) and "same command" in said[0]
 
 
 def send(treeheap, process, number):
@@ -60,12 +61,12 @@ def test_ctrl_c_in_the_first_seconds(treeheap, tmp_path, seconds):
     send(treeheap, process, signal.SIGINT)
 
 
-HALF_WAY = """
+AT_EPOCH_3 = """
 import os, signal, time
 from treeheap_experiments.process import runtime
 def bar(items, label):
     for number, item in enumerate(items):
-        if "seed" in label and number == len(items) // 2 - 1:
+        if "seed" in label and number == len(items) * 3 // 4 - 1:
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(1)
         yield item
@@ -76,7 +77,7 @@ runtime._bar = bar
 @pytest.mark.slow
 def test_sigterm_saves_a_network_which_resumes_to_the_same_bytes(treeheap, tmp_path, caplog):
     flags = "--task=next", "--checkpoint_seconds=1000"
-    outcome = treeheap.fresh("sentence", tmp_path, *flags, prelude=HALF_WAY)
+    outcome = treeheap.fresh("sentence", tmp_path, *flags, prelude=AT_EPOCH_3)
     assert outcome.status == 143 and "is saved. Run the same command" in outcome.err
     caplog.set_level("INFO", "treeheap_jax")
     resumed, whole = treeheap.results("sentence", tmp_path, *flags), treeheap.finished("sentence", flags[0])

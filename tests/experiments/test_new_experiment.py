@@ -115,4 +115,4 @@ def test_the_files_and_functions_that_the_map_points_to_exist():
         and [path for path in paths if not (ROOT / path).exists() and "unigram" not in path] == []
     )
     for name, path in re.findall(r"`(\w+)` in `(\w+/[\w/]+\.py)`", PAGE):
-        assert re.search(rf"^(def )?{name}\b", (ROOT / path).read_text("utf-8"), re.MULTILINE)
+        assert re.search(rf"^(def |class )?{name}\b", (ROOT / path).read_text("utf-8"), re.MULTILINE)

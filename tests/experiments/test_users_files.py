@@ -63,7 +63,8 @@ def test_a_rerun_keeps_what_was_edited_or_added(treeheap, run):
 
 def test_a_rerun_of_an_untouched_run_leaves_nothing_behind(treeheap, tmp_path):
     workdir = shutil.copytree(treeheap.finished("codec"), tmp_path / "run")
-    trained = {path.relative_to(workdir).as_posix() for path in workdir.glob(".trained/**/*")}
+    of_training = *workdir.glob(".trained/**/*"), *workdir.glob("tensorboard/*/*.steps.*")
+    trained = {path.relative_to(workdir).as_posix() for path in of_training}
     recorded = treeheap.results("codec", workdir)["file_sha256"]
     found = {path.relative_to(workdir).as_posix() for path in workdir.rglob("*") if path.is_file()}
     assert found - {".lock"} - trained == {*recorded, "results.json"}

@@ -170,12 +170,12 @@ def _train(
             with hosts.in_contact():
                 for state, losses, seconds in chain([first], updates):
                     progress = _record(job, progress, state, losses, seconds)
+                    monitor.report(losses, progress.dev)
                     stopped = hosts.gather(np.array(stopping.requested()))
                     last = stopped.any() or steps_done(state) == trainer.steps
                     if folder and (last or time.monotonic() - saved_at >= save_seconds):
                         save_progress(folder, progress)
                         saved_at = time.monotonic()
-                    monitor.report(losses, progress.dev)
                     if last:
                         break
         except LostContact:
