@@ -56,15 +56,21 @@ def test_the_default_model_follows_from_the_settings(command, flags, models):
     ] == models
 
 
+EARLIER_RECIPE = (
+    *("--optimizer=adamw", "--embedding=free", "--layers=4"),
+    *("--learning_rate=0.008", "--weight_decay=0.1", "--dropout=0.1"),
+)
+
+
 @pytest.mark.parametrize(
     ("command", "axis", "cut", "stored_as"),
     [
-        ("posterior", "alpha=1", "--max_tokens=96", "75e2640043f8"),
-        ("sentence", "epochs=1", "--event_tokens=96", "0426447108f7"),
+        ("posterior", "alpha=1", ["--max_tokens=96"], "75e2640043f8"),
+        ("sentence", "epochs=1", ["--event_tokens=96", *EARLIER_RECIPE], "0426447108f7"),
     ],
 )
 def test_a_trial_of_release_0_2_0_is_found_under_its_own_rules_alone(command, axis, cut, stored_as):
-    rules = cut, "--lossy_tokenizer", "--score_repeats"
+    rules = *cut, "--lossy_tokenizer", "--score_repeats"
     assert trials_of(command, f"--over={axis}", *rules)[0].identity == stored_as
     assert trials_of(command, f"--over={axis}")[0].identity != stored_as
 
@@ -162,7 +168,7 @@ def test_translators_are_ranked_by_bleu_and_another_measure_reruns_nothing(
     fits, run = [], training.Trainer.run
     monkeypatch.setattr(training.Trainer, "run", lambda *arguments: fits.append(1) or run(*arguments))
     flags = "--models=transformer", "--noaudits", "--epochs=1", "--bleu_pairs=60", "--over=beam=1,3"
-    flags += "--pair=1,3", "--learning_rate=0.004"  # It is left unsure, so that the beam matters.
+    flags += "--pair=1,3", "--learning_rate=0.01"  # It is left unsure, so that the beam matters.
     rows, expected = treeheap.results("sweep translation", tmp_path, *flags)["tables"]["trials"], []
     trials = [tmp_path / row["trial"] for row in rows]
     assert len(fits) == 1, "Both beams search with one network."

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 WARM_UP, HOLD = 0.03, 0.2  # The shares of Muon's steps after which its rate reaches its peak, and leaves it.
@@ -80,11 +81,31 @@ class MuonRecipe(Recipe):
             )
             adamw = optax.adamw(rate, b2=self.beta2, weight_decay=weight_decay)
             both = optax.partition(
-                {"muon": muon, "adamw": adamw}, partial(jax.tree.map_with_path, _optimizer_of)
+                {"muon": _shared_out(muon), "adamw": adamw}, partial(jax.tree.map_with_path, _optimizer_of)
             )
             return optax.chain(optax.clip_by_global_norm(self.clip), both)
 
         return optax.inject_hyperparams(clipped_muon)(**self.hyperparams())
+
+
+def _shared_out(costly: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+    """Lets each device along `replicas`, an axis of the mesh, compute only its share of the steps."""
+
+    def update(gradient: Any, state: Any, params: Any = None, replicas: str | None = None, **_: Any) -> Any:
+        whole = jax.jit(costly.update)  # The compiler drops whatever a call's results do not use.
+        steps, new_state = whole(gradient, state, params)
+        if replicas is None or (devices := jax.lax.axis_size(replicas)) == 1:
+            return steps, new_state
+
+        def share(device: int) -> Any:
+            leaves, structure = jax.tree.flatten(whole(gradient, state, params)[0])
+            dealt = np.argsort([leaf.size for leaf in leaves], kind="stable")[device::devices]
+            return structure.unflatten([x if n in dealt else jnp.zeros_like(x) for n, x in enumerate(leaves)])
+
+        shares = [partial(share, device) for device in range(devices)]
+        return jax.lax.psum(jax.lax.switch(jax.lax.axis_index(replicas), shares), replicas), new_state
+
+    return optax.GradientTransformationExtraArgs(costly.init, update)
 
 
 def _optimizer_of(path: Any, weights: Any) -> str:

@@ -110,7 +110,7 @@ class Trainer:
         self.steps = recipe.epochs * steps_per_epoch
         self.parts = math.gcd(recipe.batch, MOST_PARTS) if same_parts_everywhere else None
         self.keys = keys
-        self._optimizer = recipe.optimizer_for_steps(self.steps)
+        self._optimizer = optax.with_extra_args_support(recipe.optimizer_for_steps(self.steps))
         self._init_one = jax.jit(self._fresh_state)
         self._programs = cache(self._new_programs)
 
@@ -235,7 +235,7 @@ class Trainer:
         weight = jnp.maximum(loss.weight, 1e-30)
         gradient = jax.tree.map(lambda x: x / weight.astype(x.dtype), gradient)
         with jax.default_matmul_precision("highest"):  # Muon multiplies matrices, which a GPU would round.
-            updates, moments = self._optimizer.update(gradient, state.optimizer, params)
+            updates, moments = self._optimizer.update(gradient, state.optimizer, params, replicas="parts")
         variables = {**state.variables, **optax.apply_updates(params, updates)}
         for name, totals in (loss.collections or {}).items():
             variables[name] = jax.tree.map(
