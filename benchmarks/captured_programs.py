@@ -71,6 +71,7 @@ def capture(run: Callable[[], Any], dry: bool) -> list[Program]:
         patches.enter_context(mock.patch.object(pjit, "_pjit_call_impl_python", capturing))
         if dry:
             patches.enter_context(mock.patch.object(Trainer, "run", _counting_steps(Trainer.run)))
+            patches.enter_context(mock.patch.object(Trainer, "init", _keeping_seeds(Trainer.init)))
         run()
     jax.clear_caches()
     return list({program.stablehlo: program for program in programs.values()}.values())
@@ -106,6 +107,15 @@ def _name(own: str) -> str:
             return f"{owner}.{function}: {own}"
         frame = frame.f_back
     return own
+
+
+def _keeping_seeds(init: Callable[..., Any]) -> Callable[..., Any]:
+    """Puts back the seeds, for which a program that is not run gives zeros."""
+
+    def keeping(trainer: Trainer, seeds: Any, *example: Any, **options: Any) -> Any:
+        return init(trainer, seeds, *example, **options)._replace(seed=np.array(seeds, np.int32))
+
+    return keeping
 
 
 def _counting_steps(run: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:

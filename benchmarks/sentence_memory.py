@@ -19,7 +19,15 @@ from growing_text import write_text
 from treeheap_experiments.output import terminal
 from treeheap_jax.sentence.base import TASKS
 
-TINY_TREE = ("--models=tree", "--dim=8", "--heads=1", "--layers=1", "--candidates=32", "--epochs=1")
+TINY_TREE = (
+    "--models=tree",
+    "--dim=8",
+    "--heads=1",
+    "--layers=1",
+    "--candidates=32",
+    "--epochs=1",
+    "--embedding=free",
+)
 # The whole epoch is still shuffled and cut into batches.
 WITH_FEW_STEPS = """
 from treeheap_experiments.__main__ import main

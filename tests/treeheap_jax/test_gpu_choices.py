@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from treeheap_jax import codec as codecs
+from treeheap_jax import training
 from treeheap_jax.devices import choices, lookups, sharding
 from treeheap_jax.errors import InputError
 from treeheap_jax.evaluation import bootstrap
@@ -17,6 +18,7 @@ from treeheap_jax.experiments import CodecConfig
 from treeheap_jax.probability import scoring
 from treeheap_jax.reference import posterior as slow
 from treeheap_jax.sentence import loss as sentence_loss
+from treeheap_jax.sentence.light_keys import light_key
 from treeheap_jax.sentence.tree import TreeNetwork
 from treeheap_jax.translation import pairs as translation_loss
 from treeheap_jax.translation.networks import TreeTranslator
@@ -81,6 +83,26 @@ def test_no_gradient_of_a_tree_network_scatters_floats(deterministic, kind):
         shared = sentence_loss.Shared(*shared, np.array(0.1, np.float32))
         loss = partial(translation_loss.pair_loss, batch=lines * 2, shared=shared)
     assert not float_sums(jax.grad(lambda own: loss(network, own, key=jax.random.key(0)).total), variables)
+
+
+def test_a_whole_step_with_muon_has_no_rounded_product_and_no_float_scatter(deterministic):
+    network = TreeNetwork(50, dim=4, hidden=4, layers=1, heads=2, reach=2)
+    trainer = training.Trainer(
+        network, sentence_loss.line_loss, training.MuonRecipe(batch=4), 1, keys=light_key
+    )
+    state = trainer.init([0], *network.example())
+    batch = np.zeros((1, 4, 1, 2, 16), np.int32), np.ones((1, 4, 1, 2, 16), bool)
+    shared = sentence_loss.Shared(
+        sentence_loss.Candidates.for_counts(np.arange(50), 8), np.array(0, np.int32)
+    )
+    gradient_of, update = trainer._programs(choices.training_mesh(1, 4), 4)
+
+    def step(state):
+        return update(state, gradient_of(state, batch, shared))
+
+    products = re.findall("stablehlo.dot_general.*", jax.jit(step).lower(state).as_text())
+    assert products and all("HIGHEST, HIGHEST" in product for product in products)
+    assert not float_sums(step, state)
 
 
 def test_deterministic_mode_is_refused_once_jax_has_started():

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int
 
+from ..devices.lookups import take
 from ..errors import InputError
 from ..registry import Registry
 from .frontier import level_sizes
@@ -61,7 +62,8 @@ class GatedCell(nn.Module):
     def __call__(self, left: TreeState, right: TreeState, level: int | Int[Array, ""]) -> Array:
         a, b = _shares(left, right)
         common, detail = a * left.h + b * right.h, jnp.sqrt(a * b) * (left.h - right.h)
-        mixed = self.glu(jnp.concatenate([common, detail], -1), self.shifts[jnp.minimum(level, LEVELS - 1)])
+        shift = take(self.shifts, jnp.minimum(level, LEVELS - 1))
+        mixed = self.glu(jnp.concatenate([common, detail], -1), shift)
         return self.norm(common + self.detail(detail) + mixed)
 
 
