@@ -49,11 +49,8 @@ class LineBatches:
     def __init__(
         self, corpus: CorpusLines, numbers: np.ndarray, tokens_per_batch: int, worth_a_shape: int = 1 << 15
     ) -> None:
-        self.corpus, self._numbers, self.example_widths = (
-            corpus,
-            numbers,
-            self.widths(corpus.lengths)[numbers],
-        )
+        self.corpus, self._numbers = corpus, numbers
+        self.example_widths = self.widths(corpus.lengths)[numbers]
         self.shapes = _shapes(self.example_widths, tokens_per_batch, worth_a_shape)
 
     @property

@@ -27,10 +27,8 @@ SYMBOLS_AT_ONCE = 1 << 17  # On the host, which holds their states.
 SYMBOLS_PER_CALL = 1_024  # On each device. A longer line goes alone, padded to a power of two.
 
 _SHORTEST = 16
-_NARROW, _NARROW_LENGTHS = (
-    32,
-    np.array([64, 256, 1_024]),
-)  # Up to this `dim`, padding costs less than compiling.
+_NARROW = 32  # Up to this `dim`, padding costs less than compiling.
+_NARROW_LENGTHS = np.array([64, 256, 1_024])
 _POSITIONS_PER_CALL = 64
 _EVERY_LEVEL = 64
 

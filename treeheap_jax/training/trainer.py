@@ -1,4 +1,4 @@
-"""The optimiser's recipe, batches, and the steps of training for a group of seeds on one host or several."""
+"""Batches, and the steps of training for a group of seeds on one host or several."""
 
 import copy
 import math
@@ -33,11 +33,8 @@ MOST_PARTS = 4
 _STEPS_AT_ONCE = 8  # The devices are given so many steps before the host waits for them and may stop.
 _STEP_KEYS = 2**31  # Folded into a seed's key first, so that no step shares a key with an epoch's order.
 
-_BY_SEED, _BY_SEED_AND_PART, _EVERYWHERE = (
-    PartitionSpec("seeds"),
-    PartitionSpec("seeds", "parts"),
-    PartitionSpec(),
-)
+_BY_SEED, _EVERYWHERE = PartitionSpec("seeds"), PartitionSpec()
+_BY_SEED_AND_PART = PartitionSpec("seeds", "parts")
 
 
 # (seed, step) -> that seed's batches from that step on, without end. A batch is a pytree of arrays that each
@@ -264,9 +261,8 @@ def _sum_in_turn(function: Callable[[Any], Any], items: Any) -> Any:
     function = jax.jit(function)  # It is then traced once.
     shapes = jax.eval_shape(function, jax.tree.map(itemgetter(0), items))
     zeros = jax.tree.map(jnp.zeros_like, shapes)
-    return jax.lax.scan(lambda sums, item: (jax.tree.map(jnp.add, sums, function(item)), None), zeros, items)[
-        0
-    ]
+    sums, _ = jax.lax.scan(lambda sums, x: (jax.tree.map(jnp.add, sums, function(x)), None), zeros, items)
+    return sums
 
 
 def part_key(of_seed: PRNGKeyArray, step: ArrayLike, part: ArrayLike) -> PRNGKeyArray:
