@@ -44,6 +44,7 @@ def first_job(tmp_path, monkeypatch, rng):
         (tmp_path / "a.tsv").write_text("".join(f"{line}\t{line}\n" for line in lines))
         config, run = EXPERIMENTS[experiment]
         reading = {"pair": ("1", "2")} if experiment == "translation" else {"column": 1, "task": "next"}
+        settings = {"optimizer": "adamw"} | settings  # Release 0.2.0 had no other.
         config = config(corpus=tmp_path / "a.tsv", tokenizer="words", dim=8, **reading, **settings)
         with pytest.raises(ReachedTraining) as reached:
             run(config, Execution(cache_dir=tmp_path / "cache", resume_dir=tmp_path / "resume"))

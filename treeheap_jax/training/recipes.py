@@ -100,7 +100,8 @@ def _shared_out(costly: optax.GradientTransformation) -> optax.GradientTransform
         def share(device: int) -> Any:
             leaves, structure = jax.tree.flatten(whole(gradient, state, params)[0])
             dealt = np.argsort([leaf.size for leaf in leaves], kind="stable")[device::devices]
-            return structure.unflatten([x if n in dealt else jnp.zeros_like(x) for n, x in enumerate(leaves)])
+            kept = [x if number in dealt else jnp.zeros_like(x) for number, x in enumerate(leaves)]
+            return jax.tree.unflatten(structure, kept)
 
         shares = [partial(share, device) for device in range(devices)]
         return jax.lax.psum(jax.lax.switch(jax.lax.axis_index(replicas), shares), replicas), new_state

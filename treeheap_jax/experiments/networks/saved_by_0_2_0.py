@@ -27,7 +27,7 @@ def begun_by_0_2_0(task: Task[Any], job: training.Job, execution: Execution) -> 
 
     Its `nearest_leaves` ignored `coarse_share` and the sources.
     """
-    if execution.resume_dir is None:
+    if task.config.init_from or task.config.optimizer != "adamw":
         return None
     config, batches, loss = task.config, task.batches(), job.trainer.loss
     network: Any = job.trainer.model
@@ -53,10 +53,10 @@ def begun_by_0_2_0(task: Task[Any], job: training.Job, execution: Execution) -> 
         evaluate=partial(task.sample_nll, network),
         data_identity=data_identity_in_0_2_0(task.text, config, settings),
     )
-    if (
-        config.init_from
-        or not released.folder(Path(execution.resume_dir).expanduser(), job.seeds[0]).exists()
-    ):
+    resume_dir = execution.resume_dir and Path(execution.resume_dir).expanduser()
+    is_stopped = bool(resume_dir and released.folder(resume_dir, job.seeds[0]).exists())
+    has_finished_since = any(execution.trained.has(*released.key(seed)) for seed in job.seeds)
+    if not execution.hosts.from_first(is_stopped or has_finished_since):
         return None
     _log.info("Release 0.2.0 began to train %s, so it goes on by that release's rules.", job.name)
     return released
