@@ -17,9 +17,8 @@ from .posterior import log_joint
 from .recursion import Steps, trace
 
 _GOLDS_PER_GROUP = 16
-_WORTH_SHARING = (
-    1 << 22
-)  # With fewer logits, sharing a posterior saves less than its program takes to compile.
+# With fewer logits, sharing a posterior saves less than its program takes to compile.
+_WORTH_SHARING = 1 << 22
 _MOST_GROUPS = 32  # That a CPU takes at once. With more, a small run would compute mostly padding.
 # A table's bins and an event's contexts are padded to these multiples, so that few shapes are compiled.
 _BINS_STEP, _CONTEXTS_STEP = 32, 4

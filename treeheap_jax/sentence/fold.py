@@ -18,9 +18,8 @@ from .layers import GLU, Linear, Norm
 LEVELS = 8  # How many levels have separate parameters. Higher levels share those of the last.
 DEFAULT_CELL = "gated"
 
-_MOST_IN_A_LOOP = (
-    1 << 13
-)  # Of levels · dim². A wider FOLD would lose more to padding than it saves in compiling.
+# Of levels · dim². A wider FOLD would lose more to padding than it saves in compiling.
+_MOST_IN_A_LOOP = 1 << 13
 
 CELLS: Registry[type[nn.Module]] = Registry("cell")
 
