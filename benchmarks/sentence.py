@@ -9,7 +9,7 @@ import multiprocessing
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from functools import cache
@@ -79,22 +79,26 @@ def peak_gb() -> float:
     )
 
 
-def measure(work: Callable[..., Any], task: str, length: int, rounds: int) -> dict[str, Any]:
-    speeds: dict[str, list[float]] = {model: [] for model in MODELS}
+def measure(
+    work: Callable[..., Any], task: str, length: int, rounds: int, models: Sequence[str] = MODELS
+) -> dict[str, Any]:
+    """Returns each model's median speed and peak memory, and how many times as fast the first model is."""
+    speeds: dict[str, list[float]] = {model: [] for model in models}
     with ExitStack() as stack:
         fresh = 1, multiprocessing.get_context("spawn"), devices.configure_devices
-        process = {model: stack.enter_context(ProcessPoolExecutor(*fresh)) for model in MODELS}
-        wait([process[model].submit(tokens_per_second, work, model, task, length) for model in MODELS])
-        for turn in range(rounds):  # Both have compiled by now.
-            for model in MODELS[:: (-1) ** turn]:
+        process = {model: stack.enter_context(ProcessPoolExecutor(*fresh)) for model in models}
+        wait([process[model].submit(tokens_per_second, work, model, task, length) for model in models])
+        for turn in range(rounds):  # All have compiled by now.
+            for model in models[:: (-1) ** turn]:
                 speeds[model].append(
                     process[model].submit(tokens_per_second, work, model, task, length).result()
                 )
-        peaks = {f"{model} GB": process[model].submit(peak_gb).result() for model in MODELS}
-    tree, transformer = (np.array(speeds[model]) for model in MODELS)
-    least, ratio, most = np.quantile(tree / transformer, [0, 0.5, 1])
-    medians = {"tree": round(np.median(tree)), "transformer": round(np.median(transformer))}
-    return {"length": length, **medians, "ratio": ratio, "least": least, "most": most, **peaks}
+        peaks = {f"{model} GB": process[model].submit(peak_gb).result() for model in models}
+    row: dict[str, Any] = {"length": length} | {model: round(np.median(speeds[model])) for model in models}
+    for rival in models[1:]:
+        least, ratio, most = np.quantile(np.divide(speeds[models[0]], speeds[rival]), [0, 0.5, 1])
+        row[f"ratio to {rival}"] = f"{ratio:.2f} ({least:.2f} to {most:.2f})"
+    return row | peaks
 
 
 def main() -> None:

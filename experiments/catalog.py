@@ -36,6 +36,7 @@ _add("occurrence", "codec.occurrence:EXPERIMENT", "roots of tokens in their sent
 _add("calibration", "calibration:EXPERIMENT", "remedies for correlated evidence, and stronger readers")
 _add("sentence", "networks.commands:SENTENCE", "trains the sentence model and its rivals, to fill or write")
 _add("translation", "networks.commands:TRANSLATION", "trains the tree pair and its rivals to translate")
+_add("probe", "networks.probe:PROBE", "trains networks on a generated task, or on your own labels")
 _add("numerics", "numerics:EXPERIMENT", "JAX against the float64 reference")
 
 # The other commands. Each module or class has `define_flags(values)` and `main(values)`.

@@ -162,7 +162,9 @@ def text_of(results: Record) -> Text:
     if "corpus" not in flags:  # A sweep over it, none of whose trials can be read.
         return Text("not the same in every trial", ())
     name = _files(flags["corpus"]) if flags["corpus"] else _BUNDLED
-    if flags.get("pair"):
+    if "generated_task" in data:
+        name = f"generated sequences of the task `{data['generated_task']}`"
+    elif flags.get("pair"):
         name += ", translated from its side `{}` to its side `{}`".format(*flags["pair"])
     elif flags.get("column") is not None and flags["corpus"]:
         name += f", column `{flags['column']}`"

@@ -195,6 +195,7 @@ _SMALL = {
         ),
         *("--epochs=4", "--learning_rate=0.02", "--batch_size=512", "--candidates=128"),
     ),
+    "probe": ("--dim=16", "--layers=1", "--steps=4", "--batch_size=256", "--resamples=50"),
     "translation": (
         *("--tokenizer=words", "--dim=32", "--heads=2", "--layers=1", "--dropout=0", "--epochs=4"),
         *("--learning_rate=0.02", "--batch_size=384", "--beam=2", "--resamples=50"),
@@ -236,13 +237,14 @@ class Commands:
 
     def __init__(self, corpus_file, pairs_file, cache_dir, shared_folder):
         self.for_pairs = [f"--corpus={pairs_file}", f"--cache_dir={cache_dir}", "--pair=1,2"]
+        self.for_probes = [f"--cache_dir={cache_dir}"]
         self.shared = [f"--corpus={corpus_file}", f"--cache_dir={cache_dir}", "--pieces=600"]
         self.shared += ["--target_vocab=96", "--context_vocab=64"]
         self._finished = shared_folder / "finished"
 
     def arguments(self, command, workdir, *flags):
         words = command.split()  # As in "sweep posterior".
-        shared = self.for_pairs if words[-1] == "translation" else self.shared
+        shared = {"translation": self.for_pairs, "probe": self.for_probes}.get(words[-1], self.shared)
         small = [*shared, *_SMALL[words[-1]]] if words[-1] in _SMALL else []
         return [*words, *small, f"--workdir={workdir}", *flags]
 

@@ -26,7 +26,9 @@ class CompareConfig(Settings):
         str, None, "A reader, arm or model of all runs, or one for each. By default each run's best on dev."
     )
     reader: str | None = setting(str, None, "The same as --model.")
-    split: str = setting(str, "dev", "The events to compare on.", choices=("dev", "test", "sealed"))
+    split: str = setting(
+        str, "dev", "The events to compare on: dev, test, sealed, or a probe's as in length_512."
+    )
     resamples: int = with_default(TreeConfig, "resamples", TreeConfig.resamples)
     seed: int = setting(int, 0, "Seeds the bootstrap.", **SEED)
     json: bool = setting(bool, False, "Print JSON Lines, and nothing else.")

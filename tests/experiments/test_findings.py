@@ -27,7 +27,11 @@ TREES = [
 
 
 def test_every_experiment_has_its_tree_checked():
-    assert {case.values[0] for case in TREES} == set(catalog.EXPERIMENTS) - {"sentence", "translation"}
+    assert {case.values[0] for case in TREES} == set(catalog.EXPERIMENTS) - {
+        "sentence",
+        "translation",
+        "probe",
+    }
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from ..storage.runs import FinishedRun
 
 FORMAT = 1
 NAME = "event_scores.npz"
+LABELS = "labels"  # The task of a probe's events.
 
 _ARRAYS = ("line", "weight", "nll", "token", "rank", "repeated")
 

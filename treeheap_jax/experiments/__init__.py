@@ -10,6 +10,8 @@ from .config import Execution
 from .evaluate.inputs import EvaluateConfig
 from .evaluate.run import EvaluateResults, run_evaluate
 from .networks.config import SentenceConfig, TranslationConfig
+from .networks.probe import ProbeResults, run_probe
+from .networks.probe_config import ProbeConfig
 from .networks.sentence import SentenceResults, run_sentence
 from .networks.translation import TranslationResults, run_translation
 from .numerics.run import NumericsConfig, NumericsResults, run_numerics
@@ -34,6 +36,8 @@ __all__ = [
     "OccurrenceResults",
     "PosteriorConfig",
     "PosteriorResults",
+    "ProbeConfig",
+    "ProbeResults",
     "PyramidConfig",
     "PyramidResults",
     "Results",
@@ -49,6 +53,7 @@ __all__ = [
     "run_numerics",
     "run_occurrence",
     "run_posterior",
+    "run_probe",
     "run_pyramid",
     "run_sentence",
     "run_translation",

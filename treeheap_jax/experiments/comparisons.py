@@ -17,7 +17,7 @@ from jaxtyping import Integer
 from ..errors import InputError
 from ..evaluation import bleu, paired
 from ..evaluation.common_lines import CommonLines, Overlap, why_events_differ
-from ..evaluation.event_scores import EventScores, Model, SplitScores
+from ..evaluation.event_scores import LABELS, EventScores, Model, SplitScores
 from ..storage.digests import json_sha256
 from ..storage.results import Row, plain
 from ..storage.runs import FinishedRun, survey
@@ -151,6 +151,8 @@ class ScoredRun:
         events = self.scores.splits[split]
         if events.defined_by.get("task") == MINIMAL_PAIRS:
             return ["accuracy"]
+        if events.defined_by.get("task") == LABELS:
+            return ["nll", "accuracy"]
         has = {"nll": True, "top1": events.rank is not None, "line_nll": bool(self.scores.tokens_by_model)}
         return [*filter(has.get, has), *OF_TRANSLATIONS * bool(self.translations)]
 

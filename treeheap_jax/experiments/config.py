@@ -88,6 +88,7 @@ class Config(Settings):
 
     VMAPPED: ClassVar[tuple[str, ...]] = ()  # Trials that differ only in these can run under one `vmap`.
     KEEPS_UNKNOWN: ClassVar[bool] = False  # Characters that a given tokenizer lacks keep their place.
+    PREDICTS_TOKENS: ClassVar[bool] = True  # Or else labels, for which tokens are only read.
     TRAINS_ON_SEALED: ClassVar[bool] = False  # It trains on all nine tenths that are not dev.
     EARLIER_DEFAULTS: ClassVar[
         Mapping[str, Any]
@@ -158,6 +159,11 @@ class Config(Settings):
             for paths in (self.dev_corpus, self.sealed_corpus)
         )
         return Splits(dev, sealed, self.block_lines, bool(self.keep_sealed_tenth))
+
+    @property
+    def chosen_tokenizer(self) -> str | Path | None:
+        """Returns `tokenizer`, or the default that suits the text. None trains a SentencePiece model."""
+        return self.tokenizer
 
     @property
     def text_identity(self) -> tuple[Any, ...]:

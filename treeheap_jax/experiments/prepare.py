@@ -54,7 +54,7 @@ def read_text(config: Config, execution: Execution) -> Tokenized:
             text = load_corpus(
                 config.source,
                 cache,
-                config.tokenizer,
+                config.chosen_tokenizer,
                 config.pieces,
                 config.max_tokens,
                 config.splits,

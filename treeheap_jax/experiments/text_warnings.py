@@ -38,10 +38,11 @@ def _lost(text: Tokenized, config: Config) -> Iterator[tuple[float, str]]:
     advice = f"Raise `max_tokens`, or {how_to_break_lines(config.source)}."
     yield facts["cut_tokens"] / whole, f"of the tokens lie past a line's first {config.max_tokens}. {advice}"
     unit = "tokens" if isinstance(text.tokenizer, WordTokenizer) else "characters"
+    kept = "not scored" if config.PREDICTS_TOKENS else "all read as one token"
     for name in ("dev_corpus", "sealed_corpus"):
-        yield facts.get(f"{name}_unknown", 0), f"of the {unit} of `{name}` are unknown, and are not scored."
+        yield facts.get(f"{name}_unknown", 0), f"of the {unit} of `{name}` are unknown, and are {kept}."
     if unit == "characters":
-        fate = "not scored" if config.KEEPS_UNKNOWN or text.tokenizer.left_out is None else "left out"
+        fate = kept if config.KEEPS_UNKNOWN or text.tokenizer.left_out is None else "left out"
         yield (
             facts["unknown_characters"] / facts["characters"],
             f"of the characters are unknown to the tokenizer, and are {fate}. Check `tokenizer`.",
@@ -50,11 +51,11 @@ def _lost(text: Tokenized, config: Config) -> Iterator[tuple[float, str]]:
             facts["unk_marks"] / (whole + facts["unk_marks"]),
             "of the tokens are a literal <unk>, and are left out. With `tokenizer=words` it is a word.",
         )
-    elif not config.dev_corpus:  # Only held-out lines can have unknown words.
+    elif not config.splits.dev:  # Only held-out lines can have unknown words.
         heldout = facts["tokens"] - int(corpus.lengths[corpus.lines_of(UNSEALED)].sum())
         yield (
             facts["unknown_tokens"] / heldout,
-            "of the held-out words are not in training, and are not scored.",
+            f"of the held-out words are not in training, and are {kept}.",
         )
 
 

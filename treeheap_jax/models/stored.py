@@ -28,8 +28,18 @@ _CLASSES: dict[Any, str] = {
     ("sentence", "kneser_ney"): "sentence.counted:NextNgrams",
     ("sentence", "tree_chain"): "sentence.counted:TreeChain",
     "translator": "translation.trained:TrainedTranslator",
+    "classifier": "probes.classifier:TrainedClassifier",
 }
-_NOT_LABELS = ("kind", "module", "cell_module", "architecture", "tokenizer_sha256", "vocabulary", "settings")
+_NOT_LABELS = (
+    "kind",
+    "module",
+    "cell_module",
+    "architecture",
+    "classifier",
+    "tokenizer_sha256",
+    "vocabulary",
+    "settings",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +47,7 @@ class StoredModel:
     """A model with its vocabulary and settings. Its targets and contexts are the first of `tokens`."""
 
     kind: str
-    # By kind, a `TreePosterior`, a `Reader`, a `TrainedCodec`, a `SentenceModel` or a `TrainedTranslator`.
-    model: Any = field(repr=False)
+    model: Any = field(repr=False)  # Of the class that `_CLASSES` gives for its kind.
     labels: dict[str, Any]  # Such as its arm and seed.
     tokenizer_sha256: str
     tokens: tuple[str, ...] = field(repr=False)  # By rank.

@@ -130,10 +130,19 @@ class TextModel:
         chosen = {name: settings[name] if value is None else value for name, value in search.record().items()}
         return translator.translate(texts, **chosen)
 
+    def classify(self, texts: Texts) -> Any:
+        """Returns `{"label", "probability"}` for each text or, with `"word"`, for each of its words."""
+        if self.stored.kind != "classifier":
+            raise self._lacks("gives no labels", "probe", "`treeheap probe`")
+        from .labelling import classify
+
+        return _one_or_many(lambda batch: classify(self.stored, self.tokenizer, batch), texts)
+
     def unknown(self, texts: Texts) -> Any:
         """Counts each text's tokens that stand for words or characters that the model lacks."""
         kind = self.stored.kind
-        tokenizer = self.tokenizer.keeping_unknown() if kind in ("sentence", "translator") else self.tokenizer
+        is_network = kind in ("sentence", "translator", "classifier")
+        tokenizer = self.tokenizer.keeping_unknown() if is_network else self.tokenizer
 
         def count(text: str) -> int:
             if kind == "codec" and self.vectors.is_name(text):

@@ -117,6 +117,32 @@ def _read(
     return x
 
 
+def scan_logits(weights: Weights, line: Sequence[int]) -> Logits:
+    """Returns the scan's logits at each position of a line. Each prefix is folded by itself."""
+    leaves = _leaves(weights, line)
+
+    def folded(span: States) -> np.ndarray:
+        """Splits a span into halves, or else before the shortest power of two in its length."""
+        if len(span) == 1:
+            return span[0]
+        last = min(len(span) & -len(span), len(span) // 2)
+        return _tied_parent(weights["fold"], folded(span[:-last]), folded(span[-last:]))
+
+    x = np.array([0 * leaves[0], leaves[0], *(folded(leaves[1:end]) for end in range(2, len(line)))])
+    return _logits(weights, x + _glu(weights["glu"], x))
+
+
+def _tied_parent(cell: Weights, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Applies the gated, the linear or the bilinear cell, whichever these are the weights of."""
+    if "shifts" in cell:
+        return _parent(cell, Node(-1, 0, 1, left), Node(-1, 1, 1, right)).state
+    if "mix" in cell:
+        return _linear(cell["mix"], np.concatenate([left, right]))
+    a, b = (_linear(cell[side], h) + cell[side]["bias"] for side, h in (("left", left), ("right", right)))
+    product = _norm(cell["product_norm"], (left + right) / 2 + _linear(cell["out"], a * b))
+    return _norm(cell["norm"], product + _glu(cell["glu"], product))
+
+
 def transformer_logits(
     weights: Weights, line: Sequence[int], task: str, heads: int, source: Source | None = None
 ) -> Logits:

@@ -2,13 +2,16 @@
 
 from .base import SentenceNetwork
 from .catalogue import register_network
-from .fold import Fold, TreeState, register_cell
+from .cells import TreeState, register_cell
+from .fold import Fold
+from .scan import ScanNetwork
 from .transformer import TransformerNetwork
 from .tree import Read, TreeNetwork
 
 __all__ = [
     "Fold",
     "Read",
+    "ScanNetwork",
     "SentenceNetwork",
     "TransformerNetwork",
     "TreeNetwork",

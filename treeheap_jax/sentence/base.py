@@ -66,6 +66,13 @@ class SentenceNetwork(nn.Module):
         """Returns each position's state, which must not depend on the token at that position."""
         raise InputError(f"{type(self).__name__} must define the method states(self, tokens, present).")
 
+    def root(
+        self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
+    ) -> Float[Array, "lines dim"]:
+        """Returns one vector for each whole line. This one is the state of its last end mark."""
+        is_last = jnp.arange(tokens.shape[1])[None] == present.sum(1, keepdims=True) - 1
+        return jnp.where(is_last[..., None], self.states(tokens, present), 0).sum(1)
+
     def empty_memory(self, lines: int, length: int) -> Any:
         """Returns what `step` carries, as it is before the first of at most `length` symbols."""
         return jnp.zeros((), jnp.int32), jnp.zeros((lines, length + 1), jnp.int32)

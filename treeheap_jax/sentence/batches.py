@@ -14,6 +14,7 @@ ROWS = 4  # A batch has this many groups of lines, each with its own random draw
 
 _WIDTH_STEPS = (32, 4), (64, 8), (256, 16), (1_024, 64)  # Lines up to so wide are padded to such multiples.
 _WIDEST_STEP = 256
+_FEW_WIDTHS = 3  # So few are not rounded.
 
 
 class Shape(NamedTuple):
@@ -96,6 +97,8 @@ def _shapes(widths: Int[np.ndarray, " lines"], tokens_per_batch: int, worth_a_sh
     )
     # Rounding up never takes a line past its share of the batch.
     rounded = np.minimum(widths + -widths % step, np.maximum(widths, tokens_per_batch // ROWS))
+    if len(np.unique(widths)) <= _FEW_WIDTHS:
+        rounded = widths
     lengths = _cheapest_lengths(rounded, tokens_per_batch, worth_a_shape)
     shapes, dealt = [], 0
     for length, next_length in zip(lengths, [*lengths[1:], 0], strict=True):

@@ -15,6 +15,7 @@ from ..registry import Registry
 from .base import TASKS, SentenceNetwork
 from .frontier import nodes_read
 from .lstm import LstmNetwork
+from .scan import ScanNetwork
 from .transformer import TransformerNetwork
 from .tree import TreeNetwork
 
@@ -87,7 +88,7 @@ def count_parameters(network: SentenceNetwork) -> int:
 def matched(rival: Any, tree: SentenceNetwork) -> Any:
     """Gives a rival the tree's number of parameters through its `hidden` or, if that is unused, its `dim`."""
     wanted = count_parameters(tree)
-    if hidden := _width_for(wanted, lambda width: rival.clone(hidden=width), rival.hidden):
+    if hidden := width_for(wanted, lambda width: rival.clone(hidden=width), rival.hidden):
         step = _ROUND_WIDTH if hidden > 16 * _ROUND_WIDTH else 1
         return rival.clone(hidden=step * round(hidden / step))
     try:
@@ -95,11 +96,11 @@ def matched(rival: Any, tree: SentenceNetwork) -> Any:
         step = 1
     except Exception:  # It divides its `dim` among heads, and fails in a way of its own if it cannot.
         step = 2 * rival.heads
-    steps = _width_for(wanted, lambda steps: rival.clone(dim=step * steps), rival.dim // step)
+    steps = width_for(wanted, lambda steps: rival.clone(dim=step * steps), rival.dim // step)
     return rival.clone(dim=step * round(steps)) if steps else rival
 
 
-def _width_for(parameters: int, with_width: Callable[[int], Any], start: int) -> float | None:
+def width_for(parameters: int, with_width: Callable[[int], Any], start: int) -> float | None:
     """Finds the width that gives so many parameters by the secant method, or None if it has no effect."""
     counts = {width: count_parameters(with_width(width)) for width in (start, 2 * start)}
     while True:
@@ -133,6 +134,7 @@ def _matching_reach(tree_reach: int, widths: Integer[np.ndarray, " lines"], both
 
 
 register_network("tree", TreeNetwork)
+register_network("scan", ScanNetwork, tasks=("next",))
 register_network(
     "transformer",
     TransformerNetwork,

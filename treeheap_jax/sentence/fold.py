@@ -1,7 +1,6 @@
 """FOLD: a cell makes each parent from its two children, from a line's leaves up to its root."""
 
 import inspect
-from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -9,75 +8,12 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int
 
-from ..devices.lookups import take
 from ..errors import InputError
-from ..registry import Registry
+from .cells import BUILT_IN_CELLS, GatedCell, TreeState
 from .frontier import level_sizes
-from .layers import GLU, Linear, Norm
-
-LEVELS = 8  # How many levels have separate parameters. Higher levels share those of the last.
-DEFAULT_CELL = "gated"
 
 # Of levels · dim². A wider FOLD would lose more to padding than it saves in compiling.
 _MOST_IN_A_LOOP = 1 << 13
-
-CELLS: Registry[type[nn.Module]] = Registry("cell")
-
-
-class TreeState(NamedTuple):
-    """The nodes of one level. A node's mass is the number of tokens below it, so padding has the mass 0."""
-
-    h: Float[Array, "*nodes dim"]
-    mass: Float[Array, "*nodes"]
-
-
-def register_cell(name: str, cell: type[nn.Module]) -> None:
-    """Makes a Flax module a choice of the setting `cell`.
-
-    It is built as `cell(dim=dim)`. Its call takes the left and the right children as `TreeState`s, whose
-    masses are positive, and returns their parents' vectors. It also gets FOLD's `hidden` if it has a
-    field of that name, and the parents' `level` if its call has such an argument.
-    """
-    if not (isinstance(cell, type) and issubclass(cell, nn.Module) and "dim" in cell.__dataclass_fields__):
-        raise InputError(f"The cell {name!r} must be a subclass of flax.linen.Module with a field dim.")
-    CELLS.add(name, cell)
-
-
-def _shares(left: TreeState, right: TreeState) -> tuple[Array, Array]:
-    total = (left.mass + right.mass)[..., None]
-    return left.mass[..., None] / total, right.mass[..., None] / total
-
-
-class GatedCell(nn.Module):
-    """The default cell. It mixes the children's mean with their difference, which tells AB from BA."""
-
-    dim: int
-    hidden: int
-
-    def setup(self) -> None:
-        self.detail, self.glu, self.norm = Linear(self.dim), GLU(self.dim, self.hidden), Norm()
-        self.shifts = self.param("shifts", nn.initializers.zeros, (LEVELS, self.hidden), jnp.float32)
-
-    def __call__(self, left: TreeState, right: TreeState, level: int | Int[Array, ""]) -> Array:
-        a, b = _shares(left, right)
-        common, detail = a * left.h + b * right.h, jnp.sqrt(a * b) * (left.h - right.h)
-        shift = take(self.shifts, jnp.minimum(level, LEVELS - 1))
-        mixed = self.glu(jnp.concatenate([common, detail], -1), shift)
-        return self.norm(common + self.detail(detail) + mixed)
-
-
-class MeanCell(nn.Module):
-    """Makes each parent the plain mean of the leaves below it. It has no parameters."""
-
-    dim: int
-
-    def __call__(self, left: TreeState, right: TreeState) -> Array:
-        a, b = _shares(left, right)
-        return a * left.h + b * right.h
-
-
-register_cell(DEFAULT_CELL, GatedCell)
-register_cell("mean", MeanCell)
 
 
 class Fold(nn.Module):
@@ -86,9 +22,10 @@ class Fold(nn.Module):
     dim: int
     hidden: int = 128
     cell: type[nn.Module] = GatedCell
+    tied: bool = False  # Asks the cell for the same function at every level.
 
     def setup(self) -> None:
-        names = {"dim", "hidden"} & self.cell.__dataclass_fields__.keys()
+        names = {"dim", "hidden", "tied"} & self.cell.__dataclass_fields__.keys()
         self.combine = self.cell(**{name: getattr(self, name) for name in names})
         nn.share_scope(self, self.combine)  # The cell's parameters are stored as FOLD's.
 
@@ -99,7 +36,7 @@ class Fold(nn.Module):
         sizes = level_sizes(leaves.shape[1])[1:]
         is_narrow = 0 < len(sizes) * self.dim**2 <= _MOST_IN_A_LOOP
         # A user's cell may need its level as a number, or draw random numbers.
-        if is_narrow and self.cell in (GatedCell, MeanCell) and not self.is_initializing():
+        if is_narrow and self.cell in BUILT_IN_CELLS and not self.is_initializing():
             return pyramid + self._in_a_loop(pyramid[0], sizes)
         for level in range(1, len(sizes) + 1):
             pyramid.append(self.merge(*_siblings(pyramid[-1]), level))

@@ -119,11 +119,12 @@ def spans(starts: Integer[np.ndarray, " spans"], lengths: Integer[np.ndarray, " 
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
-def require_short_enough(lengths: Any) -> None:
+def require_short_enough(
+    lengths: Any, remedy: str = "Break the lines with `split_sentences` or `wrap`."
+) -> None:
     if (longest := np.max(lengths, initial=0)) > MAX_LINE_TOKENS:
         raise InputError(
-            f"A line has {longest:,} tokens, and a sentence model takes at most {MAX_LINE_TOKENS:,}. "
-            "Break the lines with `split_sentences` or `wrap`."
+            f"A line has {longest:,} tokens, and a sentence model takes at most {MAX_LINE_TOKENS:,}. {remedy}"
         )
 
 

@@ -18,7 +18,7 @@ from ..storage.architecture import architecture, with_architecture
 from ..storage.checkpoints import PROBE_INPUT, flatten, under
 from .base import SentenceNetwork
 from .catalogue import NETWORKS, NetworkDefinition
-from .fold import CELLS
+from .cells import CELLS
 from .layers import einsum
 from .lines import Lines, join_scores, padded_rows
 from .tree import has_levels
@@ -29,7 +29,6 @@ SYMBOLS_PER_CALL = 1_024  # On each device. A longer line goes alone, padded to 
 _SHORTEST = 16
 _NARROW = 32  # Up to this `dim`, padding costs less than compiling.
 _NARROW_LENGTHS = np.array([64, 256, 1_024])
-_POSITIONS_PER_CALL = 64
 _EVERY_LEVEL = 64
 
 Arrays = dict[str, np.ndarray]
@@ -48,6 +47,7 @@ class TrainedModule:
     is_counted: ClassVar[bool] = False
     REGISTRY: ClassVar[Registry[NetworkDefinition]] = NETWORKS
     TEXT: ClassVar[Any] = Lines  # What it scores.
+    POSITIONS_PER_CALL: ClassVar[int] = 64
 
     @property
     def task(self) -> str:
@@ -111,8 +111,8 @@ class TrainedModule:
 
     def _by_position(self, function: Callable[..., Any], *rows: np.ndarray) -> Any:
         scored = len(rows[0])
-        padded = tuple(field[padded_rows(scored, _POSITIONS_PER_CALL)] for field in rows)
-        found = map_rows(function, self.output, padded, _POSITIONS_PER_CALL, loops=1)
+        padded = tuple(field[padded_rows(scored, self.POSITIONS_PER_CALL)] for field in rows)
+        found = map_rows(function, self.output, padded, self.POSITIONS_PER_CALL, loops=1)
         return jax.tree.map(lambda x: x[:scored], found)
 
     def probe(self, arrays: Arrays) -> np.ndarray:

@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..devices.lookups import take
 from .base import SentenceNetwork
-from .fold import LEVELS, Fold, GatedCell, MeanCell, TreeState
+from .cells import LEVELS, GatedCell, MeanCell, TreeState
+from .fold import Fold
 from .frontier import centres, frontier
 from .layers import (
     GLU,
@@ -195,6 +196,13 @@ class TreeNetwork(SentenceNetwork):
             shares = np.array([1 - self.coarse_share] + [self.coarse_share / COARSE_LEVELS] * COARSE_LEVELS)
             finest = jax.random.choice(self.make_rng("dropout"), len(shares), tokens.shape, p=shares)
         return self.last_norm(self.read(self.pyramid(tokens, present), finest))
+
+    def root(
+        self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
+    ) -> Float[Array, "lines dim"]:
+        return (
+            self.pyramid(tokens, present)[-1].h[:, 0] if has_levels(self) else super().root(tokens, present)
+        )
 
     def ablated_states(
         self,

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..registry import Registry
 from ..sentence.base import SentenceNetwork
 from ..sentence.catalogue import NetworkDefinition, only_leaves
-from ..sentence.fold import TreeState
+from ..sentence.cells import TreeState
 from ..sentence.frontier import centres
 from ..sentence.layers import Linear, Norm, SourceNodes, rotate, shifted
 from ..sentence.transformer import Layer, TransformerNetwork

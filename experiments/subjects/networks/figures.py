@@ -53,7 +53,7 @@ def _models(runs: pd.DataFrame) -> Drawing:
     return Drawing(chart, f"How well each model {task}, on the {split} lines. {plots.NLL}{spread}")
 
 
-def _look_of(model: str, runs: pd.DataFrame) -> plots.Style:
+def look_of(model: str, runs: pd.DataFrame) -> plots.Style:
     """Returns the model's colour and label, which are the same in all of a run's figures."""
     return plots.look(runs.model.unique().tolist().index(model)) | {"label": model}
 
@@ -61,7 +61,7 @@ def _look_of(model: str, runs: pd.DataFrame) -> plots.Style:
 def _learning_curves(training: pd.DataFrame, runs: pd.DataFrame) -> Drawing:
     figure, (axes,) = plots.panels(["Learning curves"], "epoch", "NLL on a sample of dev, nats")
     for model, rows in training.dropna(subset="dev_nll").groupby("model", sort=False):
-        plots.curve(axes, rows, "epoch", "dev_nll", **_look_of(model, runs))
+        plots.curve(axes, rows, "epoch", "dev_nll", **look_of(model, runs))
     caption = (
         "Each network's NLL on a sample of the dev lines, after each pass over the training text. "
         f"{plots.NLL} A network is kept as it was at its lowest point."
@@ -69,7 +69,7 @@ def _learning_curves(training: pd.DataFrame, runs: pd.DataFrame) -> Drawing:
     without_epochs = runs[(runs.split == "dev") & ~runs.model.isin(training.model)]
     column, lines = ("sample_nll", "the same sample") if "sample_nll" in runs else ("nll", "all dev lines")
     for model, nll in without_epochs.groupby("model", sort=False)[column].mean().items():
-        axes.axhline(nll, color=_look_of(model, runs)["color"], linestyle="--", label=model)
+        axes.axhline(nll, color=look_of(model, runs)["color"], linestyle="--", label=model)
     if len(without_epochs):
         caption += f" A dashed level uses n-gram counts and has no epochs. It is scored on {lines}."
     plots.counting_axis(axes)
@@ -110,7 +110,7 @@ def _reliability(points: pd.DataFrame, runs: pd.DataFrame) -> Drawing:
     points = reliability.shown(points, split)
     for model, rows in points.groupby("model", sort=False):
         rows = rows.assign(confidence=rows.groupby("bin").confidence.transform("mean")).sort_values("bin")
-        plots.curve(axes, rows, "confidence", "top1", **_look_of(model, runs))
+        plots.curve(axes, rows, "confidence", "top1", **look_of(model, runs))
     reliability.diagonal(axes)
     plots.legend(figure)
     caption = f"Whether each model's confidence can be trusted. {reliability.CAPTION}"

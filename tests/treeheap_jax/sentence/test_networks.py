@@ -19,7 +19,7 @@ from treeheap_jax.sentence.catalogue import (
     count_parameters,
     weight_shapes,
 )
-from treeheap_jax.sentence.fold import GatedCell, MeanCell
+from treeheap_jax.sentence.cells import GatedCell, MeanCell
 from treeheap_jax.sentence.frontier import frontier, level_sizes, nodes_read
 from treeheap_jax.sentence.layers import shifted
 from treeheap_jax.sentence.leaks import random_weights, require_no_leak
@@ -183,7 +183,8 @@ def test_what_a_position_scores_grows_with_the_logarithm_of_the_length():
 def test_the_rivals_have_the_trees_size_even_without_the_embeddings(task):
     dim = 128 if task == "gap" else 16
     tree = TreeNetwork(2, task, dim, hidden=5 * dim // 2, fold_hidden=dim)
-    rivals = {name: NETWORKS[name].build(Template(tree, np.array([198]), None, 2)) for name in NETWORKS}
+    template = Template(tree, np.array([198]), None, 2)
+    rivals = {name: rival.build(template) for name, rival in NETWORKS.items() if task in rival.tasks}
     for name, rival in rivals.items():
         within = 0.05 if name == "lstm" else 0.02  # Its size grows with the square of a rounded width.
         assert count_parameters(rival) == pytest.approx(count_parameters(tree), rel=within), name

@@ -19,7 +19,7 @@ from ...registry import Registry
 from ...sentence.base import TASKS, SentenceNetwork
 from ...sentence.batches import ROWS
 from ...sentence.catalogue import COUNTED_MODELS, NETWORKS, NetworkDefinition, Template
-from ...sentence.fold import CELLS, DEFAULT_CELL
+from ...sentence.cells import CELLS, DEFAULT_CELL
 from ...sentence.lines import MAX_LINE_TOKENS
 from ...sentence.loss import CANDIDATES
 from ...sentence.tree import TreeNetwork
@@ -51,8 +51,9 @@ def _holds(path: Any, contents: bytes) -> bool:
     return Path(path).is_file() and Path(path).read_bytes() == contents
 
 
-def _not_a_setting(name: str) -> Any:
-    return dataclasses.field(default=getattr(Config, name), init=False)
+def not_a_setting(value: Any) -> Any:
+    """Declares that a base class's setting has no use here, and keeps this value."""
+    return dataclasses.field(default=value, init=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +61,8 @@ class NetworkConfig(Config):
     """The settings of any experiment on networks. A subclass names its models and builds its tree."""
 
     KEEPS_UNKNOWN = True
-    EXPERIMENT: ClassVar[str]
+    EXPERIMENT: ClassVar[str]  # Of the runs that `init_from` may name.
+    INHERITED: ClassVar[tuple[str, ...]] = OF_THE_WEIGHTS  # The settings that come from such a run.
     REGISTRY: ClassVar[Registry[NetworkDefinition]] = NETWORKS
     ONLY_FOR_NETWORKS: ClassVar[tuple[str, ...]] = (
         *("dim", "layers", "heads", "reach", "cell", "dropout", "transformer_layers", "coarse_share"),
@@ -108,7 +110,7 @@ class NetworkConfig(Config):
         path=True,
     )
     open_sealed: bool = open_sealed_setting()
-    alpha: float | int = _not_a_setting("alpha")
+    alpha: float | int = not_a_setting(Config.alpha)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -135,7 +137,7 @@ class NetworkConfig(Config):
         """Takes the sizes, the tokenizer and by default the models from `init_from`."""
         run, default = self.earlier_run.run, defaults(self)
         flags, tokenizer = run.results["flags"], run.folder / "tokenizer.model"
-        for name in default.keys() & OF_THE_WEIGHTS:
+        for name in default.keys() & self.INHERITED:
             given, stored = getattr(self, name), flags.get(name, default[name])
             if given not in (default[name], stored):
                 raise InputError(inherited(name, stored))
@@ -144,13 +146,16 @@ class NetworkConfig(Config):
         if is_another and not _holds(self.tokenizer, run.tokenizer_model()):
             raise InputError(inherited("tokenizer", tokenizer))
         object.__setattr__(self, "tokenizer", str(tokenizer))
-        if self.models == default["models"] and flags["models"]:
-            object.__setattr__(self, "models", declared(self)["models"].checked("models", flags["models"]))
+        if self.models == default["models"] and (models := self._inherited_models()):
+            object.__setattr__(self, "models", declared(self)["models"].checked("models", models))
         if not self.network_names:
             raise InputError("`init_from` is for networks, and this run has none. Name one in `models`.")
         if lacking := [name for name in self.network_names if not self.earlier_run.named(name)]:
             held = ", ".join(self.earlier_run.named(None))
             raise InputError(f"The run of `init_from` has no {lacking[0]}, only {held}. Change `models`.")
+
+    def _inherited_models(self) -> Sequence[str] | None:
+        return self.earlier_run.run.results["flags"]["models"]
 
     @property
     def model_names(self) -> list[str]:
@@ -351,13 +356,13 @@ class TranslationConfig(NetworkConfig):
         int, 5_000, "The most pairs of a split to translate, evenly spaced.", low=1, trains=False
     )
 
-    column: None = _not_a_setting("column")
+    column: None = not_a_setting(Config.column)
     # These two would part a line from its translation.
-    split_sentences: bool = _not_a_setting("split_sentences")
-    wrap: None = _not_a_setting("wrap")
-    target_vocab: int = _not_a_setting("target_vocab")
-    context_vocab: int = _not_a_setting("context_vocab")
-    window: int = _not_a_setting("window")
+    split_sentences: bool = not_a_setting(Config.split_sentences)
+    wrap: None = not_a_setting(Config.wrap)
+    target_vocab: int = not_a_setting(Config.target_vocab)
+    context_vocab: int = not_a_setting(Config.context_vocab)
+    window: int = not_a_setting(Config.window)
 
     def __post_init__(self) -> None:
         if not self.corpus:

@@ -61,11 +61,12 @@ def fit(
     Before any step it checks the batch sizes, connects the hosts, calls `check` and tests for leaks.
     """
     config, lengths = task.config, np.sort(task.lengths[task.sample.numbers, -1]).tolist()
-    if config.network_names:
+    predicting_tokens = config.network_names if config.PREDICTS_TOKENS else []
+    if predicting_tokens:
         require_batches_fit(task, execution)
     with training_together(config, task.text, execution.hosts) as host_facts:
         check()
-        for name in config.network_names:
+        for name in predicting_tokens:
             network = task.network(name)
             untrained = task.with_weights(network, random_weights(network, np.random.default_rng(0)))
             for length in {lengths[len(lengths) // 2], lengths[-1]} - {0}:
@@ -131,12 +132,7 @@ def _event_scores(task: Task[Any], run_context: RunContext, scored: dict[str, li
         for model in (seed.model for seed in scored["dev"])
     ]
     splits = {
-        split: run_context.token_scores(
-            *(task.examples, split, held_out.inputs.target.gold, held_out.example_of_tokens),
-            nll=[seed.tokens.nll for seed in scored[split]],
-            rank=[seed.tokens.rank for seed in scored[split]],
-            **task.event_definition(),
-        )
+        split: task.split_scores(run_context, held_out, [seed.tokens for seed in scored[split]])
         for split, held_out in task.splits.items()
     }
     return EventScores(models, splits)
@@ -159,7 +155,7 @@ def _notes(task: Task[Any], models: Sequence[RunModel]) -> Iterator[str]:
     config = task.config
     sizes = {model.name: model.model.parameters for model in models if model.name in config.network_names}
     for name, size in sizes.items():
-        wanted = count_parameters(config.tree_network(task.symbols))
+        wanted = sizes.get("tree", size) if config.init_from else count_parameters(task.network("tree"))
         if abs(size / wanted - 1) > _SIZE_TOLERANCE:
             yield f"{name} has {size:,} parameters, and tree {wanted:,}. Compare with care."
     if config.audits and "tree" in sizes and not sizes.keys() & config.controls:

@@ -7,19 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...sentence.base import SentenceNetwork
 from ...sentence.catalogue import weight_shapes
 from .task import Task
 
 _OF_COUNTS, _OF_RANDOM = 0.6, 0.3  # The weights of a token's vector from counts, and of its random one.
 
 
-def initial_variables(
-    task: Task[Any], name: str, network: SentenceNetwork
-) -> Callable[[int, Any], Any] | None:
+def initial_variables(task: Task[Any], name: str) -> Callable[[int, Any], Any] | None:
     """Returns the job's function from a seed and its random variables to those that it starts from."""
     if task.config.init_from:
-        return partial(_of_earlier_run, task, name, network)
+        return partial(_of_earlier_run, task, name)
     return partial(_from_counts, task) if task.config.embedding == "counts" else None
 
 
@@ -34,8 +31,11 @@ def _from_counts(task: Task[Any], seed: int, random: Any) -> Any:
     }
 
 
-def _of_earlier_run(task: Task[Any], name: str, network: SentenceNetwork, seed: int, _: Any) -> Any:
-    """Returns the stored variables. Every axis over the symbols is put in the order of this text's ranks."""
+def _of_earlier_run(task: Task[Any], name: str, seed: int, random: Any) -> Any:
+    """Returns the stored variables. Every axis over the symbols is put in the order of this text's ranks.
+
+    A layer that only this run has, such as a classifier, keeps its random weights.
+    """
     stored = task.earlier_model(name, seed)
     ranks = task.ranks_in(stored)
 
@@ -44,6 +44,7 @@ def _of_earlier_run(task: Task[Any], name: str, network: SentenceNetwork, seed: 
             array = array.take(ranks, axis)
         return array
 
-    return jax.tree.map(
-        reordered, stored.model.variables, weight_shapes(network.clone(symbols=len(ranks) + 1))
-    )
+    larger = weight_shapes(stored.model.module.clone(symbols=len(ranks) + 1))
+    earlier = jax.tree.map(reordered, stored.model.variables, larger)
+    params = {layer: earlier["params"].get(layer, fresh) for layer, fresh in random["params"].items()}
+    return {**earlier, "params": params}

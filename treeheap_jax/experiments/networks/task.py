@@ -11,6 +11,7 @@ from jaxtyping import Int, Integer
 
 from ...data.corpus import HELDOUT, UNSEALED, Corpus, Vocabulary
 from ...errors import InputError
+from ...evaluation.event_scores import SplitScores
 from ...evaluation.measures import Scores
 from ...evaluation.paired import Bounds
 from ...models import StoredModel
@@ -18,8 +19,8 @@ from ...models.stored import load_from_run
 from ...progress import stage
 from ...sentence.base import SentenceNetwork
 from ...sentence.batches import CorpusLines, LineBatches
+from ...sentence.cells import CELLS, DEFAULT_CELL
 from ...sentence.count_vectors import count_vectors
-from ...sentence.fold import CELLS, DEFAULT_CELL
 from ...sentence.loss import Candidates, Shared
 from ...sentence.trained import TrainedModule
 from ...sources import definition_sha256
@@ -68,7 +69,7 @@ class HeldOut:
     """The dev or the sealed examples, as the models take them."""
 
     split: str
-    inputs: Any  # `Lines` or `Pairs`.
+    inputs: Any  # `Lines`, `Pairs` or `Labelled`.
     numbers: Int[np.ndarray, " examples"]  # In the corpus.
 
     @property
@@ -117,7 +118,7 @@ class Task(ABC, Generic[AnyConfig]):
         """Returns the examples of `dev` or `sealed`."""
 
     @abstractmethod
-    def loss(self) -> tuple[Any, Shared]:
+    def loss(self) -> tuple[Any, Shared | None]:
         """Returns the trainer's loss function, and the arrays that each call of it gets."""
 
     @abstractmethod
@@ -132,13 +133,13 @@ class Task(ABC, Generic[AnyConfig]):
     def leads(self, ours: Sequence[Any], theirs: Sequence[Any], held_out: Any) -> dict[str, Bounds]:
         """Returns, by measure, how far one model's seeds are ahead of another's, with an interval by line."""
 
-    @abstractmethod
     def audit(self, network: Any) -> Iterable[tuple[str, float]]:
         """Yields each audit's name and the network's NLL on the sample under it, `intact` first."""
+        return ()
 
     @abstractmethod
     def event_definition(self) -> dict[str, Any]:
-        """Returns the options of `RunContext.token_scores`, which say what makes a token an event."""
+        """Returns what makes a position an event, as `split_scores` needs it."""
 
     @abstractmethod
     def stored(self, run_context: RunContext, model: RunModel) -> StoredModel:
@@ -179,7 +180,7 @@ class Task(ABC, Generic[AnyConfig]):
 
     @property
     def training_tokens(self) -> int:
-        """Returns how many tokens a network predicts in an epoch."""
+        """Returns how many tokens the training examples have on the side that is predicted."""
         return int(self.lengths[self.training, -1].sum())
 
     @property
@@ -187,11 +188,15 @@ class Task(ABC, Generic[AnyConfig]):
         """Returns what the run records beside the facts of its text."""
         return {"audit_tokens": len(self.sample.example_of_tokens), "training_tokens": self.training_tokens}
 
+    @property
+    def split_names(self) -> list[str]:
+        return ["dev", "sealed"][: 1 + self.config.open_sealed]
+
     @cached_property
     def splits(self) -> dict[str, Any]:
-        """Returns the `HeldOut` examples of dev, and those of sealed if it is opened."""
+        """Returns the `HeldOut` examples of each split that is scored."""
         with stage(self.EXAMPLES):
-            return {split: self.held_out(split) for split in ("dev", "sealed")[: 1 + self.config.open_sealed]}
+            return {split: self.held_out(split) for split in self.split_names}
 
     @cached_property
     def sample(self) -> HeldOut:
@@ -257,8 +262,30 @@ class Task(ABC, Generic[AnyConfig]):
         return np.append(np.argsort(stored.token_ids)[self.vocabulary.ids], self.symbols - 1)
 
     def batches(self) -> LineBatches:
-        worth_a_shape = _WORK_OF_COMPILING // (self.config.dim * self.config.epochs)
+        worth_a_shape = self.worth_a_shape(self.config.epochs)
         return self.BATCHES(self.corpus_lines, self.training, self.config.batch_size, worth_a_shape)
+
+    def worth_a_shape(self, passes: int) -> int:
+        """Returns the places of padding in each pass that cost as much as compiling one more shape."""
+        return _WORK_OF_COMPILING // (self.config.dim * passes)
+
+    def steps_per_epoch(self, batches: LineBatches) -> int:
+        """Returns the steps between two measurements on dev."""
+        return batches.steps_per_epoch
+
+    def tokens_per_epoch(self, batches: LineBatches) -> int:
+        return self.training_tokens * self.steps_per_epoch(batches) // batches.steps_per_epoch
+
+    def split_scores(
+        self, run_context: RunContext, held_out: HeldOut, scores: Sequence[Scores]
+    ) -> SplitScores:
+        """Packs each model's scores on a split, so that another run's can be paired with them."""
+        return run_context.token_scores(
+            *(self.examples, held_out.split, held_out.inputs.target.gold, held_out.example_of_tokens),
+            nll=[seed.nll for seed in scores],
+            rank=[seed.rank for seed in scores],
+            **self.event_definition(),
+        )
 
     def sample_nll(self, network: SentenceNetwork, variables: Any) -> float:
         return self.with_weights(network, variables).mean_nll(self.sample.inputs)

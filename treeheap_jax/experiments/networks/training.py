@@ -32,13 +32,14 @@ _MARKS = 2  # A line stands between two end marks.
 def train_network(task: Task[Any], name: str, execution: Execution) -> list[RunModel]:
     """Returns the network of each seed, as it was after its best epoch on the sample of dev."""
     job = _job(task, name)
-    job = begun_by_0_2_0(task, job, execution) or job
+    if task.config.PREDICTS_TOKENS:
+        job = begun_by_0_2_0(task, job, execution) or job
     return [
         RunModel(
             name,
             fitted.seed,
             task.with_weights(job.trainer.model, fitted.variables),
-            task.training_tokens / float(np.median(np.asarray(fitted.seconds))),
+            (job.tokens_per_epoch or 0) / float(np.median(np.asarray(fitted.seconds))),
             Curve(fitted.losses, fitted.dev),
             fitted.group,
         )
@@ -50,7 +51,7 @@ def _job(task: Task[Any], name: str) -> training.Job:
     network, batches, (loss, shared) = task.network(name), task.batches(), task.loss()
     return training.Job(
         name,
-        training.Trainer(network, loss, task.config.recipe, batches.steps_per_epoch, keys=light_key),
+        training.Trainer(network, loss, task.config.recipe, task.steps_per_epoch(batches), keys=light_key),
         task.config.seeds,
         network.example(),
         batches,
@@ -58,8 +59,8 @@ def _job(task: Task[Any], name: str) -> training.Job:
         evaluate=partial(task.sample_nll, network),
         identity=task.identity(name),
         keep_best=True,
-        initial_variables=initial_variables(task, name, network),
-        tokens_per_epoch=task.training_tokens,
+        initial_variables=initial_variables(task, name),
+        tokens_per_epoch=task.tokens_per_epoch(batches),
     )
 
 
@@ -70,7 +71,8 @@ def training_together(config: Config, text: Tokenized, hosts: Hosts) -> Iterator
     It yields the facts that the run records about them.
     """
     settings = {name: value for name, value in config.record().items() if name not in _PATHS}
-    hosts.meet(json_sha256([text.facts["tokens_sha256"], text.facts.get("init_from_file_sha256"), settings]))
+    hashes = [text.facts.get(f"{name}_sha256") for name in ("tokens", "init_from_file", "label_file")]
+    hosts.meet(json_sha256([hashes, settings]))
     several = hosts.processes > 1
     yield {"processes": hosts.processes, "training_devices": jax.device_count()} if several else {}
     hosts.part()

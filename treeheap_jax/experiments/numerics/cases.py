@@ -24,8 +24,10 @@ from ...reference import sentence as slow_networks
 from ...reference.posterior import log_softmax
 from ...sentence.base import TASKS, SentenceNetwork
 from ...sentence.catalogue import NETWORKS, Template
+from ...sentence.cells import CELLS
 from ...sentence.lines import Lines
 from ...sentence.lstm import LstmNetwork
+from ...sentence.scan import ScanNetwork
 from ...sentence.tree import TreeNetwork
 from ...translation.networks import PairNetwork, TreeTranslator
 from ..prepare import Prepared
@@ -224,6 +226,9 @@ def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
         template = Template(TreeNetwork(_SYMBOLS, task, **_SIZES), np.zeros(0, int), transformer_layers=1)
         for name in ("tree", "transformer", "lstm"):
             yield from _network_cases(f"{name}, {task}", NETWORKS[name].build(template), seed, line)
+    for cell in ("gated", "bilinear"):
+        scan = ScanNetwork(_SYMBOLS, "next", _SIZES["dim"], _SIZES["hidden"], cell=CELLS[cell])
+        yield from _network_cases(f"scan, {cell}", scan, seed, line)
     symbols = np.append(ranks[-_SOURCE_TOKENS:], _SYMBOLS - 1).astype(np.int32)
     source = np.pad(symbols, (0, _PADDED - len(symbols)))[None], np.arange(_PADDED)[None] < len(symbols)
     yield from _network_cases("tree, translation", TreeTranslator(_SYMBOLS, **_SIZES), seed, line, source)
@@ -252,6 +257,8 @@ def _network_cases(
             design = network.heads, network.reach
             nodes = slow_networks.tree_source(weights, symbols, *design) if source else None
             logits = slow_networks.tree_logits(*given, *design, source=nodes)
+        elif isinstance(network, ScanNetwork):
+            logits = slow_networks.scan_logits(weights, line.tolist())
         elif isinstance(network, LstmNetwork):
             logits = slow_networks.lstm_logits(*given)
         else:
