@@ -36,7 +36,8 @@ def train(model: str, task: str, length: int) -> Callable[[], int]:
     recipe = dataclasses.replace(config.recipe, epochs=10_000)
     trainer = training.Trainer(classifier, label_loss, recipe, steps_per_epoch=1, keys=light_key)
     batch = tokens, np.ones(tokens.shape, bool), labels
-    steps = trainer.run(trainer.init([0], *network.example()), lambda seed, step: itertools.repeat(batch))
+    state, smoothing = trainer.init([0], *network.example()), np.array(config.label_smoothing, np.float32)
+    steps = trainer.run(state, lambda seed, step: itertools.repeat(batch), smoothing)
     return lambda: rows * length * next(steps)[1].size
 
 

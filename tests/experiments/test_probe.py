@@ -4,6 +4,7 @@ import shutil
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import treeheap_jax
@@ -11,7 +12,10 @@ from treeheap_jax.errors import InputError
 from treeheap_jax.experiments import Execution, ProbeConfig
 from treeheap_jax.experiments.networks.label_task import LabelTask
 from treeheap_jax.experiments.prepare import read_text
+from treeheap_jax.probes.classifier import label_loss
 from treeheap_jax.sentence.catalogue import count_parameters
+from treeheap_jax.sentence.cells import CELLS
+from treeheap_jax.sentence.leaks import random_weights
 
 slow = pytest.mark.slow
 PARITY = "--task=parity", "--train_length=9", "--test_lengths=72", "--test_symbols=4000", "--steps=400"
@@ -76,6 +80,14 @@ def test_other_test_lengths_change_no_weight(treeheap, tmp_path):
 
 
 @slow
+def test_scan_trains_and_writes_as_a_sentence_model(treeheap, tmp_path):
+    results = treeheap.results("sentence", tmp_path, "--task=next", "--models=scan", "--noaudits")
+    first, *_, last = (row["dev_nll"] for row in results["tables"]["training"])
+    assert last < first and results["checks"]["reload_exact"]
+    assert treeheap_jax.load(tmp_path).generate("We must", max_tokens=5).startswith("We must")
+
+
+@slow
 def test_a_file_with_longer_dev_rows_is_learned_and_they_choose_nothing(treeheap, tmp_path):
     train = write_parity(tmp_path / "train.tsv", [16] * 300, per_row=False)
     dev = write_parity(tmp_path / "dev.tsv", [128] * 30, per_row=False, seed=1)
@@ -136,11 +148,33 @@ def test_the_rivals_have_one_size(per_row, tmp_path, cache_dir):
     assert len(sizes) == 4 and max(sizes) < 1.04 * min(sizes) and task.config.per_row == per_row
 
 
+@pytest.mark.parametrize("cell", ["bilinear", "linear", "mean"])
+def test_the_scan_and_the_tree_get_the_chosen_cell(cell):
+    config = ProbeConfig(cell=cell)
+    assert {config.network_of(name, 8, np.array([32])).cell for name in ("scan", "tree")} == {CELLS[cell]}
+
+
 def test_only_dev_rows_within_the_training_length_choose_the_weights(tmp_path, cache_dir):
     train = write_parity(tmp_path / "train.tsv", [5, 8] * 20, per_row=True)
     dev = write_parity(tmp_path / "dev.tsv", [9, 8, 64, 3], per_row=True)
     sample = task_of(cache_dir, corpus=train, dev_corpus=dev, tokenizer="words").sample
     assert sample.split == "dev" and sample.inputs.lines.lengths.tolist() == [8 + 1, 3 + 1]
+
+
+def test_weights_are_chosen_by_the_loss_of_the_smoothed_labels(tmp_path, cache_dir, rng):
+    task = task_of(
+        cache_dir, corpus=write_parity(tmp_path / "rows.tsv", [20] * 40, False), label_smoothing=0.3
+    )
+    network = task.network("lstm")
+    variables, batch = random_weights(network, rng), task.sample.inputs.padded(4, 22)
+    logits, labels = (
+        np.asarray(network.apply(variables, *batch[:2]))[batch[2] >= 0],
+        task.sample.inputs.target.gold,
+    )
+    expected = optax.softmax_cross_entropy(logits, optax.smooth_labels(np.eye(3)[labels], 0.3)).mean()
+    assert task.sample_nll(network, variables) == pytest.approx(expected, rel=1e-5)
+    total, count, _ = label_loss(network.clone(frozen=True), variables, batch, 0.3, jax.random.key(0))
+    assert total / count == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("labels", [["same"] * 60, [f"id{number}" for number in range(60)]])

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ..sentence.base import SentenceNetwork
 from ..sentence.layers import Linear, shifted
@@ -18,7 +18,6 @@ from ..storage.architecture import architecture
 from ..storage.checkpoints import flatten
 from ..training import Loss
 from .rows import Labelled
-from .tasks import NO_LABEL
 
 _MARKS = 2
 _SHORT_LENGTHS = np.array([32, 128, 512])  # Rows are scored at one of these, or at a higher power of two.
@@ -71,14 +70,17 @@ class Classifier(SentenceNetwork):
         return states, self.logits(self.network.read_out(states)).argmax(-1)
 
 
-def label_loss(classifier: Classifier, variables: Any, batch: Any, shared: None, key: PRNGKeyArray) -> Loss:
-    """Adds up the cross entropies of a batch's labels."""
+def label_loss(
+    classifier: Classifier, variables: Any, batch: Any, smoothing: Float[ArrayLike, ""], key: PRNGKeyArray
+) -> Loss:
+    """Adds up the cross entropies of a batch's labels. `smoothing` of each is spread over all classes."""
     tokens, present, labels = (field.reshape(-1, field.shape[-1]) for field in batch)
     logits: Any = classifier.apply(
         variables, tokens, present, rngs={} if classifier.frozen else {"dropout": key}
     )
     is_gold = jax.nn.one_hot(labels, len(classifier.classes), dtype=logits.dtype)
-    return Loss(-(is_gold * nn.log_softmax(logits)).sum(), (labels != NO_LABEL).sum().astype(logits.dtype))
+    targets = (1 - smoothing) * is_gold + smoothing * is_gold.mean(-1, keepdims=True)
+    return Loss(-(targets * nn.log_softmax(logits)).sum(), is_gold.sum())
 
 
 @dataclass(frozen=True, eq=False)

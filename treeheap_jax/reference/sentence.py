@@ -129,7 +129,7 @@ def scan_logits(weights: Weights, line: Sequence[int]) -> Logits:
         return _tied_parent(weights["fold"], folded(span[:-last]), folded(span[-last:]))
 
     x = np.array([0 * leaves[0], leaves[0], *(folded(leaves[1:end]) for end in range(2, len(line)))])
-    return _logits(weights, x + _glu(weights["glu"], x))
+    return _logits(weights, x + _glu(weights["glu"], x) if "glu" in weights else x)
 
 
 def _tied_parent(cell: Weights, left: np.ndarray, right: np.ndarray) -> np.ndarray:

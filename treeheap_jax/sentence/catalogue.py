@@ -134,7 +134,7 @@ def _matching_reach(tree_reach: int, widths: Integer[np.ndarray, " lines"], both
 
 
 register_network("tree", TreeNetwork)
-register_network("scan", ScanNetwork, tasks=("next",))
+register_network("scan", ScanNetwork, tasks=("next",), fields=lambda like: {"cell": like.tree.cell})
 register_network(
     "transformer",
     TransformerNetwork,

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .base import SentenceNetwork
 from .cells import GatedCell, TreeState
 from .fold import Fold
-from .layers import GLU, SourceNodes, dropout, shifted
+from .layers import GLU, SourceNodes, shifted
 
 
 class ScanMemory(NamedTuple):
@@ -34,7 +34,8 @@ class ScanNetwork(SentenceNetwork):
     def setup(self) -> None:
         super().setup()
         self.fold = Fold(self.dim, self.hidden, self.cell, tied=True)
-        self.glu = GLU(self.dim, self.hidden)
+        # A state that is read linearly keeps one form at every length, so a GLU is only for small cells.
+        self.glu = None if "hidden" in self.cell.__dataclass_fields__ else GLU(self.dim, self.hidden)
 
     def states(
         self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
@@ -46,7 +47,7 @@ class ScanNetwork(SentenceNetwork):
         return self.read_out(shifted(jnp.concatenate([leaves[:, :1], prefixes, leaves[:, -1:]], 1), -1))
 
     def read_out(self, prefixes: Float[Array, "*positions dim"]) -> Float[Array, "*positions dim"]:
-        return self.last_norm(prefixes + self.glu(prefixes))
+        return self.last_norm(prefixes + self.glu(prefixes) if self.glu else prefixes)
 
     def chained(
         self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"], from_the_right: bool
@@ -82,9 +83,14 @@ class ScanNetwork(SentenceNetwork):
         return ScanMemory(memory.taken + 1, nodes, prefixes), self.read_out(prefix.h[:, 0])
 
     def _merge(self, left: TreeState, right: TreeState) -> TreeState:
-        """Returns the parents. Dropout in training teaches the cell to mend what the merges below spoil."""
+        """Returns the parents. In training they get noise of the variance `dropout`, for the cell to mend."""
         parents = self.fold.merge(left, right, level=1)
-        return parents._replace(h=dropout(self, parents.h, self.dropout))
+        if not (self.dropout and self.has_rng("dropout")):
+            return parents
+        bound, h = (3 * self.dropout) ** 0.5, parents.h
+        return parents._replace(
+            h=h + jax.random.uniform(self.make_rng("dropout"), h.shape, h.dtype, -bound, bound)
+        )
 
 
 def _trailing_zeros(number: Int[Array, ""]) -> Int[Array, ""]:

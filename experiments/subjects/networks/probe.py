@@ -57,8 +57,9 @@ def answer(run: FinishedRun) -> Answer:
 
     name = names[0] if flags["task"] else max(names, key=lambda model: accuracy(model, "dev"))
     others = sorted((other for other in names if other != name), key=accuracy, reverse=True)
+    subject = f"`{name}`" if flags["task"] or not others else f"`{name}`, the best on dev,"
     chance = percent(last["chance"], 1)
-    finding = f"`{name}` is right {percent(accuracy(name), 1)} of the time, where chance is {chance}."
+    finding = f"{subject} is right {percent(accuracy(name), 1)} of the time, where chance is {chance}."
     if others:
         finding += f" {listed(f'`{other}` has {percent(accuracy(other), 1)}' for other in others)}."
     details = [_against(tables["comparisons"], name, other, last["split"]) for other in others[:1]]
@@ -112,11 +113,11 @@ def scoring(results: Record, split: str) -> str:
 
 def draw(tables: Tables) -> dict[str, Drawing]:
     runs, training = tables["runs"], tables["training"]
-    figure, (axes,) = plots.panels(["Learning curves"], "step", "NLL at the training length, nats")
+    figure, (axes,) = plots.panels(["Learning curves"], "step", "loss, nats")
     for model, rows in training.groupby("model", sort=False):
         plots.curve(axes, rows, "step", "dev_nll", **look_of(model, runs))
     plots.legend(figure)
-    caption = "The NLL on the rows that choose the weights. Each network is kept at its lowest point."
+    caption = "The loss on the rows that choose the weights. Each network is kept at its lowest point."
     accuracy = _by_length(runs) if "length" in runs else _by_model(runs[runs.split == runs.split.iloc[-1]])
     return {"accuracy": accuracy, "training": Drawing(figure, caption + plots.seed_spread(training))}
 
@@ -134,8 +135,8 @@ def _by_length(runs: pd.DataFrame) -> Drawing:
     plots.legend(figure)
     return Drawing(
         figure,
-        "How often each network is right in the second half of fresh sequences. One that has learned "
-        f"the rule stays at 1 past the dotted line.{plots.seed_spread(runs)}",
+        "How often each network is right in the second half of fresh sequences. One that has "
+        f"learned the rule stays at 1 past the dotted line.{plots.seed_spread(runs)}",
     )
 
 
@@ -145,8 +146,8 @@ def _by_model(runs: pd.DataFrame) -> Drawing:
     figure.axes[0].axvline(runs.chance.iloc[0], color="grey", linestyle="--")
     return Drawing(
         figure,
-        f"How many labels of the {split} rows each network gets right. The dashed line is for always guessing "
-        f"the commonest training label.{plots.seed_spread(runs, 'whisker')}",
+        f"How many labels of the {split} rows each network gets right. The dashed line is for always "
+        f"guessing the commonest training label.{plots.seed_spread(runs, 'whisker')}",
     )
 
 

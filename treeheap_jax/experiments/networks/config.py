@@ -335,7 +335,7 @@ class TranslationConfig(NetworkConfig):
         high=0.9,
     )
     label_smoothing: float | int = setting(
-        float, 0.1, "The share of a label that is spread over all tokens.", low=0, high=0.9
+        float, 0.1, "The share of a label that is spread over all answers.", low=0, high=0.9
     )
     epochs: int = with_default(NetworkConfig, "epochs", 12)
     learning_rate: float | int = with_default(NetworkConfig, "learning_rate", 0.008)

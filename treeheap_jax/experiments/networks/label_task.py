@@ -181,11 +181,18 @@ class LabelTask(Task[ProbeConfig]):
     def identity(self, name: str) -> str:
         return json_sha256([super().identity(name), architecture(self.network(name).network)])
 
-    def loss(self) -> tuple[Any, None]:
-        return label_loss, None
+    def loss(self) -> tuple[Any, np.ndarray]:
+        return label_loss, np.array(self.config.label_smoothing, np.float32)
 
-    def with_weights(self, network: Classifier, variables: Any) -> TrainedClassifier:
+    def with_weights(self, network: Any, variables: Any) -> TrainedClassifier:
         return TrainedClassifier.of(network, variables)
+
+    def sample_nll(self, network: SentenceNetwork, variables: Any) -> float:
+        """Returns the loss of the smoothed labels. By the plain NLL, an overconfident round would be best."""
+        rows, smoothing = self.sample.inputs, self.config.label_smoothing
+        log_q = self.with_weights(network, variables).log_posteriors(rows).astype(np.float64)
+        of_gold = np.take_along_axis(log_q, rows.target.gold[:, None], 1)
+        return float(-(1 - smoothing) * of_gold.mean() - smoothing * log_q.mean())
 
     # Measures.
 

@@ -23,7 +23,7 @@ from ...text.labelled import LabelledLine, LabelledSource, labels_each_word
 from ...text.tokenizer import WORDS
 from ...training import Recipe
 from ..config import Config
-from .config import OF_THE_WEIGHTS, NetworkConfig, not_a_setting
+from .config import OF_THE_WEIGHTS, NetworkConfig, TranslationConfig, not_a_setting
 
 STEPS, PASSES = 2_000, 2  # The default: so many steps, or so many passes over a file if that is more.
 ROUNDS = 10  # Training is measured on dev at most so many times. The trainer calls a round an epoch.
@@ -35,12 +35,17 @@ _FOR_FILES = "corpus", "dev_corpus", "sealed_corpus", "init_from", "tokenizer", 
 _FOR_TASKS = "task", "train_length", "test_lengths", "test_symbols"
 _LENGTH = {"low": _SHORTEST, "high": MAX_LINE_TOKENS}
 # The defaults that differ: first that for a generated task, and then that for a file.
-_BY_KIND = {"embedding": ("free", "counts"), "learning_rate": (0.01, 0.005), "batch_size": (768, 1_536)}
+_BY_KIND = {
+    "embedding": ("free", "counts"),
+    "learning_rate": (0.01, 0.005),
+    "batch_size": (768, 1_536),
+    "label_smoothing": (0.1, 0.0),
+}
 
 
-def _by_kind(name: str) -> Any:
-    usual, text = declared(NetworkConfig)[name].help, "By default {} for a task, and {} for a file."
-    return with_default(NetworkConfig, name, None, help=f"{usual} {text.format(*_BY_KIND[name])}")
+def _by_kind(name: str, owner: type = NetworkConfig) -> Any:
+    usual, text = declared(owner)[name].help, "By default {} for a task, and {} for a file."
+    return with_default(owner, name, None, help=f"{usual} {text.format(*_BY_KIND[name])}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +99,7 @@ class ProbeConfig(NetworkConfig):
     layers: int = setting(int, 2, "The layers of the tree's READ, and of the Transformer.", low=1, high=32)
     heads: int = with_default(NetworkConfig, "heads", 2)
     cell: str = with_default(NetworkConfig, "cell", "bilinear")
+    label_smoothing: Any = _by_kind("label_smoothing", TranslationConfig)
     dropout: float | int = with_default(NetworkConfig, "dropout", 0.03)
     embedding: Any = _by_kind("embedding")
     learning_rate: Any = _by_kind("learning_rate")

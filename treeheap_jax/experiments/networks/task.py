@@ -118,7 +118,7 @@ class Task(ABC, Generic[AnyConfig]):
         """Returns the examples of `dev` or `sealed`."""
 
     @abstractmethod
-    def loss(self) -> tuple[Any, Shared | None]:
+    def loss(self) -> tuple[Any, Any]:
         """Returns the trainer's loss function, and the arrays that each call of it gets."""
 
     @abstractmethod
