@@ -166,15 +166,16 @@ def test_weights_are_chosen_by_the_loss_of_the_smoothed_labels(tmp_path, cache_d
         cache_dir, corpus=write_parity(tmp_path / "rows.tsv", [20] * 40, False), label_smoothing=0.3
     )
     network = task.network("lstm")
-    variables, batch = random_weights(network, rng), task.sample.inputs.padded(4, 22)
+    variables, batch = jax.device_put((random_weights(network, rng), task.sample.inputs.padded(4, 22)))
     logits, labels = (
         np.asarray(network.apply(variables, *batch[:2]))[batch[2] >= 0],
         task.sample.inputs.target.gold,
     )
     expected = optax.softmax_cross_entropy(logits, optax.smooth_labels(np.eye(3)[labels], 0.3)).mean()
+    expected = float(expected)
     assert task.sample_nll(network, variables) == pytest.approx(expected, rel=1e-5)
     total, count, _ = label_loss(network.clone(frozen=True), variables, batch, 0.3, jax.random.key(0))
-    assert total / count == pytest.approx(expected, rel=1e-5)
+    assert float(total / count) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("labels", [["same"] * 60, [f"id{number}" for number in range(60)]])
