@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch_peers import DEVICE
 
+from treeheap_jax.sentence.cells import LEVELS
 from treeheap_jax.sentence.frontier import centres, frontier, level_sizes
 from treeheap_jax.sentence.layers import NEAREST, NORM_EPSILON, ROTARY_BASE, bucket
-from treeheap_jax.sentence.tree import LEVELS, TreeNetwork
+from treeheap_jax.sentence.tree import TreeNetwork
 from treeheap_jax.training.recipes import HOLD, MUON_STEP, NEWTON_SCHULZ, WARM_UP, MuonRecipe
 
 

@@ -179,6 +179,8 @@ def text_of(results: Record) -> Text:
         size += ", with the held-out files"
     is_cut_short = flags.get("max_lines") and data["lines"] // sides >= flags["max_lines"]
     limit = f", read up to {unit} {flags['max_lines']:,}" if is_cut_short else ""
+    if unit == "document" and flags.get("max_lines"):
+        limit = f", read for at most {counted(flags['max_lines'], 'line')}"
     return Text(f"{name}{limit} ({size})", hashes)
 
 
@@ -202,7 +204,7 @@ def held_out_text(results: Record, split: str, only_targets: bool = False) -> st
     if left_out := data.get(f"{part}_lines_left_out"):
         found += f" Left out, because they also occur in training: {counted(left_out // sides, unit)}."
     elif lines and (repeats := data[f"{part}_lines_in_training"] / lines) >= _NOTABLE_SHARE:
-        found += f" Of the scored lines, {percent(repeats)} also occur in the training text."
+        found += f" Of the scored {unit}s, {percent(repeats)} also occur in the training text."
     for name in ("tokenizer", "tree"):
         if (seen := data.get(f"{name}_saw_{part}", 0)) >= _NOTABLE_SHARE:
             found += f" The {name} comes from a run that trained on {percent(seen)} of these lines."
@@ -223,7 +225,9 @@ def describe_tree(results: Record) -> str:
 
 
 def _unit(flags: Mapping[str, Any]) -> tuple[int, str]:
-    """Returns how many recorded lines make one line or pair, and which of the two the user counts."""
+    """Returns how many recorded lines make one line or pair, and what the user counts."""
+    if flags.get("documents") or flags.get("document_start"):
+        return 1, "document"
     return (2, "pair") if flags.get("pair") else (1, "line")
 
 

@@ -149,9 +149,12 @@ class Query(Reading, Choice):
         return self._source.files()
 
     @property
+    def paths(self) -> list[Path]:
+        return [STANDARD_INPUT if path == "-" else Path(path) for path in self.corpus]
+
+    @property
     def _source(self) -> ReadOnce:
-        paths = [STANDARD_INPUT if path == "-" else Path(path) for path in self.corpus]
-        return self.build(ReadOnce, paths=paths, max_lines=None)  # `answers` counts blank lines too.
+        return self.build(ReadOnce, paths=self.paths, max_lines=None)  # `answers` counts blank lines too.
 
 
 class UnknownTokens:

@@ -12,7 +12,8 @@ from treeheap_jax import progress
 from treeheap_jax.errors import InputError
 from treeheap_jax.evaluation import event_scores
 from treeheap_jax.experiments import Difference, EvaluateConfig, run_evaluate
-from treeheap_jax.experiments.comparisons import MEASURES, sign_of
+from treeheap_jax.experiments.comparisons import BITS, MEASURES, sign_of
+from treeheap_jax.experiments.context_curves import AtContext, AtPosition
 from treeheap_jax.experiments.evaluate.inputs import Inputs, read_inputs
 from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage import results as stored
@@ -30,6 +31,7 @@ from ..output.tables import Table, View, columns_of
 from ..output.wording import Lead, as_float, counted, number
 from ..plotting import plots
 from ..plotting.drawing import Drawing
+from ..subjects.networks import documents
 
 _NAME = "evaluate"
 _COMPARISONS = [name for name in columns_of(Difference) if not name.endswith("labels")]
@@ -50,7 +52,7 @@ def define_flags(values: flags.Values) -> None:
 def main(values: flags.Values) -> None:
     config, destination = flags.build(values, EvaluateConfig), flags.build(values, Destination)
     with progress.stopwatch() as seconds:
-        inputs = read_inputs(config)
+        config = (inputs := read_inputs(config)).config
         _require_apart(Path(destination.output).resolve(), config, inputs)
         record = running.new_record(_NAME, config.record(), values) | {"data": inputs.facts}
         try:
@@ -63,12 +65,17 @@ def main(values: flags.Values) -> None:
                 tables["comparisons"] = Table.of(_COMPARISONS, results.comparisons)
                 if results.translations:
                     tables["translations"] = _table(results.translations)
+                if config.reads_documents:
+                    tables["by_position"] = Table.of(AtPosition, results.by_position)
+                    tables["by_context"] = Table.of(AtContext, results.by_context)
                 notes = [flags.with_flags(note, set(values)) for note in results.notes]
                 record.update(data=dict(results.facts), checks=results.checks, notes=notes, seconds=seconds)
                 running.publish(workdir, record, tables)
         except InputError as error:
             raise InputError(str(error).replace("another `workdir`", "another `output`")) from None
-    running.show(PRESENTATION, workdir.root, _views(tables["runs"], tables["comparisons"]))
+    views = [*_views(tables["runs"], tables["comparisons"])]
+    views += [documents.context_view(tables["by_context"])] if config.reads_documents else []
+    running.show(PRESENTATION, workdir.root, views)
 
 
 def _views(runs: Table, comparisons: Table) -> Iterator[View]:
@@ -115,7 +122,8 @@ def _comparable(runs: Sequence[Row]) -> Iterator[tuple[str, str, list[Row]]]:
     for task in dict.fromkeys(row["task"] for row in runs):
         rows = [row for row in runs if row["task"] == task]
         by_token = len({row["event_set"] for row in rows}) == 1
-        yield task, "bleu" if "bleu" in rows[0] else "nll" if by_token else "line_nll", rows
+        of_any_tokens = BITS if BITS in rows[0] else "line_nll"
+        yield task, "bleu" if "bleu" in rows[0] else "nll" if by_token else of_any_tokens, rows
 
 
 def _answer(run: FinishedRun) -> Answer:
@@ -130,7 +138,9 @@ def _answer(run: FinishedRun) -> Answer:
             continue
         second, (better, extreme) = others[0], ("higher", "highest") if sign > 0 else ("lower", "lowest")
         earlier, later = sorted((best, second), key=names.index)
-        (row,) = select(_named(comparisons, runs), model=earlier, against=later, measure=measure, unit="line")
+        row, *_ = select(
+            _named(comparisons, runs), model=earlier, against=later, measure=measure
+        )  # Then by seed.
         lead = Lead.of(row) if earlier == best else Lead.of(row).reversed()
         among = f"Of the models {_TASKS[task]}, " if len(groups) > 1 else ""
         findings.append(
@@ -161,11 +171,12 @@ def _figures(tables: plots.Tables) -> dict[str, Drawing]:
         caption += " A bar is its 95% interval." * has_interval
         caption += " The paired intervals in `comparisons` tell whether two models differ." * (len(rows) > 1)
         figures["scores" if len(groups) == 1 else f"scores_{task}"] = plots.dots(points, axis, caption)
-    return figures
+    return figures | documents.draw(tables)
 
 
 def _scoring(results: Record, split: str) -> str:
     unit = "pair" if results["flags"]["pair"] or results["flags"]["minimal_pairs"] else "line"
+    unit = "document" if "documents" in results["data"] else unit
     return f"Scored: {counted(results['data']['scored_lines'], unit)}. No model was trained or chosen here."
 
 
@@ -173,6 +184,6 @@ PRESENTATION = Presentation(
     answer=_answer,
     figures=_figures,
     scoring=_scoring,
-    explanations=Explanations.read(__file__, "evaluate.toml"),
+    explanations=Explanations.read(__file__, "../subjects/networks/documents.toml", "evaluate.toml"),
     ranked_in_reports=False,  # It holds the models of several runs, and none stands for it.
 )

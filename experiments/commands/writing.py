@@ -15,7 +15,7 @@ from ..queries import Choice, Query, UnknownTokens, place, print_json
 
 @dataclass(frozen=True, kw_only=True)
 class Generate(Choice):
-    """Writes lines with a stored model of the next token."""
+    """Writes lines or documents with a stored model of the next token."""
 
     MORE_FLAGS = (Sampling,)
 
@@ -27,7 +27,7 @@ class Generate(Choice):
             if self.json:
                 print_json({"text": line})
             else:
-                print(terminal.printable(line))
+                print(*map(terminal.printable, line.split("\n")), sep="\n")
 
 
 class Translate(Query):

@@ -21,7 +21,7 @@ from treeheap_jax.experiments.identity import first_defaults
 from treeheap_jax.settings import Settings, setting
 from treeheap_jax.storage.digests import file_sha256, json_sha256
 from treeheap_jax.storage.results import plain
-from treeheap_jax.text.tokenizer import WORDS, read_tokenizer
+from treeheap_jax.text.tokenizer import NAMED_TOKENIZERS, read_tokenizer
 
 from .. import flags
 from ..experiment import Experiment
@@ -177,7 +177,7 @@ def _hashes_in(facts: dict[str, Any]) -> dict[str, str]:
 def _file_hashes(config: Config, hash_of: Callable[[Path], str]) -> dict[str, str]:
     config.splits.require_apart(config.source)
     files = {name: source.files() for name, source in config.splits.sources(config.source).items()}
-    if config.tokenizer not in (None, WORDS):
+    if config.tokenizer not in (None, *NAMED_TOKENIZERS):
         files["tokenizer"] = [Path(str(config.tokenizer))]
         read_tokenizer(files["tokenizer"][0])
     return {name: json_sha256([hash_of(path) for path in paths]) for name, paths in files.items()}

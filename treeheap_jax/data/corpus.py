@@ -46,7 +46,10 @@ def columns(lines: Int[np.ndarray, " tokens"]) -> Int[np.ndarray, " tokens"]:
 
 @dataclass(frozen=True)
 class Corpus:
-    """Holds all lines' token ids end to end, each line's length, and the number of possible ids."""
+    """Holds all lines' token ids end to end, each line's length, and the number of possible ids.
+
+    In a corpus of documents each "line" is a whole document, in which the id `pieces` is the end mark.
+    """
 
     tokens: Integer[np.ndarray, " tokens"]
     lengths: Integer[np.ndarray, " lines"]
@@ -58,6 +61,7 @@ class Corpus:
     repeats: Integer[np.ndarray, " lines"] | None = None  # `NEW`, `REPEATED` or `IN_SEALED`.
     scores_repeats: bool = True  # Otherwise repeated lines belong to no held-out split, but for users' files.
     trains_on_sealed: bool = False  # The sealed tenth is then training text, which dev lines can repeat.
+    sizes: Int[np.ndarray, "documents 2"] | None = None  # Each one's bytes, and those that are unknown.
     without: int | None = None  # These two are set by `narrowed`.
     max_tokens: int | None = None
 
@@ -105,6 +109,15 @@ class Corpus:
         Nothing is copied, so its `tokens` and `lengths` are still those of the whole lines.
         """
         return replace(self, without=without, max_tokens=max_tokens)
+
+    def in_passages(self) -> "Corpus":
+        """Returns a view of documents for counting: its lines are of bounded length, and lack end marks."""
+        cuts = -(-self.lengths // _CHUNK_TOKENS)
+        document = np.repeat(np.arange(len(cuts)), cuts)
+        lengths = np.minimum(self.lengths[document] - columns(document) * _CHUNK_TOKENS, _CHUNK_TOKENS)
+        return Corpus(
+            self.tokens, lengths, self.pieces, self._parts(document), self.unknown, without=self.pieces
+        )
 
     def chunks(self, split: Sequence[int], share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
         """Yields the lines of a split in corpus order, a bounded number of lines and tokens at a time.
@@ -176,7 +189,7 @@ def find_repeats(
     tokens, ends = np.asarray(tokens), np.cumsum(lengths, dtype=np.int64)
     digests = bytearray()
     for start, end in zip((ends - lengths)[::sides], ends[::sides], strict=True):
-        digests += hashlib.blake2b(tokens[start:end].tobytes(), digest_size=8).digest()
+        digests += hashlib.blake2b(np.ascontiguousarray(tokens[start:end]).data, digest_size=8).digest()
     hashes = np.frombuffer(digests, np.uint64).repeat(sides)
 
     def occurs(split: tuple[int, ...], among: tuple[int, ...]) -> np.ndarray:

@@ -4,7 +4,7 @@ import json
 import shlex
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,16 +37,17 @@ class Model(NamedTuple):
 
 
 class SplitScores(NamedTuple):
-    """An event is one hidden token or, for a codec, all the pairs of one line."""
+    """An event is one hidden token, a stretch of a document or, for a codec, all the pairs of one line."""
 
     line: Int[np.ndarray, " events"]  # What is resampled.
-    weight: Float[np.ndarray, " events"]  # 1, or the number of pairs.
+    weight: Float[np.ndarray, " events"]  # 1, or the number of tokens or pairs.
     nll: Float[np.ndarray, "models events"]
     sha256: str  # Equal for the same events.
     defined_by: dict[str, Any]  # The settings and hashes that chose the events, to say why two differ.
     token: Int[np.ndarray, " events"] | None = None  # The hidden token's id.
     rank: Int[np.ndarray, "models events"] | None = None
-    unit: str = "line"  # `group` where the pairs have no lines, and were dealt into groups at random.
+    # Or `document` or `block`. It is `group` where pairs have no lines, and were dealt into groups at random.
+    unit: str = "line"
     # Whether the event's line also occurs in the training text. Release 0.2.0 did not record it.
     repeated: Bool[np.ndarray, " events"] | None = None
 
@@ -87,6 +88,9 @@ class EventScores:
     # The models of `evaluate` need not share a tokenizer. There an event of `dev` is a whole line, and this
     # holds each model's scores of single tokens.
     tokens_by_model: Sequence[SplitScores] = ()
+    by_byte: Mapping[str, SplitScores] = field(
+        default_factory=dict
+    )  # By split, each document's bits per byte.
 
     def by_design(self, rows: Iterable[int]) -> list[list[int]]:
         """Groups rows into designs. The rows of a design differ only in their seeds."""
@@ -135,6 +139,7 @@ class EventScores:
             "tokens_by_model": [
                 put(f"model{row}", scores) for row, scores in enumerate(self.tokens_by_model)
             ],
+            "by_byte": {split: put(f"{split}_bytes", scores) for split, scores in self.by_byte.items()},
         }
         np.savez_compressed(path, format=FORMAT, about=json.dumps(about), **arrays)
 
@@ -156,6 +161,7 @@ class EventScores:
             [Model(**model) for model in about["models"]],
             {split: get(split, fields) for split, fields in about["splits"].items()},
             [get(f"model{row}", fields) for row, fields in enumerate(about.get("tokens_by_model", ()))],
+            {split: get(f"{split}_bytes", fields) for split, fields in about.get("by_byte", {}).items()},
         )
 
     @classmethod

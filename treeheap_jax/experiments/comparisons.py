@@ -31,7 +31,9 @@ MEASURES = {
     "chrf": "chrF",
     "line_nll": "NLL of a line",
     "accuracy": "accuracy",
+    "bits_per_byte": "number of bits per byte",
 }
+BITS = "bits_per_byte"
 OF_TRANSLATIONS = ("bleu", "chrf")
 MINIMAL_PAIRS = "which of two sentences is good"  # The task of events that are minimal pairs.
 
@@ -50,7 +52,7 @@ class Difference:
     against_model: str
     split: str
     measure: str  # One of `MEASURES`.
-    unit: str  # What the interval is over: `line`, `group` (of a codec's dev pairs) or `seed`.
+    unit: str  # What the interval is over: a `SplitScores.unit`, or `seed`.
     value: float  # The measure itself, averaged over the seeds.
     against_value: float
     mean: float
@@ -93,7 +95,7 @@ def compare(
 
 def sign_of(measure: str) -> int:
     """Returns 1 if higher is better, and otherwise −1."""
-    return -1 if measure.endswith("nll") else 1
+    return -1 if measure.endswith(("nll", BITS)) else 1
 
 
 def lead_over_seeds(measure: str, ours: BySeed, theirs: BySeed) -> paired.Bounds | None:
@@ -153,6 +155,8 @@ class ScoredRun:
             return ["accuracy"]
         if events.defined_by.get("task") == LABELS:
             return ["nll", "accuracy"]
+        if self.scores.by_byte:
+            return ["nll", BITS]
         has = {"nll": True, "top1": events.rank is not None, "line_nll": bool(self.scores.tokens_by_model)}
         return [*filter(has.get, has), *OF_TRANSLATIONS * bool(self.translations)]
 
@@ -178,6 +182,10 @@ class ScoredRun:
         For BLEU and chrF an event is a translated sentence, whose token is a hash of its reference. So
         translators compare whatever their tokenizers are.
         """
+        if measure in (BITS, "top1") and (measure == BITS) != bool(self.scores.by_byte):
+            raise InputError(f"Runs on documents have {BITS}, and runs on lines have top1. Change `measure`.")
+        if measure == BITS:
+            return self.scores.by_byte[split].of_models(rows)
         events = self.scores.splits[split].of_models(rows)
         if by_model := self.scores.tokens_by_model:
             tokens = by_model[rows[0]]._replace(nll=np.concatenate([by_model[row].nll for row in rows]))
@@ -215,7 +223,7 @@ class ScoredRun:
         lines = events.line if lines is None else lines
         kept, events = np.flatnonzero(np.isin(events.line, lines)), events.on_lines(lines)
         if measure not in OF_TRANSLATIONS:
-            values = events.nll if measure.endswith("nll") else events.rank == 1
+            values = events.nll if sign_of(measure) < 0 else events.rank == 1
             return Measured(measure, models, events, np.asarray(values, np.float64))
         tables = [self._translated(model, split) for model in models]
         references = [tables[0][at]["reference"].split("\t") for at in kept]

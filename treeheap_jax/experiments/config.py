@@ -18,7 +18,7 @@ from ..storage.runs import FinishedRun
 from ..storage.trained import TrainedModels
 from ..text import Source, Splits
 from ..text.source import Reading
-from ..text.tokenizer import WORDS
+from ..text.tokenizer import NAMED_TOKENIZERS
 from .lending import lend_networks
 
 SEED = {"low": 0, "high": 2**31 - 1}
@@ -121,8 +121,8 @@ class Config(Settings):
     tokenizer: str | Path | None = _of_text(
         str,
         None,
-        "A SentencePiece model, or words to split at white space. A model is trained if absent.",
-        choices=(WORDS,),
+        "words, chars, bytes, a SentencePiece model or a tokenizer.json. By default a BPE is trained.",
+        choices=NAMED_TOKENIZERS,
         path=True,
     )
     pieces: int = _of_text(

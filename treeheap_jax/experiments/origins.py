@@ -5,7 +5,8 @@ import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,16 @@ from ..settings import declared
 from ..storage.results import Record
 from ..storage.runs import FinishedRun, find_run
 from ..text import Source, Tokenized
+from ..text.documents import DocumentSource
 from ..text.source import Line, fingerprint
 from ..text.tokenizer import normalise
 from .config import Config
-from .networks.config import NetworkConfig, TranslationConfig
+from .networks.config import NetworkConfig, SentenceConfig, TranslationConfig
 from .text_warnings import NOTABLE_SHARE
 
 _FILES = {"tokenizer": "tokenizer.model", "tree": "tree.tsv"}
+_OF_DOCUMENTS = "documents", "document_start"
+_OF_THE_TEXT = *declared(Config), "pair", *_OF_DOCUMENTS
 _SPLITS = {"dev": HELDOUT, "sealed": SEALED + OWN_SEALED}
 _log = logging.getLogger(__name__)
 
@@ -58,12 +62,25 @@ def lines_in_training(record: Record, texts: Sequence[str]) -> list[bool]:
     For translators those are the sources. It reads each run's corpus again, and raises an InputError if
     that is gone or has changed.
     """
-    wanted, seen = set(map(normalise, texts)), set()
+    seen = set(map(normalise, texts)).intersection(_training_texts(record))
+    return [normalise(text) in seen for text in texts]
+
+
+def documents_in_training(record: Record, source: DocumentSource) -> list[bool]:
+    """Does for documents what `lines_in_training` does. One counts if most of its text is in such lines."""
+    seen = set(map(fingerprint, _training_texts(record)))
+    return [
+        sum(len(text) if fingerprint(text) in seen else -len(text) for text in map(normalise, passages)) > 0
+        for _, passages in source.each(Counter())
+    ]
+
+
+def _training_texts(record: Record) -> Iterator[str]:
     for run in (record, *record["data"].get("origins", ())):
         trained_on = TRAINING if run["experiment"] == "posterior" else UNSEALED
-        lines = _lines_read_by(run, "corpus")
-        seen |= wanted.intersection(normalise(line.text) for part, line in lines if part in trained_on)
-    return [normalise(text) in seen for text in texts]
+        yield from (
+            normalise(line.text) for part, line in _lines_read_by(run, "corpus") if part in trained_on
+        )
 
 
 def with_inherited_repeats(config: NetworkConfig, text: Tokenized) -> Tokenized:
@@ -97,13 +114,13 @@ def _described(run: FinishedRun) -> Record:
         "workdir": str(run.folder),
         "experiment": run.results["experiment"],
         "checkpoints": run.results["checkpoints"],
-        "flags": {name: flags[name] for name in (*declared(Config), "pair") if name in flags},
+        "flags": {name: flags[name] for name in _OF_THE_TEXT if name in flags},
         "data": {name: data[name] for name in ("corpus_sha256", "dev_corpus_sha256") if name in data},
     }
 
 
 def _held_out_lines_seen(config: Config, facts: dict[str, Any], record: Record) -> set[int]:
-    """Returns the numbers of this run's held-out lines or pairs that an earlier run has seen."""
+    """Returns the numbers of this run's held-out examples of which an earlier run has seen most."""
     origin, same_text = _text_settings(record), record["data"]["corpus_sha256"] == facts["corpus_sha256"]
     if same_text and _is_split_alike(config, origin):
         return set()
@@ -112,18 +129,32 @@ def _held_out_lines_seen(config: Config, facts: dict[str, Any], record: Record) 
     def keys(line: Line) -> list[Any]:
         return [fingerprint(normalise(line.text)), *[(line.file, line.number)] * is_cut_otherwise]
 
-    held_out = defaultdict(list)
-    for number, (part, line) in enumerate(islice(_lines(config), 0, None, config.source.SIDES)):
-        for key in keys(line) if part not in UNSEALED else ():
-            held_out[key].append((number, part in HELDOUT))
-    found = set()
+    held_out, unseen, sizes = defaultdict(list), {}, Counter[int]()
+    for place, (example, part, line) in enumerate(_examples(config)):
+        if part not in UNSEALED and (size := len(line.text.strip())):
+            unseen[place] = example, size
+            sizes[example] += size
+            for key in keys(line):
+                held_out[key].append((place, part in HELDOUT))
+    seen = Counter[int]()
     for name in ("corpus", "dev_corpus")[: 1 + bool(origin.dev_corpus)]:
         moved = config.source if same_text and name == "corpus" else None
         for part, line in _lines_read_by(record, name, moved):
-            for number, is_dev in (match for key in keys(line) for match in held_out.get(key, ())):
-                if part in UNSEALED or (part in HELDOUT and not is_dev):
-                    found.add(number)
-    return found
+            for place, is_dev in (match for key in keys(line) for match in held_out.get(key, ())):
+                if place in unseen and (part in UNSEALED or (part in HELDOUT and not is_dev)):
+                    example, size = unseen.pop(place)
+                    seen[example] += size
+    return {example for example, size in seen.items() if 2 * size > sizes[example]}
+
+
+def _examples(config: Config) -> Iterator[tuple[int, int, Line]]:
+    """Yields each line, or each source of a pair, with its example's number in the corpus and its part."""
+    example = 0
+    for name, source in config.splits.sources(config.source).items():
+        for number, lines in groupby(source.numbered(Counter()), itemgetter(0)):
+            part = config.splits.part_of(name, number)
+            yield from ((example, part, line) for _, line in islice(lines, 0, None, source.SIDES))
+            example += 1
 
 
 def _lines_read_by(record: Record, name: str, source: Source | None = None) -> Iterator[tuple[int, Line]]:
@@ -140,18 +171,21 @@ def _lines_read_by(record: Record, name: str, source: Source | None = None) -> I
 
 def _is_split_alike(config: Config, origin: Config) -> bool:
     has_own_files = any(side.dev_corpus or side.sealed_corpus for side in (config, origin))
-    return not has_own_files and origin.block_lines == config.block_lines
+    same_units = all(getattr(origin, name, None) == getattr(config, name, None) for name in _OF_DOCUMENTS)
+    return not has_own_files and same_units and origin.block_lines == config.block_lines
 
 
 def _is_cut_alike(config: Config, origin: Config) -> bool:
-    return (origin.split_sentences, origin.wrap) == (config.split_sentences, config.wrap)
+    ours, theirs = ((side.split_sentences, side.wrap, side.source.UNIT) for side in (config, origin))
+    return ours == theirs
 
 
 def _text_settings(record: Record) -> Config:
     """Returns the settings with which a finished run read and split its text."""
-    kind = TranslationConfig if "pair" in record["flags"] else Config
-    names = {*declared(Config), "pair"} & set(record["flags"])
-    return kind(**{name: record["flags"][name] for name in names})
+    flags = {name: value for name in _OF_THE_TEXT if (value := record["flags"].get(name)) is not None}
+    if flags.keys() & _OF_DOCUMENTS:
+        return SentenceConfig(task="next", **flags)
+    return (TranslationConfig if "pair" in flags else Config)(**flags)
 
 
 def _origin(setting: str, path: str | None) -> FinishedRun | None:

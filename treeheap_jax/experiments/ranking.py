@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..evaluation.common_lines import CommonLines
 from ..storage.results import Row, plain
-from .comparisons import BySeed, Measured, ScoredRun, lead_over_seeds, sign_of
+from .comparisons import BITS, BySeed, Measured, ScoredRun, lead_over_seeds, sign_of
 
 # The columns of a run's lead over the best of its set, with a 95% interval.
 BY_LINE = ("mean", "low", "high")
@@ -77,7 +77,13 @@ def _designs(common: CommonLines, entry: Entry) -> Iterator[_Design]:
     """Measures each design that the entry's model stands for."""
     run = entry.load()
     for seeds in run.scores.designs(entry.model):
-        measured, nll = (_measured(common, run, seeds, measure) for measure in (entry.measure, "nll"))
+        measured = _measured(common, run, seeds, entry.measure)
+        # Bits per byte go by document, where the NLL may go by block.
+        nll = (
+            run.measured(seeds, "nll", "dev")
+            if entry.measure == BITS
+            else _measured(common, run, seeds, "nll")
+        )
         row: Row = {"name": entry.name, "model": measured.models[0].name, "measure": entry.measure}
         row |= {"nll": nll.value, entry.measure: measured.value, "best": False}
         yield _Design(entry, seeds, measured.by_seed, row | dict.fromkeys((*BY_LINE, *OVER_SEEDS, "same_as")))

@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 def report_text(text: Tokenized, config: Config) -> None:
     facts = text.facts
-    sizes = f"{facts['lines']:,} lines, {facts['tokens']:,} tokens"
+    sizes = f"{facts['lines']:,} {config.source.UNIT}s, {facts['tokens']:,} tokens"
     if files := sum(len(facts[f"{name}_files"]) for name in config.splits.sources(config.source)):
         sizes += f" from {files:,} file{'s' if files > 1 else ''}"
     _log.info("%s", "; ".join([sizes, *_repeats(config, facts)]))
@@ -66,7 +66,7 @@ def _repeats(config: Config, facts: dict[str, Any]) -> Iterator[str]:
         is_trained_on = split == "sealed" and config.TRAINS_ON_SEALED and not config.sealed_corpus
         if facts[f"{split}_lines"] and not is_trained_on:
             repeated, lines = (facts[f"{split}_{name}"] // sides for name in ("lines_in_training", "lines"))
-            unit = "lines" if sides == 1 else "sources"
+            unit = f"{config.source.UNIT}s" if sides == 1 else "sources"
             fate = " and are not scored" if facts[f"{split}_lines_left_out"] else ""
             yield f"{repeated:,} of {lines:,} {split} {unit} also occur in {seen}{fate}"
 

@@ -38,6 +38,9 @@ class LineScore(TypedDict):
     events: int  # Scored tokens with as many contexts as the run's events.
     events_nll: float
     per_token: NotRequired[list[TokenScore]]
+    # A document has these two as well.
+    bytes: NotRequired[int]
+    bits_per_byte: NotRequired[float]
 
 
 class TokenScores(NamedTuple):
@@ -51,6 +54,11 @@ class TokenScores(NamedTuple):
     unknown: Bool[np.ndarray, " tokens"]
     cut: Bool[np.ndarray, " tokens"]
     event: Bool[np.ndarray, " tokens"]
+
+    @classmethod
+    def joined(cls, parts: Sequence["TokenScores"]) -> "TokenScores":
+        empty = [np.zeros(0, kind) for kind in (int, int, float, float, bool, bool, bool, bool)]
+        return cls(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
     def take(self, kept: slice | np.ndarray) -> "TokenScores":
         return TokenScores(*(field[kept] for field in self))

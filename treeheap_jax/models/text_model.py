@@ -23,6 +23,7 @@ from .stored import StoredModel
 from .vectors import Vectors
 
 if TYPE_CHECKING:
+    from .documents import DocumentFiller
     from .networks import SentenceFiller, SentenceVectors, Translator
 
 Texts = str | Iterable[str]
@@ -164,6 +165,8 @@ class TextModel:
     @cached_property
     def filler(self) -> Filler:
         model = self.stored.model
+        if "context" in self.stored.labels:
+            return self.on_documents()
         if self.stored.kind == "sentence":
             from .networks import SentenceFiller
 
@@ -176,6 +179,16 @@ class TextModel:
         contexts = self.stored.probe[PROBE_INPUT].shape[1]  # The most that its run scored.
         reader = dataclasses.replace(plain_product, name=self.name, max_contexts=contexts)
         return GapFiller(reader.keeping_derived(), self.stored, self.tokenizer)
+
+    def on_documents(self, context: int | None = None, stride: int | None = None) -> "DocumentFiller":
+        """Returns the model as it reads whole documents, by default in the windows of its run."""
+        if self.stored.labels.get("task") != "next" or self.stored.model.is_counted:
+            raise self._lacks(
+                "reads no documents", "sentence", "`treeheap sentence` with `task=next`, and a network"
+            )
+        from .documents import DocumentFiller
+
+        return DocumentFiller(self.stored, self.tokenizer, context, stride)
 
     @property
     def writer(self) -> "SentenceFiller":

@@ -4,9 +4,10 @@ from .base import SentenceNetwork
 from .catalogue import register_network
 from .cells import TreeState, register_cell
 from .fold import Fold
+from .read import Read
 from .scan import ScanNetwork
 from .transformer import TransformerNetwork
-from .tree import Read, TreeNetwork
+from .tree import TreeNetwork
 
 __all__ = [
     "Fold",

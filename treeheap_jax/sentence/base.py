@@ -10,6 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..devices.lookups import take
 from ..errors import InputError
+from ..storage.architecture import stored_if_set
+from .copying import gates_shape
 from .layers import Norm, SourceNodes, dropout, einsum
 
 TASKS = ("gap", "next")
@@ -29,6 +31,9 @@ class SentenceNetwork(nn.Module):
     layers: int = 4
     heads: int = 4
     dropout: float = 0.1
+    copying: bool = stored_if_set(
+        False
+    )  # In a document, counts from earlier in the window refine its logits.
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Gives the plain decoder to a class that changes `states`, for which its parent's would be wrong."""
@@ -41,6 +46,10 @@ class SentenceNetwork(nn.Module):
         self.embedding = self.param("embedding", small, (self.symbols, self.dim), "float32")
         self.bias = self.param("bias", _zipf, self.symbols)
         self.last_norm = Norm()
+        if self.copying:
+            self.copy_gates = self.param(
+                "copy_gates", nn.initializers.zeros, gates_shape(self.dim), "float32"
+            )
 
     def __call__(
         self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from ..data.corpus import Corpus
+from ..data.events import HIDDEN
 from .lines import Lines, spans
 
 ROWS = 4  # A batch has this many groups of lines, each with its own random draws on any device.
@@ -29,11 +30,18 @@ class CorpusLines:
     def __init__(self, corpus: Corpus, ranks: Int[np.ndarray, " pieces"]) -> None:
         self._corpus, self._ranks = corpus, ranks
         self.lengths = corpus.lengths.astype(np.int64)
-        self._starts = np.cumsum(self.lengths) - self.lengths
+        self.starts = np.cumsum(self.lengths) - self.lengths
+
+    def symbols(self, start: int, end: int) -> Int[np.ndarray, " symbols"]:
+        """Returns a stretch of a corpus of documents, with HIDDEN for each unknown token."""
+        ids, unknown = np.asarray(self._corpus.tokens[start:end]), self._corpus.unknown
+        ranks = np.where(ids < len(self._ranks), self._ranks.take(ids, mode="clip"), ids)
+        ranks[unknown[slice(*np.searchsorted(unknown, [start, end]))] - start] = HIDDEN
+        return ranks
 
     def take(self, numbers: Int[np.ndarray, " lines"]) -> Lines:
         """Returns these lines, with every position scored but those of unknown tokens."""
-        positions = spans(self._starts[numbers], self.lengths[numbers])
+        positions = spans(self.starts[numbers], self.lengths[numbers])
         ranks = self._ranks[np.asarray(self._corpus.tokens[positions])]
         lines = Lines.of(ranks, self.lengths[numbers], len(self._ranks))
         lines.scored[lines.is_token] = ~np.isin(positions, self._corpus.unknown)
@@ -52,7 +60,7 @@ class LineBatches:
     ) -> None:
         self.corpus, self._numbers = corpus, numbers
         self.example_widths = self.widths(corpus.lengths)[numbers]
-        self.shapes = _shapes(self.example_widths, tokens_per_batch, worth_a_shape)
+        self.shapes = choose_shapes(self.example_widths, tokens_per_batch, worth_a_shape)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -62,6 +70,10 @@ class LineBatches:
         """Returns the places that each example takes, with its marks."""
         return lengths + 2
 
+    def examples(self, seed: int, epoch: int) -> np.ndarray:
+        """Returns what `take` gets for each example in this epoch."""
+        return self._numbers
+
     def take(self, numbers: np.ndarray) -> Any:
         return self.corpus.take(numbers)
 
@@ -69,8 +81,9 @@ class LineBatches:
         """Yields a network's arguments, each as [ROWS, lines, length], for every step from this one on."""
         first_epoch, done = divmod(step, self.steps_per_epoch)
         for epoch in count(first_epoch):
+            examples = self.examples(seed, epoch)
             for rows, (lines, length, _) in self._epoch(seed, epoch)[done:]:
-                padded = self.take(self._numbers[rows]).padded(lines, length)
+                padded = self.take(examples[rows]).padded(lines, length)
                 yield tuple(field.reshape(ROWS, -1, length) for field in padded)
             done = 0
 
@@ -90,13 +103,16 @@ def lines_per_batch(length: Any, tokens_per_batch: int) -> Any:
     return ROWS * np.maximum(tokens_per_batch // (ROWS * length), 1)
 
 
-def _shapes(widths: Int[np.ndarray, " lines"], tokens_per_batch: int, worth_a_shape: int) -> list[Shape]:
+def choose_shapes(
+    widths: Int[np.ndarray, " lines"], tokens_per_batch: int, worth_a_shape: int, widest: int | None = None
+) -> list[Shape]:
     """Chooses the batches' shapes, longest first. Shorter lines fill up a shape's last batch."""
     step = np.select(
         [widths <= most for most, _ in _WIDTH_STEPS], [*dict(_WIDTH_STEPS).values()], _WIDEST_STEP
     )
     # Rounding up never takes a line past its share of the batch.
     rounded = np.minimum(widths + -widths % step, np.maximum(widths, tokens_per_batch // ROWS))
+    rounded = rounded.clip(max=widest) if widest else rounded
     if len(np.unique(widths)) <= _FEW_WIDTHS:
         rounded = widths
     lengths = _cheapest_lengths(rounded, tokens_per_batch, worth_a_shape)

@@ -31,6 +31,7 @@ class Template(NamedTuple):
     lengths: Integer[np.ndarray, " lines"]  # Of the training lines, or of a translator's targets.
     source_lengths: Integer[np.ndarray, " lines"] | None = None
     transformer_layers: int | None = None  # By default the tree's.
+    leaves: int | None = None  # The reach of `nearest_leaves`, if it is not to match the tree.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +117,8 @@ def width_for(parameters: int, with_width: Callable[[int], Any], start: int) -> 
 def only_leaves(template: Template) -> dict[str, Any]:
     """Defines the control without upper levels, which reads as many leaves as the tree reads nodes."""
     tree = template.tree
+    if template.leaves:
+        return {"upper_levels": "none", "reach": template.leaves}
     reach = _matching_reach(tree.reach, template.lengths + 2, both_sides=tree.task == "gap")
     if template.source_lengths is not None:
         reach = max(reach, _matching_reach(tree.reach, template.source_lengths + 1, both_sides=True))

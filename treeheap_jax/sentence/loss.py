@@ -11,10 +11,12 @@ from scipy import optimize
 from ..devices.lookups import take
 from ..training import Loss
 from .base import SentenceNetwork
+from .copying import copied_nll, mixture, ngrams
 from .layers import einsum
 
 CANDIDATES = 1_024
 HIDDEN_SHARE = 0.02  # Of the inputs, which are replaced by the unknown token. Gaps are read as that too.
+HIDDEN_IN_DOCUMENTS = 0.002  # There it stands only for unknown text.
 
 _CERTAIN = 1 << 14  # A chance of 1, in whole numbers.
 _FLATTENING = 0.75
@@ -55,9 +57,11 @@ class Shared(NamedTuple):
     smoothing: Float[Array | np.ndarray, ""] | None = None  # The share of a label spread over all symbols.
 
 
-def hide_some(key: PRNGKeyArray, tokens: Array, network: SentenceNetwork, shared: Shared) -> Array:
-    """Replaces a random `HIDDEN_SHARE` of the tokens with the unknown one. End marks stay."""
-    hidden = jax.random.bernoulli(key, HIDDEN_SHARE, tokens.shape) & (tokens != network.symbols - 1)
+def hide_some(
+    key: PRNGKeyArray, tokens: Array, network: SentenceNetwork, shared: Shared, share: float = HIDDEN_SHARE
+) -> Array:
+    """Replaces a random share of the tokens with the unknown one. End marks stay."""
+    hidden = jax.random.bernoulli(key, share, tokens.shape) & (tokens != network.symbols - 1)
     return jnp.where(hidden, shared.unknown, tokens)
 
 
@@ -110,3 +114,24 @@ def line_loss(
         present & (tokens != network.symbols - 1) if network.task == "gap" else present.at[:, 0].set(False)
     )
     return token_loss(drawing, variables["params"], states, tokens, counted, shared)
+
+
+def window_loss(
+    network: SentenceNetwork, variables: Any, batch: Any, shared: Shared, key: PRNGKeyArray
+) -> Loss:
+    """Returns the loss of a batch of documents' windows: of each token but a window's first."""
+    tokens, present = (field.reshape(-1, field.shape[-1]) for field in batch)
+    (hiding, dropping, drawing), params = jax.random.split(key, 3), variables["params"]
+    inputs = hide_some(hiding, tokens, network, shared, HIDDEN_IN_DOCUMENTS)
+    states: Any = network.apply(variables, inputs, present, method="states", rngs={"dropout": dropping})
+    flat = states.reshape(-1, states.shape[-1])
+    nll = sampled_nll(drawing, params, flat, tokens.ravel(), shared.candidates).reshape(tokens.shape)
+
+    def with_copying(nll: Array, states: Array, tokens: Array) -> Array:
+        found = ngrams(tokens)
+        return copied_nll(nll, mixture(params["copy_gates"], states, found), found)
+
+    if network.copying:
+        nll = jax.vmap(with_copying)(nll, states, tokens)
+    counted = present.at[:, 0].set(False)
+    return Loss(jnp.where(counted, nll, 0).sum(), counted.sum().astype(nll.dtype))

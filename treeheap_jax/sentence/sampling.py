@@ -1,4 +1,4 @@
-"""Writes lines with a model of the next token."""
+"""Writes lines and documents with a model of the next token."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from scipy import special
 
 from .counted import NextNgrams
 from .trained import TrainedNetwork
+from .window_scores import WindowScorer
 
 _SHORTEST = 64
 
@@ -60,3 +61,22 @@ def continue_lines(
         if not writing:
             break
     return [line[1 + len(prompt) :] for line, prompt in zip(lines, prompts, strict=True)]
+
+
+def continue_document(
+    scorer: WindowScorer,
+    prompt: Sequence[int],
+    generator: np.random.Generator,
+    banned: Int[np.ndarray, " banned"],
+    banned_first: Int[np.ndarray, " banned_first"],
+    max_tokens: int,
+    temperature: float | int,
+    top_p: float | int,
+) -> list[int]:
+    """Returns `max_tokens` ranks that follow the prompt. For each, the network reads its window again."""
+    symbols = [scorer.network.module.symbols - 1, *prompt]
+    for written in range(max_tokens):
+        logits = np.array(scorer.next_log_posterior(symbols))
+        logits[banned if written else np.append(banned, banned_first)] = -np.inf
+        symbols.append(draw(logits, generator.random(), temperature, top_p))
+    return symbols[1 + len(prompt) :]

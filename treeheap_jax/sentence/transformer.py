@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -29,7 +29,8 @@ from .layers import (
     shifted,
 )
 
-_QUERIES_AT_ONCE = 512
+_QUERIES_AT_ONCE = 256
+_MOST_KEPT = 1_024  # A longer line has blocks of twice the size, whose scores a gradient computes again.
 
 KeysAndValues = tuple[Float[Array, "lines nodes heads features"], Float[Array, "lines nodes heads features"]]
 
@@ -94,13 +95,15 @@ def _attend(
 
 
 def _attend_in_blocks(queries: Array, keys: Array, values: Array, present: Array, biases: Array) -> Array:
-    """Attends to a long line's past. It skips the future's scores, and recomputes the rest for a gradient."""
+    """Attends to a long line's past. It skips the future's scores."""
     positions, blocks = jnp.arange(keys.shape[1]), []
-    recomputed = jax.checkpoint(_attend, static_argnums=(6, 7))
-    for start in range(0, len(positions), _QUERIES_AT_ONCE):
-        block, far = slice(start, start + _QUERIES_AT_ONCE), max(start - BUCKET_STARTS[-1], 0)
+    is_long = len(positions) > _MOST_KEPT
+    size = _QUERIES_AT_ONCE * (1 + is_long)
+    attended: Any = jax.checkpoint(_attend, static_argnums=(6, 7)) if is_long else _attend
+    for start in range(0, len(positions), size):
+        block, far = slice(start, start + size), max(start - BUCKET_STARTS[-1], 0)
         past = (field[:, : block.stop] for field in (keys, values, present))
-        blocks.append(recomputed(queries[:, block], *past, biases, positions[block], True, far))
+        blocks.append(attended(queries[:, block], *past, biases, positions[block], True, far))
     return jnp.concatenate(blocks, 1)
 
 

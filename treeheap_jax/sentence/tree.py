@@ -1,7 +1,6 @@
 """The tree: one cell FOLDs a line into a pyramid, and each position READs a frontier of O(log n) nodes."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,146 +10,14 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Bool, Float, Int
 
-from ..devices.lookups import take
+from ..storage.architecture import stored_if_set
 from .base import SentenceNetwork
-from .cells import LEVELS, GatedCell, MeanCell, TreeState
+from .cells import GatedCell, MeanCell, TreeState
 from .fold import Fold
-from .frontier import centres, frontier
-from .layers import (
-    GLU,
-    NEAREST,
-    Linear,
-    Norm,
-    Output,
-    ReadSource,
-    SourceNodes,
-    attend,
-    bucket,
-    dropout,
-    rotate,
-    score_biases,
-    shifted,
-)
+from .layers import NEAREST, SourceNodes
+from .read import Gathered, LayeredRead, Read
 
 COARSE_LEVELS = 5  # The highest level at which a position in training may stop reading.
-
-
-class Gathered(NamedTuple):
-    """The nodes that blocks of neighbouring positions read, and which of them each position sees."""
-
-    keys: Float[Array, "lines blocks width heads features"]
-    values: Float[Array, "lines blocks width heads features"]
-    visible: Bool[Array, "#lines blocks block width"]
-    levels: Int[np.ndarray, " width"]
-    offsets: Int[np.ndarray, "block width"]
-
-
-class ReadLayer(nn.Module):
-    """Attends to each position's frontier, then to the source if there is one, and applies a GLU."""
-
-    dim: int
-    hidden: int
-    heads: int
-    reach: int
-    dropout: float
-
-    @nn.compact
-    def __call__(
-        self,
-        x: Float[Array, "lines length dim"],
-        positions: Array | np.ndarray,
-        nodes: Gathered,
-        source: SourceNodes | None = None,
-    ) -> Float[Array, "lines length dim"]:
-        nodes_between = np.abs(np.arange(-self.reach, self.reach + 1)) - 1
-        biases = score_biases(self, self.heads, np.add.outer(np.arange(LEVELS), bucket(nodes_between)))
-        offsets = nodes.offsets.clip(-self.reach, self.reach) + self.reach
-        places = nodes.levels.clip(max=LEVELS - 1)[None] * len(nodes_between) + offsets
-        bias = take(biases.reshape(self.heads, -1), places, axis=1)
-
-        queries = Linear(self.dim, name="query")(Norm(name="read_norm")(x))
-        queries = rotate(queries.reshape(*x.shape[:2], self.heads, -1), positions)
-        queries = rearrange(queries, "l (blocks block) h f -> l blocks block h f", block=len(offsets))
-        read = attend(queries, nodes.keys, nodes.values, nodes.visible, bias).reshape(x.shape)
-        x += dropout(self, Output(self.dim, name="out")(read), self.dropout)
-        if source is not None:
-            x = ReadSource(self.heads, self.dropout, LEVELS, name="source")(x, positions, source)
-        mixed = GLU(self.dim, self.hidden, name="glu")(Norm(name="glu_norm")(x))
-        return x + dropout(self, mixed, self.dropout)
-
-
-class Read(nn.Module):
-    """Turns a pyramid into a state for each position, from nodes that do not hold that position's leaf."""
-
-    dim: int
-    hidden: int = 320
-    layers: int = 4
-    heads: int = 4
-    reach: int = 8  # The nodes that are read on each side, at each level.
-    both_sides: bool = True  # Or else the left alone.
-    dropout: float = 0.0
-
-    def setup(self) -> None:
-        self.start, self.key, self.value = (Linear(self.dim) for _ in range(3))
-        self.layer = [
-            ReadLayer(self.dim, self.hidden, self.heads, self.reach, self.dropout) for _ in range(self.layers)
-        ]
-
-    def __call__(
-        self,
-        pyramid: Sequence[TreeState],
-        finest: int | Int[Array | np.ndarray, "..."] = 0,
-        coarsest: int | Int[Array | np.ndarray, "..."] | None = None,
-        *,
-        start: Float[Array, "lines length dim"] | None = None,
-        source: Sequence[SourceNodes] = (),
-    ) -> Float[Array, "lines length dim"]:
-        """Reads the levels from `finest` to `coarsest`. Each is one number, or one for each position.
-
-        `start` replaces the first states, which the nearest leaves give. `source` has an item for each layer.
-        """
-        leaves, (lines, length) = pyramid[0].h, pyramid[0].mass.shape
-        below_the_root = [pyramid[0], *(level for level in pyramid[1:] if level.mass.shape[1] > 1)]
-        sizes = tuple(level.mass.shape[1] for level in below_the_root)
-        plan = frontier(sizes, self.reach, self.both_sides)
-        blocks, block, _ = plan.reads.shape
-
-        def in_blocks(bound: Array | np.ndarray | int) -> Array:
-            padded = jnp.pad(jnp.broadcast_to(bound, (lines, length)), ((0, 0), (0, blocks * block - length)))
-            return padded.reshape(lines, blocks, block, 1)
-
-        def gather(of_nodes: Array) -> Array:
-            return of_nodes[:, None] if blocks == 1 else take(of_nodes, plan.nodes, axis=1)
-
-        h, mass = (jnp.concatenate(field, 1) for field in zip(*below_the_root, strict=True))
-        levels = plan.levels[None, None, None]
-        visible = plan.reads[None] & gather(mass > 0)[:, :, None] & (levels >= in_blocks(finest))
-        if coarsest is not None:
-            visible &= levels <= in_blocks(coarsest)
-        keys, values = map(gather, self.keys_and_values(h, centres(sizes)))
-
-        if start is None:
-            offsets = [*range(-NEAREST, 0), *range(1, NEAREST + 1 if self.both_sides else 0)]
-            start = self.start(jnp.concatenate([shifted(leaves, offset) for offset in offsets], -1))
-        x = jnp.pad(start, ((0, 0), (0, blocks * block - length), (0, 0)))
-        x = jnp.where(in_blocks(finest).reshape(lines, -1, 1) == 0, x, 1)
-        nodes = Gathered(keys, values, visible, plan.levels, plan.offsets)
-        return self.refine(x, np.arange(blocks * block), nodes, source)[:, :length]
-
-    def keys_and_values(
-        self, h: Float[Array, "lines nodes dim"], centres: Array | np.ndarray
-    ) -> tuple[Array, Array]:
-        """Projects the nodes to keys and values, which all layers share."""
-        by_head = *h.shape[:2], self.heads, -1
-        return rotate(self.key(h).reshape(by_head), centres), self.value(h).reshape(by_head)
-
-    def refine(
-        self, x: Array, positions: Array | np.ndarray, nodes: Gathered, source: Sequence[SourceNodes] = ()
-    ) -> Array:
-        """Passes the states through every layer."""
-        for layer, source_nodes in zip_longest(self.layer, source):
-            x = layer(x, positions, nodes, source_nodes)
-        return x
 
 
 class TreeMemory(NamedTuple):
@@ -171,12 +38,14 @@ class TreeNetwork(SentenceNetwork):
     upper_levels: str = "cell"  # For the controls: `mean`, or `none`.
     coarse_share: float = 0.02  # Of the positions in training, which read only from a random level upward.
     cell: type[nn.Module] = GatedCell
+    layered: bool = stored_if_set(False)  # It reads by `LayeredRead`, for `next` and never coarsely.
 
     def setup(self) -> None:
         super().setup()
         self.fold = self.new_fold()
         sizes = self.dim, self.hidden, self.layers, self.heads, self.reach
         self.read = Read(*sizes, both_sides=self.task == "gap", dropout=self.dropout)
+        self.layered_read = LayeredRead(*sizes, self.dropout)
 
     @nn.nowrap
     def new_fold(self) -> Fold:
@@ -191,6 +60,9 @@ class TreeNetwork(SentenceNetwork):
         self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
     ) -> Float[Array, "lines length dim"]:
         """Returns each position's state. In training, a share of them reads only from some level upward."""
+        if self.layered:
+            fold = None if self.upper_levels == "none" else self.fold
+            return self.last_norm(self.layered_read(self.leaves(tokens), fold))
         finest: int | Array = 0
         if self.has_rng("dropout") and self.coarse_share:
             shares = np.array([1 - self.coarse_share] + [self.coarse_share / COARSE_LEVELS] * COARSE_LEVELS)
@@ -216,15 +88,19 @@ class TreeNetwork(SentenceNetwork):
         pyramid = [self.pyramid(tokens, present)[0], *self.pyramid(folded, present)[1:]]
         return self.last_norm(self.read(pyramid, finest[:, None], coarsest[:, None]))
 
-    def empty_memory(self, lines: int, length: int) -> TreeMemory:
+    def empty_memory(self, lines: int, length: int) -> Any:
+        if self.layered:
+            return super().empty_memory(lines, length)
         levels, dtype = 1 if self.upper_levels == "none" else length.bit_length(), self.embedding.dtype
         keys, values = jnp.zeros((2, lines, levels, self.reach, self.heads, self.dim // self.heads), dtype)
         nearest, last = (jnp.zeros((lines, nodes, self.dim), dtype) for nodes in (NEAREST, levels))
         return TreeMemory(jnp.zeros((), jnp.int32), nearest, last, keys, values)
 
     def step(
-        self, memory: TreeMemory, tokens: Int[Array, " lines"], source: Sequence[SourceNodes] = ()
-    ) -> tuple[TreeMemory, Float[Array, "lines dim"]]:
+        self, memory: Any, tokens: Int[Array, " lines"], source: Sequence[SourceNodes] = ()
+    ) -> tuple[Any, Float[Array, "lines dim"]]:
+        if self.layered:
+            return super().step(memory, tokens)
         leaf, taken, (lines, levels, _) = self.leaves(tokens), memory.taken + 1, memory.last.shape
         memory = memory._replace(taken=taken, nearest=_pushed(memory.nearest, leaf))
 
@@ -256,8 +132,10 @@ class TreeNetwork(SentenceNetwork):
 
 
 def has_levels(network: Any) -> bool:
-    """Says whether the network is a tree with upper levels, whose states are the built-in tree's."""
-    return type(network).states is TreeNetwork.states and network.upper_levels != "none"
+    """Says whether the network is a tree whose states `Read` takes from a pyramid with upper levels."""
+    return (
+        type(network).states is TreeNetwork.states and network.upper_levels != "none" and not network.layered
+    )
 
 
 def _pushed(queue: Float[Array, "lines slots *rest"], new: Float[Array, "lines *rest"]) -> Array:

@@ -9,7 +9,8 @@ from jaxtyping import Int
 
 from ..data.events import HIDDEN
 from .source import clean
-from .tokenizer import SPACE, UNKNOWN_TEXT, AnyTokenizer, Tokenizer
+from .tokenizer import SPACE, UNKNOWN_TEXT, AnyTokenizer, Tokenizer, WordTokenizer
+from .verbatim import VerbatimTokenizer
 
 # Han, kana and their punctuation, and the scripts of South-East Asia and Tibet, put no spaces between words.
 UNSPACED = re.compile(
@@ -27,8 +28,12 @@ def count_gaps(text: str) -> int:
 def with_gap(tokenizer: AnyTokenizer, ids: list[int], hidden: int) -> str:
     """Returns a line's text with `____` in place of the token at index `hidden`."""
     pieces = [tokenizer.pieces[i] for i in ids]
-    if not isinstance(tokenizer, Tokenizer):
+    if isinstance(tokenizer, WordTokenizer):
         return " ".join([*pieces[:hidden], "____", *pieces[hidden + 1 :]])
+    if isinstance(tokenizer, VerbatimTokenizer):
+        before, after = tokenizer.decode(ids[:hidden]), len(tokenizer.decode(ids[: hidden + 1]))
+        space = " " * (tokenizer.joins_spaces and pieces[hidden].startswith(SPACE))
+        return f"{before}{space}____{tokenizer.decode(ids)[after:]}".strip()
     gap = SPACE * pieces[hidden].startswith(SPACE) + "____" + SPACE * pieces[hidden].endswith(SPACE)
     text = tokenizer.processor.decode_pieces([*pieces[:hidden], gap, *pieces[hidden + 1 :]])
     return text.replace(SPACE, " ").strip()
@@ -72,7 +77,9 @@ class GapEncoder:
             return Prompt(line, tokenizer.encode(line), nothing)
         if self._space_ends_words:  # The space is then a part of the prompt's last token.
             return Prompt(f"{line} ", tokenizer.encode_around_gaps([f"{line} ", ""])[:-1], nothing)
-        banned = self._within_words if isinstance(tokenizer, Tokenizer) else nothing
+        if isinstance(tokenizer, VerbatimTokenizer) and not tokenizer.joins_spaces:  # The space is a token.
+            return Prompt(f"{line} ", tokenizer.encode(f"{line} "), nothing)
+        banned = nothing if isinstance(tokenizer, WordTokenizer) else self._within_words
         return Prompt(f"{line} ", tokenizer.encode(line), banned)
 
     def _without_padding(self, parts: list[str]) -> list[str]:
@@ -101,7 +108,7 @@ def token_names(pieces: Sequence[str], tokenizer: AnyTokenizer) -> list[str]:
 
     Where two want one name, as `▁.` and `.` do, the earlier gets it and the other is marked.
     """
-    if not (isinstance(tokenizer, Tokenizer) and tokenizer.joins_spaces):
+    if isinstance(tokenizer, WordTokenizer) or not tokenizer.joins_spaces:
         return list(pieces)
     names: dict[str, None] = {}
     for piece in pieces:

@@ -87,7 +87,8 @@ def whole_lines(path: Path, pieces: Lines, break_long: bool = False) -> Lines:
                     "as `wrap=400` does for plain text."
                 )
             if " " in piece:
-                line, _, carried = line.rpartition(" ")
+                line, space, carried = line.rpartition(" ")
+                carried = space + carried
         yield number, line
     if carried:
         yield number, carried

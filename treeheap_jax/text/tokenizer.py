@@ -1,5 +1,6 @@
-"""Turns text into token ids and back, with a SentencePiece model or a list of words."""
+"""Opens any tokenizer, and defines the two that normalise white space: SentencePiece, and words."""
 
+import codecs
 import copy
 import json
 import re
@@ -16,37 +17,17 @@ from jaxtyping import Bool, Int
 
 from ..data.events import HIDDEN
 from ..errors import InputError, require_format
+from .encoded import SPACE, UNKNOWN, UNKNOWN_TEXT, Encoded
 from .lines import require_file
+from .verbatim import BYTES, CHARS, ByteTokenizer, CharacterTokenizer, HuggingFaceTokenizer, VerbatimTokenizer
 
 WORDS = "words"
-UNKNOWN = "<unk>"
+NAMED_TOKENIZERS = WORDS, CHARS, BYTES  # Any other value of the setting is a file.
 
 _FORMAT = 1
-_START = b'{"tokenizer": "words"'
-
-SPACE = "\u2581"  # In a piece.
-UNKNOWN_TEXT = "\ufffd"  # What the unknown id decodes to, in a model that `train_tokenizer` made.
-
 _STAND_IN = "\U0010fffd"  # The last private-use character, which no piece holds.
 _STAND_IN_BYTES = "\n".join(f"<0x{byte:02X}>" for byte in _STAND_IN.encode())  # Under byte fallback.
 _UNKNOWN_MARK = re.compile("<unk>", re.IGNORECASE)
-
-
-class Encoded(NamedTuple):
-    """Holds a batch of lines as any tokenizer returns it."""
-
-    ids: Int[np.ndarray, " tokens"]  # The lines, end to end.
-    lengths: Int[np.ndarray, " lines"]
-    unknown: Bool[np.ndarray, " tokens"]  # It stands for a word or for characters that the tokenizer lacks.
-    lost: Counter[str]  # `unknown_tokens` and `unk_marks` that are left out, and all `unknown_characters`.
-
-    def cut(self, max_tokens: int | None) -> "Encoded":
-        """Keeps each line's first `max_tokens` tokens, or all."""
-        if max_tokens is None:
-            return self
-        starts = np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
-        kept = np.arange(len(self.ids)) - starts < max_tokens
-        return Encoded(self.ids[kept], np.minimum(self.lengths, max_tokens), self.unknown[kept], self.lost)
 
 
 def normalise(text: str) -> str:
@@ -67,7 +48,9 @@ class Tokenizer:
         try:
             self.processor.load_from_serialized_proto(model)
         except (RuntimeError, ValueError):
-            raise InputError(f"{name} is not a SentencePiece model. Give its .model file.") from None
+            raise InputError(
+                f"{name} is not a SentencePiece model. Give its .model file, or a tokenizer.json."
+            ) from None
         ids = range(self.processor.get_piece_size())
         self.pieces: list[str] = [self.processor.id_to_piece(i) for i in ids]
         self.ordinary: Bool[np.ndarray, " pieces"] = np.array(
@@ -200,17 +183,22 @@ class WordTokenizer:
         return self._ids.get(unicodedata.normalize("NFC", word), missing) if found is None else found
 
 
-AnyTokenizer = Tokenizer | WordTokenizer
+AnyTokenizer = Tokenizer | WordTokenizer | VerbatimTokenizer
 
 
 def load_tokenizer(model: bytes, name: object = "The tokenizer") -> AnyTokenizer:
-    """Opens the contents of a run's tokenizer.model, or of any SentencePiece model."""
-    return WordTokenizer(model, name) if model.startswith(_START) else Tokenizer(model, name)
+    """Opens the contents of a run's tokenizer.model, a SentencePiece model or a tokenizer.json."""
+    named: dict[str, Any] = {WORDS: WordTokenizer, CHARS: CharacterTokenizer, BYTES: ByteTokenizer}
+    for kind, tokenizer in named.items():
+        if model.startswith(f'{{"tokenizer": "{kind}"'.encode()):
+            return tokenizer(model, name)
+    is_json = model.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    return HuggingFaceTokenizer(model, name) if is_json else Tokenizer(model, name)
 
 
 def read_tokenizer(path: Path) -> AnyTokenizer:
     if not path.exists():
-        raise InputError(f"{path} does not exist. `tokenizer` is words, or a file.")
+        raise InputError(f"{path} does not exist. `tokenizer` is words, chars, bytes or a file.")
     require_file(path)
     return load_tokenizer(path.read_bytes(), path)
 

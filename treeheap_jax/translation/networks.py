@@ -13,8 +13,9 @@ from ..sentence.catalogue import NetworkDefinition, only_leaves
 from ..sentence.cells import TreeState
 from ..sentence.frontier import centres
 from ..sentence.layers import Linear, Norm, SourceNodes, rotate, shifted
+from ..sentence.read import Read
 from ..sentence.transformer import Layer, TransformerNetwork
-from ..sentence.tree import Read, TreeNetwork
+from ..sentence.tree import TreeNetwork
 
 Tokens = Int[Array, "lines length"]
 Present = Bool[Array, "lines length"]

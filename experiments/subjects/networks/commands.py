@@ -13,6 +13,7 @@ from treeheap_jax.experiments import (
     run_sentence,
     run_translation,
 )
+from treeheap_jax.experiments.context_curves import AtContext, AtPosition
 from treeheap_jax.experiments.networks.engine import COMPARISON_COLUMNS, Audit
 from treeheap_jax.experiments.networks.examples import Sample
 from treeheap_jax.experiments.networks.translation import Translation
@@ -24,7 +25,7 @@ from ...explanations import Explanations
 from ...findings import held_out_text
 from ...output.tables import Output, Table, View, columns_of
 from .. import idea, reliability
-from . import figures, wording
+from . import documents, figures, wording
 
 
 def present_sentence(results: SentenceResults, saved: Mapping[str, Saved]) -> Output:
@@ -33,7 +34,18 @@ def present_sentence(results: SentenceResults, saved: Mapping[str, Saved]) -> Ou
         for run in results.runs
         for row in reliability.rows(results.scores[run.split][run.checkpoint])
     )
-    tables, views = _present(results, saved, "runs", "tokens nll perplexity top1 ece new_nll")
+    shown = (
+        "tokens nll bits_per_byte top1 steps training_seconds"
+        if results.by_position
+        else "tokens nll perplexity top1 ece new_nll"
+    )
+    tables, views = _present(results, saved, "runs", shown)
+    if results.by_position:
+        tables |= {
+            "by_position": Table.of(AtPosition, results.by_position),
+            "by_context": Table.of(AtContext, results.by_context),
+        }
+        views.append(documents.context_view(tables["by_context"]))
     tables["reliability"] = Table(("model", "seed", "split", *reliability.COLUMNS), bins)
     tables |= {"samples": Table.of(Sample, results.samples)} | idea.tables_of(results.example)
     return Output(tables, views, wording.judge(tables["comparisons"].rows, wording.OF_SENTENCES))
@@ -63,11 +75,13 @@ def _present(
         for epoch, point in enumerate(zip(*results.curves[run.checkpoint], strict=True), 1)
     )
     training = Table(("model", "seed", "epoch", "loss", "dev_nll"), points)
+    unit = results.event_scores.splits["dev"].unit
     has_seeds = len({run.seed for run in results.runs} - {None}) > 1
     return {"runs": runs, "comparisons": comparisons, "audits": audits, "training": training}, [
         runs.view(title, f"model seed split parameters {scores} best_epoch"),
         comparisons.view(
-            "comparisons: how far the model is better, with 95% intervals by line (all in comparisons.csv)",
+            f"comparisons: how far the model is better, with 95% intervals by {unit} "
+            "(all in comparisons.csv)",
             "model against split measure mean low high" + " seeds_low seeds_high" * has_seeds,
             where=lambda row: row["measure"] in ("nll", "bleu", "chrf"),
         ),
@@ -97,11 +111,13 @@ SENTENCE = Experiment(
     answer=partial(wording.answer, measures=wording.OF_SENTENCES),
     state_claim=partial(wording.state_claim, measures=wording.OF_SENTENCES),
     figures=figures.draw,
-    explanations=Explanations.read(__file__, "networks.toml", "../idea.toml", "sentence.toml"),
+    explanations=Explanations.read(
+        __file__, "networks.toml", "../idea.toml", "sentence.toml", "documents.toml"
+    ),
     scoring=_scoring,
     examples=wording.examples,
     task="predicting a line's tokens with a network or its rivals",
-    measures=("nll", "top1"),
+    measures=("nll", "top1", "bits_per_byte"),
     ranked_model=_first_network,
     model_names=lambda config: config.model_names,
 )

@@ -10,6 +10,7 @@ from ...plotting import plots
 from ...plotting.drawing import Drawing
 from ...plotting.plots import Tables
 from .. import idea, reliability
+from . import documents
 
 _AUDITS = {
     "reversed_order": "words in reverse order",
@@ -31,6 +32,7 @@ def draw(tables: Tables) -> dict[str, Drawing]:
     if idea.can_draw(tables):
         drawn["idea"] = idea.of_pyramid(tables, runs[runs.model == "tree"].top1.iloc[0])
     drawn["models"] = _models(last)
+    drawn |= documents.draw(tables)
     if len(tables["training"]):
         drawn["training"] = _learning_curves(tables["training"], runs)
     if len(tables["audits"]):
@@ -50,7 +52,7 @@ def _models(runs: pd.DataFrame) -> Drawing:
         )
     task = "fills a gap from both sides" if runs.task.iloc[0] == "gap" else "predicts the next token"
     chart = plots.bar_chart(f"Each model on {split}", "NLL, nats", runs.nll, runs.model, digits=3)
-    return Drawing(chart, f"How well each model {task}, on the {split} lines. {plots.NLL}{spread}")
+    return Drawing(chart, f"How well each model {task}, on the {split} text. {plots.NLL}{spread}")
 
 
 def look_of(model: str, runs: pd.DataFrame) -> plots.Style:
@@ -63,7 +65,7 @@ def _learning_curves(training: pd.DataFrame, runs: pd.DataFrame) -> Drawing:
     for model, rows in training.dropna(subset="dev_nll").groupby("model", sort=False):
         plots.curve(axes, rows, "epoch", "dev_nll", **look_of(model, runs))
     caption = (
-        "Each network's NLL on a sample of the dev lines, after each pass over the training text. "
+        "Each network's NLL on a sample of dev, after each pass over the training text. "
         f"{plots.NLL} A network is kept as it was at its lowest point."
     )
     without_epochs = runs[(runs.split == "dev") & ~runs.model.isin(training.model)]

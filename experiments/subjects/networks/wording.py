@@ -35,6 +35,7 @@ _LEAST_DISTINCT = 0.99
 _GOALS = {
     "gap": "reads a line through a tree fill a gap in it",
     "next": "reads a line through a tree predict the next token",
+    "documents": "reads a document through a tree predict the next token",
     "translation": "passes a sentence through a tree translate",
 }
 _CHOSEN_ON_DEV = "The models are tuned on dev, so their scores there are slightly optimistic."
@@ -44,6 +45,8 @@ _CAPTIONS = {
     "probability. The lines were chosen without looking at any model's output. ▁ starts a word.",
     "next": "The starts of dev lines, how the text goes on, and how each model goes on when it samples its "
     "tokens. The lines were chosen without looking at any model's output.",
+    "documents": "The starts of dev documents, how the text goes on, and how each model goes on when it "
+    "samples its tokens. The documents were chosen without looking at any model's output.",
     "translation": "Evenly spaced dev sources, with their references and each model's translation. The table "
     "`translations` has all that BLEU was measured on.",
 }
@@ -161,8 +164,12 @@ def answer(run: FinishedRun, measures: Measures) -> Answer:
     if shuffled := select(tables["audits"], model=name, audit="shuffled_sources"):
         found = Lead(-mean_of(shuffled, "damage")).than("with the right one")
         details.append(f"Given another pair's source, its NLL on a sample of dev is {found}.")
-    goal = _GOALS["translation" if translates else run.results["flags"]["task"]]
+    goal = _GOALS["translation" if translates else _task_of(run.results)]
     columns = ("nll", "chrf", "bleu") if translates else ("nll", "top1", "ece")
+    if _task_of(run.results) == "documents":
+        columns = "nll", "bits_per_byte", "training_seconds"
+        budget = "about the same time" if run.results["flags"]["equal_time"] else "the same number of steps"
+        details += [f"All networks trained for {budget}."] * bool(others)
     return Answer(
         question=f"Does a network that {goal} better than its rivals?",
         verdict=word if name == "tree" else "This run has no `tree`.",
@@ -179,6 +186,10 @@ def answer(run: FinishedRun, measures: Measures) -> Answer:
         model=name,
         dev_nll=mean(name, "nll", "dev"),
     )
+
+
+def _task_of(results: Record) -> str:
+    return "documents" if "documents" in results["data"] else results["flags"]["task"]
 
 
 def _against_rival(rival: str, leads: Mapping[str, list[Lead]]) -> tuple[str, str]:
@@ -208,7 +219,7 @@ def _against(other: str, by_line: Lead, by_seed: Lead | None = None) -> str:
 def examples(results: Record) -> Examples | None:
     """Returns what the first seed of each model wrote, or made of some sources."""
     if rows := results["tables"].get("samples"):
-        task, given, output, lines = results["flags"]["task"], "prompt", "output", distinct(rows, "line")
+        task, given, output, lines = _task_of(results), "prompt", "output", distinct(rows, "line")
     elif rows := select(results["tables"].get("translations", []), split="dev"):
         task, given, output, lines = "translation", "source", "translation", distinct(rows, "line")
         lines = lines[:: -(-len(lines) // _TRANSLATIONS)]

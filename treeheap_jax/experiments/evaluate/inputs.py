@@ -13,6 +13,7 @@ from ...models.loading import StoredRun, require_model, runs_with_models
 from ...settings import setting, with_default
 from ...storage.digests import json_sha256
 from ...text import Source, Splits
+from ...text.documents import Documents, DocumentSource
 from ...text.pairs import PairSource
 from ...text.source import Line, Reading
 from ..config import SEED, Config, Paths
@@ -25,7 +26,7 @@ _ALWAYS_SHORT_ENOUGH = 250  # Characters. Even as bytes, they are within every m
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateConfig(Reading):
+class EvaluateConfig(Documents, Reading):
     """The settings from `max_tokens` to `bleu_pairs` are by default those of each model's run."""
 
     workdir: Paths = setting(
@@ -51,6 +52,12 @@ class EvaluateConfig(Reading):
     length_penalty: float | int | None = with_default(TranslationConfig, "length_penalty", None)
     bleu_tokenizer: str | None = with_default(TranslationConfig, "bleu_tokenizer", None)
     bleu_pairs: int | None = with_default(TranslationConfig, "bleu_pairs", None)
+    audit_tokens: int = with_default(
+        SentenceConfig,
+        "audit_tokens",
+        SentenceConfig.audit_tokens,
+        help="About how many tokens by_context takes.",
+    )
     resamples: int = with_default(SentenceConfig, "resamples", SentenceConfig.resamples)
     seed: int = setting(int, 0, "Seeds the bootstrap.", **SEED)
 
@@ -74,7 +81,7 @@ class EvaluateConfig(Reading):
     def source(self) -> Source:
         if sides := self.pair or self.minimal_pairs:
             return self.build(PairSource, paths=self.corpus, pair=sides, held_out=bool(self.pair))
-        return self.build(Source, paths=self.corpus)
+        return self.build(DocumentSource if self.reads_documents else Source, paths=self.corpus)
 
     def setting_for(self, model: TextModel, name: str) -> Any:
         """Returns a setting's value here or else in the model's run."""
@@ -89,8 +96,9 @@ class ChosenRun(NamedTuple):
 
 
 class Inputs(NamedTuple):
+    config: EvaluateConfig  # With the runs' rule for documents, if it had none.
     runs: list[ChosenRun]
-    lines: list[Line]  # The lines, the sources or the good sentences.
+    lines: list[Line]  # The lines, the sources or the good sentences. Documents are streamed, and not kept.
     references: list[tuple[str, ...]]  # For each of them, its references or its bad sentence.
     facts: dict[str, Any]  # The hashes that identify the text and the models, and what was left out.
 
@@ -108,9 +116,18 @@ def read_inputs(config: EvaluateConfig) -> Inputs:
     by_workdir = [runs_with_models(workdir) for workdir in map(str, config.workdir)]  # type: ignore[arg-type]
     for name in config.model or ():
         require_model([run for runs in by_workdir for run in runs], name)
+    chosen = (run for runs in by_workdir for run in runs if any(map(run.named, config.model or [""])))
+    config = config.with_documents_of(run.run.results["flags"] for run in chosen)
+    config.refuse_windows_on_lines()
     found = {usable[0].run.folder: usable for runs in by_workdir for usable in _usable(config, runs)}
     source, dropped = config.source, Counter[str]()
     lines, references = _read(source, dropped, "`pair" if config.pair else "`minimal_pairs")
+    digest, examples = hashlib.sha256(), 0
+    for number, line in source.numbered(dropped) if config.reads_documents else enumerate(lines):
+        digest.update(f"{line.text}\n".encode())
+        examples = (number + 1) // source.SIDES
+    if not examples:
+        raise InputError("`corpus` holds no text. Check the files.")
     shared, runs = os.path.commonpath([folder.parent for folder in found]), []
     for folder, (run, checkpoints, scorer) in found.items():
         runs.append(ChosenRun(run, checkpoints, f"{folder.relative_to(shared)}/" if len(found) > 1 else ""))
@@ -121,12 +138,13 @@ def read_inputs(config: EvaluateConfig) -> Inputs:
                 raise InputError(f"{line.file}, line {line.number}: {error} Or set `max_tokens`.") from None
     digests = [[run.stored.run.results["checkpoints"][name] for name in run.checkpoints] for run in runs]
     facts = {
-        "corpus_sha256": hashlib.sha256("".join(f"{line.text}\n" for line in lines).encode()).hexdigest(),
+        "corpus_sha256": digest.hexdigest(),
         "models_sha256": json_sha256(digests),
-        "scored_lines": len(lines) // source.SIDES,
+        "scored_lines": examples,
+        **({"documents": examples} if config.reads_documents else {}),
         **{name: dropped[name] for name in LEFT_OUT},
     }
-    return Inputs(runs, lines[:: source.SIDES], references, facts)
+    return Inputs(config, runs, lines[:: source.SIDES], references, facts)
 
 
 def _read(source: Source, dropped: Counter[str], setting: str) -> tuple[list[Line], list[tuple[str, ...]]]:
@@ -137,11 +155,9 @@ def _read(source: Source, dropped: Counter[str], setting: str) -> tuple[list[Lin
             pairs = list(source.pairs(dropped))
             lines = [line for pair in pairs for line in (pair.source, pair.target)]
         else:
-            pairs, lines = [], list(source.lines(dropped))
+            pairs, lines = [], [] if isinstance(source, DocumentSource) else list(source.lines(dropped))
     except InputError as error:
         raise InputError(str(error).replace("`pair", setting)) from None
-    if not lines:
-        raise InputError("`corpus` holds no text. Check the files.")
     return lines, [pair.references for pair in pairs]
 
 
@@ -153,13 +169,17 @@ def _usable(config: EvaluateConfig, runs: list[StoredRun]) -> list[tuple[StoredR
     usable, refusals = [], []
     for run in runs:
         folder, held = run.run.folder, run.named(None)
-        wanted = {checkpoint for name in config.model or held for checkpoint in run.named(name)}
+        # A counted model has no seed, and reads no documents.
+        by_default = [name for name in held if "-seed" in name or not config.reads_documents] or held
+        wanted = {checkpoint for name in config.model or by_default for checkpoint in run.named(name)}
         if not (checkpoints := [name for name in held if name in wanted]):
             refusals.append(f"{folder} has none of `model`. Choose from {', '.join(held)}.")
         elif (model := run.open(checkpoints[0])).stored.kind == "translator" and not config.pair:
             refusals.append(f"{folder} holds translators. Name the two sides with `pair`.")
         else:
             try:
+                if config.reads_documents:
+                    model.on_documents(config.context, config.stride)
                 usable.append((run, checkpoints, model.translator if config.pair else model.filler))
             except InputError as error:
                 refusals.append(str(error))

@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float
 from ...errors import InputError
 from ...evaluation import bleu, paired
 from ...evaluation.event_scores import EventScores, Model, SplitScores
+from ...evaluation.stretches import by_byte, note_on_blocks
 from ...models import TextModel
 from ...models.line_scores import TokenScores
 from ...progress import stage, track
@@ -23,10 +24,12 @@ from ...storage.results import Row
 from ...text.source import batches
 from ...text.tokenizer import SPACE, WordTokenizer
 from ..comparisons import MINIMAL_PAIRS, OF_TRANSLATIONS, Difference, ScoredRun, Side, differences
+from ..context_curves import AtContext, AtPosition, by_position
 from ..identity import EARLIER_DEFAULTS
 from ..networks.pair_task import suited_tokenizer
 from ..networks.task import evenly_spaced
-from ..origins import lines_in_training
+from ..origins import documents_in_training, lines_in_training
+from .documents import DocumentScores, score_documents
 from .inputs import LEFT_OUT, EvaluateConfig, Inputs, read_inputs
 
 _NATS_PER_BYTE = math.log(256)
@@ -41,6 +44,9 @@ class EvaluateResults(ScoredRun):
     comparisons: list[Difference]
     checks: dict[str, bool]
     notes: list[str]
+    # These two are empty unless the text is read as documents.
+    by_position: list[AtPosition] = field(default_factory=list)
+    by_context: list[AtContext] = field(default_factory=list)
 
 
 class _Lines(NamedTuple):
@@ -65,9 +71,10 @@ class _Scored(NamedTuple):
 def run_evaluate(config: EvaluateConfig, *, inputs: Inputs | None = None) -> EvaluateResults:
     """Scores the stored models on the text. Nothing is trained, fitted or chosen on it."""
     inputs = inputs or read_inputs(config)
+    config = inputs.config
     with stage("training lines"):
         repeated, notes = _repeated_lines(config, inputs)
-    runs, scored, translations = list[Row](), list[_Scored](), list[Row]()
+    runs, scored, translations = list[Row](), list[Any](), list[Row]()
     for run in inputs.runs:
         for model in map(run.stored.open, run.checkpoints):  # One model at a time is in memory.
             seed = model.stored.labels.get("seed")
@@ -76,6 +83,8 @@ def run_evaluate(config: EvaluateConfig, *, inputs: Inputs | None = None) -> Eva
             with stage(run.prefix + model.name):
                 if config.minimal_pairs:
                     scored.append(_score_minimal_pairs(config, inputs, model))
+                elif config.reads_documents:
+                    scored.append(score_documents(inputs, model, run.prefix + design, repeated))
                 else:
                     scored.append(_score_text(config, inputs, model, task, repeated))
                 if config.pair:
@@ -85,7 +94,8 @@ def run_evaluate(config: EvaluateConfig, *, inputs: Inputs | None = None) -> Eva
 
     facts = inputs.facts | {"repeated_lines": int(repeated.sum())} | _bleu_signatures(config, inputs)
     # As with a run's `dev_corpus`, the tables cover all lines. Only `compare` leaves the repeated ones out.
-    whole = ScoredRun(_event_scores(inputs, runs, scored, np.zeros_like(repeated)), facts, translations)
+    packed = _document_scores if config.reads_documents else _event_scores
+    whole = ScoredRun(packed(inputs, runs, scored, np.zeros_like(repeated)), facts, translations)
     event_sets = list(dict.fromkeys(tokens.sha256 for tokens in whole.scores.tokens_by_model))
     for number, tokens in enumerate(whole.scores.tokens_by_model):
         runs[number]["event_set"] = event_sets.index(tokens.sha256) + 1
@@ -93,16 +103,27 @@ def run_evaluate(config: EvaluateConfig, *, inputs: Inputs | None = None) -> Eva
             runs[number][measure] = whole.measured([number], measure, "dev", tokens.line).value
     with stage("bootstrap"):
         comparisons, about_them = _compare(config, whole, runs)
-    notes += [*(model.note for model in scored if model.note), *about_them]
+    curves: dict[str, Any] = {}
+    if config.reads_documents:
+        models = [
+            (row["name"], row["seed"], model.stretches) for row, model in zip(runs, scored, strict=True)
+        ]
+        curves["by_position"] = [*by_position(models, "dev", config.seed, config.resamples)]
+        curves["by_context"] = [row for model in scored for row in model.by_context]
+        notes += [note for model in scored for note in note_on_blocks(model.stretches, "The text")]
+    else:
+        notes += [model.note for model in scored if model.note]
+    notes += about_them
     notes += [f"Left out: {facts[name]:,} {what}." for name, what in LEFT_OUT.items() if facts[name]]
     return EvaluateResults(
-        _event_scores(inputs, runs, scored, repeated),
+        packed(inputs, runs, scored, repeated),
         facts,
         translations,
         runs=runs,
         comparisons=comparisons,
-        checks={"scores_finite": all(np.isfinite(model.line_nll).all() for model in scored)},
+        checks={"scores_finite": bool(np.isfinite(whole.scores.splits["dev"].nll).all())},
         notes=list(dict.fromkeys(notes)),
+        **curves,
     )
 
 
@@ -219,31 +240,51 @@ def _bleu_signatures(config: EvaluateConfig, inputs: Inputs) -> dict[str, str]:
 
 
 def _repeated_lines(config: EvaluateConfig, inputs: Inputs) -> tuple[Bool[np.ndarray, " lines"], list[str]]:
-    """Marks the lines that any of the runs trained on, and returns notes about them."""
-    repeated, notes = np.zeros(len(inputs.lines), bool), []
+    """Marks the lines or documents that any of the runs trained on, and returns notes about them."""
+    source: Any = config.source
+    repeated, notes, units = np.zeros(inputs.facts["scored_lines"], bool), [], f"{source.UNIT}s"
     for run in () if config.score_repeats or config.minimal_pairs else inputs.runs:
-        folder = run.stored.run.folder
+        folder, record = run.stored.run.folder, run.stored.run.results
         try:
-            seen = np.array(lines_in_training(run.stored.run.results, inputs.texts))
+            seen = np.array(
+                documents_in_training(record, source)
+                if config.reads_documents
+                else lines_in_training(record, inputs.texts)
+            )
         except InputError as error:
-            notes.append(f"It is not known whether {folder} trained on any of these lines. {error}")
+            notes.append(f"It is not known whether {folder} trained on any of these {units}. {error}")
             continue
         if seen.any():
             notes.append(
-                f"{seen.sum():,} of the {len(seen):,} lines also occur in the training text of {folder}, "
+                f"{seen.sum():,} of the {len(seen):,} {units} also occur in the training text of {folder}, "
                 "which flatters its models. Only new_nll and treeheap compare leave them out."
             )
         repeated |= seen
     return repeated, notes
 
 
+def _models(inputs: Inputs, runs: Sequence[Row]) -> list[Model]:
+    """Names the rows. The headline is the first run's best on its dev, so this text chooses nothing."""
+    first = inputs.runs[0]
+    headline = first.prefix + first.stored.best(first.checkpoints).partition("-seed")[0]
+    return [Model(row["name"], {}, row["name"], row["name"] == headline, row["seed"]) for row in runs]
+
+
+def _document_scores(
+    inputs: Inputs,
+    runs: Sequence[Row],
+    scored: Sequence[DocumentScores],
+    repeated: Bool[np.ndarray, " lines"],
+) -> EventScores:
+    bits, numbers = np.array([model.bits for model in scored]), np.arange(len(repeated))
+    whole = {"dev": by_byte(bits, scored[0].sizes, numbers, repeated, inputs.facts["corpus_sha256"])}
+    tokens = [model.events._replace(repeated=repeated[model.stretches.document]) for model in scored]
+    return EventScores(_models(inputs, runs), whole, tokens, whole)
+
+
 def _event_scores(
     inputs: Inputs, runs: Sequence[Row], scored: Sequence[_Scored], repeated: Bool[np.ndarray, " lines"]
 ) -> EventScores:
-    """Packs the scores. The headline is the first run's best on its dev, so this text chooses nothing."""
-    first = inputs.runs[0]
-    headline = first.prefix + first.stored.best(first.checkpoints).partition("-seed")[0]
-    models = [Model(row["name"], {}, row["name"], row["name"] == headline, row["seed"]) for row in runs]
     are_right = [model.is_right for model in scored if model.is_right is not None]
     text = {"scored_text_sha256": inputs.facts["corpus_sha256"]}
     defined_by = {"task": MINIMAL_PAIRS if are_right else "whole lines"} | text
@@ -257,7 +298,7 @@ def _event_scores(
         repeated=repeated,
     )
     tokens = [model.tokens._replace(repeated=repeated[model.tokens.line]) for model in scored if model.tokens]
-    return EventScores(models, {"dev": by_line}, tokens)
+    return EventScores(_models(inputs, runs), {"dev": by_line}, tokens)
 
 
 def _compare(

@@ -23,10 +23,12 @@ from ...sentence.cells import CELLS, DEFAULT_CELL
 from ...sentence.lines import MAX_LINE_TOKENS
 from ...sentence.loss import CANDIDATES
 from ...sentence.tree import TreeNetwork
+from ...sentence.window_scores import checked_stride
 from ...settings import declared, defaults, inherited, setting, with_default
 from ...storage.architecture import architecture
 from ...storage.digests import json_sha256
-from ...text import Splits
+from ...text import Source, Splits
+from ...text.documents import CONTEXT, Documents, DocumentSource
 from ...text.pairs import PairSource
 from ...training import MuonRecipe, Recipe
 from ...translation.networks import TRANSLATORS, TreeTranslator
@@ -38,6 +40,7 @@ from ..tree_config import TreeConfig
 _DEFAULT_MODELS = ("tree_chain", "tree", "transformer", "chain", "kneser_ney")
 _ONLY_FOR_GAPS = ("tree_chain", "chain")
 _TREE_LAYERS = {"gap": 3, "next": 2}
+_FOR_LINES, _FOR_DOCUMENTS = {"epochs": 3, "reach": 8}, {"epochs": 2, "reach": 4}
 _TRANSFORMER_LAYERS = {"gap": 2, "next": 3}
 OF_THE_WEIGHTS = "task", "dim", "layers", "heads", "reach", "cell", "hidden", "transformer_layers"
 _RECIPES = {"muon": MuonRecipe, "adamw": Recipe}
@@ -67,7 +70,7 @@ class NetworkConfig(Config):
     ONLY_FOR_NETWORKS: ClassVar[tuple[str, ...]] = (
         *("dim", "layers", "heads", "reach", "cell", "dropout", "transformer_layers", "coarse_share"),
         *("epochs", "learning_rate", "weight_decay", "batch_size", "candidates", "audit_tokens"),
-        *("optimizer", "embedding"),
+        *("optimizer", "embedding", "steps", "leaves"),
     )
 
     models: Sequence[str] | None  # Each subclass declares its choices.
@@ -190,7 +193,8 @@ class NetworkConfig(Config):
         self, name: str, symbols: int, lengths: np.ndarray, source_lengths: np.ndarray | None = None
     ) -> SentenceNetwork:
         """Builds the named network, sized to match the tree on training lines of these lengths."""
-        template = Template(self.tree_network(symbols), lengths, source_lengths, self.tower_layers)
+        tree, leaves = self.tree_network(symbols), getattr(self, "leaves", None)
+        template = Template(tree, lengths, source_lengths, self.tower_layers, leaves)
         return self.REGISTRY[name].build(template)
 
     def referred_to(self) -> dict[str, Any]:
@@ -213,10 +217,10 @@ class NetworkConfig(Config):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SentenceConfig(NetworkConfig):
+class SentenceConfig(Documents, NetworkConfig):
     EXPERIMENT = "sentence"
     EARLIER_DEFAULTS: ClassVar = dict(
-        max_tokens=None, layers=4, epochs=4, learning_rate=0.008, weight_decay=0.1, dropout=0.1
+        max_tokens=None, layers=4, epochs=4, learning_rate=0.008, weight_decay=0.1, dropout=0.1, reach=8
     )
 
     task: str = setting(
@@ -237,13 +241,52 @@ class SentenceConfig(NetworkConfig):
         low=2,
         high=MAX_LINE_TOKENS,
     )
+    reach: int = with_default(
+        NetworkConfig,
+        "reach",
+        None,
+        help="The nodes that READ takes on a side, at each level. By default 8, and 4 in documents.",
+    )
+    epochs: int = with_default(
+        NetworkConfig,
+        "epochs",
+        None,
+        help="Passes over the training text. By default 3, and 2 over documents.",
+    )
+    steps: int | None = setting(
+        int,
+        None,
+        "Train for at most so many steps. An epoch is then an equal share of them.",
+        low=1,
+        high=10**9,
+    )
+    equal_time: bool = setting(
+        bool,
+        False,
+        "In documents: give each network as many steps as it takes in the tree's time.",
+        trains=False,
+    )
+    copying: bool = setting(
+        bool, True, "In documents: refine every network by counts from earlier in its window."
+    )
+    leaves: int | None = setting(
+        int,
+        None,
+        "The window of nearest_leaves, on a side. By default it reads as many nodes as the tree.",
+        low=1,
+        high=MAX_LINE_TOKENS,
+    )
     transformer_layers: int | None = setting(
-        int, None, "The layers of one tower. By default 2 for gap, and 3 for next.", low=1, high=32
+        int,
+        None,
+        "The layers of one tower. By default 2 for gap, 3 for next, and the tree's in documents.",
+        low=1,
+        high=32,
     )
     coarse_share: float | int = setting(
         float,
         TreeNetwork.coarse_share,
-        "The share of training positions that read only upper levels, in the tree and its controls.",
+        "The share of training positions that read only upper levels, in the tree and its controls on lines.",
         low=0,
         high=0.9,
     )
@@ -257,13 +300,38 @@ class SentenceConfig(NetworkConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "layers", self.layers or _TREE_LAYERS[self.task])
+        for name, default in (_FOR_DOCUMENTS if self.reads_documents else _FOR_LINES).items():
+            object.__setattr__(self, name, getattr(self, name) or default)
+        if self.steps and self.steps < self.epochs:
+            raise InputError(f"`steps={self.steps}` must be at least `epochs={self.epochs}`. Lower `epochs`.")
+        self._settle_documents()
         for name in self.models or ():
             if self.task not in (tasks := self._tasks_of(name)):
                 raise InputError(f"{name} needs `task={tasks[0]}`. Set that, or leave it out of `models`.")
 
+    def _settle_documents(self) -> None:
+        """Gives documents their context, and refuses the settings that do not go with them, or need them."""
+        self.refuse_windows_on_lines()
+        if self.equal_time and not (self.reads_documents and "tree" in self.model_names):
+            raise InputError("`equal_time` needs `documents`, and tree among the `models`.")
+        if not self.reads_documents:
+            return
+        if self.task != "next":
+            raise InputError("Documents are read from left to right. Set `task=next`.")
+        if counted := [name for name in self.models or () if name in COUNTED_MODELS]:
+            raise InputError(f"{counted[0]} reads lines, and not documents. Leave it out of `models`.")
+        earlier = self.earlier_run.run.results["flags"].get("context") if self.init_from else None
+        object.__setattr__(self, "context", self.context or earlier or CONTEXT)
+        checked_stride(self.context or CONTEXT, self.stride)
+
+    def _inherited_models(self) -> Sequence[str] | None:
+        models = super()._inherited_models() or ()
+        return [name for name in models if name in NETWORKS or not self.reads_documents]
+
     @property
     def model_names(self) -> list[str]:
-        chosen = {*(self.models or (name for name in _DEFAULT_MODELS if self.task in self._tasks_of(name)))}
+        suited = [name for name in _DEFAULT_MODELS if self.task in self._tasks_of(name)]
+        chosen = {*(self.models or (name for name in suited if name in NETWORKS or not self.reads_documents))}
         if "tree_chain" in chosen:  # It brings its two parts along.
             chosen |= {"tree", "chain"}
         in_order = "tree_chain", *self._networks_in_order(), "chain", "kneser_ney"
@@ -276,11 +344,20 @@ class SentenceConfig(NetworkConfig):
 
     @property
     def tower_layers(self) -> int:
-        return self.transformer_layers or _TRANSFORMER_LAYERS[self.task]
+        return (
+            self.transformer_layers
+            or (self.reads_documents and self.layers)
+            or _TRANSFORMER_LAYERS[self.task]
+        )
 
     def tree_network(self, symbols: int) -> TreeNetwork:
         fields = self._tree_fields("task", "coarse_share")
+        if self.reads_documents:
+            fields |= {"layered": True, "copying": self.copying, "coarse_share": 0.0}
         return TreeNetwork(symbols, hidden=5 * self.dim // 2, fold_hidden=self.dim, **fields)
+
+    def _source(self, paths: Any, **changes: Any) -> Source:
+        return self.build(DocumentSource if self.reads_documents else Source, paths=paths, **changes)
 
     @staticmethod
     def _tasks_of(name: str) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from ...sentence.leaks import random_weights, require_no_leak
 from ...trees import Tree
 from ..config import Execution
 from ..results import Results, RunContext
-from .task import HeldOut, RunModel, Scored, Task
+from .task import RunModel, Scored, Task
 from .training import require_batches_fit, train_network, training_together
 
 COMPARISON_COLUMNS = (
@@ -60,9 +60,9 @@ def fit(
 
     Before any step it checks the batch sizes, connects the hosts, calls `check` and tests for leaks.
     """
-    config, lengths = task.config, np.sort(task.lengths[task.sample.numbers, -1]).tolist()
+    config, lengths = task.config, np.sort(task.sample_lengths).tolist()
     predicting_tokens = config.network_names if config.PREDICTS_TOKENS else []
-    if predicting_tokens:
+    if predicting_tokens and task.EXAMPLES != "documents":  # A batch grows to hold its windows.
         require_batches_fit(task, execution)
     with training_together(config, task.text, execution.hosts) as host_facts:
         check()
@@ -107,7 +107,7 @@ def evaluate(
     return results, scored
 
 
-def _comparisons(task: Task[Any], scored: Sequence[Scored], held_out: HeldOut) -> Iterator[Comparison]:
+def _comparisons(task: Task[Any], scored: Sequence[Scored], held_out: Any) -> Iterator[Comparison]:
     """Compares each model with those after it."""
     by_name = {name: list(seeds) for name, seeds in groupby(scored, lambda seed: seed.model.name)}
     for (name, ours), (rival, theirs) in combinations(by_name.items(), 2):
@@ -131,11 +131,12 @@ def _event_scores(task: Task[Any], run_context: RunContext, scored: dict[str, li
         Model(model.name, {"model": model.name}, model.name, model.name in eligible, model.seed)
         for model in (seed.model for seed in scored["dev"])
     ]
-    splits = {
-        split: task.split_scores(run_context, held_out, [seed.tokens for seed in scored[split]])
-        for split, held_out in task.splits.items()
+    held_out = task.splits
+    splits = {split: task.split_scores(run_context, held_out[split], scored[split]) for split in held_out}
+    by_byte = {
+        split: found for split in held_out if (found := task.scores_by_byte(held_out[split], scored[split]))
     }
-    return EventScores(models, splits)
+    return EventScores(models, splits, by_byte=by_byte)
 
 
 def _audits(task: Task[Any], models: Sequence[RunModel]) -> Iterator[Audit]:

@@ -6,22 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from ...data.events import HIDDEN
 from ...models import StoredModel
+from ...models.documents import DocumentFiller
 from ...models.networks import SentenceFiller
 from ...readers import Reader
 from ...sentence.audits import coarse_to_fine
 from ...sentence.frontier import level_sizes
 from ...sentence.layers import NEAREST
 from ...sentence.lines import END_MARK, Lines
+from ...text.document_tokens import decode_document
 from ...text.gaps import with_gap
 from .. import example
 from ..results import RunContext
+from .document_task import DocumentTask
 from .line_task import LineTask
-from .task import Scored
+from .task import Scored, evenly_spaced
 
 _SAMPLES = 8
 _SAMPLE_LINES = range(8, 31)  # In tokens.
 _PROMPT_WORDS = 3
+_DOCUMENTS, _PROMPT_TOKENS = 4, 24
 _WRITING: dict[str, Any] = {"count": 1, "max_tokens": 30, "temperature": 0.8, "top_p": 1.0}
 
 _Answer = tuple[str, str, str, float | None]  # A sample's prompt, reference, output and probability.
@@ -75,6 +80,30 @@ def _written(task: LineTask, lines: Lines, stored: StoredModel) -> Iterator[_Ans
         prompts.append(" ".join(words[start]) if has_words else tokenizer.decode(ids[start]))
     outputs = SentenceFiller(stored, tokenizer).generate(prompts, seed=task.config.seed, **_WRITING)
     return ((*answer, None) for answer in zip(prompts, texts, outputs, strict=True))
+
+
+def continued_documents(task: DocumentTask, models: Sequence[StoredModel]) -> list[Sample]:
+    """Returns how each model goes on from the first tokens of evenly spaced dev documents."""
+    tokenizer, lines, samples = task.text.tokenizer, task.corpus_lines, []
+    ids, numbers = np.append(task.vocabulary.ids, task.symbols - 1), task.splits["dev"].numbers
+    for number in numbers[evenly_spaced(len(numbers), _DOCUMENTS)]:
+        start, length = int(lines.starts[number]), int(lines.lengths[number])
+        ranks = lines.symbols(start, start + min(length, _PROMPT_TOKENS + _WRITING["max_tokens"]))
+        first = ids[np.where(ranks == HIDDEN, task.unknown, ranks)].tolist()
+        prompt, reference = (
+            decode_document(tokenizer, first[:end]) for end in (min(_PROMPT_TOKENS, length // 2), None)
+        )
+        document = int(task.text.corpus.line_in_source(number[None])[0])
+        for stored in models:
+            (output,) = DocumentFiller(stored, tokenizer).generate(
+                [prompt], seed=task.config.seed, **_WRITING
+            )
+            samples.append(
+                Sample(
+                    document, prompt, reference, stored.labels["model"], stored.labels["seed"], output, None
+                )
+            )
+    return samples
 
 
 def tree_example(task: LineTask, run_context: RunContext, tree: Scored) -> example.Example:

@@ -14,7 +14,6 @@ from ...data.corpus import rank_tokens
 from ...errors import InputError
 from ...evaluation import paired
 from ...evaluation.event_scores import LABELS, SplitScores
-from ...evaluation.measures import Scores
 from ...evaluation.paired import Bounds
 from ...models import StoredModel
 from ...probes.classifier import Classifier, TrainedClassifier, label_loss
@@ -233,7 +232,7 @@ class LabelTask(Task[ProbeConfig]):
         }
 
     def split_scores(
-        self, run_context: RunContext, held_out: HeldOut, scores: Sequence[Scores]
+        self, run_context: RunContext, held_out: HeldOut, scored: Sequence[Scored]
     ) -> SplitScores:
         """Packs the scores of the labels. Those are the same events under any tokenizer."""
         corpus, facts, rows = self.text.corpus, self.text.facts, held_out.example_of_tokens
@@ -243,11 +242,13 @@ class LabelTask(Task[ProbeConfig]):
             rows if is_test else corpus.line_in_source(rows),
             held_out.inputs.target.gold,
             self.classes,
-            [seed.nll for seed in scores],
+            [seed.tokens.nll for seed in scored],
             self.event_definition() | {"scored_text_sha256": text},
         )
         repeated = np.zeros(len(rows), bool) if is_test else corpus.is_repeated(rows)
-        return packed._replace(rank=np.array([seed.rank for seed in scores], np.int32), repeated=repeated)
+        return packed._replace(
+            rank=np.array([seed.tokens.rank for seed in scored], np.int32), repeated=repeated
+        )
 
     def stored(self, run_context: RunContext, model: RunModel) -> StoredModel:
         few = self.sample.inputs.take(np.arange(min(PROBE_ROWS, len(self.sample.numbers))))

@@ -13,6 +13,7 @@ from ...data.corpus import Corpus, count_tokens, rank_tokens
 from ...data.events import Events, locate_events
 from ...errors import InputError
 from ...evaluation import measures, paired
+from ...evaluation.measures import Scores
 from ...evaluation.paired import Bounds
 from ...models import StoredModel
 from ...readers import Reader
@@ -51,6 +52,48 @@ class SentenceRun:
     checkpoint: str
 
 
+def token_measures(tokens: Scores) -> dict[str, Any]:
+    """Returns the columns of a `SentenceRun` that sum up its tokens' scores, beside the NLL."""
+    nll, summary = np.mean(tokens.nll, dtype=np.float64), measures.summarize(tokens)
+    return {
+        "perplexity": float(np.exp(min(nll, 700))),
+        "top1": float(summary.top1),
+        "ece": float(summary.ece),
+    }
+
+
+def count_distinct(corpus: Corpus) -> int:
+    """Counts the distinct tokens of the training text, and refuses one with too few."""
+    if (seen := int(np.count_nonzero(count_tokens(corpus)))) < 2:
+        raise InputError("Too little text: the training lines hold fewer than two distinct tokens. Add text.")
+    return seen
+
+
+def token_leads(
+    ours: Sequence[Scored],
+    theirs: Sequence[Scored],
+    units: np.ndarray,
+    is_new: np.ndarray,
+    config: SentenceConfig,
+) -> dict[str, Bounds]:
+    """Returns one model's leads over another, with intervals that resample the tokens' `units`."""
+    key, seeds = jax.random.key(config.seed), len(config.seeds)
+    # A model without seeds is repeated, so that each seed of the other has a partner.
+    sides = [join_scores([seed.tokens for seed in side] * (seeds // len(side))) for side in (ours, theirs)]
+    (leads,) = paired.improvements(key, [sides], np.tile(units, seeds), config.resamples)
+    del leads["entropy"]
+    if is_new.any():
+        gains = (np.mean([seed.nll for seed in theirs], 0) - np.mean([seed.nll for seed in ours], 0))[is_new]
+        leads["new_nll"] = paired.by_line(key, gains, np.ones_like(gains), units[is_new], config.resamples)
+    return leads
+
+
+def note_on_leaves(task: Task[SentenceConfig]) -> Iterable[str]:
+    if "nearest_leaves" in task.config.model_names:
+        network: Any = task.network("nearest_leaves")
+        yield f"nearest_leaves reads a window of {network.reach} leaves. Set it with `leaves`."
+
+
 @dataclass(frozen=True, eq=False)
 class LineTask(Task[SentenceConfig]):
     for_events: Corpus  # As `calibration` reads it, so that both have the same targets and events.
@@ -64,11 +107,7 @@ class LineTask(Task[SentenceConfig]):
         require_short_enough(corpus.lengths)
         if config.task == "gap":
             corpus = corpus.narrowed(text.tokenizer.left_out, config.event_tokens)
-        seen = int(np.count_nonzero(count_tokens(corpus)))
-        if seen < 2:
-            raise InputError(
-                "Too little text: the training lines hold fewer than two distinct tokens. Add text."
-            )
+        seen = count_distinct(corpus)
         vocabulary = rank_tokens(corpus, min(config.target_vocab, seen), min(config.context_vocab, seen))
         if config.task == "next":
             vocabulary = vocabulary._replace(targets=corpus.pieces)
@@ -117,7 +156,7 @@ class LineTask(Task[SentenceConfig]):
             tokens, parameters = scorer.score(self.events(held_out.inputs)), fitted_numbers(scorer)
         else:
             tokens, parameters = scorer.scores(held_out.inputs), scorer.parameters
-        nll, summary = np.asarray(tokens.nll, np.float64), measures.summarize(tokens)
+        nll = np.asarray(tokens.nll, np.float64)
         is_new, in_sample = self.is_new(held_out), np.isin(held_out.example_of_tokens, self.sample.numbers)
         line_of_unknown = np.searchsorted(np.cumsum(corpus.lengths, dtype=np.int64), corpus.unknown, "right")
         run = SentenceRun(
@@ -125,9 +164,7 @@ class LineTask(Task[SentenceConfig]):
             task=self.config.task,
             parameters=parameters,
             unknown=int(np.isin(line_of_unknown, self.numbers_of(split)).sum()),
-            perplexity=float(np.exp(min(nll.mean(), 700))),
-            top1=float(summary.top1),
-            ece=float(summary.ece),
+            **token_measures(tokens),
             new_tokens=int(is_new.sum()),
             new_nll=float(nll[is_new].mean()) if is_new.any() else math.nan,
             sample_nll=float(nll[in_sample].mean()) if split == "dev" else math.nan,
@@ -135,18 +172,7 @@ class LineTask(Task[SentenceConfig]):
         return Scored(model, tokens, run)
 
     def leads(self, ours: Sequence[Scored], theirs: Sequence[Scored], held_out: HeldOut) -> dict[str, Bounds]:
-        config, lines, new = self.config, held_out.example_of_tokens, self.is_new(held_out)
-        key, seeds = jax.random.key(config.seed), len(config.seeds)
-        # A model without seeds is repeated, so that each seed of the other has a partner.
-        sides = [
-            join_scores([seed.tokens for seed in side] * (seeds // len(side))) for side in (ours, theirs)
-        ]
-        (leads,) = paired.improvements(key, [sides], np.tile(lines, seeds), config.resamples)
-        del leads["entropy"]
-        if new.any():
-            gains = (np.mean([seed.nll for seed in theirs], 0) - np.mean([seed.nll for seed in ours], 0))[new]
-            leads["new_nll"] = paired.by_line(key, gains, np.ones_like(gains), lines[new], config.resamples)
-        return leads
+        return token_leads(ours, theirs, held_out.example_of_tokens, self.is_new(held_out), self.config)
 
     def audit(self, network: TrainedNetwork) -> Iterable[tuple[str, float]]:
         return audits.audit(network, self.sample.inputs)
@@ -175,6 +201,7 @@ class LineTask(Task[SentenceConfig]):
                 f"{long:,} line(s) have more than {cut} tokens. Every model reads them whole. "
                 f"Events stand among their first {cut}: see `event_tokens`."
             )
+        yield from note_on_leaves(self)
         for split, held_out in self.splits.items():
             if not self.is_new(held_out).any():
                 yield f"new_nll is blank on {split}: all its scored lines also occur in training."

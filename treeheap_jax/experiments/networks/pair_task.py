@@ -23,7 +23,7 @@ from ...storage.checkpoints import PROBE_INPUT, PROBE_ROWS, nest
 from ...text import Tokenized
 from ...text.gaps import UNSPACED
 from ...text.pairs import PairSource
-from ...text.tokenizer import SPACE, Tokenizer
+from ...text.tokenizer import SPACE, WordTokenizer
 from ...translation import audits
 from ...translation.networks import PairNetwork
 from ...translation.pairs import PairBatches, Pairs, pair_loss, require_short_enough
@@ -48,9 +48,9 @@ def suited_tokenizer(references: Iterable[str]) -> str:
     return "zh" if len(_CHINESE.findall(text)) >= _LEAST_CHINESE * unspaced else "char"
 
 
-def word_starts(pieces: Sequence[str], of_sentencepiece: bool) -> Bool[np.ndarray, " pieces"]:
+def word_starts(pieces: Sequence[str], marks_spaces: bool) -> Bool[np.ndarray, " pieces"]:
     """Marks the pieces of a text that start a word. In a script without spaces, each piece counts as one."""
-    if not of_sentencepiece:
+    if not marks_spaces:
         return np.roll([not piece.endswith("@@") for piece in pieces], 1)
     is_word = np.array([bool(UNSPACED.search(piece)) for piece in pieces])
     starts, ends = (is_word | [piece[at] == SPACE for piece in pieces] for at in (0, -1))
@@ -185,7 +185,7 @@ class PairTask(Task[TranslationConfig]):
         pairs, tokenizer = self.sample.inputs, self.text.tokenizer
         pieces = [*(tokenizer.pieces[i] for i in self.vocabulary.ids), END_MARK]
         source = [pieces[rank] for rank in pairs.source.symbols]
-        return audits.audit(network, pairs, word_starts(source, isinstance(tokenizer, Tokenizer)))
+        return audits.audit(network, pairs, word_starts(source, not isinstance(tokenizer, WordTokenizer)))
 
     def event_definition(self) -> dict[str, Any]:
         return {"task": "translated tokens", "rule": {}, "settings": ()}

@@ -32,7 +32,8 @@ from .config import NetworkConfig
 AnyConfig = TypeVar("AnyConfig", bound=NetworkConfig, covariant=True)
 
 _WORK_OF_COMPILING = 1 << 25  # A shape takes about as long to compile as this many places · `dim` to train.
-_FOR_TRAINING_ONLY = "dropout", "coarse_share", "level_dropout"
+# These fields of a network are this run's, even with `init_from`.
+_NOT_INHERITED = "dropout", "coarse_share", "level_dropout", "copying"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,8 @@ class RunModel:
     tokens_per_second: float  # Of training, or of counting and fitting.
     curve: Curve | None = None
     group: int = 1  # How many seeds were trained at once.
+    steps: int | None = None
+    training_seconds: float | None = None  # With compiling, and without scoring.
 
     @property
     def full_name(self) -> str:
@@ -171,8 +174,23 @@ class Task(ABC, Generic[AnyConfig]):
         return self.text.corpus
 
     @property
+    def counted_text(self) -> Corpus:
+        """Returns the corpus from which frequencies and neighbours are counted."""
+        return self.text.corpus
+
+    @property
     def lengths(self) -> Integer[np.ndarray, "examples sides"]:
         return self.text.corpus.lengths.reshape(-1, self.SIDES)
+
+    @property
+    def training_lengths(self) -> Integer[np.ndarray, "rows sides"]:
+        """Returns the lengths of what the networks read in an epoch, without the end marks."""
+        return self.lengths[self.training]
+
+    @property
+    def sample_lengths(self) -> Integer[np.ndarray, " rows"]:
+        """Returns the lengths of what they predict in the sample."""
+        return self.lengths[self.sample.numbers, -1]
 
     @property
     def training(self) -> Int[np.ndarray, " examples"]:
@@ -224,7 +242,7 @@ class Task(ABC, Generic[AnyConfig]):
     def target_counts(self) -> Int[np.ndarray, " symbols"]:
         """Counts how often training predicts each symbol."""
         counts = np.zeros(self.text.corpus.pieces, np.int64)
-        for chunk in self.text.corpus.chunks(UNSEALED):
+        for chunk in self.counted_text.chunks(UNSEALED):
             is_target = (chunk.lines + 1) % self.SIDES == 0
             counts += np.bincount(chunk.tokens[is_target], minlength=len(counts))
         return np.append(counts[self.vocabulary.ids], len(self.training))
@@ -232,7 +250,7 @@ class Task(ABC, Generic[AnyConfig]):
     @cached_property
     def count_vectors(self) -> Callable[[int], np.ndarray]:
         """Returns the function from a width to the tokens' vectors from counts, which all networks share."""
-        return cache(partial(count_vectors, self.text.corpus, self.vocabulary.ranks))
+        return cache(partial(count_vectors, self.counted_text, self.vocabulary.ranks))
 
     @property
     def _shared(self) -> Shared:
@@ -243,11 +261,11 @@ class Task(ABC, Generic[AnyConfig]):
 
     def network(self, name: str) -> SentenceNetwork:
         """Builds the named network for this text. With `init_from` it has the sizes of the stored one."""
-        *sources, targets = self.lengths[self.training].T
+        *sources, targets = self.training_lengths.T
         network = self.config.network_of(name, self.symbols, targets, *sources)
         if not self.config.init_from:
             return network
-        rates = {field: getattr(network, field) for field in _FOR_TRAINING_ONLY if hasattr(network, field)}
+        rates = {field: getattr(network, field) for field in _NOT_INHERITED if hasattr(network, field)}
         return self.earlier_model(name, self.config.seeds[0]).model.module.clone(**rates)
 
     def earlier_model(self, name: str, seed: int) -> StoredModel:
@@ -271,21 +289,24 @@ class Task(ABC, Generic[AnyConfig]):
 
     def steps_per_epoch(self, batches: LineBatches) -> int:
         """Returns the steps between two measurements on dev."""
-        return batches.steps_per_epoch
+        steps = getattr(self.config, "steps", None)
+        return steps // self.config.epochs if steps else batches.steps_per_epoch
 
     def tokens_per_epoch(self, batches: LineBatches) -> int:
         return self.training_tokens * self.steps_per_epoch(batches) // batches.steps_per_epoch
 
-    def split_scores(
-        self, run_context: RunContext, held_out: HeldOut, scores: Sequence[Scores]
-    ) -> SplitScores:
+    def split_scores(self, run_context: RunContext, held_out: Any, scored: Sequence[Any]) -> SplitScores:
         """Packs each model's scores on a split, so that another run's can be paired with them."""
         return run_context.token_scores(
             *(self.examples, held_out.split, held_out.inputs.target.gold, held_out.example_of_tokens),
-            nll=[seed.nll for seed in scores],
-            rank=[seed.rank for seed in scores],
+            nll=[seed.tokens.nll for seed in scored],
+            rank=[seed.tokens.rank for seed in scored],
             **self.event_definition(),
         )
+
+    def scores_by_byte(self, held_out: Any, scored: Sequence[Any]) -> SplitScores | None:
+        """Packs each model's bits per byte on a split, if the task measures them."""
+        return None
 
     def sample_nll(self, network: SentenceNetwork, variables: Any) -> float:
         return self.with_weights(network, variables).mean_nll(self.sample.inputs)
@@ -298,8 +319,8 @@ class Task(ABC, Generic[AnyConfig]):
         sources = [definition_sha256(config.REGISTRY, name)]
         if "cell" in config.REGISTRY[name].network.__dataclass_fields__:
             sources.append(definition_sha256(CELLS, config.cell))
-        # The trainer adds the network's architecture, which holds `transformer_layers` if that matters.
-        return model_identity(config, facts, name, without=("transformer_layers",), sources=sources)
+        # The trainer adds the network's architecture, which holds these two where they matter.
+        return model_identity(config, facts, name, without=("transformer_layers", "leaves"), sources=sources)
 
     def labels(self, model: RunModel) -> dict[str, Any]:
         """Returns what a checkpoint calls the model. It names the cell only if that is not the default."""

@@ -20,6 +20,7 @@ from ...storage.runs import has_saved_steps
 from ...text import Tokenized
 from ..config import Config, Execution
 from ..results import Curve
+from .equal_time import steps_in_equal_time
 from .saved_by_0_2_0 import begun_by_0_2_0
 from .starting import initial_variables
 from .task import RunModel, Task
@@ -32,7 +33,9 @@ _MARKS = 2  # A line stands between two end marks.
 def train_network(task: Task[Any], name: str, execution: Execution) -> list[RunModel]:
     """Returns the network of each seed, as it was after its best epoch on the sample of dev."""
     job = _job(task, name)
-    if task.config.PREDICTS_TOKENS:
+    if getattr(task.config, "equal_time", False) and name != "tree":
+        job = _job(task, name, steps_in_equal_time(job, _job(task, "tree"), execution))
+    elif task.config.PREDICTS_TOKENS and task.EXAMPLES != "documents":
         job = begun_by_0_2_0(task, job, execution) or job
     return [
         RunModel(
@@ -42,16 +45,20 @@ def train_network(task: Task[Any], name: str, execution: Execution) -> list[RunM
             (job.tokens_per_epoch or 0) / float(np.median(np.asarray(fitted.seconds))),
             Curve(fitted.losses, fitted.dev),
             fitted.group,
+            job.trainer.steps,
+            float(np.sum(np.asarray(fitted.seconds))),
         )
         for fitted in execution.fit(job, task.config.seed_group)
     ]
 
 
-def _job(task: Task[Any], name: str) -> training.Job:
+def _job(task: Task[Any], name: str, steps_per_epoch: int | None = None) -> training.Job:
     network, batches, (loss, shared) = task.network(name), task.batches(), task.loss()
+    usual = task.steps_per_epoch(batches)
+    steps = steps_per_epoch or usual
     return training.Job(
         name,
-        training.Trainer(network, loss, task.config.recipe, task.steps_per_epoch(batches), keys=light_key),
+        training.Trainer(network, loss, task.config.recipe, steps, keys=light_key),
         task.config.seeds,
         network.example(),
         batches,
@@ -60,7 +67,7 @@ def _job(task: Task[Any], name: str) -> training.Job:
         identity=task.identity(name),
         keep_best=True,
         initial_variables=initial_variables(task, name),
-        tokens_per_epoch=task.tokens_per_epoch(batches),
+        tokens_per_epoch=task.tokens_per_epoch(batches) * steps // usual,
     )
 
 
