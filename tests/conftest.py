@@ -145,6 +145,19 @@ def pairs_file(shared_folder):
 
 
 @pytest.fixture(scope="session")
+def tokenizer_json(shared_folder):
+    """A byte-level BPE in Hugging Face's format, with a few merges."""
+    seen = [byte for byte in range(256) if chr(byte).isprintable() and byte != 32]
+    alphabet = [*map(chr, seen), *(chr(256 + number) for number in range(256 - len(seen)))]
+    merges = ["Ġ t", "h e", "Ġt he", "Ċ Ċ", "Ġ o", "Ġo f"]
+    entries = [*alphabet, *(merge.replace(" ", "") for merge in merges)]
+    by_byte = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    model = {"type": "BPE", "vocab": {entry: i for i, entry in enumerate(entries)}, "merges": merges}
+    whole = {"version": "1.0", "pre_tokenizer": by_byte, "decoder": by_byte, "model": model}
+    return _written_once(shared_folder / "tokenizer/tokenizer.json", json.dumps(whole))
+
+
+@pytest.fixture(scope="session")
 def text(corpus_file, cache_dir):
     return load_corpus(Source((corpus_file,)), cache_dir, pieces=600)
 

@@ -53,6 +53,44 @@ def tree_logits(
     return _logits(weights, _read(weights["read"], nodes, x, task == "gap", heads, reach, source))
 
 
+def layered_tree_logits(
+    weights: Weights, line: Sequence[int], heads: int, reach: int, upper_levels: str = "cell"
+) -> Logits:
+    """Returns the logits of the tree for documents, whose leaves are the states of the positions after them."""
+    read, upper = weights["layered_read"], list[Node]()
+    x, layers = _linear(read["start"], _nearest(_leaves(weights, line), (-2, -1))), _layers(read)
+    for depth, layer in enumerate(layers):
+        leaves = _norm(read[f"leaf_norm_{depth}"], _nearest(x, [1]))
+        if depth == min(1, len(layers) - 1):
+            upper = _fold(weights.get("fold"), leaves, upper_levels)[len(leaves) :]
+        nodes, projected = [*_fold(None, leaves, "none"), *upper], []
+        for part in ("key", "value"):
+            names = (f"upper_{part}" if node.level else f"leaf_{depth}_{part}" for node in nodes)
+            projected.append(
+                np.array([_linear(read[name], node.state) for name, node in zip(names, nodes, strict=True)])
+            )
+        x = _refined(layer, x, _read_frontier(layer, x, nodes, projected, False, heads, reach), None, depth)
+    return _logits(weights, x)
+
+
+def copied_log_posteriors(weights: Weights, line: Sequence[int], states: States) -> Logits:
+    """Smooths the counts of what followed the same tokens earlier in a line towards the network's posterior."""
+    orders, found = (0, 1, 2, 3, 5, 8, 12), []
+    for at, state in enumerate(states):
+        logits = weights["embedding"] @ state + weights["bias"]
+        p = np.exp(logits - logits.max()) / np.exp(logits - logits.max()).sum()
+        counts = np.zeros((len(orders), len(p)))
+        for row, k in enumerate(orders):
+            for earlier in range(k, at):
+                counts[row, line[earlier]] += list(line[earlier - k : earlier]) == list(line[at - k : at])
+        sizes = np.log1p(totals := counts.sum(1))
+        log_alphas = np.concatenate([state, 2 * sizes, 2 * (totals > 0), [4]]) @ weights["copy_gates"]
+        for followers, alpha in zip(counts, np.exp(log_alphas + 0.7 * sizes + 3), strict=True):
+            p = (followers + alpha * p) / (followers.sum() + alpha)
+        found.append(np.log(p))
+    return np.array(found)
+
+
 def tree_source(
     weights: Weights,
     line: Sequence[int],
@@ -104,17 +142,34 @@ def _read(
     reach: int,
     source: Source | None = None,
 ) -> States:
+    """Passes the states through the layers, which share their keys and values."""
+    projected = [_linear(read[part], np.array([node.state for node in nodes])) for part in ("key", "value")]
+    for depth, layer in enumerate(_layers(read)):
+        x = _refined(
+            layer, x, _read_frontier(layer, x, nodes, projected, both_sides, heads, reach), source, depth
+        )
+    return x
+
+
+def _read_frontier(
+    layer: Weights,
+    x: States,
+    nodes: list[Node],
+    projected: list[np.ndarray],
+    both_sides: bool,
+    heads: int,
+    reach: int,
+) -> States:
     """Lets each position attend, at each level, to the other nodes within `reach` of its ancestor."""
-    level, number, _, h = map(np.array, zip(*nodes, strict=True))
+    level, number, *_ = map(np.array, zip(*nodes, strict=True))
     offset = number - (np.arange(len(x))[:, None] >> level)
     seen = (abs(offset) <= reach) & (offset != 0 if both_sides else offset < 0)
-    level, centres = np.minimum(level, _TOP_LEVEL), [node.centre for node in nodes]
-    keys, values = _rotate(_linear(read["key"], h), heads, centres), _linear(read["value"], h)
-    remoteness = level + np.digitize(abs(offset) - 1, _BUCKETS)
-    for depth, layer in enumerate(_layers(read)):
-        learned = layer["biases"][:, level, (offset + reach) * seen]
-        x = _refined(layer, x, _attention(layer, x, keys, values, learned, remoteness, seen), source, depth)
-    return x
+    level, (keys, values) = np.minimum(level, _TOP_LEVEL), projected
+    keys, learned = (
+        _rotate(keys, heads, [node.centre for node in nodes]),
+        layer["biases"][:, level, (offset + reach) * seen],
+    )
+    return _attention(layer, x, keys, values, learned, level + np.digitize(abs(offset) - 1, _BUCKETS), seen)
 
 
 def scan_logits(weights: Weights, line: Sequence[int]) -> Logits:

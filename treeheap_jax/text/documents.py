@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count, groupby, islice
 from operator import itemgetter
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from ..errors import InputError
 from ..settings import Settings, setting
@@ -65,7 +65,7 @@ class Documents(Settings):
     def reads_documents(self) -> bool:
         return bool(self.documents or self.document_start)
 
-    def with_documents_of(self, runs: Iterable[Mapping[str, Any]]) -> Self:
+    def with_documents_of(self, runs: Iterable[Mapping[str, Any]]) -> Any:
         """Returns these settings with some runs' rule for documents, unless they have a rule already."""
         rules = {(flags.get("documents"), flags.get("document_start")) for flags in runs}
         if self.reads_documents or getattr(self, "minimal_pairs", None) or not any(map(any, rules)):

@@ -241,13 +241,13 @@ class SentenceConfig(Documents, NetworkConfig):
         low=2,
         high=MAX_LINE_TOKENS,
     )
-    reach: int = with_default(
+    reach: Any = with_default(
         NetworkConfig,
         "reach",
         None,
         help="The nodes that READ takes on a side, at each level. By default 8, and 4 in documents.",
     )
-    epochs: int = with_default(
+    epochs: Any = with_default(
         NetworkConfig,
         "epochs",
         None,

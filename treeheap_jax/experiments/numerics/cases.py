@@ -22,12 +22,14 @@ from ...evaluation.numerics import directional_derivative
 from ...probability import posterior, pyramid, recursion, scoring
 from ...reference import sentence as slow_networks
 from ...reference.posterior import log_softmax
+from ...sentence import copying
 from ...sentence.base import TASKS, SentenceNetwork
 from ...sentence.catalogue import NETWORKS, Template
 from ...sentence.cells import CELLS
 from ...sentence.lines import Lines
 from ...sentence.lstm import LstmNetwork
 from ...sentence.scan import ScanNetwork
+from ...sentence.trained import logits_of
 from ...sentence.tree import TreeNetwork
 from ...translation.networks import PairNetwork, TreeTranslator
 from ..prepare import Prepared
@@ -229,9 +231,44 @@ def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
     for cell in ("gated", "bilinear"):
         scan = ScanNetwork(_SYMBOLS, "next", _SIZES["dim"], _SIZES["hidden"], cell=CELLS[cell])
         yield from _network_cases(f"scan, {cell}", scan, seed, line)
+    layered = TreeNetwork(_SYMBOLS, "next", **_SIZES, layered=True)
+    yield from _network_cases("tree, documents", layered, seed, line)
+    yield from _copying_cases(line[0][line[1]], seed)
     symbols = np.append(ranks[-_SOURCE_TOKENS:], _SYMBOLS - 1).astype(np.int32)
     source = np.pad(symbols, (0, _PADDED - len(symbols)))[None], np.arange(_PADDED)[None] < len(symbols)
     yield from _network_cases("tree, translation", TreeTranslator(_SYMBOLS, **_SIZES), seed, line, source)
+
+
+def _copying_cases(line: np.ndarray, seed: int) -> list[Case]:
+    """Returns the cases of copying's posteriors, and of the loss and the gradient that training takes."""
+    tokens, rng, dim = (
+        np.concatenate([line[:30], line[:20], line[5:25]]),
+        np.random.default_rng(seed),
+        _SIZES["dim"],
+    )
+    shapes = {"embedding": (_SYMBOLS, dim), "bias": (_SYMBOLS,), "copy_gates": copying.gates_shape(dim)}
+    shapes["states"], positions = (len(tokens), dim), np.arange(len(tokens), dtype=np.int32)
+    weights, *directions = (
+        {name: rng.normal(0, scale, shape) for name, shape in shapes.items()}
+        for scale in (0.2, *[0.01] * _DIRECTIONS)
+    )
+
+    def fast(weights: Any) -> tuple[Any, Any]:
+        window, states = jnp.asarray(tokens), weights["states"]
+        log_p = jax.nn.log_softmax(
+            jax.vmap(partial(logits_of, (weights["embedding"], weights["bias"])))(states)
+        )
+        shares = copying.mixture(weights["copy_gates"], states, found := copying.ngrams(window))
+        posteriors = jax.vmap(copying.copied_posterior, (0, 0, None, None, 0))(
+            log_p, shares, found, window, positions
+        )
+        return copying.copied_nll(-log_p[positions, tokens], shares, found).mean(), posteriors
+
+    def slow(weights: Any) -> tuple[Any, Any]:
+        posteriors = slow_networks.copied_log_posteriors(weights, tokens.tolist(), weights["states"])
+        return -posteriors[positions, tokens].mean(), posteriors
+
+    return _model_cases("copying", fast, slow, [weights], directions, _ROUNDINGS)
 
 
 def _network_cases(
@@ -253,7 +290,9 @@ def _network_cases(
 
     def slow(weights: Any) -> tuple[Any, Any]:
         given = weights, line.tolist(), network.task
-        if isinstance(network, TreeNetwork):
+        if isinstance(network, TreeNetwork) and network.layered:
+            logits = slow_networks.layered_tree_logits(weights, line.tolist(), network.heads, network.reach)
+        elif isinstance(network, TreeNetwork):
             design = network.heads, network.reach
             nodes = slow_networks.tree_source(weights, symbols, *design) if source else None
             logits = slow_networks.tree_logits(*given, *design, source=nodes)
@@ -279,5 +318,5 @@ def _network_cases(
 
     logits, _, gradient = _model_cases(name, fast, slow, [weights], directions, _ROUNDINGS)
     yield from (logits, gradient)
-    if network.task == "next":
+    if network.task == "next" and not getattr(network, "layered", False):  # That has no decoder of its own.
         yield logits._replace(name=f"{name}: decoder", fast=decoded)
