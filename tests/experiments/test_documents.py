@@ -65,7 +65,7 @@ def test_the_tables_agree_with_each_other(treeheap, pieces):
     runs, positions, contexts = map(results["tables"].get, ("runs", "by_position", "by_context"))
     assert results["data"]["documents"] == 120 and all(results["checks"].values())
     assert [(run["model"], run["leaves"], run["steps"]) for run in select(runs, split="dev")] == [
-        ("tree", 2, 16),
+        ("tree", 16, 16),
         ("nearest_leaves", 5, 16),
     ]
     for run in runs:

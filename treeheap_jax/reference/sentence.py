@@ -57,20 +57,31 @@ def layered_tree_logits(
     weights: Weights, line: Sequence[int], heads: int, reach: int, upper_levels: str = "cell"
 ) -> Logits:
     """Returns the logits of the tree for documents, whose leaves are the states of the positions after them."""
-    read, upper = weights["layered_read"], list[Node]()
-    x, layers = _linear(read["start"], _nearest(_leaves(weights, line), (-2, -1))), _layers(read)
-    for depth, layer in enumerate(layers):
-        leaves = _norm(read[f"leaf_norm_{depth}"], _nearest(x, [1]))
-        if depth == min(1, len(layers) - 1):
-            upper = _fold(weights.get("fold"), leaves, upper_levels)[len(leaves) :]
-        nodes, projected = [*_fold(None, leaves, "none"), *upper], []
-        for part in ("key", "value"):
-            names = (f"upper_{part}" if node.level else f"leaf_{depth}_{part}" for node in nodes)
-            projected.append(
-                np.array([_linear(read[name], node.state) for name, node in zip(names, nodes, strict=True)])
-            )
-        x = _refined(layer, x, _read_frontier(layer, x, nodes, projected, False, heads, reach), None, depth)
+    read, window = weights["layered_read"], reach if upper_levels == "none" else 8 * reach
+    x = _linear(read["start"], _nearest(_leaves(weights, line), (-2, -1)))
+    for depth, layer in enumerate(_layers(read)):
+        pyramid = _fold(
+            weights.get("fold"), _norm(read[f"leaf_norm_{depth}"], _nearest(x, [1])), upper_levels
+        )
+        nodes = [node for node in pyramid if node.level not in (1, 2, 3)]
+        projected = [
+            _linear(read[f"{part}_{depth}"], np.array([node.state for node in nodes]))
+            for part in ("key", "value")
+        ]
+        reaches = np.array([reach if node.level else window for node in nodes])
+        x = _refined(layer, x, _read_frontier(layer, x, nodes, projected, False, heads, reaches), None, depth)
     return _logits(weights, x)
+
+
+def topics(weights: Weights, line: Sequence[int], longest: int) -> States:
+    """Returns what the means of the embeddings before each position add to its state."""
+    leaves = _leaves(weights, line)
+    found = np.zeros_like(leaves)
+    for at in range(len(line)):
+        for span, gain in zip((16, 64, 256, 1024), weights["topic_gains"], strict=True):
+            before = leaves[max(at - min(span, longest), 0) : at]
+            found[at] += 8 * gain * before.sum(0) / (len(before) + 32)
+    return found
 
 
 def copied_log_posteriors(weights: Weights, line: Sequence[int], states: States) -> Logits:
@@ -129,6 +140,8 @@ def _parent(cell: Weights | None, left: Node, right: Node | None = None) -> Node
     if cell is None:
         return Node(level, number, mass, common)
     detail = np.sqrt(left.mass * right.mass) / mass * (left.state - right.state)
+    if "lean" in cell:
+        return Node(level, number, mass, common + cell["lean"] * detail)
     mixed = _glu(cell["glu"], np.concatenate([common, detail]), cell["shifts"][min(level, _TOP_LEVEL)])
     return Node(level, number, mass, _norm(cell["norm"], common + _linear(cell["detail"], detail) + mixed))
 
@@ -158,7 +171,7 @@ def _read_frontier(
     projected: list[np.ndarray],
     both_sides: bool,
     heads: int,
-    reach: int,
+    reach: Any,
 ) -> States:
     """Lets each position attend, at each level, to the other nodes within `reach` of its ancestor."""
     level, number, *_ = map(np.array, zip(*nodes, strict=True))
@@ -167,7 +180,7 @@ def _read_frontier(
     level, (keys, values) = np.minimum(level, _TOP_LEVEL), projected
     keys, learned = (
         _rotate(keys, heads, [node.centre for node in nodes]),
-        layer["biases"][:, level, (offset + reach) * seen],
+        layer["biases"][:, level, (offset + np.max(reach)) * seen],
     )
     return _attention(layer, x, keys, values, learned, level + np.digitize(abs(offset) - 1, _BUCKETS), seen)
 

@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..storage.architecture import stored_if_set
 from .copying import gates_shape
 from .layers import Norm, SourceNodes, dropout, einsum
+from .topic import SPANS, topic_of
 
 TASKS = ("gap", "next")
 
@@ -31,9 +32,9 @@ class SentenceNetwork(nn.Module):
     layers: int = 4
     heads: int = 4
     dropout: float = 0.1
-    copying: bool = stored_if_set(
-        False
-    )  # In a document, counts from earlier in the window refine its logits.
+    # These two are for documents.
+    copying: bool = stored_if_set(False)  # Counts from earlier in the window refine its posterior.
+    topic: int = stored_if_set(0)  # The longest span whose mean embedding is added to a state.
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Gives the plain decoder to a class that changes `states`, for which its parent's would be wrong."""
@@ -46,6 +47,10 @@ class SentenceNetwork(nn.Module):
         self.embedding = self.param("embedding", small, (self.symbols, self.dim), "float32")
         self.bias = self.param("bias", _zipf, self.symbols)
         self.last_norm = Norm()
+        if self.topic:
+            self.topic_gains = self.param(
+                "topic_gains", nn.initializers.zeros, (len(SPANS), self.dim), "float32"
+            )
         if self.copying:
             self.copy_gates = self.param(
                 "copy_gates", nn.initializers.zeros, gates_shape(self.dim), "float32"
@@ -74,6 +79,13 @@ class SentenceNetwork(nn.Module):
     ) -> Float[Array, "lines length dim"]:
         """Returns each position's state, which must not depend on the token at that position."""
         raise InputError(f"{type(self).__name__} must define the method states(self, tokens, present).")
+
+    def window_states(
+        self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
+    ) -> Float[Array, "lines length dim"]:
+        """Returns the states in a document's window, which also have the topic of the text before them."""
+        states = self.states(tokens, present)
+        return states + topic_of(self.leaves(tokens), self.topic_gains, self.topic) if self.topic else states
 
     def root(
         self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]

@@ -13,8 +13,10 @@ from jaxtyping import Integer
 from ..errors import InputError
 from ..registry import Registry
 from .base import TASKS, SentenceNetwork
+from .cells import WeightedCell
 from .frontier import nodes_read
 from .lstm import LstmNetwork
+from .read import FIRST_UPPER_LEVEL
 from .scan import ScanNetwork
 from .transformer import TransformerNetwork
 from .tree import TreeNetwork
@@ -117,27 +119,34 @@ def width_for(parameters: int, with_width: Callable[[int], Any], start: int) -> 
 def only_leaves(template: Template) -> dict[str, Any]:
     """Defines the control without upper levels, which reads as many leaves as the tree reads nodes."""
     tree = template.tree
-    if template.leaves:
-        return {"upper_levels": "none", "reach": template.leaves}
-    reach = _matching_reach(tree.reach, template.lengths + 2, both_sides=tree.task == "gap")
+    reach = template.leaves or _matching_reach(tree, template.lengths + 2, both_sides=tree.task == "gap")
     if template.source_lengths is not None:
-        reach = max(reach, _matching_reach(tree.reach, template.source_lengths + 1, both_sides=True))
-    return {"upper_levels": "none", "reach": reach}
+        reach = max(reach, _matching_reach(tree, template.source_lengths + 1, both_sides=True))
+    return {"upper_levels": "none", "reach": reach, "topic": min(tree.topic, reach)}
 
 
-def _matching_reach(tree_reach: int, widths: Integer[np.ndarray, " lines"], both_sides: bool) -> int:
+def _matching_reach(tree: TreeNetwork, widths: Integer[np.ndarray, " lines"], both_sides: bool) -> int:
     """Returns the least reach at which the leaves read in these lines are as many as the tree's nodes."""
     distinct, times = np.unique(widths, return_counts=True)
 
     def total(reach: int, levels: int | None = None) -> int:
         return int(times @ [nodes_read(int(width), reach, both_sides, levels) for width in distinct])
 
-    wanted, longest = total(tree_reach), int(distinct[-1])
-    return next((reach for reach in range(tree_reach, longest) if total(reach, 1) >= wanted), longest)
+    wanted, longest = total(tree.reach), int(distinct[-1])
+    if tree.layered:
+        wanted += total(tree.leaves_read, 1) - total(tree.reach, FIRST_UPPER_LEVEL)
+    return next((reach for reach in range(tree.reach, longest) if total(reach, 1) >= wanted), longest)
+
+
+def _cell_of_a_scan(template: Template) -> dict[str, Any]:
+    """Gives the scan the tree's cell, but for the documents' default: a scan has nothing else to compute with."""
+    return (
+        {} if template.tree.layered and template.tree.cell is WeightedCell else {"cell": template.tree.cell}
+    )
 
 
 register_network("tree", TreeNetwork)
-register_network("scan", ScanNetwork, tasks=("next",), fields=lambda like: {"cell": like.tree.cell})
+register_network("scan", ScanNetwork, tasks=("next",), fields=_cell_of_a_scan)
 register_network(
     "transformer",
     TransformerNetwork,

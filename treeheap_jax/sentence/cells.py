@@ -13,7 +13,7 @@ from ..registry import Registry
 from .layers import GLU, Linear, Norm
 
 LEVELS = 8  # How many levels have separate parameters. Higher levels share those of the last.
-DEFAULT_CELL = "gated"
+DEFAULT_CELL, DOCUMENT_CELL = "gated", "weighted"
 
 CELLS: Registry[type[nn.Module]] = Registry("cell")
 
@@ -95,6 +95,24 @@ class LinearCell(nn.Module):
         return Linear(self.dim, kernel_init=keeps_the_scale, name="mix")(both)
 
 
+class WeightedCell(nn.Module):
+    """The default for documents. It starts as the mean, and each feature learns which child to favour."""
+
+    dim: int
+
+    @nn.compact
+    def __call__(self, left: TreeState, right: TreeState) -> Array:
+        (a, b), lean = (
+            _shares(left, right),
+            self.param("lean", nn.initializers.zeros, (self.dim,), jnp.float32),
+        )
+        return (
+            a * left.h
+            + b * right.h
+            + jnp.broadcast_to(lean, left.h.shape) * jnp.sqrt(a * b) * (left.h - right.h)
+        )
+
+
 class MeanCell(nn.Module):
     """Makes each parent the plain mean of the leaves below it. It has no parameters."""
 
@@ -107,6 +125,7 @@ class MeanCell(nn.Module):
 
 register_cell(DEFAULT_CELL, GatedCell)
 register_cell("mean", MeanCell)
+register_cell(DOCUMENT_CELL, WeightedCell)
 register_cell("linear", LinearCell)
 register_cell("bilinear", BilinearCell)
 

@@ -32,17 +32,21 @@ def centres(sizes: tuple[int, ...]) -> Float[np.ndarray, " nodes"]:
 
 
 @cache
-def frontier(sizes: tuple[int, ...], reach: int, both_sides: bool) -> Frontier:
-    """Lists, at each level, the `reach` nearest nodes on a side that do not hold a position."""
+def frontier(sizes: tuple[int, ...], reach: int, both_sides: bool, leaves: int | None = None) -> Frontier:
+    """Lists, at each level, the `reach` nearest nodes on a side that do not hold a position.
+
+    `leaves` is another reach for the lowest level. A level of size 0 is passed over.
+    """
     length = sizes[0]
     block = length if length <= _ONE_BLOCK else _BLOCK
     starts, within = np.arange(0, length, block), np.arange(block)
     parts = []
     for level, size in enumerate(sizes):
-        steps = np.arange(-reach, ((block - 1) >> level) + reach + 1)  # From the block's first node.
+        most = leaves if leaves and not level else reach
+        steps = np.arange(-most, ((block - 1) >> level) + most + 1)  # From the block's first node.
         nodes, offsets = (starts[:, None] >> level) + steps, steps - (within[:, None] >> level)
         exists = (nodes >= 0) & (nodes < size)
-        wanted = (np.abs(offsets) <= reach) & (offsets != 0 if both_sides else offsets < 0)
+        wanted = (np.abs(offsets) <= most) & (offsets != 0 if both_sides else offsets < 0)
         reads = exists[:, None] & wanted
         used = exists[0] if len(starts) == 1 else reads.any((0, 1))
         numbers = sum(sizes[:level]) + nodes.clip(0, size - 1)

@@ -123,7 +123,9 @@ def window_loss(
     tokens, present = (field.reshape(-1, field.shape[-1]) for field in batch)
     (hiding, dropping, drawing), params = jax.random.split(key, 3), variables["params"]
     inputs = hide_some(hiding, tokens, network, shared, HIDDEN_IN_DOCUMENTS)
-    states: Any = network.apply(variables, inputs, present, method="states", rngs={"dropout": dropping})
+    states: Any = network.apply(
+        variables, inputs, present, method="window_states", rngs={"dropout": dropping}
+    )
     flat = states.reshape(-1, states.shape[-1])
     nll = sampled_nll(drawing, params, flat, tokens.ravel(), shared.candidates).reshape(tokens.shape)
 

@@ -30,6 +30,8 @@ from .layers import (
     shifted,
 )
 
+FIRST_UPPER_LEVEL = 4  # Of `LayeredRead`, whose window of leaves covers what the levels below would.
+
 
 class Gathered(NamedTuple):
     """The nodes that blocks of neighbouring positions read, and which of them each position sees."""
@@ -150,10 +152,10 @@ class Read(nn.Module):
 
 
 class LayeredRead(nn.Module):
-    """Reads the left side as `Read` does, from nodes that have seen their own left neighbours.
+    """Reads the left side: a window of leaves, and beyond that the nodes from `FIRST_UPPER_LEVEL` up.
 
-    A leaf is the state of the position after its token, and each layer takes the leaves' latest states.
-    The upper nodes are the FOLD of the leaves that the second layer reads, and all later layers share them.
+    A leaf is the state of the position after its token, so it has seen its left neighbours. Each layer
+    FOLDs the latest states, and projects the leaves and the upper nodes alike.
     """
 
     dim: int
@@ -161,6 +163,7 @@ class LayeredRead(nn.Module):
     layers: int
     heads: int
     reach: int
+    window: int  # The leaves that a position reads.
     dropout: float
 
     @nn.compact
@@ -169,31 +172,25 @@ class LayeredRead(nn.Module):
     ) -> Float[Array, "lines length dim"]:
         lines, length, _ = embeddings.shape
         nearest = jnp.concatenate([shifted(embeddings, offset) for offset in range(-NEAREST, 0)], -1)
-        x = Linear(self.dim, name="start")(nearest)
-        x = jnp.pad(x, ((0, 0), (0, -length % frontier((length,), self.reach, False).reads.shape[1]), (0, 0)))
-        sizes: tuple[int, ...] = (x.shape[1],)
-        upper: list[Array] = []
+        padding = -length % frontier((length,), self.reach, False).reads.shape[1]  # Up to a whole block.
+        x = jnp.pad(Linear(self.dim, name="start")(nearest), ((0, 0), (0, padding), (0, 0)))
         for depth in range(self.layers):
-            leaves = Norm(name=f"leaf_norm_{depth}")(shifted(x, 1))
-            keys, values = self._projected(f"leaf_{depth}", leaves, centres(sizes[:1]))
-            if fold is not None and depth == min(1, self.layers - 1):
-                # Padding comes after all that counts, so no node that is read holds any.
-                levels = [level.h for level in fold(leaves, jnp.ones((lines, sizes[0]), bool))[1:]]
-                sizes += tuple(level.shape[1] for level in levels)
-                upper = self._projected("upper", jnp.concatenate(levels, 1), centres(sizes)[sizes[0] :])
-            if upper:
-                keys, values = jnp.concatenate([keys, upper[0]], 1), jnp.concatenate([values, upper[1]], 1)
-            plan = frontier(sizes, self.reach, False)
-            keys, values = (take(field, plan.nodes, axis=1) for field in (keys, values))
+            levels = [Norm(name=f"leaf_norm_{depth}")(shifted(x, 1))]
+            if fold is not None:  # Padding comes after all that counts, so no node that is read holds any.
+                upper = enumerate(fold(levels[0], jnp.ones(x.shape[:2], bool))[1:], 1)
+                levels += [nodes.h[:, : None if level >= FIRST_UPPER_LEVEL else 0] for level, nodes in upper]
+            sizes, h = tuple(level.shape[1] for level in levels), jnp.concatenate(levels, 1)
+            keys, values = (
+                Linear(self.dim, name=f"{part}_{depth}")(h).reshape(lines, sum(sizes), self.heads, -1)
+                for part in ("key", "value")
+            )
+            plan = frontier(sizes, self.reach, False, self.window)
+            keys, values = (
+                take(field, plan.nodes, axis=1) for field in (rotate(keys, centres(sizes)), values)
+            )
             nodes = Gathered(keys, values, jnp.asarray(plan.reads[None]), plan.levels, plan.offsets)
             layer = ReadLayer(
-                self.dim, self.hidden, self.heads, self.reach, self.dropout, name=f"layer_{depth}"
+                self.dim, self.hidden, self.heads, self.window, self.dropout, name=f"layer_{depth}"
             )
             x = layer(x, np.arange(sizes[0]), nodes)
         return x[:, :length]
-
-    def _projected(self, name: str, h: Float[Array, "lines nodes dim"], centres: np.ndarray) -> list[Array]:
-        """Returns the nodes' keys and values."""
-        keys, values = (Linear(self.dim, name=f"{name}_{part}")(h) for part in ("key", "value"))
-        by_head = *h.shape[:2], self.heads, -1
-        return [rotate(keys.reshape(by_head), centres), values.reshape(by_head)]

@@ -15,7 +15,7 @@ from .base import SentenceNetwork
 from .cells import GatedCell, MeanCell, TreeState
 from .fold import Fold
 from .layers import NEAREST, SourceNodes
-from .read import Gathered, LayeredRead, Read
+from .read import FIRST_UPPER_LEVEL, Gathered, LayeredRead, Read
 
 COARSE_LEVELS = 5  # The highest level at which a position in training may stop reading.
 
@@ -45,7 +45,13 @@ class TreeNetwork(SentenceNetwork):
         self.fold = self.new_fold()
         sizes = self.dim, self.hidden, self.layers, self.heads, self.reach
         self.read = Read(*sizes, both_sides=self.task == "gap", dropout=self.dropout)
-        self.layered_read = LayeredRead(*sizes, self.dropout)
+        self.layered_read = LayeredRead(*sizes, self.leaves_read, self.dropout)
+
+    @property
+    def leaves_read(self) -> int:
+        """Returns how many leaves a position reads on a side."""
+        has_a_window = self.layered and self.upper_levels != "none"
+        return self.reach << (FIRST_UPPER_LEVEL - 1) if has_a_window else self.reach
 
     @nn.nowrap
     def new_fold(self) -> Fold:

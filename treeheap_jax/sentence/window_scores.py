@@ -108,7 +108,7 @@ def _posteriors(
 ) -> Callable[[Array], Array]:
     """Reads a window. Returns the function from a position to its log posterior, up to a constant."""
     params, present = variables["params"], jnp.arange(len(tokens)) < end
-    states: Any = module.apply(variables, tokens[None], present[None], method="states")
+    states: Any = module.apply(variables, tokens[None], present[None], method="window_states")
 
     def logits(position: Array) -> Array:
         return logits_of((params["embedding"], params["bias"]), states[0, position])

@@ -15,6 +15,7 @@ from treeheap_jax.reference import sentence as reference
 from treeheap_jax.sentence import TreeNetwork
 from treeheap_jax.sentence.batches import CorpusLines
 from treeheap_jax.sentence.catalogue import NETWORKS, Template, weight_shapes
+from treeheap_jax.sentence.cells import WeightedCell
 from treeheap_jax.sentence.loss import Candidates, Shared, window_loss
 from treeheap_jax.sentence.trained import TrainedNetwork
 from treeheap_jax.sentence.window_scores import WindowScorer
@@ -30,8 +31,11 @@ every_network = pytest.mark.parametrize(
 
 @cache
 def trained(name):
-    sizes = dict(dim=8, hidden=24, layers=2, heads=2, reach=2, fold_hidden=16, dropout=0.0)
-    tree, rng = TreeNetwork(SYMBOLS, "next", **sizes, layered=True, copying=True), np.random.default_rng(0)
+    sizes = dict(dim=8, hidden=24, layers=2, heads=2, reach=2, fold_hidden=16, dropout=0.0, cell=WeightedCell)
+    tree, rng = (
+        TreeNetwork(SYMBOLS, "next", **sizes, layered=True, copying=True, topic=1024),
+        np.random.default_rng(0),
+    )
     network = NETWORKS[name].build(Template(tree, np.array([CONTEXT - 2])))
     variables = jax.tree.map(lambda x: rng.normal(0, 0.4, x.shape).astype(np.float32), weight_shapes(network))
     return TrainedNetwork(network, variables, SYMBOLS, UNKNOWN)
@@ -141,7 +145,9 @@ def test_scoring_writing_and_training_agree_with_plain_loops(name, context, rng,
     with monkeypatch.context() as patch:  # The reference stops at the states.
         patch.setattr(reference, "_logits", lambda weights, x: reference._norm(weights["last_norm"], x))
         states = reference.layered_tree_logits(weights, line, module.heads, module.reach, module.upper_levels)
-    log_p = reference.copied_log_posteriors(weights, line, states)[1:]
+    log_p = reference.copied_log_posteriors(
+        weights, line, states + reference.topics(weights, line, module.topic)
+    )[1:]
     expected, scorer = -log_p[np.arange(len(tokens)), tokens], WindowScorer.of(network, context)
 
     (scored,) = scorer.scored(scorer.cut(0, [tokens]))

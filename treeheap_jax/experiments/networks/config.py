@@ -19,9 +19,10 @@ from ...registry import Registry
 from ...sentence.base import TASKS, SentenceNetwork
 from ...sentence.batches import ROWS
 from ...sentence.catalogue import COUNTED_MODELS, NETWORKS, NetworkDefinition, Template
-from ...sentence.cells import CELLS, DEFAULT_CELL
+from ...sentence.cells import CELLS, DEFAULT_CELL, DOCUMENT_CELL
 from ...sentence.lines import MAX_LINE_TOKENS
 from ...sentence.loss import CANDIDATES
+from ...sentence.topic import SPANS
 from ...sentence.tree import TreeNetwork
 from ...sentence.window_scores import checked_stride
 from ...settings import declared, defaults, inherited, setting, with_default
@@ -40,7 +41,8 @@ from ..tree_config import TreeConfig
 _DEFAULT_MODELS = ("tree_chain", "tree", "transformer", "chain", "kneser_ney")
 _ONLY_FOR_GAPS = ("tree_chain", "chain")
 _TREE_LAYERS = {"gap": 3, "next": 2}
-_FOR_LINES, _FOR_DOCUMENTS = {"epochs": 3, "reach": 8}, {"epochs": 2, "reach": 4}
+_FOR_LINES = {"epochs": 3, "reach": 8, "cell": DEFAULT_CELL}
+_FOR_DOCUMENTS = {"epochs": 2, "reach": 4, "cell": DOCUMENT_CELL}
 _TRANSFORMER_LAYERS = {"gap": 2, "next": 3}
 OF_THE_WEIGHTS = "task", "dim", "layers", "heads", "reach", "cell", "hidden", "transformer_layers"
 _RECIPES = {"muon": MuonRecipe, "adamw": Recipe}
@@ -220,7 +222,14 @@ class NetworkConfig(Config):
 class SentenceConfig(Documents, NetworkConfig):
     EXPERIMENT = "sentence"
     EARLIER_DEFAULTS: ClassVar = dict(
-        max_tokens=None, layers=4, epochs=4, learning_rate=0.008, weight_decay=0.1, dropout=0.1, reach=8
+        max_tokens=None,
+        layers=4,
+        epochs=4,
+        learning_rate=0.008,
+        weight_decay=0.1,
+        dropout=0.1,
+        reach=8,
+        cell=DEFAULT_CELL,
     )
 
     task: str = setting(
@@ -247,6 +256,9 @@ class SentenceConfig(Documents, NetworkConfig):
         None,
         help="The nodes that READ takes on a side, at each level. By default 8, and 4 in documents.",
     )
+    cell: Any = with_default(
+        NetworkConfig, "cell", None, help="FOLD's cell. By default gated, and weighted in documents."
+    )
     epochs: Any = with_default(
         NetworkConfig,
         "epochs",
@@ -268,6 +280,9 @@ class SentenceConfig(Documents, NetworkConfig):
     )
     copying: bool = setting(
         bool, True, "In documents: refine every network by counts from earlier in its window."
+    )
+    topic: bool = setting(
+        bool, True, "In documents: add the mean embeddings of the spans that a network sees."
     )
     leaves: int | None = setting(
         int,
@@ -353,7 +368,12 @@ class SentenceConfig(Documents, NetworkConfig):
     def tree_network(self, symbols: int) -> TreeNetwork:
         fields = self._tree_fields("task", "coarse_share")
         if self.reads_documents:
-            fields |= {"layered": True, "copying": self.copying, "coarse_share": 0.0}
+            fields |= {
+                "layered": True,
+                "copying": self.copying,
+                "topic": SPANS[-1] * self.topic,
+                "coarse_share": 0.0,
+            }
         return TreeNetwork(symbols, hidden=5 * self.dim // 2, fold_hidden=self.dim, **fields)
 
     def _source(self, paths: Any, **changes: Any) -> Source:

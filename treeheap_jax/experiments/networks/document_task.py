@@ -162,7 +162,7 @@ class DocumentTask(Task[SentenceConfig]):
             sample_nll=float(np.concatenate(in_sample).mean(dtype=np.float64)) if in_sample else math.nan,
             bits_per_byte=float(stretches.bits(sizes)[numbers].sum() / sizes[numbers, 0].sum()),
             context=self.context,
-            leaves=getattr(model.model.module, "reach", None),
+            leaves=getattr(model.model.module, "leaves_read", None),
             steps=model.steps,
             training_seconds=model.training_seconds,
         )

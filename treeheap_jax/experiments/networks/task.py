@@ -33,7 +33,7 @@ AnyConfig = TypeVar("AnyConfig", bound=NetworkConfig, covariant=True)
 
 _WORK_OF_COMPILING = 1 << 25  # A shape takes about as long to compile as this many places · `dim` to train.
 # These fields of a network are this run's, even with `init_from`.
-_NOT_INHERITED = "dropout", "coarse_share", "level_dropout", "copying"
+_NOT_INHERITED = "dropout", "coarse_share", "level_dropout", "copying", "topic"
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,10 +22,10 @@ from ...evaluation.numerics import directional_derivative
 from ...probability import posterior, pyramid, recursion, scoring
 from ...reference import sentence as slow_networks
 from ...reference.posterior import log_softmax
-from ...sentence import copying
+from ...sentence import copying, topic
 from ...sentence.base import TASKS, SentenceNetwork
 from ...sentence.catalogue import NETWORKS, Template
-from ...sentence.cells import CELLS
+from ...sentence.cells import CELLS, DOCUMENT_CELL
 from ...sentence.lines import Lines
 from ...sentence.lstm import LstmNetwork
 from ...sentence.scan import ScanNetwork
@@ -231,7 +231,7 @@ def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
     for cell in ("gated", "bilinear"):
         scan = ScanNetwork(_SYMBOLS, "next", _SIZES["dim"], _SIZES["hidden"], cell=CELLS[cell])
         yield from _network_cases(f"scan, {cell}", scan, seed, line)
-    layered = TreeNetwork(_SYMBOLS, "next", **_SIZES, layered=True)
+    layered = TreeNetwork(_SYMBOLS, "next", **_SIZES | {"reach": 2}, cell=CELLS[DOCUMENT_CELL], layered=True)
     yield from _network_cases("tree, documents", layered, seed, line)
     yield from _copying_cases(line[0][line[1]], seed)
     symbols = np.append(ranks[-_SOURCE_TOKENS:], _SYMBOLS - 1).astype(np.int32)
@@ -240,13 +240,14 @@ def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
 
 
 def _copying_cases(line: np.ndarray, seed: int) -> list[Case]:
-    """Returns the cases of copying's posteriors, and of the loss and the gradient that training takes."""
+    """Returns the cases of the posteriors with topic and copying, and of the loss and the gradient that training takes."""
     tokens, rng, dim = (
         np.concatenate([line[:30], line[:20], line[5:25]]),
         np.random.default_rng(seed),
         _SIZES["dim"],
     )
     shapes = {"embedding": (_SYMBOLS, dim), "bias": (_SYMBOLS,), "copy_gates": copying.gates_shape(dim)}
+    shapes["topic_gains"] = len(topic.SPANS), dim
     shapes["states"], positions = (len(tokens), dim), np.arange(len(tokens), dtype=np.int32)
     weights, *directions = (
         {name: rng.normal(0, scale, shape) for name, shape in shapes.items()}
@@ -254,7 +255,8 @@ def _copying_cases(line: np.ndarray, seed: int) -> list[Case]:
     )
 
     def fast(weights: Any) -> tuple[Any, Any]:
-        window, states = jnp.asarray(tokens), weights["states"]
+        window, leaves = jnp.asarray(tokens), weights["embedding"][tokens][None] * dim**0.5
+        states = weights["states"] + topic.topic_of(leaves, weights["topic_gains"], topic.SPANS[-1])[0]
         log_p = jax.nn.log_softmax(
             jax.vmap(partial(logits_of, (weights["embedding"], weights["bias"])))(states)
         )
@@ -265,10 +267,11 @@ def _copying_cases(line: np.ndarray, seed: int) -> list[Case]:
         return copying.copied_nll(-log_p[positions, tokens], shares, found).mean(), posteriors
 
     def slow(weights: Any) -> tuple[Any, Any]:
-        posteriors = slow_networks.copied_log_posteriors(weights, tokens.tolist(), weights["states"])
+        states = weights["states"] + slow_networks.topics(weights, tokens.tolist(), topic.SPANS[-1])
+        posteriors = slow_networks.copied_log_posteriors(weights, tokens.tolist(), states)
         return -posteriors[positions, tokens].mean(), posteriors
 
-    return _model_cases("copying", fast, slow, [weights], directions, _ROUNDINGS)
+    return _model_cases("topic and copying", fast, slow, [weights], directions, _ROUNDINGS)
 
 
 def _network_cases(
