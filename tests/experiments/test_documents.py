@@ -145,6 +145,7 @@ def test_scoring_a_document_ten_times_as_long_takes_no_more_memory(
     for module in ("documents", "document_tokens"):
         monkeypatch.setattr(f"treeheap_jax.text.{module}.PASSAGE_CHARACTERS", 1_000)
     monkeypatch.setattr("treeheap_jax.sentence.window_scores._WINDOWS_AT_ONCE", 4)
+    monkeypatch.setattr("treeheap_jax.text.tables.HEAD_LINES", 10)
 
     def peak(times):
         (path := tmp_path / "long.txt").write_text("".join(texts[:40]) * times, encoding="utf-8")
@@ -225,6 +226,7 @@ def test_documents_that_the_earlier_run_trained_on_are_not_scored(treeheap, trai
         ({"documents": "files", "context": 64, "stride": 64}, "must be below"),
         ({"documents": "files", "models": ["lstm"], "equal_time": True}, "tree among"),
         ({"document_start": "(="}, "not a regular expression"),
+        ({"copying": False}, "Only documents"),
         ({"steps": 2}, "at least `epochs=3`"),
     ],
 )

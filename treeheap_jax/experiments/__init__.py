@@ -9,11 +9,12 @@ from .comparisons import Difference, compare
 from .config import Execution
 from .evaluate.inputs import EvaluateConfig
 from .evaluate.run import EvaluateResults, run_evaluate
-from .networks.config import SentenceConfig, TranslationConfig
 from .networks.probe import ProbeResults, run_probe
 from .networks.probe_config import ProbeConfig
 from .networks.sentence import SentenceResults, run_sentence
+from .networks.sentence_config import SentenceConfig
 from .networks.translation import TranslationResults, run_translation
+from .networks.translation_config import TranslationConfig
 from .numerics.run import NumericsConfig, NumericsResults, run_numerics
 from .posterior import PosteriorConfig, PosteriorResults, run_posterior
 from .pyramid import PyramidConfig, PyramidResults, run_pyramid

@@ -22,7 +22,9 @@ from ..text.documents import DocumentSource
 from ..text.source import Line, fingerprint
 from ..text.tokenizer import normalise
 from .config import Config
-from .networks.config import NetworkConfig, SentenceConfig, TranslationConfig
+from .networks.config import NetworkConfig
+from .networks.sentence_config import SentenceConfig
+from .networks.translation_config import TranslationConfig
 from .text_warnings import NOTABLE_SHARE
 
 _FILES = {"tokenizer": "tokenizer.model", "tree": "tree.tsv"}

@@ -56,7 +56,7 @@ def tree_logits(
 def layered_tree_logits(
     weights: Weights, line: Sequence[int], heads: int, reach: int, upper_levels: str = "cell"
 ) -> Logits:
-    """Returns the logits of the tree for documents, whose leaves are the states of the positions after them."""
+    """Returns the logits of the tree for documents. A leaf is the state of the position after it."""
     read, window = weights["layered_read"], reach if upper_levels == "none" else 8 * reach
     x = _linear(read["start"], _nearest(_leaves(weights, line), (-2, -1)))
     for depth, layer in enumerate(_layers(read)):
@@ -85,7 +85,7 @@ def topics(weights: Weights, line: Sequence[int], longest: int) -> States:
 
 
 def copied_log_posteriors(weights: Weights, line: Sequence[int], states: States) -> Logits:
-    """Smooths the counts of what followed the same tokens earlier in a line towards the network's posterior."""
+    """Smooths the counts of what followed the same tokens earlier towards the network's posterior."""
     orders, found = (0, 1, 2, 3, 5, 8, 12), []
     for at, state in enumerate(states):
         logits = weights["embedding"] @ state + weights["bias"]

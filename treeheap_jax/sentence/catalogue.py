@@ -139,7 +139,7 @@ def _matching_reach(tree: TreeNetwork, widths: Integer[np.ndarray, " lines"], bo
 
 
 def _cell_of_a_scan(template: Template) -> dict[str, Any]:
-    """Gives the scan the tree's cell, but for the documents' default: a scan has nothing else to compute with."""
+    """Gives the scan the tree's cell, unless that is the documents' default, which is too small for it."""
     return (
         {} if template.tree.layered and template.tree.cell is WeightedCell else {"cell": template.tree.cell}
     )

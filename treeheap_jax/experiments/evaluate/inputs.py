@@ -18,7 +18,8 @@ from ...text.pairs import PairSource
 from ...text.source import Line, Reading
 from ..config import SEED, Config, Paths
 from ..identity import EARLIER_DEFAULTS
-from ..networks.config import SentenceConfig, TranslationConfig
+from ..networks.sentence_config import SentenceConfig
+from ..networks.translation_config import TranslationConfig
 
 LEFT_OUT = {"bad_rows": "malformed row(s)", "half_pairs": "pair(s) with a blank side", "repeats": "repeat(s)"}
 

@@ -28,8 +28,8 @@ from ...text import Tokenized
 from ...text.documents import CONTEXT
 from ...text.source import how_to_break_lines
 from ..results import RunContext
-from .config import SentenceConfig
 from .line_task import SentenceRun, count_distinct, note_on_leaves, token_leads, token_measures
+from .sentence_config import SentenceConfig
 from .task import HeldOut, RunModel, Scored, Task
 
 _READ_AT_ONCE = 1 << 16  # Tokens.
@@ -53,7 +53,7 @@ class ScoredDocuments(Scored):
 class DocumentTask(Task[SentenceConfig]):
     """An example is a document. The `inputs` of a split are each scored token's document and position."""
 
-    SIDES, EXAMPLES = 1, "documents"
+    SIDES, EXAMPLES, WHOLE_LINES = 1, "documents", False
     SIGNS: ClassVar = {"nll": -1, "new_nll": -1}
 
     @classmethod

@@ -62,7 +62,7 @@ def fit(
     """
     config, lengths = task.config, np.sort(task.sample_lengths).tolist()
     predicting_tokens = config.network_names if config.PREDICTS_TOKENS else []
-    if predicting_tokens and task.EXAMPLES != "documents":  # A batch grows to hold its windows.
+    if predicting_tokens and task.WHOLE_LINES:
         require_batches_fit(task, execution)
     with training_together(config, task.text, execution.hosts) as host_facts:
         check()

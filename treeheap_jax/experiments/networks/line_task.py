@@ -27,7 +27,7 @@ from ...sentence.trained import TrainedNetwork
 from ...storage.checkpoints import PROBE_INPUT, PROBE_ROWS, nest
 from ...text import Tokenized
 from ..results import RunContext
-from .config import SentenceConfig
+from .sentence_config import SentenceConfig
 from .task import HeldOut, RunModel, Scored, Task
 
 

@@ -29,8 +29,8 @@ from ...translation.networks import PairNetwork
 from ...translation.pairs import PairBatches, Pairs, pair_loss, require_short_enough
 from ...translation.trained import TrainedTranslator
 from ..results import RunContext
-from .config import TranslationConfig
 from .task import HeldOut, RunModel, Scored, Task, evenly_spaced
+from .translation_config import TranslationConfig
 
 _CHINESE = re.compile("[\u2e80-\u303f\u3400-\u9fff\uf900-\ufaff\uff00-\uff65\U00020000-\U000323af]")
 _LEAST_CHINESE = 0.9  # Of the characters without spaces. Japanese has far more kana than the rest.

@@ -23,7 +23,8 @@ from ...text.labelled import LabelledLine, LabelledSource, labels_each_word
 from ...text.tokenizer import WORDS
 from ...training import Recipe
 from ..config import Config
-from .config import OF_THE_WEIGHTS, NetworkConfig, TranslationConfig, not_a_setting
+from .config import OF_THE_WEIGHTS, NetworkConfig, not_a_setting
+from .translation_config import TranslationConfig
 
 STEPS, PASSES = 2_000, 2  # The default: so many steps, or so many passes over a file if that is more.
 ROUNDS = 10  # Training is measured on dev at most so many times. The trainer calls a round an epoch.

@@ -12,11 +12,11 @@ from ..context_curves import AtContext, AtPosition, by_context, by_position
 from ..example import Example
 from ..prepare import read_text
 from . import engine
-from .config import SentenceConfig
 from .counted import counted_models, require_resources
 from .document_task import DocumentTask
 from .examples import Sample, continued_documents, samples_of, tree_example
 from .line_task import LineTask
+from .sentence_config import SentenceConfig
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

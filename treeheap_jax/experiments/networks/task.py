@@ -112,6 +112,7 @@ class Task(ABC, Generic[AnyConfig]):
     SIDES: ClassVar[int]
     EXAMPLES: ClassVar[str]  # Their name in messages.
     BATCHES: ClassVar[type[LineBatches]]
+    WHOLE_LINES: ClassVar[bool] = True  # A batch must hold each line whole, as in release 0.2.0.
     SIGNS: ClassVar[dict[str, int]]  # Of the measures with an interval over seeds: 1 if higher is better.
 
     # What each task defines.
@@ -289,7 +290,7 @@ class Task(ABC, Generic[AnyConfig]):
 
     def steps_per_epoch(self, batches: LineBatches) -> int:
         """Returns the steps between two measurements on dev."""
-        steps = getattr(self.config, "steps", None)
+        steps = self.config.steps
         return steps // self.config.epochs if steps else batches.steps_per_epoch
 
     def tokens_per_epoch(self, batches: LineBatches) -> int:

@@ -33,9 +33,9 @@ _MARKS = 2  # A line stands between two end marks.
 def train_network(task: Task[Any], name: str, execution: Execution) -> list[RunModel]:
     """Returns the network of each seed, as it was after its best epoch on the sample of dev."""
     job = _job(task, name)
-    if getattr(task.config, "equal_time", False) and name != "tree":
+    if task.config.equal_time and name != "tree":
         job = _job(task, name, steps_in_equal_time(job, _job(task, "tree"), execution))
-    elif task.config.PREDICTS_TOKENS and task.EXAMPLES != "documents":
+    elif task.config.PREDICTS_TOKENS and task.WHOLE_LINES:
         job = begun_by_0_2_0(task, job, execution) or job
     return [
         RunModel(

@@ -6,8 +6,8 @@ from ...text import Tokenized
 from ..config import Execution
 from ..prepare import read_text
 from . import engine
-from .config import TranslationConfig
 from .pair_task import PairTask
+from .translation_config import TranslationConfig
 
 
 @dataclass(frozen=True)

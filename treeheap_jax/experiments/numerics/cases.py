@@ -231,7 +231,7 @@ def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
     for cell in ("gated", "bilinear"):
         scan = ScanNetwork(_SYMBOLS, "next", _SIZES["dim"], _SIZES["hidden"], cell=CELLS[cell])
         yield from _network_cases(f"scan, {cell}", scan, seed, line)
-    layered = TreeNetwork(_SYMBOLS, "next", **_SIZES | {"reach": 2}, cell=CELLS[DOCUMENT_CELL], layered=True)
+    layered = TreeNetwork(_SYMBOLS, "next", **_SIZES, cell=CELLS[DOCUMENT_CELL], layered=True).clone(reach=2)
     yield from _network_cases("tree, documents", layered, seed, line)
     yield from _copying_cases(line[0][line[1]], seed)
     symbols = np.append(ranks[-_SOURCE_TOKENS:], _SYMBOLS - 1).astype(np.int32)
@@ -240,7 +240,7 @@ def sentence_cases(data: Prepared, seed: int) -> Iterator[Case]:
 
 
 def _copying_cases(line: np.ndarray, seed: int) -> list[Case]:
-    """Returns the cases of the posteriors with topic and copying, and of the loss and the gradient that training takes."""
+    """Returns the cases of the posteriors with topic and copying, and of training's loss and gradient."""
     tokens, rng, dim = (
         np.concatenate([line[:30], line[:20], line[5:25]]),
         np.random.default_rng(seed),
@@ -262,7 +262,7 @@ def _copying_cases(line: np.ndarray, seed: int) -> list[Case]:
         )
         shares = copying.mixture(weights["copy_gates"], states, found := copying.ngrams(window))
         posteriors = jax.vmap(copying.copied_posterior, (0, 0, None, None, 0))(
-            log_p, shares, found, window, positions
+            log_p, shares, found, window, jnp.asarray(positions)
         )
         return copying.copied_nll(-log_p[positions, tokens], shares, found).mean(), posteriors
 
