@@ -139,7 +139,7 @@ def test_a_longer_context_few_documents_and_training_text_are_all_reported(treeh
     assert "resample blocks" in notes and "1 of the 1 documents also occur in the training text" in notes
 
 
-def test_scoring_a_document_ten_times_as_long_takes_no_more_memory(
+def test_scoring_keeps_nothing_for_each_token(
     treeheap, chars, texts, tmp_path, unchecked, monkeypatch
 ):
     for module in ("documents", "document_tokens"):
@@ -159,7 +159,8 @@ def test_scoring_a_document_ten_times_as_long_takes_no_more_memory(
         return used
 
     peak(1)  # This compiles.
-    assert peak(10) < 1.2 * peak(1)
+    added_tokens = 9 * sum(map(len, texts[:40]))
+    assert peak(10) - peak(1) < 3 * added_tokens  # An id or an NLL takes four bytes.
 
 
 def test_generate_goes_on_past_line_breaks_by_the_posterior_that_scores(treeheap, chars, pieces):

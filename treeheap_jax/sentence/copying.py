@@ -75,7 +75,9 @@ def mixture(
 def copied_nll(nll: Float[Array, " length"], weights: Mixture, found: Ngrams) -> Float[Array, " length"]:
     """Returns the NLL of each token of a window, from that under the network alone."""
     # A token followed k tokens as often as those k + 1 tokens have occurred.
-    return -_mixed(-nll, weights, found.earlier[ORDERS + 1, 1:].T)
+    counts = found.earlier[ORDERS + 1, 1:].T.astype(nll.dtype)
+    terms = (weights.of_network - nll)[:, None], weights.of_counts + _log(counts)
+    return -jax.nn.logsumexp(jnp.concatenate(terms, 1), 1)
 
 
 def copied_posterior(
@@ -93,14 +95,9 @@ def copied_posterior(
     )
     token = found.first[1, 1:] - 1  # Each token is known by its first position.
     times = jnp.zeros((len(tokens), len(ORDERS) + 1), jnp.int32).at[token, matching].add(1)
-    counts = jnp.cumsum(times[:, :0:-1], 1)[:, ::-1]
-    mixed = _mixed(log_p[tokens], Mixture(weights.of_network[None], weights.of_counts[None]), counts)
-    return (log_p + weights.of_network).at[tokens].max(mixed)
-
-
-def _mixed(log_p: Float[Array, " tokens"], weights: Mixture, counts: Int[Array, "tokens orders"]) -> Array:
-    terms = (weights.of_network + log_p)[:, None], weights.of_counts + _log(counts.astype(log_p.dtype))
-    return jax.nn.logsumexp(jnp.concatenate(terms, 1), 1)
+    copied = einsum("tk,k->t", times[:, 1:].astype(log_p.dtype), jnp.cumsum(jnp.exp(weights.of_counts)))
+    kept = log_p + weights.of_network
+    return kept.at[tokens].max(jnp.logaddexp(kept[tokens], jnp.log(copied)))
 
 
 def _log(counts: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

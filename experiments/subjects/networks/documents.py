@@ -7,7 +7,7 @@ from ...output.tables import Table, View
 from ...plotting import plots
 from ...plotting.drawing import Drawing
 
-_BAND = " A band is the 95% interval of a paired difference, averaged over any seeds."
+_BAND = " On the left, a band spans any seeds. On the right it is the paired 95% interval, averaged over them."
 
 
 def context_view(by_context: Table) -> View:

@@ -164,7 +164,7 @@ def answer(run: FinishedRun, measures: Measures) -> Answer:
     if shuffled := select(tables["audits"], model=name, audit="shuffled_sources"):
         found = Lead(-mean_of(shuffled, "damage")).than("with the right one")
         details.append(f"Given another pair's source, its NLL on a sample of dev is {found}.")
-    goal = _GOALS["translation" if translates else _task_of(run.results)]
+    goal = _GOALS[_task_of(run.results)]
     columns = ("nll", "chrf", "bleu") if translates else ("nll", "top1", "ece")
     if _task_of(run.results) == "documents":
         columns = "nll", "bits_per_byte", "training_seconds"
@@ -189,7 +189,7 @@ def answer(run: FinishedRun, measures: Measures) -> Answer:
 
 
 def _task_of(results: Record) -> str:
-    return "documents" if "documents" in results["data"] else results["flags"]["task"]
+    return "documents" if "documents" in results["data"] else results["flags"].get("task", "translation")
 
 
 def _against_rival(rival: str, leads: Mapping[str, list[Lead]]) -> tuple[str, str]:
