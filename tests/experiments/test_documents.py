@@ -139,9 +139,7 @@ def test_a_longer_context_few_documents_and_training_text_are_all_reported(treeh
     assert "resample blocks" in notes and "1 of the 1 documents also occur in the training text" in notes
 
 
-def test_scoring_keeps_nothing_for_each_token(
-    treeheap, chars, texts, tmp_path, unchecked, monkeypatch
-):
+def test_scoring_keeps_nothing_for_each_token(treeheap, chars, texts, tmp_path, unchecked, monkeypatch):
     for module in ("documents", "document_tokens"):
         monkeypatch.setattr(f"treeheap_jax.text.{module}.PASSAGE_CHARACTERS", 1_000)
     monkeypatch.setattr("treeheap_jax.sentence.window_scores._WINDOWS_AT_ONCE", 4)

@@ -148,7 +148,7 @@ def test_a_codec_without_a_test_says_so(treeheap, files, command, tmp_path):
         ("posterior", ["--open_sealed"], "no sealed lines"),
         ("calibration", ["--open_sealed", "--dev_corpus=dev.txt"], "no sealed lines"),
         ("posterior", ["--block_lines=2000"], "lower --block_lines"),
-        ("posterior", ["--tokenizer=word"], "--tokenizer is words, or a file"),
+        ("posterior", ["--tokenizer=word"], "--tokenizer is words, chars, bytes or a file"),
         ("posterior", ["--dev_corpus="], "--dev_corpus is empty"),
         ("codec", ["--sealed_corpus=/no/such.txt"], "does not exist"),
     ],

@@ -7,7 +7,9 @@ from ...output.tables import Table, View
 from ...plotting import plots
 from ...plotting.drawing import Drawing
 
-_BAND = " On the left, a band spans any seeds. On the right it is the paired 95% interval, averaged over them."
+_BAND = (
+    " On the left, a band spans any seeds. On the right it is the paired 95% interval, averaged over them."
+)
 
 
 def context_view(by_context: Table) -> View:

@@ -189,7 +189,8 @@ def answer(run: FinishedRun, measures: Measures) -> Answer:
 
 
 def _task_of(results: Record) -> str:
-    return "documents" if "documents" in results["data"] else results["flags"].get("task", "translation")
+    flags = results["flags"]  # Only documents have a context, and only translation has no task.
+    return "documents" if flags.get("context") else flags.get("task", "translation")
 
 
 def _against_rival(rival: str, leads: Mapping[str, list[Lead]]) -> tuple[str, str]:
