@@ -16,7 +16,7 @@ from ..sentence.window_scores import ScoredWindow, WindowScorer
 from ..sentence.windows import Window
 from ..text.document_tokens import decode_document, encode_document
 from ..text.documents import CONTEXT, passages_of
-from ..text.tokenizer import AnyTokenizer, Tokenizer
+from ..text.tokenizer import AnyTokenizer
 from ..text.verbatim import VerbatimTokenizer
 from .filler import Tokens
 from .line_scores import LineScore, TokenScores
@@ -104,13 +104,9 @@ class DocumentFiller(SentenceFiller):
     ) -> Iterator[str]:
         """Yields `count` documents that begin with each text, and go on for `max_tokens` tokens."""
         tokenizer, ids = self._tokenizer, np.append(self._stored.token_ids, len(self._ranks))
-        never = (
-            np.flatnonzero(~tokenizer.ordinary)
-            if isinstance(tokenizer, Tokenizer)
-            else [tokenizer.unknown_id]
-        )
-        is_verbatim = isinstance(tokenizer, VerbatimTokenizer)  # Then the end mark only opens a document.
-        banned = self._symbols[[*never, *[len(self._ranks)] * is_verbatim]]
+        banned = self._never_written
+        if isinstance(tokenizer, VerbatimTokenizer):  # Then the end mark only opens a document.
+            banned = np.append(banned, len(self._ranks))
         for (number, text), draw in product(enumerate(texts), range(count)):
             # A space at the end finishes the last word, unless a space is a token.
             ends_a_word = text.endswith(" ") and getattr(tokenizer, "joins_spaces", True)

@@ -1,6 +1,7 @@
 """Sentence models and translators on strings. This module imports Flax, so it is loaded only for them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice, product
 from typing import TypedDict
 
@@ -75,14 +76,13 @@ class SentenceFiller(Filler):
         tokenizer, ids = self._tokenizer, self._stored.token_ids
         prompts = [self._encoder.encode_prompt(text) for text in texts]
         require_short_enough([len(prompt.ids) for prompt in prompts])
-        never = ~tokenizer.ordinary if isinstance(tokenizer, Tokenizer) else [tokenizer.unknown_id]
         pending = product(range(len(texts)), range(count))
         while draws := list(islice(pending, _WRITTEN_AT_ONCE)):
             written = continue_lines(
                 self.model,
                 [self._ranks[prompts[text].ids].tolist() for text, _ in draws],
                 [np.random.default_rng([seed, *draw]) for draw in draws],
-                self._ranks[never],
+                self._never_written,
                 [self._ranks[prompts[text].banned_next] for text, _ in draws],
                 max_tokens,
                 temperature,
@@ -93,6 +93,14 @@ class SentenceFiller(Filler):
                 whole = tokenizer.decode([*prompt.ids, *ids[ranks].tolist()])
                 added = whole[len(tokenizer.decode(prompt.ids)) :]
                 yield prompt.text + (added.lstrip(" ") if prompt.text.endswith(" ") else added)
+
+    @cached_property
+    def _never_written(self) -> Int[np.ndarray, " banned"]:
+        """Returns the ranks of the tokens that stand for no text."""
+        tokenizer = self._tokenizer
+        return self._ranks[
+            ~tokenizer.ordinary if isinstance(tokenizer, Tokenizer) else [tokenizer.unknown_id]
+        ]
 
     def _lines(self, tokens: Tokens, marked: Marks) -> Lines:
         """Packs the lines that have a token. If `tokens` hold the end marks, those may be marked too."""

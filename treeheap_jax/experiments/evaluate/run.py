@@ -191,7 +191,7 @@ def _score_lines(
     # `total_nll` would let a model win by having few targets, since the least likely of those is cheap.
     other_bytes = [len(" ".join(text.split()).encode()) + 1 for text in texts] - scored_bytes
     spelling = _NATS_PER_BYTE * np.where(unscored > 0, np.maximum(other_bytes, unscored), 0)
-    joined = TokenScores(*map(np.concatenate, zip(*events, strict=True)))
+    joined = TokenScores.joined(events)
     return _Lines(total_nll, nll + spelling, float(1 - unscored.sum() / max(counts.sum(), 1)), joined)
 
 
