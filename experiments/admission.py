@@ -15,6 +15,7 @@ from treeheap_jax.experiments import CodecConfig
 from treeheap_jax.experiments.config import Config
 from treeheap_jax.experiments.identity import EARLIER_DEFAULTS, first_defaults
 from treeheap_jax.experiments.networks.config import NetworkConfig
+from treeheap_jax.experiments.tree_config import TreeConfig
 from treeheap_jax.storage import results, runs
 from treeheap_jax.storage.digests import inode
 from treeheap_jax.storage.replacing import kept_name
@@ -220,6 +221,8 @@ def _is_written_again(name: str, flag: str, earlier: FinishedRun, experiment: st
 
 def _has_the_same_contexts(earlier: FinishedRun, config: Config) -> bool:
     """Says whether a tree file would be the same: it holds one text's contexts and counts, to one depth."""
+    if not isinstance(config, TreeConfig):  # No other run writes one.
+        return False
     before, now = earlier.results["flags"], results.plain(config.record())
     names = {"depth", *settings.declared(Config)}.difference(_DO_NOT_SHAPE_A_TREE_FILE)
     tokenizers = before.get("tokenizer"), str(earlier.folder / _REUSABLE["tokenizer"])

@@ -30,6 +30,7 @@ def _add(name: str, place: str, purpose: str) -> None:
 # A report shows runs in this order, in which later experiments build on earlier ones.
 _add("posterior", "posterior:EXPERIMENT", "the posterior of a masked token, by scale and number of contexts")
 _add("pyramid", "pyramid:EXPERIMENT", "retrieval, the mass pyramid and the coarse-to-fine recursion")
+_add("concepts", "concepts:EXPERIMENT", "which nodes of the tree gather again and predict on other text")
 _add("codec", "codec.codec:EXPERIMENT", "trains and measures the FOLD and READ codecs")
 _add("distortion", "codec.distortion:EXPERIMENT", "where a codec loses information")
 _add("occurrence", "codec.occurrence:EXPERIMENT", "roots of tokens in their sentences")

@@ -16,7 +16,7 @@ from treeheap_jax.storage.runs import FinishedRun
 from . import findings, flags
 from .admission import keep_earlier_defaults
 from .explanations import Explanations
-from .findings import Answer, Examples
+from .findings import Answer, Examples, Mark
 from .output import terminal
 from .output.tables import Output, State, tables_of
 from .plotting.drawing import Drawing, styled
@@ -43,6 +43,7 @@ class Presentation:
     scoring: Callable[[Record, str], str] = findings.held_out_text  # Says which text a split scored.
     examples: Callable[[Record], Examples | None] = lambda results: None
     describe_tree: Callable[[Record], str] = findings.describe_tree  # Says what its tree.tsv holds.
+    marks: Callable[[Record], Mapping[str, Mark]] = lambda results: {}  # Of that tree's nodes, by path.
     task: str = "this experiment"  # Ends a sweep's question: "Which `--alpha` is best for …?"
     measures: Sequence[str] = ("nll",)  # What its runs can be ranked by. The first is the default.
     ranked_in_reports: bool = True  # Whether a report of several runs ranks this one among them.

@@ -63,6 +63,14 @@ class Examples(NamedTuple):
     items: list[dict[str, str]]  # Each has, by label, the input, its reference and each model's output.
 
 
+class Mark(NamedTuple):
+    """What the report's tree says beside a node."""
+
+    holds: bool
+    word: str
+    figures: str
+
+
 @dataclass(frozen=True)
 class Text:
     """Runs that read the same text have equal ones, whatever the files' names."""

@@ -58,9 +58,9 @@ class Choice(Settings):
     def run(self, values: flags.Values) -> None:
         raise NotImplementedError
 
-    def load(self, preferred: Sequence[str]) -> TextModel:
+    def load(self, preferred: Sequence[str], for_documents: bool = False) -> TextModel:
         self.require_unread(sys.stdout)
-        model = load_preferring(preferred, self.workdir, self.model or self.reader or None)
+        model = load_preferring(preferred, self.workdir, self.model or self.reader or None, for_documents)
         _log.info("Using %s of %s", model.name, model.workdir)
         return model
 

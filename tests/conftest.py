@@ -190,6 +190,7 @@ _CODEC = ("--target_vocab=32", "--context_vocab=16", "--arms=evidence_fold", "--
 _SMALL = {
     "posterior": _TREE,
     "pyramid": _TREE,
+    "concepts": (*_TREE, "--depth=3"),
     "demo": (*_TREE, "--epochs=2", "--target_vocab=32", "--context_vocab=24"),
     "numerics": (*_TREE, "--context_vocab=8", "--depth=2", "--arms=compact"),
     "calibration": (*_TREE, "--depth=2"),

@@ -82,9 +82,10 @@ class Predict(Query):
             print_candidates(f"{model.name}{which}{side}: {self.text}", candidates)
             chosen = filler.candidate_ranks(self.text, gap, self.candidates or ())
             for title, steps in tables.items():
-                rows = [
-                    _step(reads, log_q, filler.candidates(log_q, _PER_STEP, chosen)) for reads, log_q in steps
-                ]
+                rows = []
+                for reads, log_q in steps:
+                    listed = min(_PER_STEP, int((log_q != -np.inf).sum()))
+                    rows.append(_step(reads, log_q, filler.candidates(log_q, listed, chosen)))
                 terminal.print_table(title, rows)
             if not tables:
                 print("No token near this gap is known.")
@@ -97,7 +98,10 @@ def print_candidates(title: str, candidates: list[Candidate]) -> None:
 
 def _steps_of_network(filler: Any, text: str, gaps: int) -> list[_Steps]:
     stages = filler.by_resolution(text).items()
-    return [{"by resolution": [(reads, log_q[gap]) for reads, log_q in stages]} for gap in range(gaps)]
+    tables = [{"by resolution": [(reads, log_q[gap]) for reads, log_q in stages]} for gap in range(gaps)]
+    for of_gap, nodes in zip(tables, filler.down_the_tree(text), strict=False):
+        of_gap["down the vocabulary's tree, with each node's probability"] = list(nodes.items())
+    return tables
 
 
 def _steps_of_reader(filler: GapFiller, text: str) -> Iterator[_Steps]:

@@ -37,7 +37,7 @@ class Score(Documents, Query):
     def run(self, values: flags.Values) -> None:
         if not (self.corpus or self.text):
             raise InputError("Name the file to score with --corpus, or give a sentence as --text.")
-        model = self.load(FOR_GAPS)
+        model = self.load(FOR_GAPS, self.reads_documents)
         config = self.with_documents_of([model.stored.settings])
         config.refuse_windows_on_lines()
         if config.reads_documents:

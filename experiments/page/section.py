@@ -1,7 +1,7 @@
 """Gathers all that the page says about one run."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from treeheap_jax.trees.files import parse_tree
 
 from .. import catalog, flags
 from ..explanations import COMMON, MAIN, Explanations
-from ..findings import text_of
+from ..findings import Mark, text_of
 from .tables import lay_out
 
 _LEVELS = 4  # Below these, a node lists its leaves. A deep tree would otherwise print on dozens of pages.
@@ -23,6 +23,7 @@ class Node(NamedTuple):
     path: str
     members: Sequence[tuple[str, str]]  # Each token's path and text, the commonest first.
     children: list["Node"]
+    mark: Mark | None
 
 
 class Section:
@@ -49,7 +50,7 @@ class Section:
             if rows
         ]
         self.examples, self.figures = shown.examples(results), shown.draw(results["tables"])
-        self.tree = _tree(run)
+        self.tree = _tree(run, shown.marks(results))
         self.tree_description = shown.describe_tree(results) if self.tree else None
         self.command = _command(results)
 
@@ -90,16 +91,20 @@ def _command(results: Record) -> str:
     return shlex.join(["treeheap", results["experiment"], *swept, *flags.as_arguments(settings)])
 
 
-def _tree(run: FinishedRun) -> Node | None:
+def _tree(run: FinishedRun, marks: Mapping[str, Mark]) -> Node | None:
     if not run.path("tree.tsv").exists():
         return None
     rows = sorted(parse_tree(run.path("tree.tsv")).items(), key=lambda row: -row[1][1])
-    return _node([(bits, token) for token, (bits, _) in rows], _LEVELS)
+    levels = max(map(len, marks), default=_LEVELS)  # Every node with a mark is shown.
+    return _node([(bits, token) for token, (bits, _) in rows], levels, marks)
 
 
-def _node(members: Sequence[tuple[str, str]], levels: int) -> Node:
-    """Builds the subtree of these members. A chain of nodes that split nothing becomes one."""
+def _node(
+    members: Sequence[tuple[str, str]], levels: int, marks: Mapping[str, Mark], start: str = ""
+) -> Node:
+    """Builds the subtree of these members. A chain of nodes that split nothing becomes one, from `start`."""
     by_depth = map(set, zip(*(bits for bits, _ in members), strict=False))
     path = "".join(bit for (bit,) in takewhile(lambda bits: len(bits) == 1, by_depth))
-    sides = ([member for member in members if member[0].startswith(path + bit)] for bit in "01")
-    return Node(path, members, [_node(side, levels - 1) for side in sides if side and levels])
+    sides = {path + bit: [member for member in members if member[0].startswith(path + bit)] for bit in "01"}
+    children = [_node(side, levels - 1, marks, child) for child, side in sides.items() if side and levels]
+    return Node(path, members, children, marks.get(start))

@@ -154,6 +154,11 @@ class Vocabulary(NamedTuple):
         """Returns the rank of each token id."""
         return np.argsort(self.ids).astype(np.int32)
 
+    @property
+    def whole(self) -> "Vocabulary":
+        """Returns the same ranks, with every token as a target and as a context."""
+        return self._replace(targets=len(self.ids), contexts=len(self.ids))
+
 
 def count_tokens(corpus: Corpus) -> Int[np.ndarray, " pieces"]:
     """Counts how often each id occurs outside the dev and sealed lines."""

@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from ..arithmetic import dot, nan_if_any_outside, takes_integers
+from ..arithmetic import dot, nan_if_any_outside, safe_divide, takes_integers
 from ..devices import choices
 from ..devices.sharding import map_rows
 from ..errors import InputError
 
 Combine = Callable[[Array], Array]
 Bounds = tuple[float, float, float]  # The mean, and the interval's ends.
+
+FEWEST_UNITS = 20
 
 
 class Interval(NamedTuple):
@@ -104,14 +106,17 @@ def _weighted_mean(units: Units, tally: Int[Array, " units"]) -> Float[Array, " 
 
 
 def _resample(units: Units, key: PRNGKeyArray) -> Float[Array, " statistics"]:
-    size = len(units.sizes)
+    return _weighted_mean(units, _draw(len(units.sizes), key))
+
+
+def _draw(size: int, key: PRNGKeyArray) -> Int[Array, " units"]:
+    """Returns how often a resample draws each unit."""
 
     def draw(key: PRNGKeyArray) -> Int[Array, " units"]:
         return _tally(jax.random.randint(key, (size,), 0, size, jnp.int32), size)
 
-    if choices.tuning().one_row_at_a_time:  # The product with the sums is still batched.
-        return _weighted_mean(units, jax.custom_batching.sequential_vmap(draw)(key))
-    return _weighted_mean(units, draw(key))
+    # Even then, the product with the sums is batched.
+    return (jax.custom_batching.sequential_vmap(draw) if choices.tuning().one_row_at_a_time else draw)(key)
 
 
 @partial(jax.jit, static_argnames=("level", "combine"))
@@ -153,6 +158,34 @@ def sharded_bootstrap(
         _resample, units, jax.random.split(key, resamples), chunk, choices.tuning().chunks_per_call
     )
     return _interval(units, means, level, combine)
+
+
+@partial(jax.jit, static_argnames=("resamples", "level"))
+def simultaneous_bootstrap(
+    key: PRNGKeyArray,
+    sums: Float[Array, "units statistics"],
+    sizes: Float[Array, "units statistics"],
+    resamples: int = 1000,
+    level: float = 0.95,
+) -> Interval:
+    """Returns intervals of the means Σ sums / Σ sizes that, with the chance `level`, all hold at once.
+
+    Each reaches the same multiple of its standard error: a quantile of the largest standardised deviation in
+    a resample. A mean with events in fewer than `FEWEST_UNITS` units gets NaN as its ends.
+    """
+    _check(resamples, level)
+    mean = safe_divide(sums.sum(0), sizes.sum(0), jnp.nan)
+    is_known = (sizes > 0).sum(0) >= FEWEST_UNITS
+    residuals = jnp.where(is_known[None], sums - mean[None] * sizes, 0)
+    error = safe_divide(jnp.sqrt((residuals**2).sum(0)), sizes.sum(0), 0.0)
+
+    def largest_deviation(key: PRNGKeyArray) -> Float[Array, ""]:
+        times = _draw(len(sums), key).astype(sums.dtype)
+        return jnp.abs(safe_divide(dot(times, residuals), dot(times, sizes) * error, 0.0)).max()
+
+    keys, chunk = jax.random.split(key, resamples), max(16, choices.chunk_rows(len(sums)))
+    reach = error * jnp.quantile(jax.lax.map(largest_deviation, keys, batch_size=chunk), level)
+    return Interval(mean, *(jnp.where(is_known, end, jnp.nan) for end in (mean - reach, mean + reach)))
 
 
 def _check(resamples: int, level: float | int) -> None:

@@ -6,6 +6,7 @@ from .codec.distortion import DistortionConfig, DistortionResults, run_distortio
 from .codec.occurrence import OccurrenceConfig, OccurrenceResults, run_occurrence
 from .codec.run import CodecResults, run_codec
 from .comparisons import Difference, compare
+from .concepts import ConceptsConfig, ConceptsResults, run_concepts
 from .config import Execution
 from .evaluate.inputs import EvaluateConfig
 from .evaluate.run import EvaluateResults, run_evaluate
@@ -25,6 +26,8 @@ __all__ = [
     "CalibrationResults",
     "CodecConfig",
     "CodecResults",
+    "ConceptsConfig",
+    "ConceptsResults",
     "Difference",
     "DistortionConfig",
     "DistortionResults",
@@ -49,6 +52,7 @@ __all__ = [
     "compare",
     "run_calibration",
     "run_codec",
+    "run_concepts",
     "run_distortion",
     "run_evaluate",
     "run_numerics",

@@ -222,6 +222,17 @@ def event_scores(
     return EventScores(models, splits)
 
 
+def headline_scores(config: TreeConfig, data: Prepared) -> EventScores:
+    """Scores the dev events under the posterior on the run's tree, so that its runs can be compared."""
+    tree, events = data.basis.tree, data.events
+    counts, leaves = pool_counts(data.counts, tree.leaves, 2**tree.depth), leaves_of_contexts(tree, events)
+    table = posterior.log_conditionals(counts, alpha=config.alpha)
+    scores = map(Scores, *score_under_tables(posterior.log_prior(counts), table[None], leaves, events.gold))
+    return event_scores(
+        config, data, [posterior_row(config, headline(config))], {"dev": events}, {"dev": scores}
+    )
+
+
 def overfitting_notes(gains: Sequence[float], config: TreeConfig) -> list[str]:
     """Returns a note if the leaves lose to the prior or to a coarser scale. `gains` are at K = 2, 4, …"""
     leaves, best = f"K = {2**config.depth}, m = {max(config.contexts)}", int(np.argmax(gains))

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,12 +21,13 @@ from ..progress import stage, track
 from ..sharing import is_sharing, shared
 from ..storage.digests import json_sha256
 from ..text import Tokenized, load_corpus
+from ..text.tokenizer import AnyTokenizer
 from ..trees import Tree
 from .config import Config, Execution
 from .origins import check_origins, with_inherited_repeats
 from .results import RunContext
 from .text_warnings import report_text
-from .tree_config import TreeConfig
+from .tree_config import BUILT_TREES, TreeConfig
 
 _KEPT_TREES = 32
 _log = logging.getLogger(__name__)
@@ -126,12 +128,16 @@ def count_splits(
 
 
 def prepare(
-    config: TreeConfig, execution: Execution | None, text: Tokenized | None, splits: Sequence[tuple[int, ...]]
+    config: TreeConfig,
+    execution: Execution | None,
+    text: Tokenized | None,
+    splits: Sequence[tuple[int, ...]],
+    tree_text: Corpus | None = None,
 ) -> Prepared:
     """All that `posterior`, `pyramid`, `numerics` and `calibration` start from.
 
     With `SEALED` among the `splits`, those lines are trained on, though the tree is built without them.
-    The user's own sealed files are never among them.
+    The user's own sealed files are never among them. With `tree_text`, the tree is built on that alone.
     """
     execution = execution or Execution()
     text = text or read_text(config, execution)
@@ -143,9 +149,15 @@ def prepare(
     counts = tables[UNSEALED]
     with stage("tree"):
         identity = config.counts_identity, config.tree, config.depth, config.tree_alpha
-        tree, tree_facts = shared(
-            "tree", identity, lambda: _tree(config, text, vocabulary, counts), _KEPT_TREES
-        )
+        if config.tree not in BUILT_TREES:
+            tree, tree_facts = tree_from_file(
+                Path(config.tree), config.depth, vocabulary, text.tokenizer, counts
+            )
+        elif tree_text:
+            tree, tree_facts = learn_tree(config, config.depth, tree_text, vocabulary), {}
+        else:
+            learn = partial(learn_tree, config, config.depth, text.corpus, vocabulary, counts)
+            tree, tree_facts = shared("tree", identity, learn, _KEPT_TREES), {}
     if SEALED in tables:  # In place saves a large table, but another trial may need this one as it is.
         counts = np.add(counts, tables[SEALED], out=None if is_sharing() else counts)
     sizes = {"train_pairs": int(counts.sum()), "eligible_events": eligible, "events": len(events.gold)}
@@ -183,18 +195,27 @@ def leaves_of_contexts(tree: Tree, events: Events) -> Int[np.ndarray, "events se
     return np.where(events.contexts < 0, -1, tree.leaves[events.contexts])
 
 
-def _tree(
-    config: TreeConfig, text: Tokenized, vocabulary: Vocabulary, counts: np.ndarray
+def learn_tree(
+    config: TreeConfig, depth: int, corpus: Corpus, vocabulary: Vocabulary, counts: np.ndarray | None = None
+) -> Tree:
+    """Builds the spectral tree of the training lines if the config names it, or else the information tree.
+
+    `counts` are the pair counts of those lines, if the caller has them.
+    """
+    if config.tree != "spectral":
+        return trees.information_tree(trees.neighbour_features(corpus, vocabulary), depth)
+    if counts is None:
+        counts = count_pairs(corpus.chunks(UNSEALED), vocabulary, config.window)
+    return trees.spectral_tree(counts, depth, config.tree_alpha)
+
+
+def tree_from_file(
+    path: Path, depth: int, vocabulary: Vocabulary, tokenizer: AnyTokenizer, counts: Any
 ) -> tuple[Tree, dict[str, int]]:
-    if config.tree == "spectral":
-        return trees.spectral_tree(counts, config.depth, config.tree_alpha), {}
-    if config.tree == "information":
-        return trees.information_tree(trees.neighbour_features(text.corpus, vocabulary), config.depth), {}
-    tree, lacking = trees.read_tree(Path(config.tree), config.depth, vocabulary, text.tokenizer, counts)
+    """Reads a tree, and warns of the contexts that it lacks. Also returns the facts that a run records."""
+    tree, lacking = trees.read_tree(path, depth, vocabulary, tokenizer, counts)
     if lacking:
-        _log.warning(
-            "%s lacks %d of the contexts. Each joined the leaf that fits it best.", config.tree, lacking
-        )
+        _log.warning("%s lacks %d of the contexts. Each joined the leaf that fits it best.", path, lacking)
     return tree, {"contexts_not_in_tree_file": lacking}
 
 

@@ -79,10 +79,14 @@ class TreeConfig(Config):
         }
 
     def referred_to(self) -> dict[str, Any]:
-        if self.tree in BUILT_TREES:
-            return {}
-        path = Path(self.tree)
-        if not path.exists():
-            raise InputError(f"{path} does not exist. `tree` is spectral, information, or a file.")
-        parse_tree(path)  # A bad file is refused before the corpus is read.
-        return {"tree_file_sha256": file_sha256(path)}
+        return tree_file_facts(self.tree, BUILT_TREES)
+
+
+def tree_file_facts(tree: str | Path, built: Sequence[str]) -> dict[str, Any]:
+    """Returns the hash of a tree's file, or nothing for one of the `built` trees."""
+    if tree in built:
+        return {}
+    if not (path := Path(tree)).exists():
+        raise InputError(f"{path} does not exist. `tree` is {', '.join(built)}, or a file.")
+    parse_tree(path)  # A bad file is refused before the corpus is read.
+    return {"tree_file_sha256": file_sha256(path)}

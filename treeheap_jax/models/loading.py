@@ -38,6 +38,10 @@ class StoredRun(NamedTuple):
         stored, tokenizer = load_from_run(self.run, checkpoint), load_tokenizer(self.run.tokenizer_model())
         return TextModel(self.run.folder, checkpoint, stored, tokenizer)
 
+    def networks(self) -> list[str]:
+        """Returns the checkpoints that count no n-grams, and so can read documents."""
+        return [held for held in self.named(None) if "-seed" in held and "_chain-seed" not in held]
+
     def best(self, checkpoints: Sequence[str], needs_vectors: bool = False) -> str:
         """Returns the best seed of the design that `compare` would choose among these checkpoints."""
         if len(checkpoints) == 1:
@@ -76,7 +80,10 @@ def load(workdir: str | os.PathLike[str], name: str | None = None) -> TextModel:
 
 
 def load_preferring(
-    experiments: Sequence[str], workdir: str | os.PathLike[str] | None, name: str | None
+    experiments: Sequence[str],
+    workdir: str | os.PathLike[str] | None,
+    name: str | None,
+    for_documents: bool = False,
 ) -> TextModel:
     """Opens a model as `load` does. From a folder of runs it takes the first of these experiments."""
     runs = runs_with_models(workdir)
@@ -91,7 +98,8 @@ def load_preferring(
     if others:
         folders = ", ".join(str(found.run.folder) for found in (chosen, *others))
         raise InputError(f"There are several runs of {preferred}: {folders}. Name one as `workdir`.")
-    return chosen.open(chosen.best(chosen.named(name), needs_vectors=experiments == FOR_VECTORS))
+    checkpoints = (for_documents and not name and chosen.networks()) or chosen.named(name)
+    return chosen.open(chosen.best(checkpoints, needs_vectors=experiments == FOR_VECTORS))
 
 
 def runs_with_models(workdir: str | os.PathLike[str] | None) -> list[StoredRun]:

@@ -7,14 +7,17 @@ from typing import TypedDict
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import special
 
 from ..data.events import HIDDEN
 from ..errors import InputError
 from ..sentence.audits import coarse_to_fine
-from ..sentence.counted import SentenceModel, TreeChain
+from ..sentence.counted import NetworkChain, SentenceModel
 from ..sentence.lines import END_MARK, Lines, require_short_enough
+from ..sentence.output_layers import PathOutput
 from ..sentence.sampling import continue_lines
 from ..sentence.trained import SYMBOLS_AT_ONCE, TrainedNetwork
+from ..sentence.tree import TreeNetwork
 from ..text.pairs import canonical
 from ..text.source import batches, clean
 from ..text.tokenizer import AnyTokenizer, Tokenizer
@@ -55,9 +58,25 @@ class SentenceFiller(Filler):
             f"spans of {2**level} and more" if level else "every level": log_q
             for level, log_q in (coarse_to_fine(network, lines) if network else ())
         }
-        if isinstance(self.model, TreeChain):
+        if isinstance(self.model, NetworkChain):
             stages["times chain"] = self.model.log_posteriors(lines)
         return stages
+
+    def down_the_tree(self, text: str) -> Iterator[dict[str, Float[np.ndarray, " targets"]]]:
+        """Yields, for each gap, its log posterior within each node above its likeliest token.
+
+        Only a path output has such nodes.
+        """
+        output = self.model.network and self.model.network.output
+        if not isinstance(output, PathOutput):
+            return
+        for log_q in self._log_posteriors(self.with_gaps([text])):
+            steps = {}
+            for members in output.paths.nodes_above(int(log_q.argmax())):
+                mass = special.logsumexp(log_q[members])
+                label = f"{members.sum():,} of the tokens, with {np.exp(mass):.2f}"
+                steps[label] = np.where(members, log_q - mass, -np.inf)
+            yield steps
 
     def generate(
         self,
@@ -72,7 +91,6 @@ class SentenceFiller(Filler):
 
         After a text that ends with a space, the next token starts a word or ends the line.
         """
-        assert not isinstance(self.model, TreeChain)
         tokenizer, ids = self._tokenizer, self._stored.token_ids
         prompts = [self._encoder.encode_prompt(text) for text in texts]
         require_short_enough([len(prompt.ids) for prompt in prompts])
@@ -129,12 +147,21 @@ class SentenceFiller(Filler):
 
     def _nlls(self, tokens: Tokens, marked: Marks) -> Float[np.ndarray, " marked"]:
         require_short_enough(np.bincount(tokens.lines) - self.predicts_next)
-        return np.asarray(self.model.scores(self._lines(tokens, marked)).nll) if marked.any() else np.zeros(0)
+        return self.model.nlls(self._lines(tokens, marked)) if marked.any() else np.zeros(0)
 
 
 class InContext(TypedDict):
     tokens: list[str]
     vectors: Float[np.ndarray, "tokens dim"]
+
+
+class PyramidNode(TypedDict):
+    level: int  # The leaves have 0.
+    start: int  # Its leaves are these, up to but without `end`. Leaf 0 is the first end mark.
+    end: int
+    span: str  # Their text, without the end marks.
+    mass: float
+    vector: Float[np.ndarray, " dim"]
 
 
 class SentenceVectors(Vectors):
@@ -164,6 +191,28 @@ class SentenceVectors(Vectors):
                 vectors += unit(np.concatenate([self._network.states(part) for part in parts]))
             for places in np.split(np.arange(len(ranks)), np.cumsum(encoded.lengths)[:-1]):
                 yield {"tokens": [self._tokens[rank] for rank in ranks[places]], "vectors": vectors[places]}
+
+    def nodes(self, text: str) -> list[PyramidNode]:
+        """Returns the pyramid that FOLD builds over a line, level by level from the leaves."""
+        tree = self._network.module
+        if not isinstance(tree, TreeNetwork) or tree.layered or tree.upper_levels == "none":
+            raise InputError(
+                "This network builds no pyramid over a line. Load tree or mean_fold from a run on lines."
+            )
+        encoded = self._tokenizer.encode_lines([clean(text)])
+        require_short_enough(encoded.lengths)
+        ids, found = encoded.ids.tolist(), list[PyramidNode]()
+        line = Lines.of(self._rank[encoded.ids], encoded.lengths, len(self._rank))
+        for level, (vectors, masses) in enumerate(self._network.pyramid(line) if ids else ()):
+            for start, vector, mass in zip(
+                range(0, len(ids) + 2, 2**level), vectors, masses.tolist(), strict=True
+            ):
+                end = min(start + 2**level, len(ids) + 2)
+                span = self._tokenizer.decode(ids[max(start - 1, 0) : end - 1]).strip()
+                found.append(
+                    PyramidNode(level=level, start=start, end=end, span=span, mass=mass, vector=vector)
+                )
+        return found
 
     def each(self, texts: Iterable[str]) -> Iterator[np.ndarray | None]:
         """Yields the mean over each line's tokens, or None for a line without any."""

@@ -26,7 +26,8 @@ _CLASSES: dict[Any, str] = {
     "codec": "codec:TrainedCodec",
     "sentence": "sentence.trained:TrainedNetwork",
     ("sentence", "kneser_ney"): "sentence.counted:NextNgrams",
-    ("sentence", "tree_chain"): "sentence.counted:TreeChain",
+    ("sentence", "chain"): "sentence.counted:NextChain",
+    ("sentence", "_chain"): "sentence.counted:NetworkChain",  # The name of any network comes before it.
     "translator": "translation.trained:TrainedTranslator",
     "classifier": "probes.classifier:TrainedClassifier",
 }
@@ -124,7 +125,8 @@ def _class_of(about: Mapping[str, Any], path: object) -> Any:
         raise IntegrityError(f"Checkpoint {path} does not say what kind of model it holds.")
     if kind not in _CLASSES:
         raise InputError(f"This version knows no checkpoint of the kind {kind!r}. Upgrade treeheap_jax.")
-    return pkgutil.resolve_name(f"treeheap_jax.{_CLASSES.get((kind, about.get('model')), _CLASSES[kind])}")
+    model = "_chain" if str(about.get("model")).endswith("_chain") else about.get("model")
+    return pkgutil.resolve_name(f"treeheap_jax.{_CLASSES.get((kind, model), _CLASSES[kind])}")
 
 
 def _completed(checkpoint: checkpoints.Checkpoint, run: FinishedRun) -> checkpoints.Checkpoint:

@@ -96,6 +96,15 @@ class TextModel:
         rows = _one_or_many(self.vectors.of_all, texts)
         return rows if isinstance(texts, str) else np.reshape(rows, (-1, self.vectors.table.shape[1]))
 
+    def nodes(self, texts: Texts) -> Any:
+        """Returns each text's pyramid in a tree network, as a list of nodes from the leaves to the root.
+
+        A node is `{"level", "start", "end", "span", "mass", "vector"}`. `span` is the text of its leaves.
+        """
+        if "task" not in self.stored.labels:
+            raise self._lacks("builds no pyramid over a line", "sentence", "`treeheap sentence`")
+        return _one_or_many(lambda batch: map(self.sentence_vectors.nodes, batch), texts)
+
     def generate(
         self,
         texts: Texts = "",

@@ -59,14 +59,34 @@ def from_splits(splits: Float[Array, "*batch nodes"]) -> Float[Array, "*batch no
 def path_loss(splits: Float[Array, " nodes"], leaf: Int[Array, ""]) -> Float[Array, ""]:
     """Returns Σ −log q(child | parent) over the path from the root to a leaf, which equals −log q(leaf).
 
-    A step of probability zero costs −log 10⁻³⁰. A leaf outside the tree gives NaN.
+    A step of probability zero costs −log 10⁻³⁰ and has no gradient, so train with `path_loss_from_logits`.
+    A leaf outside the tree gives NaN.
     """
-    depth = _depth(len(splits) + 1)
-    below = jnp.arange(depth, dtype=leaf.dtype)
-    children = (leaf + 2**depth) >> below
-    a = splits[children // 2 - 1]
-    loss = -safe_log(jnp.where(children % 2 == 0, a, 1 - a)).sum()
-    return loss + nan_if_outside(leaf, 2**depth)
+    nodes, sides = _path_to(leaf, len(splits) + 1)
+    loss = -safe_log(jnp.where(sides > 0, splits[nodes], 1 - splits[nodes])).sum()
+    return loss + nan_if_outside(leaf, len(splits) + 1)
+
+
+@jax.jit
+def path_loss_from_logits(logits: Float[Array, " nodes"], leaf: Int[Array, ""]) -> Float[Array, ""]:
+    """Returns `path_loss` for the splits sigmoid(logits). It keeps its gradient however wrong a split is.
+
+    >>> float(path_loss_from_logits(jnp.array([80.0]), jnp.array(1)))
+    80.0
+    """
+    nodes, sides = _path_to(leaf, len(logits) + 1)
+    return step_losses(logits[nodes], sides).sum() + nan_if_outside(leaf, len(logits) + 1)
+
+
+def step_losses(logits: Float[Array, "*steps"], sides: Int[Array, "*steps"]) -> Float[Array, "*steps"]:
+    """Returns −log q(side) at splits with these logits. A side is 1 for left, −1 for right and 0 for none."""
+    return jnp.where(sides == 0, 0, jax.nn.softplus(-sides.astype(logits.dtype) * logits))
+
+
+def _path_to(leaf: Int[Array, ""], leaves: int) -> tuple[Int[Array, " depth"], Int[Array, " depth"]]:
+    """Returns the inner nodes above a leaf, and the side that its path takes at each."""
+    children = (leaf + leaves) >> jnp.arange(_depth(leaves), dtype=leaf.dtype)
+    return children // 2 - 1, jnp.where(children % 2 == 0, 1, -1)
 
 
 @takes_integers("leaves")

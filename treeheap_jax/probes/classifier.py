@@ -13,7 +13,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from ..sentence.base import SentenceNetwork
 from ..sentence.layers import Linear, shifted
 from ..sentence.lines import Lines
-from ..sentence.trained import Arrays, Output, TrainedModule, scoring_lengths
+from ..sentence.output_layers import FlatOutput
+from ..sentence.trained import Arrays, TrainedModule, scoring_lengths
 from ..storage.architecture import architecture
 from ..storage.checkpoints import flatten
 from ..training import Loss
@@ -114,9 +115,9 @@ class TrainedClassifier(TrainedModule):
         }
 
     @property
-    def output(self) -> Output:
+    def output(self) -> FlatOutput:
         layer = self.variables["params"]["classifier"]
-        return layer["kernel"].T, layer["bias"]
+        return FlatOutput(layer["kernel"].T, layer["bias"])
 
     def states(self, rows: Labelled | Lines) -> Float[np.ndarray, "scored dim"]:
         return self.states_by("states", rows.lines if isinstance(rows, Labelled) else rows)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import trees
+from ..trees.information import depth_to_single_rows
 from .base import READERS
 from .chain import Chain, chain, chain_params, flat_chain
 from .definitions import CONTROL_TREES, ReaderDefinition, Setup, TrainingData, TrainingText, Variant
@@ -14,7 +15,6 @@ from .kneser_ney import KneserNey, kneser_ney, kneser_ney_params
 from .positional import Positional, positional
 from .remedies import REMEDIES, Remedy, Traits, remedy_of_arrays
 
-_SPARE_DEPTH = 2  # Beyond the least that gives each token a leaf, so that splits need not be even.
 _SEES_WINDOW = "window, line ends"
 
 
@@ -33,7 +33,7 @@ def _positional_variants(data: TrainingData) -> Iterator[Variant]:
 
 
 def _backoff_depth(data: TrainingData) -> int:
-    return min(data.tree.depth + _depth_to_single_tokens(np.bincount(data.tree.leaves).max()), 30)
+    return min(data.tree.depth + depth_to_single_rows(np.bincount(data.tree.leaves).max()), 30)
 
 
 def _backoff_variants(data: TrainingData) -> Iterator[Variant]:
@@ -57,7 +57,7 @@ def kneser_ney_variants(data: TrainingText) -> Iterator[Variant]:
 
 def chain_variants(data: TrainingText) -> Iterator[Variant]:
     """Yields an unfitted `chain` on a learned tree, and then its controls."""
-    learned = data.once("tree over all tokens", partial(_tree_over_all_tokens, data))
+    learned = data.vocabulary_tree
     counted = data.ngrams, data.offset_counts_of_all_tokens
     on_tree = partial(chain, *counted, depths=data.class_depths, cuts=data.band_cuts, beta=data.beta)
     found = {"information": on_tree(learned)}
@@ -76,16 +76,6 @@ def chain_variants(data: TrainingText) -> Iterator[Variant]:
         yield Variant(reader, 2 * data.window, _SEES_WINDOW, name, bins)
 
 
-def _tree_over_all_tokens(data: TrainingText) -> trees.Tree:
-    pieces = len(data.vocabulary.ids)
-    features = data.neighbour_features(data.vocabulary._replace(contexts=pieces, targets=pieces))
-    return trees.information_tree(features, _depth_to_single_tokens(pieces), refine_at=(4, 6, 8))
-
-
-def _depth_to_single_tokens(members: int | np.integer) -> int:
-    return int(members - 1).bit_length() + _SPARE_DEPTH
-
-
 def _remedy_weights(traits: Traits, data: TrainingData) -> int:
     return len(traits.fitted) * (data.tree.depth if traits.layered else 1)
 
@@ -96,14 +86,16 @@ def _backoff_weights(data: TrainingData) -> int:
 
 def kneser_ney_weights(data: TrainingText) -> int:
     """Returns how many weights `kneser_ney` fits at the highest order, without building it."""
-    return sum(array.size for array in kneser_ney_params(max(data.orders)).values())
+    order = max(data.orders)
+    return sum(array.size for array in kneser_ney_params(order, order).values())
 
 
-def chain_weights(data: TrainingText) -> int:
+def chain_weights(data: TrainingText, predicts_next: bool = False) -> int:
     """Returns how many weights `chain` fits, without building it."""
-    depth = _depth_to_single_tokens(len(data.vocabulary.ids))
+    depth = depth_to_single_rows(len(data.vocabulary.ids))
     scales = len({min(scale, depth) for scale in data.class_depths})
-    params = chain_params(max(data.orders), scales, _bands(data, depth), 2 * data.window)
+    factors, offsets = (1, data.window) if predicts_next else (max(data.orders), 2 * data.window)
+    params = chain_params(max(data.orders), factors, scales, _bands(data, depth), offsets)
     return sum(array.size for array in params.values())
 
 

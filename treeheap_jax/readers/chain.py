@@ -51,26 +51,39 @@ class Chain(Reader):
 
     `bins` weighs each scale's n-grams of bins. `far` weighs the evidence of the reader `backoff`, from all
     offsets of the window.
+
+    If the end mark is among its targets, it predicts the next token, and reads only the left side.
     """
 
     reads_window = True
     elementwise = True
 
+    @property
+    def predicts_next(self) -> bool:
+        return _predicts_next(self.arrays)
+
+    @property
+    def window(self) -> int:
+        """Returns how many places it reads on a side."""
+        return self.params["far"].shape[1] // (1 if self.predicts_next else 2)
+
     def prepare(self, events: Events) -> tuple[Tables, Inputs]:
         log_prior, words = self.arrays["log_prior"], trie_of(self, "words")
-        events, targets = within(events, self.params["far"].shape[1] // 2), len(log_prior)
+        events, targets = within(events, self.window), len(log_prior)
         window = with_line_ends(events.window, words.symbols - 1)
-        near, tables, by_scale = events.neighbours(), [], []
+        near = events.neighbours()[:, :: 2 if self.predicts_next else 1]  # Left and right take turns.
+        factors, tables, by_scale = len(self.params["temperature"]), [], []
         # It comes first, since it takes the most memory while it is made.
         far = path_evidence(self, np.broadcast_to(np.arange(near.shape[1]), near.shape), near)
         for depth in map(int, self.arrays["depths"]):
             bins, in_bin, log_in_bin = self.derived(f"scale{depth}", partial(self._scale, words, depth))
-            gap = cover(trie_of(self, f"bins{depth}"), np.where(window < 0, window, bins[window]), 2**depth)
+            in_bins = np.where(window < 0, window, bins[window])
+            gap = cover(trie_of(self, f"bins{depth}"), in_bins, 2**depth + self.predicts_next, factors)
             tables.append(
                 ScaleTables(bins[:targets].astype(np.int32), in_bin[:targets], log_in_bin[:targets])
             )
             by_scale.append(ScaleInputs(gap, in_bin[window[:, events.reach :]]))
-        return Tables(log_prior, tables), Inputs(cover(words, window, targets), by_scale, far)
+        return Tables(log_prior, tables), Inputs(cover(words, window, targets, factors), by_scale, far)
 
     def _scale(self, words: Trie, depth: int) -> ScaleTables:
         """Returns the bin and p(word | bin) of every token, and of the mark at a line's end."""
@@ -84,9 +97,9 @@ class Chain(Reader):
 
     @staticmethod
     def logits(params: Any, tables: Tables, inputs: Inputs) -> Float[Array, " targets"]:
-        order = len(inputs.words.start)
+        sizes = inputs.words.sizes
         total = add_weighted(jnp.zeros_like(tables.log_prior), params["far"], inputs.far)
-        mixed = _mixed(order)
+        mixed = _mixed(*sizes)
         # By mixed step and scale: p(bin | the history's bins)·p(word | bin).
         class_estimates: list[list[Array]] = [[] for _ in mixed]
         for number, (scale, seen) in enumerate(zip(tables.scales, inputs.scales, strict=True)):
@@ -95,7 +108,7 @@ class Chain(Reader):
             weighted, *rows = _weighted_by_target(params["bins"][number], factors, shares, scale.bins)
             total += weighted + params["within"][number] * scale.log_within
             for step, of_bin, estimates in zip(mixed, rows, class_estimates, strict=True):
-                factor, _ = steps(order)[step]
+                factor, _ = steps(*sizes)[step]
                 estimates.append(of_bin * (seen.within[factor] if factor else scale.within))
         mix = jax.nn.softmax(jnp.pad(params["mix"], ((0, 0), (1, 0))))
 
@@ -139,9 +152,13 @@ def _weighted_by_target_jvp(primals: Any, tangents: Any) -> tuple[list[Array], l
     return [add_weighted(0.0, weights, factors), *others], changes
 
 
-def _mixed(order: int) -> list[int]:
+def _predicts_next(arrays: Arrays) -> bool:
+    return len(arrays["log_prior"]) == len(arrays["words.times"])
+
+
+def _mixed(order: int, factors: int) -> list[int]:
     """Returns the steps that also back off to the bins: the bigrams. Longer n-grams would hardly gain."""
-    return [step for step, (j, a) in enumerate(steps(order)) if j + a == 1]
+    return [step for step, (j, a) in enumerate(steps(order, factors)) if j + a == 1]
 
 
 def chain(
@@ -152,7 +169,10 @@ def chain(
     cuts: Sequence[int] = BAND_CUTS,
     beta: float = BETA,
 ) -> Chain:
-    """Builds the reader on a tree over all tokens. `counts` are `offset_counts` of all tokens."""
+    """Builds the reader on a tree over all tokens. `counts` are `offset_counts` of all tokens.
+
+    For the next token they are `counts_from_the_left`.
+    """
     classes = {depth: tree.bins(depth) for depth in sorted({min(depth, tree.depth) for depth in depths})}
     return _chain(words, counts | path_arrays(tree, cuts, beta), classes)
 
@@ -184,14 +204,15 @@ def _chain(words: Ngrams, far: Arrays, classes: Mapping[int, np.ndarray]) -> Cha
     for depth, bins in classes.items():
         arrays |= nest(f"bins{depth}", words.relabel(bins, 2**depth).trie.arrays())
     offsets = int(far["counts.shape"][0]) // (words.symbols - 1)
-    return Chain("chain", arrays, chain_params(words.order, len(classes), len(far["cuts"]), offsets))
+    factors = 1 if _predicts_next(arrays) else words.order
+    return Chain("chain", arrays, chain_params(words.order, factors, len(classes), len(far["cuts"]), offsets))
 
 
-def chain_params(order: int, scales: int, bands: int, offsets: int) -> Arrays:
-    """Returns the starting parameters of a `chain` with these numbers of scales, bands and offsets."""
-    return kneser_ney_params(order) | {
-        "mix": np.full((len(_mixed(order)), scales), -2, np.float32),
-        "bins": np.zeros((scales, order), np.float32),
+def chain_params(order: int, factors: int, scales: int, bands: int, offsets: int) -> Arrays:
+    """Returns the starting parameters of a `chain` of these sizes."""
+    return kneser_ney_params(order, factors) | {
+        "mix": np.full((len(_mixed(order, factors)), scales), -2, np.float32),
+        "bins": np.zeros((scales, factors), np.float32),
         "within": np.zeros(scales, np.float32),
         "far": np.zeros((bands, offsets), np.float32),
     }

@@ -14,6 +14,7 @@ from ..data.counts import count_offsets, pool_counts
 from ..progress import track
 from ..sharing import shared
 from ..trees import Tree, neighbour_features
+from ..trees.information import vocabulary_tree
 from .base import READERS, Arrays, Reader
 from .ngrams import Ngrams, count_ngrams
 from .positional import offset_counts
@@ -56,6 +57,10 @@ class TrainingText:
     @cached_property
     def offset_counts_of_all_tokens(self) -> Arrays:
         return self._offset_counts(self.vocabulary._replace(contexts=self._corpus.pieces))
+
+    @cached_property
+    def vocabulary_tree(self) -> Tree:
+        return self.once("tree over all tokens", lambda: vocabulary_tree(self._corpus, self.vocabulary))
 
     @cached_property
     def bigrams(self) -> sparse.csr_array:

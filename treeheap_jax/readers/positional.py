@@ -62,10 +62,25 @@ class Positional(Reader):
 def offset_counts(corpus: Corpus, vocabulary: Vocabulary, window: int = WINDOW) -> Arrays:
     """Counts the training pairs at each offset into [offsets · contexts, targets], and adds the log prior."""
     shape = vocabulary.contexts, vocabulary.targets
-    counts = sparse.vstack(
-        count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, offsets(window)), format="csr"
+    tables = count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, offsets(window))
+    return _count_arrays(tables, sum(table.sum(0) for table in tables))
+
+
+def counts_from_the_left(corpus: Corpus, vocabulary: Vocabulary, window: int = WINDOW) -> Arrays:
+    """Returns the `offset_counts` of all tokens at offsets −1, −2, …, with the end mark as one more target.
+
+    The end mark has a prior and no pairs, so no context is evidence for it or against it.
+    """
+    shape, lines = (
+        (corpus.pieces, corpus.pieces + 1),
+        np.count_nonzero(corpus.lengths[corpus.lines_of(UNSEALED)]),
     )
-    totals = np.maximum(counts.sum(0), 1)
+    tables = count_offsets(corpus.chunks(UNSEALED), vocabulary.ranks, shape, offsets(window)[::2])
+    return _count_arrays(tables, np.append(vocabulary.frequencies, lines))
+
+
+def _count_arrays(tables: Sequence[sparse.csr_array], frequencies: Any) -> Arrays:
+    counts, totals = sparse.vstack(tables, format="csr"), np.maximum(frequencies, 1)
     counts = narrow(counts, np.int32) if counts.data.max(initial=0) < 2**31 else counts
     return nest("counts", pack(counts)) | {"log_prior": np.log(totals / totals.sum()).astype(np.float32)}
 

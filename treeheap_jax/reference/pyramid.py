@@ -1,5 +1,7 @@
 """Computes the mass pyramid. Node i has the children 2i + 1 and 2i + 2, and the leaves come last."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Float
 
@@ -36,6 +38,23 @@ def path_loss(splits: Float[np.ndarray, " nodes"], leaf: int) -> float:
         loss -= np.log(splits[parent] if node % 2 else 1 - splits[parent])
         node = parent
     return loss
+
+
+def log_probabilities_of_codes(
+    logits: Float[np.ndarray, " splits"], codes: Sequence[str]
+) -> Float[np.ndarray, " codes"]:
+    """Returns log q(code) for distinct strings of 0 and 1, where a split takes 0 with sigmoid(its logit).
+
+    A split is a prefix that goes on with both digits. The shorter ones come first, and then the lower.
+    """
+    prefixes = {code[:length] for code in codes for length in range(len(code) + 1)}
+    forks = sorted((len(start), start) for start in prefixes if {start + "0", start + "1"} <= prefixes)
+    found = np.zeros(len(codes))
+    for (length, start), logit in zip(forks, logits, strict=True):
+        for number, code in enumerate(codes):
+            if code.startswith(start):
+                found[number] -= np.log1p(np.exp(-logit if code[length] == "0" else logit))
+    return found
 
 
 def _sum_by_depth(values: np.ndarray) -> np.ndarray:

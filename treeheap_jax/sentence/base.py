@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -11,8 +12,10 @@ from jaxtyping import Array, Bool, Float, Int
 from ..devices.lookups import take
 from ..errors import InputError
 from ..storage.architecture import stored_if_set
+from .ancestors import ANCESTORS
 from .copying import gates_shape
 from .layers import Norm, SourceNodes, dropout, einsum
+from .output_layers import PATHS, PathOutput, Paths
 from .topic import SPANS, topic_of
 
 TASKS = ("gap", "next")
@@ -35,6 +38,9 @@ class SentenceNetwork(nn.Module):
     # These two are for documents.
     copying: bool = stored_if_set(False)  # Counts from earlier in the window refine its posterior.
     topic: int = stored_if_set(0)  # The longest span whose mean embedding is added to a state.
+    # These two are for the vocabulary's tree.
+    path_steps: int = stored_if_set(0)  # The longest path of the output layer, or 0 if that is flat.
+    ancestors: tuple[int, int] | None = stored_if_set(None)  # In training: the lineages, and their depth.
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Gives the plain decoder to a class that changes `states`, for which its parent's would be wrong."""
@@ -45,7 +51,14 @@ class SentenceNetwork(nn.Module):
     def setup(self) -> None:
         small = nn.initializers.normal(0.5 * self.dim**-0.5)
         self.embedding = self.param("embedding", small, (self.symbols, self.dim), "float32")
-        self.bias = self.param("bias", _zipf, self.symbols)
+        if self.path_steps:
+            self.path_output = self._new_path_output()
+        else:
+            self.bias = self.param("bias", _zipf, self.symbols)
+        if self.ancestors:  # `ancestors.summed` reads these.
+            self.param(ANCESTORS, nn.initializers.zeros, ((2 << self.ancestors[1]) - 2, self.dim), "float32")
+            self.variable(ANCESTORS, "rows", jnp.zeros, self.ancestors, "int32")
+            self.variable(ANCESTORS, "lineage", jnp.zeros, self.symbols - 1, "int32")
         self.last_norm = Norm()
         if self.topic:
             self.topic_gains = self.param(
@@ -55,6 +68,16 @@ class SentenceNetwork(nn.Module):
             self.copy_gates = self.param(
                 "copy_gates", nn.initializers.zeros, gates_shape(self.dim), "float32"
             )
+
+    @nn.nowrap
+    def _new_path_output(self) -> PathOutput:
+        """Declares the path output's variables. Training starts them from the vocabulary's tree."""
+        splits, shape = self.symbols - 1, (self.symbols, self.path_steps)
+        return PathOutput(
+            self.param("split_weights", nn.initializers.zeros, (splits, self.dim), "float32"),
+            self.param("split_bias", nn.initializers.zeros, splits, "float32"),
+            Paths(*(self.variable(PATHS, name, jnp.zeros, shape, "int32").value for name in Paths._fields)),
+        )
 
     def __call__(
         self, tokens: Int[Array, "lines length"], present: Bool[Array, "lines length"]
@@ -71,6 +94,9 @@ class SentenceNetwork(nn.Module):
         return dropout(self, take(self.embedding, tokens) * self.dim**0.5, self.dropout)
 
     def logits(self, states: Float[Array, "*positions dim"]) -> Float[Array, "*positions symbols"]:
+        if self.path_steps:
+            by_position = jax.vmap(self.path_output.logits)(states.reshape(-1, states.shape[-1]))
+            return by_position.reshape(*states.shape[:-1], -1)
         logits = einsum("...d,sd->...s", states, self.embedding)
         return logits + jnp.broadcast_to(self.bias, logits.shape)
 

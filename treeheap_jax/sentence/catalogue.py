@@ -21,7 +21,8 @@ from .scan import ScanNetwork
 from .transformer import TransformerNetwork
 from .tree import TreeNetwork
 
-COUNTED_MODELS = ("tree_chain", "chain", "kneser_ney")
+N_GRAMS = ("chain", "kneser_ney")
+WITH_CHAIN = "_chain"  # After a network's name, it names the product of that network and `chain`.
 
 _ROUND_WIDTH = 8
 
@@ -60,6 +61,16 @@ class NetworkDefinition:
 NETWORKS: Registry[NetworkDefinition] = Registry("network")
 
 
+def is_counted(name: str) -> bool:
+    """Says whether a model of `sentence` counts n-grams, by itself or joined with a network."""
+    return name in N_GRAMS or name.endswith(WITH_CHAIN)
+
+
+def network_in(name: str) -> str:
+    """Returns the name of the network that a model joins with `chain`. Any other name stays as it is."""
+    return name.removesuffix(WITH_CHAIN)
+
+
 def register_network(
     name: str,
     network: type[SentenceNetwork],
@@ -71,8 +82,8 @@ def register_network(
     """Makes a subclass of `SentenceNetwork` a choice of the setting `models`, for the given `tasks`."""
     if not (isinstance(network, type) and issubclass(network, SentenceNetwork)):
         raise InputError(f"The network {name!r} must be a subclass of sentence.SentenceNetwork.")
-    if name in COUNTED_MODELS:
-        raise InputError(f"{name!r} is the name of a counted model. Choose another name.")
+    if is_counted(name):
+        raise InputError(f"{name!r} would name a counted model. Choose another name.")
     if not tasks or not set(tasks) <= set(TASKS):
         raise InputError(f"The tasks of the network {name!r} must be a tuple of some of {TASKS}.")
     NETWORKS.add(name, NetworkDefinition(network, tasks, control, fields))
@@ -85,7 +96,7 @@ def weight_shapes(network: SentenceNetwork) -> Any:
 
 
 def count_parameters(network: SentenceNetwork) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(weight_shapes(network)))
+    return sum(leaf.size for leaf in jax.tree.leaves(weight_shapes(network)["params"]))
 
 
 def matched(rival: Any, tree: SentenceNetwork) -> Any:

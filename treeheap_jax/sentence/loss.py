@@ -1,4 +1,4 @@
-"""The training loss of every sentence network: the NLL of each position, under a sampled softmax."""
+"""The training loss of every sentence network: the NLL of each position, along its path or sampled."""
 
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from ..training import Loss
 from .base import SentenceNetwork
 from .copying import copied_nll, mixture, ngrams
 from .layers import einsum
+from .output_layers import PathOutput, output_of
 
 CANDIDATES = 1_024
 HIDDEN_SHARE = 0.02  # Of the inputs, which are replaced by the unknown token. Gaps are read as that too.
@@ -84,22 +85,35 @@ def sampled_nll(
     return jnp.log(jnp.exp(of_gold - top) + jnp.exp(others - top[:, None]).sum(-1)) + top - of_gold
 
 
+def training_nll(
+    key: PRNGKeyArray,
+    variables: Any,
+    states: Float[Array, "lines length dim"],
+    tokens: Int[Array, "lines length"],
+    candidates: Candidates,
+) -> Float[Array, "lines length"]:
+    """Returns each position's NLL: exactly for a path output, and under a sampled softmax for a flat one."""
+    output, flat, gold = output_of(variables), states.reshape(-1, states.shape[-1]), tokens.ravel()
+    if isinstance(output, PathOutput):
+        return output.nlls(flat, gold).reshape(tokens.shape)
+    return sampled_nll(key, variables["params"], flat, gold, candidates).reshape(tokens.shape)
+
+
 def token_loss(
     key: PRNGKeyArray,
-    params: Any,
+    variables: Any,
     states: Float[Array, "lines length dim"],
     tokens: Int[Array, "lines length"],
     counted: Bool[Array, "lines length"],
     shared: Shared,
 ) -> Loss:
     """Adds up the cross entropies of the counted positions."""
-    flat, gold = states.reshape(-1, states.shape[-1]), tokens.ravel()
-    loss = sampled_nll(key, params, flat, gold, shared.candidates)
+    loss = training_nll(key, variables, states, tokens, shared.candidates)
     if shared.smoothing is not None:  # It takes the gold logit towards the mean one, which needs no softmax.
-        embedding, bias = params["embedding"], params["bias"]
-        direction = take(embedding, gold) - embedding.mean(0)[None]
-        loss += shared.smoothing * ((flat * direction).sum(-1) + take(bias, gold) - bias.mean())
-    return Loss(jnp.where(counted.ravel(), loss, 0).sum(), counted.sum().astype(loss.dtype))
+        embedding, bias = variables["params"]["embedding"], variables["params"]["bias"]
+        direction = take(embedding, tokens) - embedding.mean(0)[None, None]
+        loss += shared.smoothing * ((states * direction).sum(-1) + take(bias, tokens) - bias.mean())
+    return Loss(jnp.where(counted, loss, 0).sum(), counted.sum().astype(loss.dtype))
 
 
 def line_loss(
@@ -113,7 +127,7 @@ def line_loss(
     counted = (
         present & (tokens != network.symbols - 1) if network.task == "gap" else present.at[:, 0].set(False)
     )
-    return token_loss(drawing, variables["params"], states, tokens, counted, shared)
+    return token_loss(drawing, variables, states, tokens, counted, shared)
 
 
 def window_loss(
@@ -126,8 +140,7 @@ def window_loss(
     states: Any = network.apply(
         variables, inputs, present, method="window_states", rngs={"dropout": dropping}
     )
-    flat = states.reshape(-1, states.shape[-1])
-    nll = sampled_nll(drawing, params, flat, tokens.ravel(), shared.candidates).reshape(tokens.shape)
+    nll = training_nll(drawing, variables, states, tokens, shared.candidates)
 
     def with_copying(nll: Array, states: Array, tokens: Array) -> Array:
         found = ngrams(tokens)

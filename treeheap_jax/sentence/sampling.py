@@ -6,8 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from .counted import NextNgrams
-from .trained import TrainedNetwork
+from .counted import SentenceModel
 from .window_scores import WindowScorer
 
 _SHORTEST = 64
@@ -28,7 +27,7 @@ def draw(
 
 
 def continue_lines(
-    model: TrainedNetwork | NextNgrams,
+    model: SentenceModel,
     prompts: Sequence[Sequence[int]],
     generators: Sequence[np.random.Generator],
     banned: Int[np.ndarray, " banned"],

@@ -1,8 +1,8 @@
 """A network with its weights: it scores lines of any length, decodes, and is stored."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar
 
 import jax
@@ -19,8 +19,9 @@ from ..storage.checkpoints import PROBE_INPUT, flatten, under
 from .base import SentenceNetwork
 from .catalogue import NETWORKS, NetworkDefinition
 from .cells import CELLS
-from .layers import einsum
+from .frontier import level_sizes
 from .lines import Lines, join_scores, padded_rows
+from .output_layers import Output, output_of
 from .tree import has_levels
 
 SYMBOLS_AT_ONCE = 1 << 17  # On the host, which holds their states.
@@ -32,8 +33,8 @@ _NARROW_LENGTHS = np.array([64, 256, 1_024])
 _EVERY_LEVEL = 64
 
 Arrays = dict[str, np.ndarray]
+Decoder = Callable[[np.ndarray], np.ndarray]  # Takes a symbol of each line, and gives the next one's logits.
 Method = str | Callable[..., Any]  # As Flax's `apply` takes it.
-Output = tuple[Float[Array | np.ndarray, "targets dim"], Float[Array | np.ndarray, " targets"]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +56,11 @@ class TrainedModule:
 
     @property
     def parameters(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(self.variables))
+        return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
 
-    @property
+    @cached_property
     def output(self) -> Output:
-        params = self.variables["params"]
-        return params["embedding"][: self.targets], params["bias"][: self.targets]
+        return output_of(self.variables).among(self.targets)
 
     def states(self, text: Any) -> Float[np.ndarray, "scored dim"]:
         raise NotImplementedError
@@ -101,8 +101,18 @@ class TrainedModule:
             return join_scores([self.scores(part, self.states(part)) for part in parts])
         return self._by_position(_score, states, text.target.gold)
 
+    def nlls(
+        self, text: Any, states: Float[np.ndarray, "scored dim"] | None = None
+    ) -> Float[np.ndarray, " scored"]:
+        """Returns the NLLs of `scores` alone, for which a path output need not look at other targets."""
+        if states is None:
+            return np.concatenate(
+                [self.nlls(part, self.states(part)) for part in text.in_parts(SYMBOLS_AT_ONCE)]
+            )
+        return self._by_position(_nll, states, text.target.gold)
+
     def mean_nll(self, text: Any, states: Float[np.ndarray, "scored dim"] | None = None) -> float:
-        return float(np.mean(self.scores(text, states).nll, dtype=np.float64))
+        return float(np.mean(self.nlls(text, states), dtype=np.float64))
 
     def log_posteriors(
         self, text: Any, states: Float[np.ndarray, "scored dim"] | None = None
@@ -167,7 +177,16 @@ class TrainedNetwork(TrainedModule):
         """Returns a tree's states if its upper levels come from `folded`, and only some levels are read."""
         return self.states_by("ablated_states", lines, folded, finest, coarsest)
 
-    def decoder(self, lines: int, length: int) -> Callable[[np.ndarray], np.ndarray]:
+    def pyramid(
+        self, line: Lines
+    ) -> Iterator[tuple[Float[np.ndarray, "nodes dim"], Float[np.ndarray, " nodes"]]]:
+        """Yields a tree's vectors and masses over one line and its two end marks, from the leaves up."""
+        (width,), (length,) = line.widths.tolist(), self.padded_lengths(line.widths).tolist()
+        levels = jax.device_get(_pyramid(self.module, self.variables, *line.padded(1, length)))
+        for level, size in zip(levels, level_sizes(width), strict=False):  # Padding changes no node.
+            yield level.h[0, :size], level.mass[0, :size]
+
+    def decoder(self, lines: int, length: int) -> Decoder:
         """Returns a function that takes one more symbol of each line, and gives the logits of the next."""
         variables = jax.device_put(self.variables)
         memory = self.module.apply(variables, lines, length, method="empty_memory")
@@ -196,6 +215,11 @@ def _on_line(module: SentenceNetwork, method: Method) -> Callable[..., Any]:
     return states
 
 
+@partial(jax.jit, static_argnames="module")
+def _pyramid(module: SentenceNetwork, variables: Any, tokens: Array, present: Array) -> Any:
+    return module.apply(variables, tokens, present, method="pyramid")
+
+
 @partial(jax.jit, static_argnames="module", donate_argnames="memory")
 def _step(module: SentenceNetwork, variables: Any, memory: Any, symbols: Array) -> tuple[Any, Array]:
     bound = module.bind(variables)
@@ -203,14 +227,13 @@ def _step(module: SentenceNetwork, variables: Any, memory: Any, symbols: Array) 
     return memory, bound.logits(states)
 
 
-def logits_of(output: Output, state: Float[Array, " dim"]) -> Float[Array, " targets"]:
-    embedding, bias = output
-    return einsum("d,td->t", state, embedding) + bias
-
-
 def _score(output: Output, position: tuple[Array, Array]) -> Scores:
-    return score(logits_of(output, position[0]), position[1])
+    return score(output.logits(position[0]), position[1])
+
+
+def _nll(output: Output, position: tuple[Array, Array]) -> Array:
+    return output.nll(*position)
 
 
 def _log_posterior(output: Output, position: tuple[Array]) -> Array:
-    return jax.nn.log_softmax(logits_of(output, position[0]))
+    return jax.nn.log_softmax(output.logits(position[0]))

@@ -18,7 +18,8 @@ from ..evaluation.measures import Scores, score
 from ..evaluation.stretches import Stretches, StretchSums
 from .base import SentenceNetwork
 from .copying import Mixture, copied_posterior, mixture, ngrams
-from .trained import TrainedNetwork, logits_of
+from .output_layers import output_of
+from .trained import TrainedNetwork
 from .windows import Window, cut
 
 _WINDOWS_AT_ONCE = 64
@@ -111,7 +112,7 @@ def _posteriors(
     states: Any = module.apply(variables, tokens[None], present[None], method="window_states")
 
     def logits(position: Array) -> Array:
-        return logits_of((params["embedding"], params["bias"]), states[0, position])
+        return output_of(variables).logits(states[0, position])
 
     if not module.copying:
         return logits

@@ -83,4 +83,4 @@ def pair_loss(network: PairNetwork, variables: Any, batch: Any, shared: Shared, 
     bound = network.bind(variables, rngs={"dropout": dropping})
     nodes = bound.encode(hide_some(hiding_source, source, network, shared), source_present)
     states = bound.decode(nodes, hide_some(hiding_target, target, network, shared), present)
-    return token_loss(drawing, variables["params"], states[:, 1:], target[:, 1:], present[:, 1:], shared)
+    return token_loss(drawing, variables, states[:, 1:], target[:, 1:], present[:, 1:], shared)

@@ -1,20 +1,22 @@
 """Reads and writes tree files. A line has a bit path, a token and a frequency, as for Brown clusters."""
 
 import re
+from collections.abc import Set
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int
+from scipy import sparse
 
 from ..data.corpus import Vocabulary
-from ..data.counts import pool_counts
 from ..errors import InputError
 from ..probability.posterior import ALPHA
 from ..text.lines import read_lines
 from ..text.tokenizer import SPACE, AnyTokenizer, WordTokenizer
 from .tree import Tree, require_counts
 
+_ROWS_AT_ONCE = 256
 _ROW = re.compile(r"([01]+)[\t ]+([^\t ]+)(?:[\t ]+([0-9]{1,18}))?")
 
 
@@ -33,7 +35,7 @@ def read_tree(
     depth: int,
     vocabulary: Vocabulary,
     tokenizer: AnyTokenizer,
-    counts: Int[np.ndarray, "targets contexts"],
+    counts: Int[np.ndarray, "targets contexts"] | sparse.sparray,
 ) -> tuple[Tree, int]:
     """Reads a file's tree over the vocabulary's contexts. Also returns how many contexts the file lacks.
 
@@ -52,9 +54,20 @@ def read_tree(
         raise InputError(f"{path} names none of this corpus's contexts. Check `tree` and `tokenizer`.")
     if lacking.any():
         used, members = np.unique(leaves[~lacking], return_inverse=True)
-        pooled = pool_counts(counts[:, ~lacking], members, len(used)) + ALPHA
-        leaves[lacking] = used[(counts[:, lacking].T @ np.log(pooled / pooled.sum(0))).argmax(1)]
+        by_context = sparse.csr_array(sparse.csr_array(counts).T, dtype=np.float64)
+        leaves[lacking] = used[_likeliest_bins(by_context[lacking], by_context[~lacking], members)]
     return Tree(leaves, depth), int(lacking.sum())
+
+
+def _likeliest_bins(
+    new: sparse.csr_array, known: sparse.csr_array, bins: Int[np.ndarray, " known"]
+) -> Int[np.ndarray, " new"]:
+    """Returns, for each `new` row of counts, the bin of `known` rows under which it is likeliest."""
+    pooled = sparse.csr_array((np.ones(len(bins)), (bins, np.arange(len(bins))))) @ known
+    # A count's log probability is that of an unseen target, plus a sparse part.
+    unseen, seen = np.log(ALPHA / (pooled.sum(1) + ALPHA * pooled.shape[1])), (pooled / ALPHA).log1p().T
+    blocks = (new[start : start + _ROWS_AT_ONCE] for start in range(0, new.shape[0], _ROWS_AT_ONCE))
+    return np.concatenate([(rows @ seen + np.outer(rows.sum(1), unseen)).argmax(1) for rows in blocks])
 
 
 def parse_tree(path: Path) -> dict[str, tuple[str, int]]:
@@ -87,7 +100,7 @@ def _paths_by_piece(
     rows: dict[str, tuple[str, int]], contexts: dict[str, int], tokenizer: AnyTokenizer
 ) -> dict[str, str]:
     """Returns the bit path of each of the tokenizer's pieces. `contexts` maps a piece to its frequency."""
-    if isinstance(tokenizer, WordTokenizer) or _holds_pieces(rows, contexts):
+    if isinstance(tokenizer, WordTokenizer) or holds_pieces(rows.keys(), contexts):
         return {token: bits for token, (bits, _) in rows.items()}
     # A file of words. Each stands for its first piece: a whole word wins it, or else the most frequent.
     claims = []
@@ -97,8 +110,8 @@ def _paths_by_piece(
     return {piece: bits for *_, piece, bits in sorted(claims)}
 
 
-def _holds_pieces(rows: dict[str, tuple[str, int]], contexts: dict[str, int]) -> bool:
-    """Tells whether a file lists the tokenizer's pieces, and not whole words."""
-    as_pieces = sum(contexts.get(token, 0) for token in rows)
-    as_words = sum(contexts.get(SPACE + token, 0) + contexts.get(token + SPACE, 0) for token in rows)
-    return rows.keys() == contexts.keys() or (any(SPACE in token for token in rows) and as_pieces >= as_words)
+def holds_pieces(listed: Set[str], contexts: dict[str, int]) -> bool:
+    """Tells whether a file lists the tokenizer's pieces, and not whole words. `contexts` has frequencies."""
+    as_pieces = sum(contexts.get(token, 0) for token in listed)
+    as_words = sum(contexts.get(SPACE + token, 0) + contexts.get(token + SPACE, 0) for token in listed)
+    return listed == contexts.keys() or (any(SPACE in token for token in listed) and as_pieces >= as_words)

@@ -24,6 +24,7 @@ _MOVE_ROUNDS = 30
 _PSEUDO_COUNT = 0.1
 _ENTRIES_AT_ONCE = 1 << 15  # They stay in the cache.
 _MOST_PASSES = 20
+_SPARE_DEPTH = 2  # Beyond the least that gives each token a leaf, so that splits need not be even.
 _SETTLED = 0.002  # A pass that moves less than this share of the words is the last.
 
 
@@ -43,6 +44,17 @@ def information_tree(features: sparse.csr_array, depth: int, refine_at: Sequence
     """
     root = Tree(np.zeros(features.shape[0], np.int32), 0)
     return deepen(features, root, depth, {min(at, depth) for at in refine_at})
+
+
+def vocabulary_tree(corpus: Corpus, vocabulary: Vocabulary) -> Tree:
+    """Builds the information tree over all tokens, in which each has a leaf of its own."""
+    features = neighbour_features(corpus, vocabulary.whole)
+    return information_tree(features, depth_to_single_rows(len(vocabulary.ids)), refine_at=(4, 6, 8))
+
+
+def depth_to_single_rows(rows: int | np.integer) -> int:
+    """Returns a depth that has ample room to give each of so many rows a leaf."""
+    return int(rows - 1).bit_length() + _SPARE_DEPTH
 
 
 def deepen(features: sparse.csr_array, tree: Tree, depth: int, refine_at: set[int] | None = None) -> Tree:

@@ -12,7 +12,9 @@ from .tree import Tree, require_counts
 _DENSE_MEMBERS = 16
 
 
-def spectral_tree(counts: Int[np.ndarray, "targets contexts"], depth: int = 4, alpha: float = ALPHA) -> Tree:
+def spectral_tree(
+    counts: Int[np.ndarray, "targets contexts"] | sparse.sparray, depth: int = 4, alpha: float = ALPHA
+) -> Tree:
     """Builds a tree by halving each node along its members' leading axis, with the lower half on the left.
 
     Ties go by rank. It runs on the host in float64, so that every device gets the same tree.

@@ -1,9 +1,10 @@
-"""Defines a tree over contexts, its two random controls, and the check of the counts that build trees."""
+"""Defines a tree over contexts, its controls, and the check of the counts that build trees."""
 
+import heapq
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from scipy import sparse
 
 from ..errors import InputError
@@ -23,6 +24,11 @@ class Tree(NamedTuple):
         """Returns the same tree without its levels below `depth`."""
         return Tree(self.bins(depth), depth)
 
+    @property
+    def bits(self) -> Bool[np.ndarray, "contexts depth"]:
+        """Returns each context's path from the root, in which true is right."""
+        return (self.leaves[:, None] >> np.arange(self.depth)[::-1] & 1).astype(bool)
+
 
 def require_counts(table: np.ndarray | sparse.sparray) -> None:
     """Refuses a table that is empty, or that holds anything but finite numbers of 0 or more."""
@@ -37,6 +43,22 @@ def require_counts(table: np.ndarray | sparse.sparray) -> None:
 def random_tree(rng: np.random.Generator, tree: Tree) -> Tree:
     """Deals the contexts at random into leaves of the same sizes."""
     return Tree(rng.permutation(tree.leaves), tree.depth)
+
+
+def huffman_tree(frequencies: Int[np.ndarray, " contexts"]) -> Tree:
+    """Builds the tree with the shortest paths on average, for frequencies that are each raised by one.
+
+    It knows nothing of the contexts' neighbours. A shorter path is padded with zeros.
+    """
+    codes, lengths = np.zeros((2, len(frequencies)), np.int64)
+    heap = [(frequency + 1, rank, [rank]) for rank, frequency in enumerate(frequencies.tolist())]
+    heapq.heapify(heap)
+    while len(heap) > 1:
+        (light, _, right), (heavy, first, left) = heapq.heappop(heap), heapq.heappop(heap)
+        codes[right] |= 1 << lengths[right]
+        lengths[left + right] += 1
+        heapq.heappush(heap, (light + heavy, first, left + right))
+    return Tree(codes << (lengths.max() - lengths), int(lengths.max()))
 
 
 def permute_leaves(rng: np.random.Generator, tree: Tree) -> Tree:

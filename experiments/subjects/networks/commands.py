@@ -18,6 +18,7 @@ from treeheap_jax.experiments.networks.engine import COMPARISON_COLUMNS, Audit
 from treeheap_jax.experiments.networks.examples import Sample
 from treeheap_jax.experiments.networks.translation import Translation
 from treeheap_jax.models.stored import Saved
+from treeheap_jax.sentence.catalogue import is_counted
 from treeheap_jax.storage.results import Record
 
 from ...experiment import TRAINING, Experiment
@@ -95,7 +96,7 @@ def _present(
 def _first_network(config: SentenceConfig | TranslationConfig) -> str:
     """Returns the run's first network, in the user's order. A control or a counted model comes last."""
     names, controls = [*(config.models or ()), *config.model_names], config.controls
-    return min(names, key=lambda name: (name in (*wording.N_GRAMS, "tree_chain"), name in controls))
+    return min(names, key=lambda name: (is_counted(name), name in controls))
 
 
 def _scoring(results: Record, split: str) -> str:

@@ -1,6 +1,7 @@
 """Judges and words what a run of networks found, whatever its models are called.
 
-A rival is any model but `tree`, its controls and `tree_chain`. Findings are about sealed, if it was opened.
+A rival is any model but `tree`, its controls and the products with `chain`.
+Findings are about sealed, if it was opened.
 """
 
 import math
@@ -9,7 +10,7 @@ from functools import partial
 
 from treeheap_jax.experiments import TranslationResults
 from treeheap_jax.experiments.comparisons import sign_of
-from treeheap_jax.sentence.catalogue import CONTROLS
+from treeheap_jax.sentence.catalogue import CONTROLS, N_GRAMS, WITH_CHAIN
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.runs import FinishedRun
 
@@ -21,10 +22,8 @@ from ...output.wording import Lead, claim_needs, number, percent
 Measures = Sequence[str]  # What a task's models are compared by. The first chooses the strongest rival.
 OF_SENTENCES = ("nll",)
 OF_TRANSLATORS = ("bleu", "nll")
-N_GRAMS = ("kneser_ney", "chain")
 
 _MEASURES = {"nll": ("NLL", "lower", 3), "bleu": ("BLEU", "higher", 2)}  # Name, better direction, decimals.
-_NOT_RIVALS = ("tree", "tree_chain", *CONTROLS)
 _CLAIMS_ABOUT_PARTS = {  # The first model's NLL is claimed to be lower than the second's.
     "chain_adds": ("tree_chain", "tree"),
     "upper_levels_earn": ("tree", "nearest_leaves"),
@@ -59,7 +58,7 @@ def judge(comparisons: Sequence[Row], measures: Measures) -> Iterator[Claim]:
     Otherwise it is unsettled.
     """
     models = dict.fromkeys(row[side] for row in comparisons for side in ("model", "against"))
-    rivals = [name for name in models if name not in _NOT_RIVALS]
+    rivals = [name for name in models if _is_rival(name)]
     suffixes = ["", *(f"_{measure}" for measure in measures[1:])]
     contests = [f"beats_{rival}{suffix}" for rival in rivals for suffix in suffixes]
     for name in (*contests, *_CLAIMS_ABOUT_PARTS):
@@ -72,6 +71,10 @@ def judge(comparisons: Sequence[Row], measures: Measures) -> Iterator[Claim]:
         yield Claim(
             name, state_claim(name, figures, measures), holds, figures, unsettled=not (holds or fails)
         )
+
+
+def _is_rival(name: str) -> bool:
+    return name not in ("tree", *CONTROLS) and not name.endswith(WITH_CHAIN)
 
 
 def judge_decoders(results: TranslationResults) -> Iterator[Claim]:
@@ -156,7 +159,7 @@ def answer(run: FinishedRun, measures: Measures) -> Answer:
         top1 = percent(mean(name, "top1"))
         finding = f"`{name}` has an NLL of {nll}, and its first guess is right {top1} of the time."
     word, rival = "This run has no rival.", None
-    if rivals := [model for model in others if model not in _NOT_RIVALS]:
+    if rivals := [model for model in others if _is_rival(model)]:
         rival = lowest(rivals, lambda model: -sign_of(measures[0]) * mean(model, measures[0]))
         word, contest = _against_rival(rival, {measure: leads(rival, measure) for measure in measures})
         finding += f" {contest}"

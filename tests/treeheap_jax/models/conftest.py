@@ -16,7 +16,7 @@ from treeheap_jax.readers.ngrams import count_ngrams
 from treeheap_jax.readers.positional import offset_counts
 from treeheap_jax.sentence import TreeNetwork
 from treeheap_jax.sentence import catalogue as sizes
-from treeheap_jax.sentence.counted import NextNgrams, TreeChain
+from treeheap_jax.sentence.counted import NetworkChain, NextNgrams
 from treeheap_jax.sentence.trained import TrainedNetwork
 from treeheap_jax.text.tokenizer import list_words, load_tokenizer
 from treeheap_jax.text.tokenizer_training import train_tokenizer
@@ -87,7 +87,7 @@ def _text_model(name, task, tokenizer_name):
         ),
         "kneser_ney": lambda: NextNgrams.from_counts(ngrams),
         "chain": reader,
-        "tree_chain": lambda: TreeChain(network(tree), reader(), tokenizer.left_out is None),
+        "tree_chain": lambda: NetworkChain(network(tree), reader(), tokenizer.left_out is None),
         "translator": translator,
     }[name]()
     stored = StoredModel(

@@ -1,4 +1,5 @@
 from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import product
 
 import jax
@@ -11,11 +12,12 @@ from treeheap_jax.data.corpus import UNSEALED, rank_tokens
 from treeheap_jax.data.events import collect_events, offsets
 from treeheap_jax.errors import InputError
 from treeheap_jax.readers import trie
+from treeheap_jax.readers.base import ONE_BY_ONE
 from treeheap_jax.readers.chain import chain, flat_chain
 from treeheap_jax.readers.kneser_ney import kneser_ney
 from treeheap_jax.readers.ngrams import count_ngrams
-from treeheap_jax.readers.positional import offset_counts, path_evidence
-from treeheap_jax.sentence.counted import NextNgrams
+from treeheap_jax.readers.positional import counts_from_the_left, offset_counts, path_evidence
+from treeheap_jax.sentence.counted import NextChain, NextNgrams
 from treeheap_jax.sentence.lines import Lines
 from treeheap_jax.trees import Tree
 
@@ -105,6 +107,58 @@ def test_the_next_tokens_model_is_the_textbook_one(data, rng):
     asked = Lines.of(np.concatenate(lines), np.array([*map(len, lines)]), END)
     expected = np.log([[p(word, history) for word in range(END + 1)] for history in histories])
     np.testing.assert_allclose(NextNgrams.from_counts(words).log_posteriors(asked), expected, atol=2e-5)
+
+
+def test_chain_from_the_left_matches_plain_loops_in_every_term(data, rng):
+    training, words, *_ = data
+    corpus = corpora.Corpus.from_lines(training, PIECES)
+    corpus = replace(corpus, parts=np.ones(len(training), int))
+    times = np.bincount(corpus.tokens, minlength=PIECES)
+    counts = counts_from_the_left(corpus, corpora.Vocabulary(np.arange(PIECES), times, PIECES, PIECES), 3)
+    tree = Tree(rng.permutation(PIECES) % 4, 2)
+    start = chain(words.cut(3), counts, tree, depths=(2,), cuts=())
+    w = {name: rng.uniform(-0.7, 0.7, value.shape) for name, value in start.params.items()}
+    assert sum(value.size for value in w.values()) == 11
+
+    marked, bins = [[END, *line, END] for line in training], np.append(tree.leaves, 4)
+    of_words, of_bins = textbook(marked, 3), textbook([bins[line].tolist() for line in marked], 3, 5)
+    within = np.append((times + 0.5) / np.bincount(tree.leaves, times + 0.5)[tree.leaves], 1)
+    prior = np.append(times, len(training)) / (times.sum() + len(training))
+    pairs = np.zeros((3, PIECES, PIECES + 1))
+    for line, back in product(training, range(3)):
+        for context, word in zip(line, line[back + 1 :], strict=False):
+            pairs[back, context, word] += 1
+
+    def logit(before, word):
+        history, total = (END, *before)[-2:], w["prior"] * np.log(prior[word])
+
+        def mix(history, lower):
+            by_class = of_bins(bins[word], (bins[history[-1]],)) * within[word] if len(history) == 1 else None
+            return lower if by_class is None else special.softmax([0, *w["mix"][0]]) @ [lower, by_class]
+
+        total += w["temperature"][0] * np.log(
+            of_words(word, history, mix, lambda h: np.exp(w["gain"][len(h)]))
+        )
+        total += w["bins"][0, 0] * np.log(of_bins(bins[word], tuple(bins[list(history)])))
+        for (back, context), depth in product(enumerate(before[::-1][:3]), range(2)):
+            node, child = (pairs[back, tree.bins(d) == tree.bins(d)[context]] for d in (depth, depth + 1))
+            share = (child.sum() + len(child) / 2) / (node.sum() + len(node) / 2)
+            total += w["far"][0, back] * np.log(
+                (child[:, word].sum() + share) / (node[:, word].sum() + 1) / share
+            )
+        return total + w["within"][0] * np.log(within[word])
+
+    lines = [*training[:5], *(rng.integers(PIECES, size=size).tolist() for size in (1, 2, 9))]
+    logits = [
+        [logit(line[:at], word) for word in range(END + 1)] for line in lines for at in range(len(line) + 1)
+    ]
+    expected, model = special.log_softmax(logits, 1), NextChain(start.with_params(**w))
+    asked = Lines.of(np.concatenate(lines), np.array([*map(len, lines)]), END)
+    assert len(expected) > ONE_BY_ONE
+    np.testing.assert_allclose(model.log_posteriors(asked), expected, atol=5e-5)
+    take = model.decoder(1, 16)  # It goes one event at a time.
+    decoded = [take(np.array([symbol]))[0] for symbol in (END, *lines[-1])]
+    np.testing.assert_allclose(decoded, expected[-10:], atol=5e-5)
 
 
 @pytest.mark.parametrize(("window", "order"), [(1, 2), (6, 3)])

@@ -170,8 +170,7 @@ def _usable(config: EvaluateConfig, runs: list[StoredRun]) -> list[tuple[StoredR
     usable, refusals = [], []
     for run in runs:
         folder, held = run.run.folder, run.named(None)
-        # A counted model has no seed, and reads no documents.
-        by_default = [name for name in held if "-seed" in name or not config.reads_documents] or held
+        by_default = (config.reads_documents and run.networks()) or held
         wanted = {checkpoint for name in config.model or by_default for checkpoint in run.named(name)}
         if not (checkpoints := [name for name in held if name in wanted]):
             refusals.append(f"{folder} has none of `model`. Choose from {', '.join(held)}.")

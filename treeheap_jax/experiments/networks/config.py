@@ -50,7 +50,7 @@ class NetworkConfig(Config):
     ONLY_FOR_NETWORKS: ClassVar[tuple[str, ...]] = (
         *("dim", "layers", "heads", "reach", "cell", "dropout", "transformer_layers", "coarse_share"),
         *("epochs", "learning_rate", "weight_decay", "batch_size", "candidates", "audit_tokens"),
-        *("optimizer", "embedding", "steps", "leaves"),
+        *("optimizer", "embedding", "output_layer", "tree", "steps", "leaves"),
     )
 
     models: Sequence[str] | None  # Each subclass declares its choices.
@@ -98,6 +98,8 @@ class NetworkConfig(Config):
     steps: int | None = not_a_setting(None)
     equal_time: bool = not_a_setting(False)
     leaves: int | None = not_a_setting(None)
+    output_layer: str = not_a_setting("flat")
+    tree: str | Path = not_a_setting("information")
 
     def __post_init__(self) -> None:
         super().__post_init__()

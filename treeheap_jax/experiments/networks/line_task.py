@@ -28,7 +28,7 @@ from ...storage.checkpoints import PROBE_INPUT, PROBE_ROWS, nest
 from ...text import Tokenized
 from ..results import RunContext
 from .sentence_config import SentenceConfig
-from .task import HeldOut, RunModel, Scored, Task
+from .task import HeldOut, RunModel, Scored, Task, evenly_spaced
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,12 @@ class LineTask(Task[SentenceConfig]):
         seen = np.flatnonzero(lines.symbols != self.left_out)
         starts = np.searchsorted(seen, lines.starts[np.searchsorted(numbers, line)])
         return HeldOut(split, lines.with_scored(seen[starts + column]), numbers)
+
+    @property
+    def fitting_lines(self) -> Lines:
+        """Returns the positions of dev on which the counted models fit their weights: at most `events`."""
+        dev = self.splits["dev"].inputs
+        return dev.only(evenly_spaced(len(dev.gold), self.config.events))
 
     def is_new(self, held_out: HeldOut) -> Bool[np.ndarray, " scored"]:
         """Says for each scored token whether its line is absent from training and, if sealed, from dev."""

@@ -1,14 +1,14 @@
 """The settings of `sentence`, on lines and on documents."""
 
-from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from ...data.events import CONTEXTS_PER_EVENT
 from ...errors import InputError
 from ...sentence.base import TASKS
-from ...sentence.catalogue import COUNTED_MODELS, NETWORKS
+from ...sentence.catalogue import N_GRAMS, NETWORKS, WITH_CHAIN, is_counted, network_in
 from ...sentence.cells import DEFAULT_CELL, DOCUMENT_CELL
 from ...sentence.lines import MAX_LINE_TOKENS
 from ...sentence.topic import SPANS
@@ -17,20 +17,33 @@ from ...sentence.window_scores import checked_stride
 from ...settings import setting, with_default
 from ...text import Source
 from ...text.documents import CONTEXT, Documents, DocumentSource
-from ..tree_config import TreeConfig
+from ..tree_config import BUILT_TREES, TreeConfig, tree_file_facts
 from .config import OF_THE_WEIGHTS, NetworkConfig
 
 _DEFAULT_MODELS = ("tree_chain", "tree", "transformer", "chain", "kneser_ney")
-_ONLY_FOR_GAPS = ("tree_chain", "chain")
+_TREES = (*BUILT_TREES, "random", "huffman", "flat")
 _TREE_LAYERS = {"gap": 3, "next": 2}
-_FOR_LINES = {"epochs": 3, "reach": 8, "cell": DEFAULT_CELL}
-_FOR_DOCUMENTS = {"epochs": 2, "reach": 4, "cell": DOCUMENT_CELL}
+_FOR_LINES = {"epochs": 3, "reach": 8, "cell": DEFAULT_CELL, "embedding": "path"}
+_FOR_DOCUMENTS = {"epochs": 2, "reach": 4, "cell": DOCUMENT_CELL, "embedding": "counts"}
 _TRANSFORMER_LAYERS = {"gap": 2, "next": 3}
+
+
+class _ModelNames(Collection[str]):
+    """Lists the networks that are registered by now, the n-gram models, and their products."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*NETWORKS, *N_GRAMS, *(name + WITH_CHAIN for name in NETWORKS)])
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def __len__(self) -> int:
+        return 2 * len(NETWORKS) + len(N_GRAMS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SentenceConfig(Documents, NetworkConfig):
-    EXPERIMENT, INHERITED = "sentence", (*OF_THE_WEIGHTS, "leaves")
+    EXPERIMENT, INHERITED = "sentence", (*OF_THE_WEIGHTS, "leaves", "output_layer", "tree")
     EARLIER_DEFAULTS: ClassVar = dict(
         max_tokens=None,
         layers=4,
@@ -48,9 +61,9 @@ class SentenceConfig(Documents, NetworkConfig):
     models: Sequence[str] | None = setting(
         str,
         None,
-        "By default the tree, the Transformer and the counted models that suit the task.",
+        "By default the tree, the Transformer and, on lines, the n-gram models and tree_chain.",
         many=True,
-        choices=ChainMap(dict.fromkeys(COUNTED_MODELS), NETWORKS),  # type: ignore[arg-type]
+        choices=_ModelNames(),
         trains=False,
     )
     max_tokens: int | None = setting(
@@ -74,6 +87,25 @@ class SentenceConfig(Documents, NetworkConfig):
         "epochs",
         None,
         help="Passes over the training text. By default 3, and 2 over documents.",
+    )
+    embedding: Any = with_default(
+        NetworkConfig,
+        "embedding",
+        None,
+        help="free starts at random, and counts from the training counts. path also adds a vector for each "
+        "of a token's ancestors. By default path, and counts in documents.",
+        choices=("path", "counts", "free"),
+    )
+    output_layer: str = setting(
+        str, "flat", "flat is a softmax, and path predicts a token split by split.", choices=("flat", "path")
+    )
+    tree: str | Path = setting(
+        str,
+        "information",
+        "The vocabulary's tree for both kinds of path: information, spectral or a file. Its controls are "
+        "random, huffman, and flat classes for the embedding.",
+        choices=_TREES,
+        path=True,
     )
     steps: int | None = setting(
         int,
@@ -116,7 +148,11 @@ class SentenceConfig(Documents, NetworkConfig):
         high=0.9,
     )
     events: int = setting(
-        int, TreeConfig.events, "For gap: the most held-out events to score.", low=1, high=5_000_000
+        int,
+        TreeConfig.events,
+        "The most held-out gaps to score, and dev tokens to fit chain on.",
+        low=1,
+        high=5_000_000,
     )
     event_tokens: int | None = setting(
         int, None, "For gap: draw events from only so many first tokens of a line.", low=2
@@ -130,8 +166,10 @@ class SentenceConfig(Documents, NetworkConfig):
         if self.steps and self.steps < self.epochs:
             raise InputError(f"`steps={self.steps}` must be at least `epochs={self.epochs}`. Lower `epochs`.")
         self._settle_documents()
+        if self.tree == "flat" and self.output_layer == "path":
+            raise InputError("Flat classes have no paths. Choose another `tree`, or `output_layer=flat`.")
         for name in self.models or ():
-            if self.task not in (tasks := self._tasks_of(name)):
+            if name not in N_GRAMS and self.task not in (tasks := NETWORKS[network_in(name)].tasks):
                 raise InputError(f"{name} needs `task={tasks[0]}`. Set that, or leave it out of `models`.")
 
     def _settle_documents(self) -> None:
@@ -145,7 +183,7 @@ class SentenceConfig(Documents, NetworkConfig):
             return
         if self.task != "next":
             raise InputError("Documents are read from left to right. Set `task=next`.")
-        if counted := [name for name in self.models or () if name in COUNTED_MODELS]:
+        if counted := [name for name in self.models or () if is_counted(name)]:
             raise InputError(f"{counted[0]} reads lines, and not documents. Leave it out of `models`.")
         earlier = self.earlier_run.run.results["flags"].get("context") if self.init_from else None
         object.__setattr__(self, "context", self.context or earlier or CONTEXT)
@@ -157,11 +195,11 @@ class SentenceConfig(Documents, NetworkConfig):
 
     @property
     def model_names(self) -> list[str]:
-        suited = [name for name in _DEFAULT_MODELS if self.task in self._tasks_of(name)]
-        chosen = {*(self.models or (name for name in suited if name in NETWORKS or not self.reads_documents))}
-        if "tree_chain" in chosen:  # It brings its two parts along.
-            chosen |= {"tree", "chain"}
-        in_order = "tree_chain", *self._networks_in_order(), "chain", "kneser_ney"
+        chosen = {*(self.models or (n for n in _DEFAULT_MODELS if n in NETWORKS or not self.reads_documents))}
+        if products := [name for name in chosen if name.endswith(WITH_CHAIN)]:  # Each brings its parts.
+            chosen |= {*map(network_in, products), "chain"}
+        networks = self._networks_in_order()
+        in_order = *(name + WITH_CHAIN for name in networks), *networks, *N_GRAMS
         return [name for name in in_order if name in chosen]
 
     @property
@@ -179,6 +217,7 @@ class SentenceConfig(Documents, NetworkConfig):
 
     def tree_network(self, symbols: int) -> TreeNetwork:
         fields = self._tree_fields("task", "coarse_share")
+        fields["path_steps"] = int(self.output_layer == "path")  # A task gives it the steps of its tree.
         if self.reads_documents:
             fields |= {
                 "layered": True,
@@ -188,11 +227,8 @@ class SentenceConfig(Documents, NetworkConfig):
             }
         return TreeNetwork(symbols, hidden=5 * self.dim // 2, fold_hidden=self.dim, **fields)
 
+    def referred_to(self) -> dict[str, Any]:
+        return super().referred_to() | ({} if self.init_from else tree_file_facts(self.tree, _TREES))
+
     def _source(self, paths: Any, **changes: Any) -> Source:
         return self.build(DocumentSource if self.reads_documents else Source, paths=paths, **changes)
-
-    @staticmethod
-    def _tasks_of(name: str) -> tuple[str, ...]:
-        if name in NETWORKS:
-            return NETWORKS[name].tasks
-        return ("gap",) if name in _ONLY_FOR_GAPS else TASKS

@@ -28,6 +28,7 @@ from ...text import Tokenized
 from ..identity import model_identity
 from ..results import Curve, RunContext
 from .config import NetworkConfig
+from .vocabulary_trees import VocabularyTrees
 
 AnyConfig = TypeVar("AnyConfig", bound=NetworkConfig, covariant=True)
 
@@ -253,6 +254,10 @@ class Task(ABC, Generic[AnyConfig]):
         """Returns the function from a width to the tokens' vectors from counts, which all networks share."""
         return cache(partial(count_vectors, self.counted_text, self.vocabulary.ranks))
 
+    @cached_property
+    def trees(self) -> VocabularyTrees:
+        return VocabularyTrees(self.config, self.text, self.counted_text, self.vocabulary)
+
     @property
     def _shared(self) -> Shared:
         candidates = Candidates.for_counts(self.target_counts, self.config.candidates)
@@ -265,7 +270,9 @@ class Task(ABC, Generic[AnyConfig]):
         *sources, targets = self.training_lengths.T
         network = self.config.network_of(name, self.symbols, targets, *sources)
         if not self.config.init_from:
-            return network
+            return (
+                network.clone(path_steps=self.trees.paths.sides.shape[1]) if network.path_steps else network
+            )
         rates = {field: getattr(network, field) for field in _NOT_INHERITED if hasattr(network, field)}
         return self.earlier_model(name, self.config.seeds[0]).model.module.clone(**rates)
 
@@ -320,6 +327,8 @@ class Task(ABC, Generic[AnyConfig]):
         sources = [definition_sha256(config.REGISTRY, name)]
         if "cell" in config.REGISTRY[name].network.__dataclass_fields__:
             sources.append(definition_sha256(CELLS, config.cell))
+        if config.tree == "random":
+            sources.append(f"the random tree of seed {config.seed}")
         # The trainer adds the network's architecture, which holds these two where they matter.
         return model_identity(config, facts, name, without=("transformer_layers", "leaves"), sources=sources)
 

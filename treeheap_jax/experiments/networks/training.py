@@ -12,6 +12,7 @@ import numpy as np
 from ... import training
 from ...devices.hosts import Hosts
 from ...errors import InputError
+from ...sentence.ancestors import loss_with_ancestors, summed
 from ...sentence.batches import ROWS
 from ...sentence.light_keys import light_key
 from ...sentence.trained import SYMBOLS_PER_CALL, scoring_lengths
@@ -41,7 +42,7 @@ def train_network(task: Task[Any], name: str, execution: Execution) -> list[RunM
         RunModel(
             name,
             fitted.seed,
-            task.with_weights(job.trainer.model, fitted.variables),
+            task.with_weights(*_as_trained(job.trainer.model, fitted.variables)),
             (job.tokens_per_epoch or 0) / float(np.median(np.asarray(fitted.seconds))),
             Curve(fitted.losses, fitted.dev),
             fitted.group,
@@ -54,6 +55,8 @@ def train_network(task: Task[Any], name: str, execution: Execution) -> list[RunM
 
 def _job(task: Task[Any], name: str, steps_per_epoch: int | None = None) -> training.Job:
     network, batches, (loss, shared) = task.network(name), task.batches(), task.loss()
+    if task.config.embedding == "path" and not task.config.init_from:
+        network, loss = network.clone(ancestors=task.trees.lineages), partial(loss_with_ancestors, loss)
     usual = task.steps_per_epoch(batches)
     steps = steps_per_epoch or usual
     return training.Job(
@@ -63,12 +66,19 @@ def _job(task: Task[Any], name: str, steps_per_epoch: int | None = None) -> trai
         network.example(),
         batches,
         shared,
-        evaluate=partial(task.sample_nll, network),
+        evaluate=lambda variables: task.sample_nll(*_as_trained(network, variables)),
         identity=task.identity(name),
         keep_best=True,
         initial_variables=initial_variables(task, name),
         tokens_per_epoch=task.tokens_per_epoch(batches) * steps // usual,
     )
+
+
+def _as_trained(network: Any, variables: Any) -> tuple[Any, Any]:
+    """Returns a network and its variables as they are scored and stored: with a plain embedding."""
+    if not network.ancestors:
+        return network, variables
+    return network.clone(ancestors=None), jax.device_get(summed(variables))
 
 
 @contextmanager

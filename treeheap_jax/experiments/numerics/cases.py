@@ -28,8 +28,8 @@ from ...sentence.catalogue import NETWORKS, Template
 from ...sentence.cells import CELLS, DOCUMENT_CELL
 from ...sentence.lines import Lines
 from ...sentence.lstm import LstmNetwork
+from ...sentence.output_layers import FlatOutput
 from ...sentence.scan import ScanNetwork
-from ...sentence.trained import logits_of
 from ...sentence.tree import TreeNetwork
 from ...translation.networks import PairNetwork, TreeTranslator
 from ..prepare import Prepared
@@ -257,9 +257,7 @@ def _copying_cases(line: np.ndarray, seed: int) -> list[Case]:
     def fast(weights: Any) -> tuple[Any, Any]:
         window, leaves = jnp.asarray(tokens), weights["embedding"][tokens][None] * dim**0.5
         states = weights["states"] + topic.topic_of(leaves, weights["topic_gains"], topic.SPANS[-1])[0]
-        log_p = jax.nn.log_softmax(
-            jax.vmap(partial(logits_of, (weights["embedding"], weights["bias"])))(states)
-        )
+        log_p = jax.nn.log_softmax(jax.vmap(FlatOutput(weights["embedding"], weights["bias"]).logits)(states))
         shares = copying.mixture(weights["copy_gates"], states, found := copying.ngrams(window))
         posteriors = jax.vmap(copying.copied_posterior, (0, 0, None, None, 0))(
             log_p, shares, found, window, jnp.asarray(positions)

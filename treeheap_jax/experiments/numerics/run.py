@@ -12,19 +12,19 @@ from ...codec.base import check_contexts
 from ...data.corpus import HELDOUT, SEALED
 from ...data.counts import pool_counts
 from ...errors import InputError
-from ...evaluation.measures import Scores
 from ...evaluation.numerics import DTYPES, Deviation, compare
 from ...probability import posterior
 from ...probability.recursion import closure_tolerance
-from ...probability.scoring import score_under_tables, trace_events
+from ...probability.scoring import trace_events
 from ...progress import stage, track
 from ...settings import setting
 from ...text import Tokenized
 from ..config import Execution
-from ..posterior import CountsConfig, event_scores, headline, posterior_row
+from ..posterior import CountsConfig, headline_scores
 from ..prepare import leaves_of_contexts, prepare
 from ..results import Results
 from .cases import codec_cases, posterior_cases, pyramid_cases, sentence_cases
+from .path_cases import path_cases
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +64,7 @@ def run_numerics(
     cases = chain(
         posterior_cases(data, config.seed, config.alpha),
         pyramid_cases(data, config.alpha),
+        path_cases(data, config.seed),
         *(codec_cases(data, ARMS[arm], config.seed) for arm in config.arms),
         sentence_cases(data, config.seed),
     )
@@ -80,13 +81,9 @@ def run_numerics(
         error, tolerance = float(steps.closure_error.max()), closure_tolerance(dtype, tree.depth)
         errors.append(Deviation("closure", dtype, error, np.nan, tolerance, error <= tolerance))
 
-    # So that runs can be compared, the dev events are scored under the posterior that was checked.
-    table = posterior.log_conditionals(counts, alpha=config.alpha)
-    scores = map(Scores, *score_under_tables(posterior.log_prior(counts), table[None], leaves, events.gold))
-    rows = [posterior_row(config, headline(config))]
     return NumericsResults(
         basis=data.basis,
-        event_scores=event_scores(config, data, rows, {"dev": events}, {"dev": scores}),
+        event_scores=headline_scores(config, data),
         checks={f"{row.function} in {row.dtype}": row.passed for row in errors},
         notes=["The closure has no relative error: it is a difference whose right value is zero."],
         errors=errors,
