@@ -87,7 +87,8 @@ def answer(run: FinishedRun) -> Answer:
         finding=f"Of {counted(nodes, 'node')}, both hold for {concepts:,} ({percent(concepts / nodes)}). The "
         f"tokens gather again for {gathers:,}, and the split gains on dev for {gains:,}.",
         details=details,
-        main=tables["depths"],
+        main=[{"depth": "all", "nodes": nodes, "gathers": gathers, "gains": gains, "concept": concepts}]
+        + tables["depths"],
     )
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ..arithmetic import nan_if_outside
 from ..devices.lookups import take
 from ..probability.pyramid import step_losses
 from .layers import einsum
@@ -26,7 +27,7 @@ class FlatOutput(NamedTuple):
     def nll(self, state: Float[Array, " dim"], gold: Int[Array, ""]) -> Float[Array, ""]:
         logits = self.logits(state)
         top = logits.max()
-        return jnp.log(jnp.exp(logits - top).sum()) - (logits[gold] - top)
+        return jnp.log(jnp.exp(logits - top).sum()) - (logits[gold] - top) + nan_if_outside(gold, len(logits))
 
     def among(self, targets: int) -> "FlatOutput":
         """Returns the layer that chooses among the first `targets` symbols."""
@@ -91,7 +92,7 @@ class PathOutput(NamedTuple):
         return jax.lax.scan(descend, jnp.zeros(len(splits), logits.dtype), steps)[0]
 
     def nll(self, state: Float[Array, " dim"], gold: Int[Array, ""]) -> Float[Array, ""]:
-        return self.nlls(state[None], gold[None])[0]
+        return self.nlls(state[None], gold[None])[0] + nan_if_outside(gold, len(self.paths.sides))
 
     def nlls(
         self, states: Float[Array, "positions dim"], gold: Int[Array, " positions"]

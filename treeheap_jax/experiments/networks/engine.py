@@ -159,5 +159,7 @@ def _notes(task: Task[Any], models: Sequence[RunModel]) -> Iterator[str]:
         wanted = sizes.get("tree", size) if config.init_from else count_parameters(task.network("tree"))
         if abs(size / wanted - 1) > _SIZE_TOLERANCE:
             yield f"{name} has {size:,} parameters, and tree {wanted:,}. Compare with care."
+    if config.tree != "information" and "path" not in (config.embedding, config.output_layer):
+        yield "`tree` has no effect on this run. It serves `embedding=path` and `output_layer=path`."
     if config.audits and "tree" in sizes and not sizes.keys() & config.controls:
         yield f"To see what the upper levels earn in training, add {','.join(config.controls)} to `models`."
