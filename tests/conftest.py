@@ -110,7 +110,8 @@ def optimised(monkeypatch):
 @pytest.fixture(autouse=True)
 def numerics_without_sentence_cases(monkeypatch):
     """They take minutes to compile. The test of `numerics` runs them, in a process of its own."""
-    monkeypatch.setattr("treeheap_jax.experiments.numerics.run.sentence_cases", lambda *_: [])
+    for cases in ("sentence_cases", "path_cases"):
+        monkeypatch.setattr(f"treeheap_jax.experiments.numerics.run.{cases}", lambda *_: [])
 
 
 @pytest.fixture(autouse=True)

@@ -21,6 +21,7 @@ TREES = [
     pytest.param("posterior", (), marks=slow),
     pytest.param("posterior", ("--tree=information",), marks=slow),
     pytest.param("pyramid", ("--tree=information",), marks=slow),
+    pytest.param("concepts", ("--tree=spectral",), marks=slow),
     pytest.param("numerics", (), marks=slow),
     pytest.param("calibration", ("--tree=information", "--readers=naive"), marks=slow),
 ]

@@ -37,6 +37,8 @@ def test_every_function_agrees_in_both_dtypes(treeheap, tmp_path, optimised):
     assert all(row["max_abs_error"] <= row["tolerance"] for row in rows.values())
     assert rows["closure", "float64"]["tolerance"] == 1e-10
     assert rows["evidence_fold: gradient", "float64"]["max_abs_error"] < 1e-8
+    for function in ("path output", "path_loss_from_logits"):
+        assert rows[f"{function} at ±80", "float64"]["max_abs_error"] < 1e-12
     for task in ("next", "translation"):
         assert rows[f"tree, {task}: decoder", "float64"]["max_abs_error"] < 1e-12
 

@@ -158,7 +158,7 @@ def test_a_tokenizer_with_other_bytes_is_the_same_to_a_run_of_0_2_0(
 def test_a_counted_model_is_on_the_disk_once(treeheap):
     workdir = treeheap.finished("sentence", "--task=next")
     largest = max(workdir.glob("checkpoints/kneser_ney/arrays/*"), key=lambda path: path.stat().st_size)
-    (twin,) = workdir.glob(f".trained/*/arrays/{largest.name}")
+    (twin,) = workdir.glob(f".trained/kneser_ney*/arrays/{largest.name}")
     assert (
         twin.samefile(largest)
         and json.loads((twin.parents[1] / "manifest.json").read_bytes())["about"]["format"] == 1

@@ -153,7 +153,7 @@ def _weighted_by_target_jvp(primals: Any, tangents: Any) -> tuple[list[Array], l
 
 
 def _predicts_next(arrays: Arrays) -> bool:
-    return len(arrays["log_prior"]) == len(arrays["words.times"])
+    return len(arrays["log_prior"]) == int(arrays["words.shape"][1])
 
 
 def _mixed(order: int, factors: int) -> list[int]:

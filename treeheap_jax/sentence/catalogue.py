@@ -83,7 +83,7 @@ def register_network(
     if not (isinstance(network, type) and issubclass(network, SentenceNetwork)):
         raise InputError(f"The network {name!r} must be a subclass of sentence.SentenceNetwork.")
     if is_counted(name):
-        raise InputError(f"{name!r} would name a counted model. Choose another name.")
+        raise InputError(f"{name!r} would be the name of a counted model. Choose another name.")
     if not tasks or not set(tasks) <= set(TASKS):
         raise InputError(f"The tasks of the network {name!r} must be a tuple of some of {TASKS}.")
     NETWORKS.add(name, NetworkDefinition(network, tasks, control, fields))

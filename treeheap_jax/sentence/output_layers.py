@@ -98,7 +98,7 @@ class PathOutput(NamedTuple):
         self, states: Float[Array, "positions dim"], gold: Int[Array, " positions"]
     ) -> Float[Array, " positions"]:
         splits, sides = (jnp.asarray(field)[gold] for field in self.paths)
-        logits = (states[:, None] * take(self.weights, splits)).sum(-1) + take(self.bias, splits)
+        logits = einsum("psd,pd->ps", take(self.weights, splits), states) + take(self.bias, splits)
         return step_losses(logits, sides).sum(-1)
 
     def among(self, targets: int) -> "PathOutput":

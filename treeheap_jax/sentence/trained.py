@@ -21,12 +21,13 @@ from .catalogue import NETWORKS, NetworkDefinition
 from .cells import CELLS
 from .frontier import level_sizes
 from .lines import Lines, join_scores, padded_rows
-from .output_layers import Output, output_of
+from .output_layers import Output, PathOutput, output_of
 from .tree import has_levels
 
 SYMBOLS_AT_ONCE = 1 << 17  # On the host, which holds their states.
 SYMBOLS_PER_CALL = 1_024  # On each device. A longer line goes alone, padded to a power of two.
 
+_PATH_LOOPS = 16  # A chunk of paths is less work than a call, so a call takes so many.
 _SHORTEST = 16
 _NARROW = 32  # Up to this `dim`, padding costs less than compiling.
 _NARROW_LENGTHS = np.array([64, 256, 1_024])
@@ -109,7 +110,8 @@ class TrainedModule:
             return np.concatenate(
                 [self.nlls(part, self.states(part)) for part in text.in_parts(SYMBOLS_AT_ONCE)]
             )
-        return self._by_position(_nll, states, text.target.gold)
+        loops = _PATH_LOOPS if isinstance(self.output, PathOutput) else 1
+        return self._by_position(_nll, states, text.target.gold, loops=loops)
 
     def mean_nll(self, text: Any, states: Float[np.ndarray, "scored dim"] | None = None) -> float:
         return float(np.mean(self.nlls(text, states), dtype=np.float64))
@@ -119,10 +121,10 @@ class TrainedModule:
     ) -> Float[np.ndarray, "scored targets"]:
         return self._by_position(_log_posterior, self.states(text) if states is None else states)
 
-    def _by_position(self, function: Callable[..., Any], *rows: np.ndarray) -> Any:
+    def _by_position(self, function: Callable[..., Any], *rows: np.ndarray, loops: int = 1) -> Any:
         scored = len(rows[0])
-        padded = tuple(field[padded_rows(scored, self.POSITIONS_PER_CALL)] for field in rows)
-        found = map_rows(function, self.output, padded, self.POSITIONS_PER_CALL, loops=1)
+        padded = tuple(field[padded_rows(scored, loops * self.POSITIONS_PER_CALL)] for field in rows)
+        found = map_rows(function, self.output, padded, self.POSITIONS_PER_CALL, loops)
         return jax.tree.map(lambda x: x[:scored], found)
 
     def probe(self, arrays: Arrays) -> np.ndarray:
