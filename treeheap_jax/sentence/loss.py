@@ -99,6 +99,26 @@ def training_nll(
     return sampled_nll(key, variables["params"], flat, gold, candidates).reshape(tokens.shape)
 
 
+def above_the_mean(
+    key: PRNGKeyArray,
+    params: Any,
+    states: Float[Array, "lines length dim"],
+    tokens: Int[Array, "lines length"],
+    candidates: Candidates,
+) -> Float[Array, "lines length"]:
+    """Estimates, without bias, how far each gold logit lies above the mean one. Label smoothing adds this.
+
+    It takes the softmax's candidates, and not all symbols. Otherwise it would raise a rare symbol's logit at
+    every step, which the softmax lowers only when it draws that symbol, and Adam would let it run away.
+    """
+    embedding, bias = params["embedding"], params["bias"]
+    drawn, log_weights = candidates.draw(key)
+    shares = jnp.exp(log_weights) / len(bias)
+    mean_vector, mean_bias = einsum("c,cd->d", shares, take(embedding, drawn)), shares @ take(bias, drawn)
+    direction = shares.sum() * take(embedding, tokens) - mean_vector[None, None]
+    return (states * direction).sum(-1) + shares.sum() * take(bias, tokens) - mean_bias
+
+
 def token_loss(
     key: PRNGKeyArray,
     variables: Any,
@@ -109,10 +129,8 @@ def token_loss(
 ) -> Loss:
     """Adds up the cross entropies of the counted positions."""
     loss = training_nll(key, variables, states, tokens, shared.candidates)
-    if shared.smoothing is not None:  # It takes the gold logit towards the mean one, which needs no softmax.
-        embedding, bias = variables["params"]["embedding"], variables["params"]["bias"]
-        direction = take(embedding, tokens) - embedding.mean(0)[None, None]
-        loss += shared.smoothing * ((states * direction).sum(-1) + take(bias, tokens) - bias.mean())
+    if shared.smoothing is not None:
+        loss += shared.smoothing * above_the_mean(key, variables["params"], states, tokens, shared.candidates)
     return Loss(jnp.where(counted, loss, 0).sum(), counted.sum().astype(loss.dtype))
 
 
