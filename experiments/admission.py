@@ -205,7 +205,8 @@ def _inputs(config: Config, values: flags.Values) -> Iterator[tuple[str, Path]]:
 def _written_by(experiment: str, root: Path) -> set[str]:
     """Returns the names at the top of a workdir that the experiment may write."""
     tables = catalog.presentation(experiment).explanations.table_names()
-    names = {results.NAME, _REUSABLE["flagfile"], *(f"{table}.csv" for table in tables)}
+    names = {results.NAME, _REUSABLE["flagfile"]}
+    names |= {table + suffix for table in tables for suffix in (".csv", ".tex")}
     names |= {path.name for path in root.iterdir() if path.suffix in (".png", ".pdf")}
     return names if experiment == "sweep" else {*names, *_REUSABLE.values(), event_scores.NAME}
 

@@ -16,12 +16,13 @@ from treeheap_jax.storage.runs import FinishedRun
 from . import findings, flags
 from .admission import keep_earlier_defaults
 from .explanations import Explanations
-from .findings import Answer, Examples, Mark
+from .findings import Answer, Examples
 from .output import terminal
 from .output.tables import Output, State, tables_of
 from .plotting.drawing import Drawing, styled
 from .plotting.plots import Tables
 from .running import Destination, launch
+from .token_trees import TokenTree, context_trees
 
 ONE_HOST = ("cache_dir",)
 HOST_FLAGS = ("coordinator", "processes", "process_id")
@@ -42,8 +43,7 @@ class Presentation:
     explanations: Explanations = field(default_factory=Explanations)  # Of its tables, columns and terms.
     scoring: Callable[[Record, str], str] = findings.held_out_text  # Says which text a split scored.
     examples: Callable[[Record], Examples | None] = lambda results: None
-    describe_tree: Callable[[Record], str] = findings.describe_tree  # Says what its tree.tsv holds.
-    marks: Callable[[Record], Mapping[str, Mark]] = lambda results: {}  # Of that tree's nodes, by path.
+    trees: Callable[[FinishedRun], list[TokenTree]] = context_trees  # Those that the report shows.
     task: str = "this experiment"  # Ends a sweep's question: "Which `--alpha` is best for …?"
     measures: Sequence[str] = ("nll",)  # What its runs can be ranked by. The first is the default.
     ranked_in_reports: bool = True  # Whether a report of several runs ranks this one among them.

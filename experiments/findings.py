@@ -29,14 +29,15 @@ _NAMED_FILES = 3
 _NOTABLE_SHARE = 0.02
 _NOT_FIGURES = "holds", "verdict", "statement"  # Among the keys of a stored claim.
 
-_LEARNED_TREES = {
-    "spectral": "This tree was learned from the training text. Each split halves a group of contexts along "
-    "the direction in which their neighbours differ most.",
-    "information": "This tree was learned from the training text. Each split keeps as much information about "
-    "a context's nearest neighbours as the search could find.",
-}
-
 _log = logging.getLogger(__name__)
+
+
+class Contest(NamedTuple):
+    """How a run's tree fared against its strongest rival. The names are as they stand in a sentence."""
+
+    model: str
+    rival: str
+    leads: Sequence[Lead]  # The same lead, with its interval by line or over the seeds.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,11 +46,13 @@ class Answer:
 
     question: str
     verdict: str = ""  # A word or two, if the question takes a yes or a no.
-    finding: str  # With the verdict, all that a summary of several runs says about this one.
+    finding: str  # The figures that bear the verdict out, each with the name of its model.
+    contest: Contest | None = None  # A report of several runs draws its conclusion from these.
     details: Sequence[str] = ()
     warnings: Sequence[str] = ()
     split: str = "dev"  # The split that the sentences are about.
     main: Sequence[Row] = ()  # A short table, with the headline model first.
+    result: str | None = None  # That table's chief column, if it is not a usual measure.
     headline: Mapping[str, Row] = field(default_factory=dict)  # By table, the values that pick out its rows.
     columns: Mapping[str, str] = field(default_factory=dict)  # What columns mean that only this run has.
     model: str | None = None  # The headline model and its NLL on dev, for a table of several runs.
@@ -61,14 +64,6 @@ class Examples(NamedTuple):
 
     caption: str
     items: list[dict[str, str]]  # Each has, by label, the input, its reference and each model's output.
-
-
-class Mark(NamedTuple):
-    """What the report's tree says beside a node."""
-
-    holds: bool
-    word: str
-    figures: str
 
 
 @dataclass(frozen=True)
@@ -222,14 +217,6 @@ def held_out_text(results: Record, split: str, only_targets: bool = False) -> st
 def has_split_files(flags: Mapping[str, Any]) -> bool:
     """Says whether the user gave held-out files, in place of tenths of the corpus."""
     return bool(flags.get("dev_corpus") or flags.get("sealed_corpus"))
-
-
-def describe_tree(results: Record) -> str:
-    """Says how the run's context tree was made."""
-    if not (tree := results["flags"].get("tree")):
-        return "This is the run's tree of contexts."
-    given = f"This tree was not learned in this run. It was read from `{Path(tree).name}`."
-    return _LEARNED_TREES.get(tree, given)
 
 
 def _unit(flags: Mapping[str, Any]) -> tuple[int, str]:

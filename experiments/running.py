@@ -29,7 +29,7 @@ from treeheap_jax.storage.workdir import Workdir, finished_runs, open_workdir, w
 from treeheap_jax.text import Tokenized
 
 from . import admission, catalog, flags
-from .output import tensorboard, terminal
+from .output import latex, tensorboard, terminal
 from .output.tables import Output, Table, View
 from .process import mode
 from .process.plugins import plugin_facts
@@ -127,6 +127,8 @@ def publish(workdir: Workdir, record: Record, tables: Mapping[str, Table]) -> No
     (workdir.out / "flags.txt").write_text(flagfile, encoding="utf-8", errors="surrogateescape")
     for name, table in tables.items():
         (workdir.out / f"{name}.csv").write_bytes(stored.csv_bytes(table.columns, table.rows))
+        if len(table.rows) <= latex.MOST_ROWS:
+            (workdir.out / f"{name}.tex").write_bytes(latex.latex_bytes(table.columns, table.rows))
     record |= {"tables": {name: table.rows for name, table in tables.items()}, "environment": environment()}
     workdir.publish(record)
     try:

@@ -401,8 +401,8 @@ def contents():
 class Release:
     """The fixtures of a release. `copy` gives a workdir that the test may change."""
 
-    def __init__(self, commit, folders):
-        self._source, self._folders = Path(__file__).parent / "release" / commit, folders
+    def __init__(self, name, folders):
+        self._source, self._folders = Path(__file__).parent / "release" / name, folders
         self.interface = json.loads((self._source / "interface.json").read_text("utf-8"))
         self.workdirs = folders.mktemp("released")
         with tarfile.open(self._source / "workdirs.tar.xz") as archive:
@@ -423,3 +423,20 @@ def release(tmp_path_factory):
 @pytest.fixture(scope="session")
 def second_release(tmp_path_factory):
     return Release("41ddf37", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def third_release(tmp_path_factory):
+    return Release("0.3.0", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program on the path. Without it the test is skipped, or fails in CI."""
+
+    def find(*names):
+        if not (path := next(filter(None, map(shutil.which, names)), None)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not on PATH.")
+        return path
+
+    return find

@@ -23,6 +23,8 @@ _UNPAIRED = dict.fromkeys((*BY_LINE, *OVER_SEEDS, "best"))
 
 class Joint(NamedTuple):
     findings: list[str]  # For each set of events that several runs scored, which is best.
+    event_sets: list[list[Section]]  # The runs that scored each set of events.
+    warnings: list[str]  # Which runs ask the same question and do not compare, and why.
     notes: list[str]  # Why some runs are not paired.
     table: tables.Layout | None
     plot: Drawing | None
@@ -51,9 +53,11 @@ def together(sections: Sequence[Section]) -> Joint:
     shown = standings.table([row | {"same_as": twins.get(row["name"])} for row in rows], labels)
     return Joint(
         findings=[_finding(found, named) for found in sets if len(found.rows) > 1],
+        event_sets=[[named[row["name"]] for row in found.rows] for found in sets],
+        warnings=list(_warnings(sets, named)),
         notes=list(_notes(sets, unscored)),
         table=tables.lay_out(EXPLANATIONS, "runs", shown, {"best": True}) if len(rows) > 1 else None,
-        plot=_plot(rows, named) if len(rows) > 1 else None,
+        plot=_plot(rows, named),
         flags=_differing_flags(sections),
     )
 
@@ -80,6 +84,19 @@ def _finding(found: EventSet, named: Mapping[str, Section]) -> str:
     return " ".join([finding, *found.common.notes()])
 
 
+def _warnings(sets: Sequence[EventSet], named: Mapping[str, Section]) -> Iterator[str]:
+    """Warns of each set of events that answers a question which an earlier set has answered too."""
+    firsts: dict[str, tuple[str, EventSet]] = {}
+    for found in sets:
+        for question, name in {named[row["name"]].answer.question: row["name"] for row in found.rows}.items():
+            first, earlier = firsts.setdefault(question, (name, found))
+            if earlier is not found:
+                why = why_events_differ(earlier.common.events, found.common.events)
+                differing = [f"`--{flag}`" for flag in _flags_that_differ([named[first], named[name]])]
+                of_flags = f" Their flags differ in {listed(differing)}." if differing else ""
+                yield f"{first} and {name} scored different events, so they do not compare: {why}{of_flags}"
+
+
 def _notes(sets: Sequence[EventSet], unscored: Sequence[str]) -> Iterator[str]:
     if unscored:
         yield f"Paired intervals need per-event scores, and there are none for {listed(unscored)}."
@@ -91,12 +108,12 @@ def _notes(sets: Sequence[EventSet], unscored: Sequence[str]) -> Iterator[str]:
         yield from found.common.notes() if len(found.rows) == 1 else ()
 
 
-def _plot(rows: Sequence[Row], named: Mapping[str, Section]) -> Drawing:
-    """Draws only the paired runs if there are any, since scores on different events do not compare."""
-    paired = [row for row in rows if row["mean"] is not None]
-    by_nll = [row for row in paired if measure_of(row) == "nll"]  # One axis takes one measure.
-    drawn = by_nll or paired or rows
-    measure = measure_of(drawn[0]) if paired else "nll"
+def _plot(rows: Sequence[Row], named: Mapping[str, Section]) -> Drawing | None:
+    """Draws only the paired runs, since scores on different events do not compare."""
+    if not (paired := [row for row in rows if row["mean"] is not None]):
+        return None
+    drawn = [row for row in paired if measure_of(row) == "nll"] or paired  # One axis takes one measure.
+    measure = measure_of(drawn[0])
     caption = f"The {MEASURES[measure]} of each run's headline model on dev."
     if others := [row["name"] for row in rows if row not in drawn]:
         caption += f" Left out, since they are not ranked by it against another run: {listed(others)}."
@@ -108,17 +125,23 @@ def _plot(rows: Sequence[Row], named: Mapping[str, Section]) -> Drawing:
     return standings.dots(drawn, label, measure, caption)
 
 
-def _differing_flags(sections: Sequence[Section]) -> tables.Layout | None:
-    """Lays out a row for each run, with the flags to which two runs gave different values."""
+def _flags_that_differ(sections: Sequence[Section]) -> list[str]:
+    """Returns the flags to which two of these runs gave different values."""
     settings = [section.run.results["flags"] for section in sections]
+    names = sorted(set().union(*settings))
+    return [name for name in names if len({repr(given[name]) for given in settings if name in given}) > 1]
+
+
+def _differing_flags(sections: Sequence[Section]) -> tables.Layout | None:
+    """Lays out a row for each run, with the flags that differ."""
     rows: list[Row] = [{"run": section.name} for section in sections]
     helps, meanings = [section.subject.flag_help() for section in sections], {}
-    for name in sorted(set().union(*settings)):
-        if len({repr(given[name]) for given in settings if name in given}) > 1:
-            for row, given in zip(rows, settings, strict=True):
-                row[f"--{name}"] = None if given.get(name) is None else flags.as_text(given[name])
-            # Two experiments may mean different things by one flag.
-            said = {known[name].removesuffix(".") for known in helps if name in known}
-            meanings[f"--{name}"] = said.pop() if len(said) == 1 else "a flag's value"
+    for name in _flags_that_differ(sections):
+        for row, section in zip(rows, sections, strict=True):
+            value = section.run.results["flags"].get(name)
+            row[f"--{name}"] = None if value is None else flags.as_text(value)
+        # Two experiments may mean different things by one flag.
+        said = {known[name].removesuffix(".") for known in helps if name in known}
+        meanings[f"--{name}"] = said.pop() if len(said) == 1 else "a flag's value"
     explanations = EXPLANATIONS | Explanations(columns=meanings)
     return tables.lay_out(explanations, "differing_flags", rows) if meanings else None

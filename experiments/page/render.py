@@ -4,6 +4,9 @@ import base64
 import hashlib
 import re
 from collections.abc import Mapping
+from datetime import date
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 import jinja2
@@ -14,7 +17,9 @@ from treeheap_jax.storage.runs import FinishedRun
 from ..explanations import Glossary
 from ..output import terminal
 from . import joint
-from .section import Section, section_of
+from .conclusion import conclusion_of
+from .section import section_of
+from .trees import distinct_trees
 
 _FOLDER = Path(__file__).parent
 
@@ -22,10 +27,7 @@ _FOLDER = Path(__file__).parent
 def render(runs: Mapping[str, FinishedRun]) -> str:
     """Returns the page for these runs, by the names that it is to show."""
     sections = [section_of(name, run) for name, run in runs.items()]
-    by_question: dict[str, list[Section]] = {}
-    for section in sections:
-        by_question.setdefault(section.answer.question, []).append(section)
-
+    together = joint.together(sections) if len(sections) > 1 else None
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
         autoescape=True,
@@ -37,9 +39,12 @@ def render(runs: Mapping[str, FinishedRun]) -> str:
     assets = {name: (_FOLDER / f"report.{name}").read_text("utf-8") for name in ("css", "js")}
     return templates.get_template("report.html.jinja").render(
         sections=sections,
-        by_question=by_question,
         texts=dict.fromkeys(section.text for section in sections),
-        joint=joint.together(sections) if len(sections) > 1 else None,
+        joint=together,
+        conclusion=together and conclusion_of(sections, together),
+        trees=distinct_trees(sections),
+        today=date.today().isoformat(),
+        explanations=reduce(or_, (section.explanations for section in reversed(sections))),
         Glossary=Glossary,
         joint_explanations=joint.EXPLANATIONS,
         assets={name: Markup(text) for name, text in assets.items()},

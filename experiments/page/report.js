@@ -2,13 +2,22 @@
 
 const MOST_LISTED = 12;
 
-// Case and the mark that starts a word play no part in a search.
-const bare = (text) => text.normalize("NFKC").replaceAll("▁", "").trim().toLowerCase();
+const WORD_START = "▁";
+
+// Case and the mark that starts a word play no part in whether a token is found.
+const bare = (text) => text.normalize("NFKC").replaceAll(WORD_START, "").trim().toLowerCase();
 
 function enableSearch(tree) {
   const input = tree.querySelector("input");
   const output = tree.querySelector("output");
-  const tokens = [...tree.querySelectorAll(".leaf bdi")].map((node) => ({ node, text: bare(node.textContent) }));
+  const nodes = [...tree.querySelectorAll(".leaf bdi")];
+  const marksWords = nodes.some((node) => node.textContent.includes(WORD_START));
+  const tokens = nodes.map((node) => ({
+    node,
+    text: bare(node.textContent),
+    // A script without capitals, such as Chinese, may have no spaces, and then marks no words.
+    isPiece: marksWords && !node.textContent.includes(WORD_START) && /\p{Cased}/u.test(node.textContent),
+  }));
   let opened = [];
 
   function reveal(node) {
@@ -19,10 +28,11 @@ function enableSearch(tree) {
     }
   }
 
-  function link(node) {
+  function link({ node, isPiece }) {
     const anchor = document.createElement("a");
+    const kind = isPiece ? ", a piece within a word," : "";
     anchor.href = "#";
-    anchor.textContent = `${node.textContent} is in leaf ${node.closest(".leaf").dataset.leaf}`;
+    anchor.textContent = `${node.textContent}${kind} is in leaf ${node.closest(".leaf").dataset.leaf}`;
     anchor.addEventListener("click", (event) => {
       event.preventDefault();
       node.scrollIntoView({ block: "center" });
@@ -39,9 +49,12 @@ function enableSearch(tree) {
     if (!wanted) return;
     const equal = tokens.filter(({ text }) => text === wanted);
     const found = equal.length ? equal : tokens.filter(({ text }) => text.includes(wanted));
-    for (const { node } of found.slice(0, MOST_LISTED)) {
-      reveal(node);
-      output.append(link(node), ". ");
+    // Whole words come before pieces, and then the token that is spelled as it was typed.
+    const place = ({ node, isPiece }) => 2 * isPiece + !node.textContent.includes(input.value.trim());
+    found.sort((first, second) => place(first) - place(second) || first.text.length - second.text.length);
+    for (const token of found.slice(0, MOST_LISTED)) {
+      reveal(token.node);
+      output.append(link(token), ". ");
     }
     if (found.length > MOST_LISTED) output.append(`${found.length - MOST_LISTED} more tokens contain it.`);
     if (!found.length) {
@@ -54,24 +67,28 @@ function enableSearch(tree) {
 // Browsers refuse to download a long data: address, so a link gets a blob when it is first used.
 function enableDownload(anchor) {
   const toBlob = () => {
-    const bytes = Uint8Array.from(atob(anchor.href.split(",")[1]), (character) => character.charCodeAt(0));
-    anchor.href = URL.createObjectURL(new Blob([bytes], { type: "text/csv" }));
+    const [, type, contents] = anchor.href.match(/^data:(.*);base64,(.*)/);
+    const bytes = Uint8Array.from(atob(contents), (character) => character.charCodeAt(0));
+    anchor.href = URL.createObjectURL(new Blob([bytes], { type }));
   };
   anchor.addEventListener("click", toBlob, { once: true });
 }
 
-// For browsers whose style sheets cannot open a closed part.
-function openAllWhilePrinting() {
-  let closed = [];
-  addEventListener("beforeprint", () => {
-    closed = [...document.querySelectorAll("details:not([open])")];
-    for (const details of closed) details.open = true;
-  });
-  addEventListener("afterprint", () => {
-    for (const details of closed) details.open = false;
+function enableCopy(box) {
+  const command = box.querySelector("pre");
+  const button = box.querySelector("button");
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(command.textContent);
+      button.textContent = "Copied";
+    } catch {
+      // A page that is served over plain HTTP has no clipboard.
+      getSelection().selectAllChildren(command);
+      button.textContent = "Selected: now copy it";
+    }
   });
 }
 
 document.querySelectorAll(".tree").forEach(enableSearch);
 document.querySelectorAll("a[download]").forEach(enableDownload);
-openAllWhilePrinting();
+document.querySelectorAll(".copyable").forEach(enableCopy);

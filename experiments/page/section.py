@@ -1,29 +1,17 @@
 """Gathers all that the page says about one run."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from treeheap_jax.errors import InputError, IntegrityError
 from treeheap_jax.experiments.identity import EARLIER_DEFAULTS
 from treeheap_jax.storage.results import Record
 from treeheap_jax.storage.runs import FinishedRun, read_run
-from treeheap_jax.trees.files import parse_tree
 
 from .. import catalog, flags
 from ..explanations import COMMON, MAIN, Explanations
-from ..findings import Mark, text_of
+from ..findings import text_of
 from .tables import lay_out
-
-_LEVELS = 4  # Below these, a node lists its leaves. A deep tree would otherwise print on dozens of pages.
-
-
-class Node(NamedTuple):
-    path: str
-    members: Sequence[tuple[str, str]]  # Each token's path and text, the commonest first.
-    children: list["Node"]
-    mark: Mark | None
 
 
 class Section:
@@ -43,16 +31,22 @@ class Section:
         self.claims = shown.claims(results)
         self.explanations = COMMON | self.subject.explanations | shown.explanations
         self.explanations |= Explanations(columns=answer.columns)
-        self.main = lay_out(self.explanations, MAIN, answer.main, answer.main[0]) if answer.main else None
+        self.main = None
+        if answer.main:
+            self.main = lay_out(self.explanations, MAIN, answer.main, answer.main[0], answer.result)
         self.tables = [
             lay_out(self.explanations, title, rows, answer.headline.get(title))
             for title, rows in results["tables"].items()
             if rows
         ]
         self.examples, self.figures = shown.examples(results), shown.draw(results["tables"])
-        self.tree = _tree(run, shown.marks(results))
-        self.tree_description = shown.describe_tree(results) if self.tree else None
-        self.command = _command(results)
+        self.trees = shown.trees(run)
+        again = f"runs/{run.folder.name}-again"
+        self.command = _command(results, again)
+        self.best_commands = {
+            best["trial"]: f"{best['command']} {shlex.quote(f'--workdir={again}-best')}"
+            for best in results.get("best", [])
+        }
 
 
 def section_of(name: str, run: FinishedRun) -> Section:
@@ -82,29 +76,11 @@ def _warnings(results: Record, experiment: str) -> Iterator[str]:
         )
 
 
-def _command(results: Record) -> str:
-    """Returns the command that repeats the run. It gives every flag, since defaults may change."""
+def _command(results: Record, folder: str) -> str:
+    """Returns the command that repeats the run in this folder. It gives every flag, as defaults change."""
     subject = catalog.presentation(results["flags"].get("command", results["experiment"]))
     newer = subject.flag_help().keys() - results["flags"].keys()
     settings = results["flags"] | {name: value for name, value in EARLIER_DEFAULTS.items() if name in newer}
+    settings["output" if results["experiment"] == "evaluate" else "workdir"] = folder
     swept = [settings.pop("command")] if results["experiment"] == "sweep" else []
     return shlex.join(["treeheap", results["experiment"], *swept, *flags.as_arguments(settings)])
-
-
-def _tree(run: FinishedRun, marks: Mapping[str, Mark]) -> Node | None:
-    if not run.path("tree.tsv").exists():
-        return None
-    rows = sorted(parse_tree(run.path("tree.tsv")).items(), key=lambda row: -row[1][1])
-    levels = max(map(len, marks), default=_LEVELS)  # Every node with a mark is shown.
-    return _node([(bits, token) for token, (bits, _) in rows], levels, marks)
-
-
-def _node(
-    members: Sequence[tuple[str, str]], levels: int, marks: Mapping[str, Mark], start: str = ""
-) -> Node:
-    """Builds the subtree of these members. A chain of nodes that split nothing becomes one, from `start`."""
-    by_depth = map(set, zip(*(bits for bits, _ in members), strict=False))
-    path = "".join(bit for (bit,) in takewhile(lambda bits: len(bits) == 1, by_depth))
-    sides = {path + bit: [member for member in members if member[0].startswith(path + bit)] for bit in "01"}
-    children = [_node(side, levels - 1, marks, child) for child, side in sides.items() if side and levels]
-    return Node(path, members, children, marks.get(start))

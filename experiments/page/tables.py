@@ -1,4 +1,4 @@
-"""Lays a table out for the page: with its caption and legend, in parts that fit a sheet of paper."""
+"""Lays a table out for the page: whole for the screen, and in parts that fit a sheet of paper."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -8,10 +8,11 @@ from typing import NamedTuple
 from treeheap_jax.storage.results import Row, csv_bytes, plain
 
 from ..explanations import Explanations, Glossary
-from ..output import terminal
+from ..output import latex, terminal
 
 _OPEN_ROWS = 20  # Longer tables start closed.
 _INTERVAL = {"measure", "mean", "low", "high"}  # A table is never cut between these columns.
+_RESULTS = "bleu", "accuracy", "nll", "test_nll", "mean"  # The first of these is a table's chief column.
 # In characters:
 _SHEET = 118
 _PADDING = 2
@@ -29,15 +30,22 @@ class Layout(NamedTuple):
     name: str
     caption: str
     legend: dict[str, str]  # What its columns, and the names in its cells, mean.
-    parts: list[list[Column]]
+    columns: list[Column]
+    result: str | None  # The column that stays in view on a narrow screen.
+    parts: list[list[Column]]  # For printing.
     rows: list[dict[str, str]]
     marked: set[int]  # The headline's rows.
     starts_open: bool
     csv: bytes
+    latex: bytes | None
 
 
 def lay_out(
-    explanations: Explanations, name: str, rows: Sequence[Row], headline: Row | None = None
+    explanations: Explanations,
+    name: str,
+    rows: Sequence[Row],
+    headline: Row | None = None,
+    result: str | None = None,
 ) -> Layout:
     """Lays out these rows. Those that have the values in `headline` are marked."""
     wanted, rows = plain(headline), plain(rows)
@@ -48,16 +56,20 @@ def lay_out(
     words = dict.fromkeys(row[column.name] for column in columns if column.kind == "word" for row in cells)
     legend = {f"`{key}`": meanings[key] for key in names if key in meanings}
     defined = Glossary(explanations).define(*(f"`{word}`" for word in words))
+    figures = [key for key in names if any(isinstance(row.get(key), float) for row in rows)]
     return Layout(
         name=name,
         caption=caption or f"The table `{name}`, as the run stored it.",
         legend=legend
         | {f"{word} in a cell" if word in legend else word: text for word, text in defined.items()},
+        columns=columns,
+        result=result or next((key for key in (*_RESULTS, *figures) if key in figures), None),
         parts=_parts(columns, rows),
         rows=cells,
         marked={at for at, row in enumerate(rows) if wanted and wanted.items() <= row.items()},
         starts_open=len(rows) <= _OPEN_ROWS and not explanations.tables.get(name, {}).get("closed"),
         csv=csv_bytes(names, rows),
+        latex=latex.latex_bytes(names, rows) if len(rows) <= latex.MOST_ROWS else None,
     )
 
 

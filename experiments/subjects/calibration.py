@@ -14,19 +14,19 @@ from treeheap_jax.experiments.calibration import COMPARISON_COLUMNS
 from treeheap_jax.models.stored import Saved
 from treeheap_jax.readers.base import READERS
 from treeheap_jax.readers.definitions import BASELINE, CONTROL_TREES, Setup
-from treeheap_jax.storage.results import Record, Row
+from treeheap_jax.storage.results import Row
 from treeheap_jax.storage.runs import FinishedRun
 
-from .. import findings
 from ..experiment import SEVERAL_HOSTS, Experiment
 from ..explanations import Explanations
-from ..findings import Answer, held_out_text, kept_scores, lead_columns, lowest, paired_lead, verdict
+from ..findings import Answer, Contest, held_out_text, kept_scores, lead_columns, lowest, paired_lead, verdict
 from ..output.rows import distinct, select
 from ..output.tables import Claim, Figures, Output, Table
 from ..output.wording import Lead, as_float, claim_needs, counted, number, percent
 from ..plotting import plots
 from ..plotting.drawing import Drawing
 from ..plotting.plots import Tables
+from ..token_trees import TokenTree, chain_trees, context_trees, describe_tree
 from . import reliability
 
 _BASELINES = (BASELINE, "kneser_ney")
@@ -171,7 +171,7 @@ def answer(run: FinishedRun) -> Answer:
         f"The reader `{leader['reader']}` has an NLL of {number(leader['nll'])}, and its first guess is "
         f"right {percent(leader['top1'])} of the time. "
     )
-    word, details = "", [f"Its ECE is {number(leader['ece'])}."]
+    word, contest, details = "", None, [f"`{leader['reader']}` has an ECE of {number(leader['ece'])}."]
     if baselines := [row for row in rivals if row["reader"] in _BASELINES]:
         strongest = lowest(baselines, _nll)
         lead, name = leads[_name(strongest)], strongest["reader"]
@@ -182,6 +182,10 @@ def answer(run: FinishedRun) -> Answer:
             f"`{name}` has an ECE of {number(theirs['ece'])}, and its first guess is right "
             f"{percent(theirs['top1'])} of the time."
         )
+        if leader["reader"] not in _BASELINES:
+            best_other = lowest([theirs, *controls], _nll)
+            rival = f"`{name}`" if best_other is theirs else f"itself {_CONTROLS[best_other['tree']]}"
+            contest = Contest(f"`{leader['reader']}`", rival, [leads[_name(best_other)]])
     else:
         finding += "It is the only baseline in this run, so nothing is compared with it."
     if not select(rows, reader="kneser_ney"):
@@ -198,6 +202,7 @@ def answer(run: FinishedRun) -> Answer:
         question="Can a fitted reader guess a hidden token from its neighbours better than the baselines?",
         verdict=word,
         finding=finding,
+        contest=contest,
         details=details,
         split=split,
         main=[
@@ -226,13 +231,10 @@ def _name(row: Row) -> str:
     return "{reader}-{tree}-m{contexts}".format(**row)
 
 
-def describe_tree(results: Record) -> str:
-    found, readers = findings.describe_tree(results), results["flags"]["readers"]
-    if "backoff" in readers:
-        found += " The reader `backoff` splits its leaves further."
-    if "chain" in readers:
-        found += " The reader `chain` does not use it, but learns a tree of its own over all tokens."
-    return found
+def trees(run: FinishedRun) -> list[TokenTree]:
+    has_backoff = "backoff" in run.results["flags"]["readers"]
+    further = " The reader `backoff` splits its leaves further." * has_backoff
+    return [*context_trees(run, describe=lambda results: describe_tree(results) + further), *chain_trees(run)]
 
 
 def figures(tables: Tables) -> dict[str, Drawing]:
@@ -278,7 +280,7 @@ EXPERIMENT = Experiment(
     figures=figures,
     explanations=Explanations.read(__file__, "bins.toml", "calibration.toml"),
     scoring=partial(held_out_text, only_targets=True),
-    describe_tree=describe_tree,
+    trees=trees,
     task="guessing a hidden token from its neighbours with a fitted reader",
     measures=("nll", "top1"),
     ranked_model=lambda config: "chain" if "chain" in config.readers else config.readers[0],

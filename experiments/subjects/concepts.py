@@ -13,13 +13,14 @@ from treeheap_jax.storage.runs import FinishedRun
 from .. import findings
 from ..experiment import Experiment
 from ..explanations import Explanations
-from ..findings import Answer, Examples, Mark
+from ..findings import Answer, Examples
 from ..output.rows import distinct, select
 from ..output.tables import Output, Table, columns_of
 from ..output.wording import Lead, counted, number, percent
 from ..plotting import plots
 from ..plotting.drawing import Drawing
 from ..plotting.plots import Tables
+from ..token_trees import Mark, TokenTree, context_trees, describe_tree
 from . import posterior
 
 _EXAMPLES = 4  # Of the nodes that pass, and of those that fail.
@@ -89,6 +90,7 @@ def answer(run: FinishedRun) -> Answer:
         details=details,
         main=[{"depth": "all", "nodes": nodes, "gathers": gathers, "gains": gains, "concept": concepts}]
         + tables["depths"],
+        result="concept",
     )
 
 
@@ -119,8 +121,14 @@ def _mark(row: Row) -> Mark:
     return Mark(row["concept"], "one token" if row["size"] == 1 else ", ".join(failed) or "concept", figures)
 
 
-def describe_tree(results: Record) -> str:
-    made = findings.describe_tree(results).replace("the training text", "one part of the training text")
+def trees(run: FinishedRun) -> list[TokenTree]:
+    marks = {row["path"]: _mark(row) for row in run.results["tables"]["nodes"]}
+    found = context_trees(run, "The tree, with its concepts", _describe_tree)
+    return [tree._replace(marks=marks) for tree in found]
+
+
+def _describe_tree(results: Record) -> str:
+    made = describe_tree(results).replace("the training text", "one part of the training text")
     return (
         f"{made} A node is marked as a concept, or with the test that it fails. It scatters if its "
         "stability is not over halfway from the null to 1."
@@ -183,8 +191,7 @@ EXPERIMENT = Experiment(
     explanations=Explanations.read(__file__, "bins.toml", "concepts.toml"),
     scoring=scoring,
     examples=examples,
-    describe_tree=describe_tree,
-    marks=lambda results: {row["path"]: _mark(row) for row in results["tables"]["nodes"]},
+    trees=trees,
     task=posterior.TASK,
     measures=("nll", "top1"),
     ranked_in_reports=False,

@@ -12,7 +12,7 @@ from treeheap_jax.storage.runs import FinishedRun
 
 from ..experiment import SEVERAL_HOSTS, Experiment
 from ..explanations import Explanations
-from ..findings import Answer, held_out_text, kept_scores, lead_columns, lowest, paired_lead, verdict
+from ..findings import Answer, Contest, held_out_text, kept_scores, lead_columns, lowest, paired_lead, verdict
 from ..output.rows import mean_of, select
 from ..output.tables import Claim, Figures, Output, tables_of
 from ..output.wording import Lead, claim_needs, counted, number, percent
@@ -25,6 +25,7 @@ TASK = "guessing a hidden token from its neighbours' bins in a tree"
 
 _MARGINS = {"margin_at_16": (16, 0.02, True), "margin_at_4": (4, 0.01, False)}  # K, least, needs an interval.
 _FALLS = {"entropy_falls": "entropy", "nll_falls": "NLL"}
+_BASELINES = {"random trees": "a random tree", "prior": "the prior", "uncompressed": "`uncompressed`"}
 _LEAST_FALL = 0.05
 _GROUPS = "groups of context tokens, K"
 _PANELS = {"nll": "NLL of the hidden token", "entropy": "Uncertainty (entropy) of the guess"}
@@ -103,18 +104,22 @@ def answer(run: FinishedRun) -> Answer:
 
     against_prior = leads["prior"].than("the prior's")
     strongest = lowest(leads, nll.__getitem__)
+    contest = Contest(f"the {tree}", _BASELINES[strongest], [leads[strongest]])
+    ending = f"The strongest baseline is {contest.rival}."
     if strongest == "uncompressed":
-        ending = f"It is {leads[strongest].than('that of the strongest baseline, `uncompressed`')}."
-    else:
-        ending = f"The strongest baseline is {'the prior' if strongest == 'prior' else 'a random tree'}."
+        ending = (
+            f"The strongest baseline, `uncompressed`, has {number(nll[strongest])}, which is "
+            f"{leads[strongest].reversed().than(f'that of the {tree}')}."
+        )
     word = verdict(leads["random trees"], leads["prior"])
     if word == "Yes." and leads["uncompressed"].high < 0:
         word = "Yes, but less than the words themselves."
+    details = []
     for name, subject in ((tree, f"The {tree}"), ("uncompressed", "`uncompressed`")):
         best = lowest(select(scores, arm=models[name]["arm"], bins=models[name]["bins"]), itemgetter("nll"))
         if best["contexts"] != m and best["nll"] is not None:
             fewer = counted(best["contexts"], "neighbour")
-            ending += f" {subject} does better with {fewer}: {number(best['nll'])}."
+            details.append(f"{subject} does better with {fewer}: {number(best['nll'])}.")
     controls = len(select(scores, **models["random trees"]))
     top1 = {name: mean_of(scores, "top1", **labels) for name, labels in models.items()}
     return Answer(
@@ -123,10 +128,14 @@ def answer(run: FinishedRun) -> Answer:
         verdict=word,
         finding=f"Told only the bins of {counted(m, 'neighbour')}, out of {bins} bins, the {tree} has an NLL "
         f"of {number(nll[tree])}. That is {against_prior}, and "
-        f"{leads['random trees'].than('that of random trees')}. {ending} Its first guess is right "
-        f"{percent(top1[tree], 1)} of the time, the prior's {percent(top1['prior'], 1)} and a random tree's "
-        f"{percent(top1['random trees'], 1)}.",
-        details=[f"There {'is' if controls == 1 else 'are'} {counted(controls, 'random tree')}."],
+        f"{leads['random trees'].than('that of random trees')}. {ending}",
+        contest=contest,
+        details=[
+            f"The {tree}'s first guess is right {percent(top1[tree], 1)} of the time, the prior's "
+            f"{percent(top1['prior'], 1)} and a random tree's {percent(top1['random trees'], 1)}.",
+            *details,
+            f"There {'is' if controls == 1 else 'are'} {counted(controls, 'random tree')}.",
+        ],
         split=split,
         main=[
             {"model": name, "bins": labels["bins"], "nll": nll[name], "top1": top1[name]}

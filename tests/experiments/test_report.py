@@ -1,5 +1,6 @@
 import copy
 import csv
+import dataclasses
 import html
 import re
 import shlex
@@ -10,8 +11,11 @@ import pytest
 import treeheap_jax
 from treeheap_experiments import catalog
 from treeheap_experiments.explanations import COMMON, Glossary
+from treeheap_experiments.findings import Contest
 from treeheap_experiments.output.rows import mean_of, select
+from treeheap_experiments.output.wording import Lead
 from treeheap_experiments.page import joint, tables
+from treeheap_experiments.page.conclusion import conclusion_of
 from treeheap_experiments.page.section import section_of
 from treeheap_jax.storage.results import csv_bytes
 from treeheap_jax.storage.runs import read_run
@@ -108,10 +112,9 @@ def test_a_claim_gives_the_measured_value_before_its_threshold(report, release):
 def test_the_terminal_and_the_page_word_a_run_alike(treeheap, report, tmp_path):
     printed = " ".join(treeheap("posterior", tmp_path / "run").out.replace("`", "").split())
     page = report(tmp_path / "run")
-    shown = re.findall(
-        r'<(?:p class="answer"|p class="scoring"|h2|li><b[^>]*>\w+</b> <span)>(.*?)</(?:p|h2|span)>', page
-    )
-    assert len(shown) == 8 and [text for text in map(words, shown) if text not in printed] == []
+    openings = r'p class="(?:answer|details|scoring)"|article>\s*<h2|li><b[^>]*>\w+</b> <span'
+    shown = re.findall(f"<(?:{openings})>(.*?)</(?:p|h2|span)>", page)
+    assert len(shown) == 9 and [text for text in map(words, shown) if text not in printed] == []
     margin = treeheap.read(tmp_path / "run")["claims"]["margin_at_16"]["mean"]
     assert re.search(rf"K = 16, m = 4, .* is {abs(margin):.3f} \[.* at least 0.02", printed)
 
@@ -149,7 +152,7 @@ def test_a_reader_that_wins_on_dev_and_loses_on_sealed_is_said_to_lose(release):
 def test_an_answer_sets_the_baselines_figures_beside_its_own(treeheap):
     posterior, codec = (read_run(treeheap.finished(name)) for name in ("posterior", "codec"))
     top1 = mean_of(posterior.results["tables"]["scores"], "top1", arm="random", bins=16, contexts=4)
-    assert f"a random tree's {top1:.1%}" in answer_of(posterior).finding
+    assert re.match(f"The learned tree's first.*a random tree's {top1:.1%}", answer_of(posterior).details[0])
     (low_rank,) = select(codec.results["tables"]["baselines"], name="low_rank")
     assert f"`low_rank` {low_rank['parameters']:,}" in answer_of(codec).finding
 
@@ -159,7 +162,7 @@ def test_the_posteriors_answer_says_when_fewer_neighbours_do_better(treeheap):
     results = copy.deepcopy(run.results)
     for row in results["tables"]["scores"]:
         row["nll"] = 1.25 if (row["arm"], row["contexts"]) == ("uncompressed", 2) else 9 - row["contexts"]
-    finding = answer_of(run._replace(results=results)).finding
+    finding = " ".join(answer_of(run._replace(results=results)).details)
     assert "`uncompressed` does better with 2 neighbours: 1.250" in finding
     assert finding.count("does better") == 1
 
@@ -176,6 +179,7 @@ def test_the_command_on_the_page_repeats_the_run(treeheap, report, tmp_path):
     (command,) = re.findall('<pre class="command">(.*?)</pre>', report(workdir))
     program, *arguments = shlex.split(words(command))
     assert program == "treeheap" and "flagfile" not in command
+    assert arguments[-1] == f"--workdir=runs/{workdir.name}-again"
     assert treeheap.exactly(*arguments, f"--workdir={tmp_path / 'again'}", "--cache_dir=").status == 0
     then, now = treeheap.read(workdir), treeheap.read(tmp_path / "again")
     assert (now["flags"], now["tables"]) == (then["flags"], then["tables"])
@@ -197,10 +201,45 @@ def test_runs_on_the_same_events_are_paired_as_compare_pairs_them(treeheap, repo
     assert "different texts" not in page and f"{paired['mean']:.3f}" in first_screen(page)
 
 
+def test_the_first_screen_says_that_runs_on_other_events_do_not_compare(treeheap, report):
+    summary = first_screen(
+        report(treeheap.finished("posterior"), treeheap.finished("posterior", "--window=3"))
+    )
+    assert re.search("so they do not compare: .* Their flags differ in --window.* comparisons", summary)
+    assert "lowest" not in summary
+
+
+@pytest.mark.parametrize(
+    ("leads", "said"),
+    [
+        (
+            [Lead(0.2, 0.1, 0.3), Lead(-0.2, -0.3, -0.1)],
+            "in 1 of 2 .* tree beats rival.* does not beat rival",
+        ),
+        ([Lead(0.2, -0.1, 0.5), Lead(0.2)], "in 0 of 2 .* does not clearly differ from .* seems to beat"),
+    ],
+)
+def test_the_conclusion_counts_only_clear_wins(treeheap, leads, said):
+    sections = [section_of(name, read_run(treeheap.finished(name))) for name in ("posterior", "codec")]
+    for section, lead in zip(sections, leads, strict=True):
+        section.answer = dataclasses.replace(section.answer, contest=Contest("tree", "rival", [lead]))
+    headline, sentences = conclusion_of(sections, joint.together(sections))
+    assert re.search(said, " ".join([headline, *sentences]))
+
+
+def test_the_page_has_its_date_its_contents_and_how_to_install(treeheap, report):
+    workdirs = [treeheap.finished(name) for name in ("posterior", "codec")]
+    for page in (report(workdirs[0]), report(*workdirs)):
+        places = re.findall('href="#(.*?)"', re.search("<nav.*?</nav>", page, re.DOTALL)[0])
+        assert len(places) > 3 and all(page.count(f'id="{place}"') == 1 for place in places)
+        assert re.search(r"made on \d{4}-\d\d-\d\d", first_screen(page)) and "pip install" in page
+        assert f"ran on {treeheap.read(workdirs[0])['environment']['date']}" in page
+
+
 def test_runs_on_different_texts_get_a_warning_and_no_interval(treeheap, report, release):
     page = report(treeheap.finished("posterior"), release.workdirs / "posterior")
     assert re.search("different texts.*addresses.txt.*State of the Union", first_screen(page))
-    assert "Paired intervals need per-event scores" in page and "a better score need not mean" in page
+    assert "Paired intervals need per-event scores" in page and 'data-name="runs"' in page
 
 
 @slow
@@ -248,7 +287,7 @@ def test_damaged_scores_cost_only_their_intervals(treeheap, report, tmp_path, ca
     [("codec", "not learned. It puts the contexts in order of frequency"), ("unbroken", "was learned")],
 )
 def test_a_tree_says_what_it_is(release, name, said):
-    assert said in section_of(name, read_run(release.workdirs / name)).tree_description
+    assert said in section_of(name, read_run(release.workdirs / name)).trees[0].description
 
 
 def test_a_table_that_the_page_does_not_know_is_shown_whole():
@@ -298,8 +337,14 @@ def test_demo_runs_both_halves_and_a_reader_and_its_next_commands_work(treeheap,
     assert (run["arm"], run["dim"], run["parameters"]) == ("evidence_fold", 16, 3297)
     page = (tmp_path / "report.html").read_text("utf-8")
     summary = first_screen(page)
-    assert f"an NLL of {run['test_nll']:.3f}" in summary and summary.count("Scored on") == 3
-    assert "addresses.txt" in summary and "strongest baseline here, kneser_ney" in summary
+    assert re.search(r"addresses.txt.* in \d of 3 comparisons.*chain .* kneser_ney", summary)
+    assert len(summary.split()) < 400 and f"an NLL of {run['test_nll']:.3f}" in words(page)
+    trees = re.findall("<h3>(.*?) <small>in (.*?)</small>", page)
+    assert [(words(title), runs) for title, runs in trees] == [
+        ("The tree of contexts", "posterior, calibration"),
+        ("The order of the codec's leaves", "codec"),
+        ("The tree of chain", "calibration"),
+    ]
     assert "4 checkpoint(s)" in treeheap("verify", tmp_path).out
 
     before = (tmp_path / "posterior/results.json").read_bytes()
@@ -311,4 +356,4 @@ def test_demo_runs_both_halves_and_a_reader_and_its_next_commands_work(treeheap,
 def test_on_much_text_the_demo_fits_backoff(treeheap, tmp_path, monkeypatch):
     monkeypatch.setattr("treeheap_experiments.commands.demo._MOST_TOKENS_FOR_CHAIN", 1000)
     assert treeheap("demo", tmp_path).status == 0 and treeheap_jax.load(tmp_path).name == "backoff"
-    assert "kneser_ney, was not run" in first_screen((tmp_path / "report.html").read_text("utf-8"))
+    assert "kneser_ney, was not run" in words((tmp_path / "report.html").read_text("utf-8"))

@@ -1,6 +1,6 @@
 """Writes the fixtures of a release: `python tests/release/freeze.py FOLDER`, with that release installed.
 
-`workdirs.tar.xz` holds tiny runs on the default corpus. `interface.json` has their command lines, and what
+`workdirs.tar.xz` holds tiny runs of every stored kind. `interface.json` has their command lines, and what
 the release's `score` answered. The fixtures of a release never change.
 """
 
@@ -17,17 +17,35 @@ from treeheap_jax.storage.digests import file_sha256
 
 TEXT = ["--max_lines=700", "--pieces=300", "--cache_dir=", "--resamples=20"]
 TREE = [*TEXT, "--target_vocab=48", "--context_vocab=32", "--events=300", "--depth=2"]
-NETWORK = [
-    *(*TEXT, "--task=next", "--models=tree", "--max_tokens=6", "--dim=8", "--heads=2", "--layers=1"),
-    *("--reach=2", "--epochs=3", "--batch_size=512", "--candidates=64", "--noaudits"),
-    "--checkpoint_seconds=0",
-]
+SMALL = ["--dim=8", "--heads=2", "--layers=1", "--reach=2"]
+TRAINED = [*SMALL, "--batch_size=512", "--candidates=64", "--noaudits"]
+NETWORK = [*TEXT, *TRAINED, "--task=next", "--max_tokens=6", "--epochs=3", "--checkpoint_seconds=0"]
 RUNS = {
     "posterior": ["posterior", *TREE],
-    "calibration": ["calibration", *TREE, "--readers=kneser_ney", "--orders=3", "--open_sealed"],
-    "unbroken": ["sentence", *NETWORK],
-    "stopped": ["sentence", *NETWORK],
+    "calibration": ["calibration", *TREE, "--readers=chain", "--orders=3", "--chain_controls=none"],
+    "codec": [
+        *("codec", *TEXT[:-1], "--target_vocab=16", "--context_vocab=16", "--arms=compact", "--dims=4"),
+        "--epochs=2",
+    ],
+    "sweep": ["sweep", "posterior", *TREE, "--over=alpha=0.05,3"],
+    "unbroken": ["sentence", *NETWORK, "--models=tree"],
+    "stopped": ["sentence", *NETWORK, "--models=tree"],
+    "joined": ["sentence", *NETWORK, "--models=tree_chain", "--output_layer=path"],
+    "documents": [
+        *("sentence", *TEXT, *TRAINED, "--task=next", "--models=tree", "--documents=records"),
+        *("--max_lines=12", "--tokenizer=chars", "--context=32", "--steps=4", "--audit_tokens=500"),
+    ],
+    "probe": [
+        *("probe", *SMALL, "--cache_dir=", "--resamples=20", "--task=parity", "--models=scan"),
+        *("--steps=10", "--train_length=4", "--test_lengths=8", "--test_symbols=256", "--audit_tokens=256"),
+    ],
+    "translation": [
+        *("translation", *TEXT, *TRAINED, "--corpus=pairs.tsv", "--pair=1,2", "--tokenizer=words"),
+        *("--models=tree", "--epochs=2", "--beam=2"),
+    ],
 }
+SCORING = "posterior", "calibration", "sweep", "unbroken", "joined", "documents"
+PAIRS = "".join(f"{' '.join(str(n))}\t{' '.join(str(n)[::-1])}\n" for n in range(100, 300))
 SCORED = "Is the Union of New York and Korea at peace?"
 
 # TensorBoard names its files after the host. The run called `stopped` dies in its third save.
@@ -55,15 +73,15 @@ def treeheap(folder, *arguments, status=0):
 
 
 def forget_folder(folder):
-    """Orbax notes where it saved a checkpoint. That path is made relative, and the hashes follow."""
-    for note in Path(folder).rglob("commit_success.txt"):
+    """Makes every recorded path relative to the folder. The hashes follow."""
+    for note in (path for path in Path(folder).rglob("*") if path.suffix in (".txt", ".json")):
         note.write_text(note.read_text("utf-8").replace(f"{Path(folder).resolve()}/", ""), "utf-8")
     for path in Path(folder).rglob("manifest.json"):
         manifest = json.loads(path.read_text("utf-8"))
         for name in manifest["files"]:
             manifest["files"][name] = file_sha256(path.parent / name)
         path.write_text(json.dumps(manifest, indent=1), "utf-8")
-    for path in Path(folder).glob("*/results.json"):
+    for path in sorted(Path(folder).rglob("results.json"), key=lambda path: -len(path.parts)):
         record = results.read_results(path.parent)
         del record["results_sha256"]
         record["file_sha256"] = {name: file_sha256(path.parent / name) for name in record["file_sha256"]}
@@ -86,13 +104,11 @@ def main(output):
     output.mkdir(parents=True)
     os.environ["JAX_NUM_CPU_DEVICES"] = "2"
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pairs.tsv").write_text(PAIRS, "utf-8")
         for name, arguments in RUNS.items():
             treeheap(folder, *arguments, f"--workdir={name}", status=9 if name == "stopped" else 0)
         query = "score", f"--text={SCORED}", "--json", "--cache_dir="
-        answers = {
-            name: json.loads(treeheap(folder, *query, f"--workdir={name}"))
-            for name in ("posterior", "calibration", "unbroken")
-        }
+        answers = {name: json.loads(treeheap(folder, *query, f"--workdir={name}")) for name in SCORING}
         pack(folder, output / "workdirs.tar.xz")
     interface = {"runs": RUNS, "score": {"text": SCORED, "answers": answers}}
     (output / "interface.json").write_text(json.dumps(interface, indent=1) + "\n", encoding="utf-8")

@@ -1,4 +1,4 @@
-"""What releases 5b2336a and 41ddf37 stored still opens, verifies, resumes and gives its numbers."""
+"""What each release stored still opens, verifies, resumes and gives its numbers."""
 
 import json
 import re
@@ -55,7 +55,7 @@ def test_one_report_draws_them_all(treeheap, release, tmp_path, caplog):
     outcome = treeheap("report", release.workdirs, f"--output={tmp_path / 'page.html'}")
     assert outcome.status == 0, outcome.err
     page = (tmp_path / "page.html").read_text("utf-8")
-    assert page.count("<img") - 1 == len(list(release.workdirs.glob("*/*.png"))) > 10  # One is of all runs.
+    assert page.count("<img") == len(list(release.workdirs.glob("*/*.png"))) > 10
     assert "stopped is unfinished" in caplog.text
 
 
@@ -211,7 +211,38 @@ def test_overwrite_gives_an_earlier_workdir_the_defaults_of_today(treeheap, seco
     assert then["unknown_characters"] > now["unknown_characters"]
 
 
-@pytest.mark.parametrize("fixture", ["release", "second_release"])
+@pytest.mark.slow
+def test_the_third_release_verifies_and_is_reported(treeheap, third_release, tmp_path):
+    outcome = treeheap("verify", third_release.workdirs)
+    finished = [path.parent for path in third_release.workdirs.glob("*/results.json")]
+    assert {path.name for path in finished} == third_release.interface["runs"].keys() - {"stopped"}
+    assert outcome.status == 0, outcome.err
+    assert treeheap("report", third_release.workdirs, f"--output={tmp_path / 'page.html'}").status == 0
+    assert (tmp_path / "page.html").read_text("utf-8").count('<section id="run-') == len(finished)
+
+
+@pytest.mark.slow
+def test_a_model_of_the_third_release_keeps_its_scores(records, third_release):
+    query = third_release.interface["score"]
+    for name, then in query["answers"].items():
+        (now,) = records("score", third_release.workdirs / name, f"--text={query['text']}")
+        assert_agrees(now, then, name, 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "said"), [("stopped", "resuming after"), ("unbroken", "is trained already")]
+)
+def test_the_third_releases_training_is_not_repeated(treeheap, third_release, cache_dir, caplog, name, said):
+    caplog.set_level("INFO", "treeheap_jax")
+    outcome = treeheap.exactly(*third_release.arguments(name, workdir := third_release.copy(name), cache_dir))
+    assert outcome.status == 0 and said in caplog.text, outcome.err
+    now, then = (treeheap.read(folder)["tables"] for folder in (workdir, third_release.workdirs / "unbroken"))
+    for table in ("runs", "training"):
+        assert_agrees(now[table], then[table], table, 1e-3)
+
+
+@pytest.mark.parametrize("fixture", ["release", "second_release", "third_release"])
 def test_its_fixtures_name_no_machine(request, fixture):
     release = request.getfixturevalue(fixture)
     for path in release.workdirs.rglob("*"):

@@ -1,9 +1,10 @@
-"""Finds the versions, the device and the commit that a run records."""
+"""Finds the date, the versions, the device and the commit that a run records."""
 
 import json
 import os
 import platform
 import subprocess
+from datetime import date
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ _OURS = "treeheap-jax"
 def environment() -> dict[str, Any]:
     """Returns what a run records under `environment`."""
     return {
+        "date": date.today().isoformat(),
         "python": platform.python_version(),
         **{package: _version(package) for package in (_OURS, *_PACKAGES)},
         "platform": platform.platform(),

@@ -17,13 +17,14 @@ from treeheap_jax.storage.runs import FinishedRun
 
 from ...experiment import TRAINING, Experiment
 from ...explanations import Explanations
-from ...findings import Answer, has_split_files, held_out_text, lead_columns, lowest, over_seeds
+from ...findings import Answer, Contest, has_split_files, held_out_text, lead_columns, lowest, over_seeds
 from ...output.rows import distinct, mean_of, select
 from ...output.tables import Output, Table, columns_of
 from ...output.wording import Lead, as_float, counted, number, percent
 from ...plotting import plots
 from ...plotting.drawing import Drawing
 from ...plotting.plots import Tables
+from ...token_trees import TokenTree, context_trees
 from .claims import judge, state_claim
 
 _SHOWN = (
@@ -96,23 +97,26 @@ def answer(run: FinishedRun) -> Answer:
         f"the neighbours with an NLL of {number(nll)}. That is {against_prior}, and "
         f"{leads['low_rank'].than('that of the factorisation `low_rank`')}. "
     )
+    arm, rival = f"`{design['arm']}`", lowest(("low_rank", "prior"), lambda name: baselines[name][key])
     if strongest in ("low_rank", "prior"):
         finding += f"The strongest baseline is `{strongest}`. "
     else:
-        finding += f"It is {leads[strongest].than(f'that of the strongest baseline, `{strongest}`')}. "
+        lead = leads[strongest].reversed().than(f"that of {arm}")
+        finding += f"The NLL of `{strongest}`, which compresses nothing, is {lead}. "
     sizes = seeds[0]["parameters"], baselines["low_rank"]["parameters"]
-    finding += "It has {:,} parameters, and `low_rank` {:,}. ".format(*sizes)
-    stores = "It stores the {target_vocab:,} commonest tokens, and counts the {context_vocab:,} commonest"
+    finding += "{} has {:,} parameters, and `low_rank` {:,}. ".format(arm, *sizes)
+    stores = "Both store the {target_vocab:,} commonest tokens, and count the {context_vocab:,} commonest"
     details = [f"{stores.format(**run.results['flags'])} as neighbours."]
     if unseen := select(tables.get("unseen", []), **design):
         of_unseen = percent(mean_of(unseen, "share"))
-        details.append(f"On rarer tokens that it was never trained on, its share is {of_unseen}.")
+        details.append(f"On rarer tokens that it was never trained on, {arm} has a share of {of_unseen}.")
     labels = {"model": design["arm"], "dim": design["dim"], "parameters": seeds[0]["parameters"]}
     return Answer(
         question="How much of what is known about a token's neighbours survives when it is squeezed into a "
         "few numbers?",
         verdict=_share_kept(share, leads["prior"], as_float(baselines["low_rank"][share_key])),
         finding=finding + about_seeds(len(seeds)),
+        contest=Contest(f"the codec {arm}", f"`{rival}`", [leads[rival]]),
         details=details,
         split=split,
         main=[
@@ -170,11 +174,15 @@ def scoring(results: Record, split: str) -> str:
     return f"Scored on dev: a random {share} of the training pairs of neighbours, kept out of the fit."
 
 
-def describe_tree(results: Record) -> str:
+def _describe_tree(results: Record) -> str:
     orders = results["flags"]["topology"]
     shown = "learned" if "learned" in orders else orders[0]
     whose = f"the codecs with the topology `{shown}`" if len(orders) > 1 else "the codec"
     return f"{_ORDERS[shown]} It is the order in which FOLD merges the contexts in {whose}."
+
+
+def trees(run: FinishedRun) -> list[TokenTree]:
+    return context_trees(run, "The order of the codec's leaves", _describe_tree)
 
 
 def figures(tables: Tables) -> dict[str, Drawing]:
@@ -260,7 +268,7 @@ EXPERIMENT = Experiment(
     figures=figures,
     explanations=Explanations.read(__file__, "terms.toml", "codec.toml"),
     scoring=scoring,
-    describe_tree=describe_tree,
+    trees=trees,
     task="predicting a token's neighbours from a few numbers",
     ranked_model=lambda config: config.arms[0],
     model_names=lambda config: config.arms,

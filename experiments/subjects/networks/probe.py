@@ -14,7 +14,7 @@ from treeheap_jax.storage.runs import FinishedRun
 
 from ...experiment import TRAINING, Experiment
 from ...explanations import Explanations
-from ...findings import Answer, held_out_text
+from ...findings import Answer, Contest, held_out_text
 from ...output.rows import distinct, mean_of, select
 from ...output.tables import Output, Table, columns_of
 from ...output.wording import Lead, listed, percent
@@ -23,6 +23,7 @@ from ...plotting.drawing import Drawing
 from ...plotting.plots import Tables
 from .figures import look_of
 
+_FOLDING = "scan", "tree"  # The networks that are TreeHeap's own.
 _SOLVED = 0.99  # The accuracy at which a task counts as solved.
 
 
@@ -62,7 +63,12 @@ def answer(run: FinishedRun) -> Answer:
     finding = f"{subject} is right {percent(accuracy(name), 1)} of the time, where chance is {chance}."
     if others:
         finding += f" {listed(f'`{other}` has {percent(accuracy(other), 1)}' for other in others)}."
-    details = [_against(tables["comparisons"], name, other, last["split"]) for other in others[:1]]
+    contest, details = None, []
+    if others:
+        lead = _lead(tables["comparisons"], name, others[0], last["split"])
+        details.append(f"The accuracy of `{name}` is {lead.than(f'that of `{others[0]}`', 'higher')}.")
+        if name in _FOLDING and others[0] not in _FOLDING:
+            contest = Contest(f"`{name}`", f"`{others[0]}`", [lead])
     question, verdict = "Which network predicts the labels of held-out rows best?", ""
     if flags["task"]:
         question = (
@@ -78,6 +84,7 @@ def answer(run: FinishedRun) -> Answer:
         question=question,
         verdict=verdict,
         finding=finding,
+        contest=contest,
         details=details,
         split=last["split"],
         main=[
@@ -86,6 +93,7 @@ def answer(run: FinishedRun) -> Answer:
             | {"chance": last["chance"]}
             for model in (name, *others)
         ],
+        result=titles[last["split"]],
         headline={"runs": {"model": name, "split": last["split"]}},
         columns=dict.fromkeys(titles.values(), "the accuracy on these rows"),
         model=name,
@@ -98,11 +106,10 @@ def _verdict(seeds: list[Row]) -> str:
     return "Yes." if solved == len(seeds) else f"In {solved} of {len(seeds)} seeds." if solved else "No."
 
 
-def _against(comparisons: list[Row], name: str, other: str, split: str) -> str:
+def _lead(comparisons: list[Row], name: str, other: str, split: str) -> Lead:
     rows = select(comparisons, split=split, measure="accuracy")
     (row,) = (row for row in rows if {row["model"], row["against"]} == {name, other})
-    lead = Lead.of(row) if row["model"] == name else Lead.of(row).reversed()
-    return f"The accuracy of `{name}` is {lead.than(f'that of `{other}`', 'higher')}."
+    return Lead.of(row) if row["model"] == name else Lead.of(row).reversed()
 
 
 def scoring(results: Record, split: str) -> str:

@@ -14,7 +14,7 @@ from treeheap_jax.sentence.catalogue import CONTROLS, N_GRAMS, WITH_CHAIN
 from treeheap_jax.storage.results import Record, Row
 from treeheap_jax.storage.runs import FinishedRun
 
-from ...findings import Answer, Examples, lead_columns, lowest, verdict
+from ...findings import Answer, Contest, Examples, lead_columns, lowest, verdict
 from ...output.rows import distinct, mean_of, select
 from ...output.tables import Claim, Figures
 from ...output.wording import Lead, claim_needs, number, percent
@@ -158,15 +158,18 @@ def answer(run: FinishedRun, measures: Measures) -> Answer:
     else:
         top1 = percent(mean(name, "top1"))
         finding = f"`{name}` has an NLL of {nll}, and its first guess is right {top1} of the time."
-    word, rival = "This run has no rival.", None
+    word, rival, contest = "This run has no rival.", None, None
     if rivals := [model for model in others if _is_rival(model)]:
         rival = lowest(rivals, lambda model: -sign_of(measures[0]) * mean(model, measures[0]))
-        word, contest = _against_rival(rival, {measure: leads(rival, measure) for measure in measures})
-        finding += f" {contest}"
-    details = [_against(model, *leads(model, "nll")) for model in others if model not in (rival, *N_GRAMS)]
+        word, sentences = _against_rival(name, rival, {by: leads(rival, by) for by in measures})
+        finding += f" {sentences}"
+        contest = Contest("`tree`", f"`{rival}`", leads(rival)) if name == "tree" else None
+    details = [
+        _against(name, other, *leads(other, "nll")) for other in others if other not in (rival, *N_GRAMS)
+    ]
     if shuffled := select(tables["audits"], model=name, audit="shuffled_sources"):
         found = Lead(-mean_of(shuffled, "damage")).than("with the right one")
-        details.append(f"Given another pair's source, its NLL on a sample of dev is {found}.")
+        details.append(f"Given another pair's source, the NLL of `{name}` on a sample of dev is {found}.")
     goal = _GOALS[_task_of(run.results)]
     columns = ("nll", "chrf", "bleu") if translates else ("nll", "top1", "ece")
     if _task_of(run.results) == "documents":
@@ -177,6 +180,7 @@ def answer(run: FinishedRun, measures: Measures) -> Answer:
         question=f"Does a network that {goal} better than its rivals?",
         verdict=word if name == "tree" else "This run has no `tree`.",
         finding=finding,
+        contest=contest,
         details=[*details, _CHOSEN_ON_DEV] if split == "dev" else details,
         split=split,
         main=[
@@ -196,7 +200,7 @@ def _task_of(results: Record) -> str:
     return "documents" if flags.get("context") else flags.get("task", "translation")
 
 
-def _against_rival(rival: str, leads: Mapping[str, list[Lead]]) -> tuple[str, str]:
+def _against_rival(name: str, rival: str, leads: Mapping[str, list[Lead]]) -> tuple[str, str]:
     """Returns the verdict on the leads by each measure, and the sentences that bear it out."""
     words = {_MEASURES[measure][0]: verdict(*leads[measure]) for measure in leads}
     first, *others = leads
@@ -204,20 +208,21 @@ def _against_rival(rival: str, leads: Mapping[str, list[Lead]]) -> tuple[str, st
     word = words[title]
     if len(set(words.values())) > 1:
         word = " ".join(f"In {name}: {said.lower()}" for name, said in words.items())
-    found = f"Its {title} is {_than(by_line, rival, first, 'its strongest rival here, ')}"
+    found = f"The {title} of `{name}` is {_than(by_line, rival, first, 'its strongest rival here, ')}"
     for measure in others:
         found += f", and its {_MEASURES[measure][0]} is {_than(leads[measure][0], rival, measure)}"
     seeds = "With one seed, an interval says nothing of how far another training run would differ."
     if by_seed:
-        seeds = f"Over the seeds, its lead in {title} over `{rival}` is {by_seed[0].figures(decimals)}."
+        lead = by_seed[0].figures(decimals)
+        seeds = f"Over the seeds, the lead of `{name}` in {title} over `{rival}` is {lead}."
     return word, f"{found}. {seeds}"
 
 
-def _against(other: str, by_line: Lead, by_seed: Lead | None = None) -> str:
+def _against(name: str, other: str, by_line: Lead, by_seed: Lead | None = None) -> str:
     found = _than(by_line, other, "nll", "the control " if other in CONTROLS else "")
     if by_seed and by_seed.includes_zero and not by_line.includes_zero:
         found += ", though the interval over the seeds includes zero"
-    return f"Its NLL is {found}."
+    return f"The NLL of `{name}` is {found}."
 
 
 def examples(results: Record) -> Examples | None:
