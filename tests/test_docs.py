@@ -61,13 +61,14 @@ def test_the_tutorial_runs_on_a_file_of_ones_own(corpus_file, treeheap, capsys, 
     page = PAGES[ROOT / "docs/tutorial.md"]
     script = "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL))
     # The flagfile that the page writes gets smaller sizes. All else runs as it stands.
-    small = "--target_vocab=256", "--context_vocab=128", "--events=300", "--resamples=50", "--depth=2"
+    small = "--target_vocab=256", "--context_vocab=128", "--events=300", "--resamples=50"
     script = script.replace("\nEND\n", "\n".join(["", *small, "END", ""]))
     done = subprocess.run(["bash", "-euc", script], capture_output=True, encoding="utf-8", timeout=1800)
     assert done.returncode == 0, done.stderr
     assert Path("my.txt").read_bytes() == corpus_file.read_bytes()
     trials = treeheap.read(Path("runs/sweep"))["tables"]["trials"]
     assert [trial["status"] for trial in trials] == ["finished"] * 6
+    assert {row["model"] for row in treeheap.read(Path("runs/mine"))["tables"]["runs"]} == {"tree", "window"}
     assert "chain" in Path("runs/report.html").read_text("utf-8")
 
     notebook = {}
@@ -110,7 +111,7 @@ def test_each_section_of_the_results_with_figures_has_a_flagfile():
 
 def test_the_headline_figures_stand_on_the_pages_that_they_link_to():
     rows = re.findall(
-        r"^\| \[.*?\]\((.*?)#(.*)", sections(ROOT / "README.md")["headline-figures"], re.MULTILINE
+        r"^\| \[.*?\]\((.*?)#(.*)", sections(ROOT / "README.md")["where-does-the-tree-help"], re.MULTILINE
     )
     assert rows
     for page, row in rows:
@@ -140,7 +141,8 @@ def test_links_lead_somewhere():
 def test_the_public_names_exist():
     page = PAGES[ROOT / "docs/api.md"]
     rows = re.findall(r"^\| `([\w.]+)` \| (.*?) \| .* \|$", page, re.MULTILINE)
-    rows += [("experiments", " ".join(row)) for row in re.findall(r"\[`(run_\w+)`.*? \| `(\w+)`", page)]
+    subjects = re.findall(r"`(\w+)`", re.search("likewise for (.*)", page)[1])
+    rows += [("experiments", f"run_{name} {name.title()}Config") for name in ("pyramid", *subjects)]
     assert len(rows) > 25
     for module, names in rows:
         assert set(re.findall(r"\w+", names)) <= set(dir(importlib.import_module(f"treeheap_jax.{module}")))

@@ -172,3 +172,11 @@ def test_a_run_that_trains_on_the_sealed_tenth_compares_on_the_lines_that_both_s
     found = compared(tmp_path / "posterior", tmp_path / "calibration")[0]
     expected = other[:, np.isin(more, fewer)].mean(1).min() - own.mean()
     assert found["mean"] == pytest.approx(expected, abs=1e-5) and found["lines"] == len(set(fewer))
+
+
+@pytest.mark.slow
+def test_a_sweep_is_compared_by_its_best_trial(treeheap, records):
+    sweep, other = treeheap.finished("sweep posterior", "--over=alpha=0.05,3"), treeheap.finished("posterior")
+    (best,) = treeheap.read(sweep)["best"]
+    of_sweep, of_trial = (records("compare", f"{run},{other}")[0] for run in (sweep, sweep / best["trial"]))
+    assert of_sweep == of_trial | {"workdir": str(sweep)} and of_sweep["value"] == pytest.approx(best["nll"])

@@ -33,7 +33,7 @@ RUNS = {
     "joined": ["sentence", *NETWORK, "--models=tree_chain", "--output_layer=path"],
     "documents": [
         *("sentence", *TEXT, *TRAINED, "--task=next", "--models=tree", "--documents=records"),
-        *("--max_lines=12", "--tokenizer=chars", "--context=32", "--steps=4", "--audit_tokens=500"),
+        *("--corpus=pairs.tsv", "--column=1", "--tokenizer=bytes", "--context=32", "--steps=4"),
     ],
     "probe": [
         *("probe", *SMALL, "--cache_dir=", "--resamples=20", "--task=parity", "--models=scan"),

@@ -20,7 +20,7 @@ from ..evaluation.common_lines import CommonLines, Overlap, why_events_differ
 from ..evaluation.event_scores import LABELS, EventScores, Model, SplitScores
 from ..storage.digests import json_sha256
 from ..storage.results import Row, plain
-from ..storage.runs import FinishedRun, survey
+from ..storage.runs import FinishedRun, read_run, survey
 from .results import Results
 
 # Each measure with its name in a sentence.
@@ -282,6 +282,10 @@ def _side(run: Run, role: str, model: str | None, split: str) -> Side:
         name, found = str(run), survey(run).finished
         if len(found) > 1:
             raise InputError(f"{run} holds several runs. Name one, such as {found[0].folder}.")
+        if (winners := found[0].results.get("best")) is not None:  # A sweep stands for its best trial.
+            if len(winners) != 1:
+                raise InputError(f"The sweep {run} has no single best trial. Name a folder in its trials/.")
+            found, model = [read_run(found[0].folder / winners[0]["trial"])], model or winners[0].get("model")
         if not all(found[0].results["checks"].values()):
             _log.warning("%s failed a check, so its scores may be wrong.", run)
         scored = ScoredRun.stored(found[0])
