@@ -57,19 +57,23 @@ def main(values: flags.Values) -> None:
     def folder_of(experiment: Experiment) -> Destination:
         return dataclasses.replace(destination, workdir=str(root / experiment.name))
 
+    def run(experiment: Experiment, config: Config) -> None:
+        print(f"\n== {experiment.name}: {experiment.task} ==", flush=True)
+        launch(experiment, config, folder_of(experiment), values)
+
     published: list[tuple[Experiment, Config]] = [(posterior.EXPERIMENT, first), (codec.EXPERIMENT, second)]
     for experiment, config in published:
         with admitted(experiment, config, folder_of(experiment), values):
             pass  # Refuse now what would be refused minutes from now.
     for experiment, config in published:
-        launch(experiment, config, folder_of(experiment), values)
+        run(experiment, config)
     readers = ["kneser_ney", "chain"]
     if read_results(root / "posterior")["data"]["tokens"] > _MOST_TOKENS_FOR_CHAIN:
         _log.info("On this much text chain needs many GB, so the demo fits backoff in its place.")
         readers = ["backoff"]
     widest = {"orders": [max(CalibrationConfig.orders)], "contexts": [max(first.contexts)]}
     third = flags.build(values, CalibrationConfig, readers=readers, chain_controls=["none"], **widest)
-    launch(calibration.EXPERIMENT, third, folder_of(calibration.EXPERIMENT), values)
+    run(calibration.EXPERIMENT, third)
     write_report([root / name for name in ("posterior", "codec", "calibration")], root)
     _show_a_gap_and_next_steps(first, root)
 
