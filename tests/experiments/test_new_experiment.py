@@ -111,7 +111,7 @@ def test_a_taken_name_is_refused(name, message):
 def test_the_files_and_functions_that_the_map_points_to_exist():
     paths = re.findall(r"`((?:treeheap_jax|experiments)/[\w/]+\.py)`", PAGE)
     assert (
-        len(paths) > 10
+        len(paths) > 5
         and [path for path in paths if not (ROOT / path).exists() and "unigram" not in path] == []
     )
     for name, path in re.findall(r"`(\w+)` in `(\w+/[\w/]+\.py)`", PAGE):

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from treeheap_jax.storage import results
-from treeheap_jax.storage.digests import file_sha256
+from treeheap_jax.storage.digests import file_sha256, json_sha256
 
 TEXT = ["--max_lines=700", "--pieces=300", "--cache_dir=", "--resamples=20"]
 TREE = [*TEXT, "--target_vocab=48", "--context_vocab=32", "--events=300", "--depth=2"]
@@ -80,6 +80,7 @@ def forget_folder(folder):
         manifest = json.loads(path.read_text("utf-8"))
         for name in manifest["files"]:
             manifest["files"][name] = file_sha256(path.parent / name)
+        manifest["about_sha256"] = json_sha256(manifest["about"])
         path.write_text(json.dumps(manifest, indent=1), "utf-8")
     for path in sorted(Path(folder).rglob("results.json"), key=lambda path: -len(path.parts)):
         record = results.read_results(path.parent)

@@ -213,10 +213,11 @@ def test_overwrite_gives_an_earlier_workdir_the_defaults_of_today(treeheap, seco
 
 @pytest.mark.slow
 def test_the_third_release_verifies_and_is_reported(treeheap, third_release, tmp_path):
-    outcome = treeheap("verify", third_release.workdirs)
     finished = [path.parent for path in third_release.workdirs.glob("*/results.json")]
     assert {path.name for path in finished} == third_release.interface["runs"].keys() - {"stopped"}
-    assert outcome.status == 0, outcome.err
+    for workdir in finished:
+        outcome = treeheap("verify", workdir)
+        assert outcome.status == 0, outcome.err
     assert treeheap("report", third_release.workdirs, f"--output={tmp_path / 'page.html'}").status == 0
     assert (tmp_path / "page.html").read_text("utf-8").count('<section id="run-') == len(finished)
 
