@@ -73,7 +73,10 @@ def answer(run: FinishedRun) -> Answer:
     tables = run.results["tables"]
     nodes = len(tables["nodes"])
     gathers, gains, concepts = (sum(row[test] for row in tables["nodes"]) for test in _TESTS)
-    details = []
+    details = [
+        "Tokens gather again if a tree from another part of the text has much the same group, and a tree "
+        "from shuffled text does not. Two siblings share one split."
+    ]
     if "agreement" in tables:
         best = max(tables["agreement"], key=lambda row: row["adjusted_mutual_information"])
         details.append(

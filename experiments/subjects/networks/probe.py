@@ -17,7 +17,7 @@ from ...explanations import Explanations
 from ...findings import Answer, Contest, held_out_text
 from ...output.rows import distinct, mean_of, select
 from ...output.tables import Output, Table, columns_of
-from ...output.wording import Lead, listed, percent
+from ...output.wording import Lead, counted, listed, percent
 from ...plotting import plots
 from ...plotting.drawing import Drawing
 from ...plotting.plots import Tables
@@ -77,8 +77,11 @@ def answer(run: FinishedRun) -> Answer:
         )
         verdict = _verdict(select(runs, model=name, split=last["split"]))
         details.append(f"A task counts as solved at {percent(_SOLVED)}.")
+        if failing := [f"`{model}`" for model in names if accuracy(model, "dev") < _SOLVED]:
+            details.append(f"Even at the training length, it is not solved by {listed(failing)}.")
     elif flags["init_from"] and not flags["fine_tune"]:
         details.append("Only a linear layer was trained, on networks that stayed as `--init_from` has them.")
+    details.append(f"Each network was trained from {counted(len(distinct(runs, 'seed')), 'seed')}.")
     titles = {row["split"]: f"at {row['length']}" if flags["task"] else row["split"] for row in runs}
     return Answer(
         question=question,
@@ -95,7 +98,9 @@ def answer(run: FinishedRun) -> Answer:
         ],
         result=titles[last["split"]],
         headline={"runs": {"model": name, "split": last["split"]}},
-        columns=dict.fromkeys(titles.values(), "the accuracy on these rows"),
+        columns=dict.fromkeys(
+            titles.values(), f"the accuracy {'at that length' if flags['task'] else 'there'}"
+        ),
         model=name,
         dev_nll=mean_of(runs, "nll", model=name, split="dev"),
     )
@@ -115,7 +120,7 @@ def _lead(comparisons: list[Row], name: str, other: str, split: str) -> Lead:
 def scoring(results: Record, split: str) -> str:
     if not results["flags"]["task"]:
         return held_out_text(results, split)
-    return "Scored on the second half of fresh sequences. Weights were chosen at the training length alone."
+    return "Scored on the later half of each fresh sequence. Weights were chosen at the training length."
 
 
 def draw(tables: Tables) -> dict[str, Drawing]:

@@ -175,7 +175,8 @@ def answer(run: FinishedRun, measures: Measures) -> Answer:
     if _task_of(run.results) == "documents":
         columns = "nll", "bits_per_byte", "training_seconds"
         budget = "about the same time" if run.results["flags"]["equal_time"] else "the same number of steps"
-        details += [f"All networks trained for {budget}."] * bool(others)
+        context = f"{run.results['flags']['context']:,}"
+        details += [f"All networks trained for {budget}, on windows of {context} tokens."] * bool(others)
     return Answer(
         question=f"Does a network that {goal} better than its rivals?",
         verdict=word if name == "tree" else "This run has no `tree`.",
