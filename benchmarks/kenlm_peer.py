@@ -2,6 +2,11 @@
 
 FOLDER is KenLM's source, built into its `build/`. Both sides count 5-grams on the same tokens, and score the
 same dev events over all targets. They take turns, and CPU time is compared, since ours uses every core.
+
+    apt-get install cmake zlib1g-dev libbz2-dev liblzma-dev
+    apt-get install libboost-{program-options,system,thread,test}-dev
+    pip download --no-deps --no-binary kenlm kenlm && tar xf kenlm-*.tar.gz
+    cmake -S kenlm-0.3.0 -B kenlm-0.3.0/build && make -C kenlm-0.3.0/build lmplz
 """
 
 import argparse
