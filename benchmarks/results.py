@@ -5,7 +5,7 @@ Name some flagfiles to run only those, or pass --norun to print what `runs/` alr
 
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from absl import app, flags
@@ -21,7 +21,12 @@ from treeheap_jax.storage.runs import FinishedRun, read_run
 FLAGFILES = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("docs/flags/*.txt"))}
 RUN = flags.DEFINE_bool("run", True, "Run the flagfiles first. A workdir keeps the models that it has.")
 
-_VARIANTS_OF_NEXT = "sentence-free", "sentence-random", "sentence-flat", "sentence-paths"
+_AGAINST = {  # The trees of these runs are compared with those of another run.
+    "sentence-embedding": "sentence-free",
+    "sentence-random": "sentence-free",
+    "sentence-flat": "sentence-free",
+    "sentence-paths": "sentence-next",
+}
 _LEFT_OUT = "contexts", "training_seconds"
 
 
@@ -63,17 +68,20 @@ def probe_accuracies(runs: Sequence[FinishedRun]) -> Iterator[Row]:
         }
 
 
-def variants_of_next(names: Sequence[str]) -> Iterator[Row]:
-    """Yields each variant's sealed NLL, and the lead of the default tree over it."""
-    for name in names:
-        nll, *_ = treeheap_jax.compare(
-            "runs/sentence-next", f"runs/{name}", model="tree", against_model="tree", split="sealed"
-        )
-        yield {
-            "flagfile": name,
-            "nll": nll.against_value,
-            "lead": Lead(nll.mean, nll.low, nll.high).figures(),
-        }
+def variants(runs: Collection[str]) -> Iterator[Row]:
+    """Yields each variant's sealed NLL, and its lead over the run that it differs from."""
+    for name, other in _AGAINST.items():
+        if name in runs and other in runs:
+            models = {"model": "tree", "against_model": "tree"}
+            nll, *_ = treeheap_jax.compare(f"runs/{name}", f"runs/{other}", split="sealed", **models)
+            lead = Lead(nll.mean, nll.low, nll.high).figures()
+            yield {
+                "run": name,
+                "nll": nll.value,
+                "against": other,
+                "its nll": nll.against_value,
+                "lead": lead,
+            }
 
 
 def tables_of(runs: dict[str, FinishedRun]) -> Iterator[tuple[str, Iterator[Row]]]:
@@ -82,10 +90,9 @@ def tables_of(runs: dict[str, FinishedRun]) -> Iterator[tuple[str, Iterator[Row]
             yield name, codec_leads(run)
         elif name.startswith("codec"):
             yield name, codec_shares(run)
-        elif not name.startswith("probe") and name not in _VARIANTS_OF_NEXT:
+        elif not name.startswith("probe") and name not in (*_AGAINST, "sentence-free"):
             yield name, main_table(run)
-    if "sentence-next" in runs:
-        yield "variants of sentence-next", variants_of_next([n for n in _VARIANTS_OF_NEXT if n in runs])
+    yield "the vocabulary's tree", variants(runs)
     yield "probes", probe_accuracies([run for name, run in runs.items() if name.startswith("probe")])
 
 
@@ -116,7 +123,7 @@ def main(arguments: Sequence[str]) -> None:
         if table := markdown(list(rows)):
             print(f"## {title}\n\n{table}\n")
     for name, run in runs.items():
-        print(f"## Claims of {name}, which took {sum(run.results['seconds'].values()) / 60:.0f} minutes\n")
+        print(f"## Claims of {name}\n")
         for verdict, statement in catalog.presentation(run.results["experiment"]).claims(run.results):
             print(f"- {verdict}: {statement}")
     if missing := [name for name in names if name not in runs]:
